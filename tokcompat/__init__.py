@@ -1,0 +1,1 @@
+"""Blocks commits and pull requests that break a tokenizer, and shows proof."""

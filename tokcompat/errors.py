@@ -1,0 +1,41 @@
+"""What stops a check. Each error names the file, the cause and the fix, and means exit status 2."""
+
+from __future__ import annotations
+
+
+class TokcompatError(Exception):
+    """The check could not be made."""
+
+    def __init__(
+        self, cause: str, fix: str, path: str | None = None, line: int | None = None, column: int | None = None
+    ) -> None:
+        super().__init__(cause, fix, path, line, column)
+        self.cause = cause
+        self.fix = fix
+        self.path = path
+        self.line = line
+        self.column = column
+        # Which side of a comparison is at fault, "old" or "new", when that is known.
+        self.side: str | None = None
+        # The revision that holds the file, when it is not the one on disk.
+        self.revision: str | None = None
+
+    @property
+    def place(self) -> str:
+        place = ":".join(str(part) for part in (self.path, self.line, self.column) if part is not None)
+        return f"{place} (at {self.revision})" if place and self.revision else place
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.cause} {self.fix}" if self.place else f"{self.cause} {self.fix}"
+
+
+class BrokenFile(TokcompatError):
+    """The content itself is at fault, so only an edit can repair it."""
+
+
+class NoTokenizer(BrokenFile):
+    """The path holds nothing that looks like a tokenizer."""
+
+
+class Unavailable(TokcompatError):
+    """Content exists but is out of reach: a missing commit or LFS object, a Hub that does not answer."""

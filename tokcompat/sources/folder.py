@@ -1,0 +1,47 @@
+"""A tokenizer on disk, wherever the user points: links are followed, as a Hugging Face cache needs."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from tokcompat.errors import TokcompatError, Unavailable
+from tokcompat.sources import File, Source
+from tokcompat.sources.names import TEMPLATE_FOLDER, may_matter, other_half
+
+
+def from_path(path: Path) -> Source:
+    try:
+        if path.is_dir():
+            found = [*path.iterdir(), *path.glob(f"{TEMPLATE_FOLDER}/*")]
+            named = {each.relative_to(path).as_posix(): each for each in sorted(found)}
+            files = {name: disk_file(each) for name, each in named.items() if may_matter(name) and not each.is_dir()}
+            return Source(path.as_posix(), files)
+        if not path.exists():
+            raise TokcompatError("There is no such file or folder.", "Check the path.", path.as_posix())
+        files = {path.name: disk_file(path)}
+        half = other_half(path.name)
+        if half and path.with_name(half).is_file():
+            files[half] = disk_file(path.with_name(half))
+        return Source(path.as_posix(), files, only=path.name)
+    except OSError as error:
+        raise _unreadable(path, error) from None
+
+
+def disk_file(path: Path) -> File:
+    return File(path.as_posix(), path.stat().st_size if path.is_file() else 0, partial(_open, path))
+
+
+def _open(path: Path) -> IO[bytes]:
+    try:
+        # Opening a pipe or a device could block for ever.
+        if path.exists() and not path.is_file():
+            raise Unavailable("This is not a regular file.", "Save its content to a file.", path.as_posix())
+        return path.open("rb")
+    except OSError as error:
+        raise _unreadable(path, error) from None
+
+
+def _unreadable(path: Path, error: OSError) -> Unavailable:
+    return Unavailable(f"It cannot be read: {error.strerror}.", "Check the path and its permissions.", path.as_posix())
