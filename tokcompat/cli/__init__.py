@@ -1,0 +1,82 @@
+"""Arguments, environment and exit status. The hook runs on every commit, so modules are imported when needed."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
+
+from tokcompat.cli import arguments, terminal
+from tokcompat.errors import TokcompatError
+
+
+class _Stopped(KeyboardInterrupt):
+    """A signal to stop. It unwinds as Ctrl-C does, which ends child processes and removes temporary files."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. 0 passed, 1 blocked, 2 could not check, 128 + N stopped by signal N."""
+    words = sys.argv[1:] if argv is None else [str(word) for word in argv]
+    try:
+        with _signals_unwind():
+            return _run(words)
+    except KeyboardInterrupt as stop:
+        terminal.complain("tokcompat: interrupted; nothing was decided.")
+        return 128 + int(stop.args[0] if isinstance(stop, _Stopped) else signal.SIGINT)
+    except Exception as error:
+        # Not even the error could be reported. Python's own status for that would be 1, which reads as a verdict.
+        terminal.complain(f"tokcompat: {error if isinstance(error, TokcompatError) else _bug(error)}")
+        return 2
+
+
+def _run(words: list[str]) -> int:
+    args = None
+    try:
+        args = arguments.parse(words)
+        command = arguments.COMMANDS[args.command]
+        status: int = getattr(import_module(f"tokcompat.cli.{command.module}"), args.command)(args)
+        return status
+    except arguments.Answered:
+        return 0
+    except KeyboardInterrupt:
+        raise
+    # A Rust panic derives from BaseException, and so does a library's sys.exit(0).
+    except BaseException as error:
+        from tokcompat.cli.output import publish_error
+
+        failure = error if isinstance(error, TokcompatError) else _bug(error)
+        publish_error(failure, args or arguments.salvage(words))
+        return 2
+
+
+def _bug(error: BaseException) -> TokcompatError:
+    import traceback
+
+    if os.environ.get("TOKCOMPAT_DEBUG"):
+        traceback.print_exception(error)
+    if isinstance(error, MemoryError):
+        return TokcompatError("There was not enough memory to finish.", "Run it on a machine with more.")
+    frames = traceback.extract_tb(error.__traceback__)
+    where = f" at {os.path.basename(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
+    return TokcompatError(
+        f"A bug in tokcompat stopped it: {type(error).__name__}{where}: {str(error)[:200]}.",
+        "Please report it, with the output of a run under TOKCOMPAT_DEBUG=1.",
+    )
+
+
+@contextmanager
+def _signals_unwind() -> Iterator[None]:
+    def stop(number: int, frame: object) -> None:
+        raise _Stopped(number)
+
+    with ExitStack() as restore:
+        for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
+            number = getattr(signal, name, None)
+            # Under nohup SIGHUP stays ignored, and only the main thread may set a handler.
+            if number is not None and signal.getsignal(number) == signal.SIG_DFL:
+                with suppress(ValueError):
+                    restore.callback(signal.signal, number, signal.signal(number, stop))
+        yield

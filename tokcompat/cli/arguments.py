@@ -1,0 +1,72 @@
+"""The command line. Each command's module declares its own arguments, and only the one that runs is imported."""
+
+from __future__ import annotations
+
+import argparse
+from importlib import import_module
+from typing import NamedTuple, NoReturn
+
+from tokcompat.errors import TokcompatError
+from tokcompat.version import __version__
+
+
+class Command(NamedTuple):
+    # In tokcompat.cli. It has `add_arguments(command, parser)` and a function named after the command.
+    module: str
+    job: str
+
+
+COMMANDS = {
+    "check": Command("check", "The gate: compare the repository's tokenizers with their baseline and target."),
+    "diff": Command("diff", "Compare two tokenizers. No repository is needed."),
+    "init": Command("manifest_commands", "Find the repository's tokenizers and write a manifest that pins them."),
+    "bump": Command("manifest_commands", "Write the version that declares the change."),
+    "pin": Command("manifest_commands", "Move a tokenizer's baseline."),
+    "explain": Command("explain", "What a rule means, why it matters and what to do."),
+    "inspect": Command("inspect", "One tokenizer's contract and health."),
+    "remap": Command("remap", "The map for moving embedding rows from one vocabulary to another."),
+}
+_EXIT_STATUS = "Exit status: 0 passed, 1 blocked, 2 could not check."
+
+
+class Answered(Exception):
+    """--help or --version was printed."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise TokcompatError(f"{message[:1].upper()}{message[1:].rstrip('.')}.", f"See `{self.prog} --help`.")
+
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        raise Answered
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    if not words or words[0] not in COMMANDS:
+        _refuse_or_answer(words)
+    name, command = words[0], COMMANDS[words[0]]
+    parser = _Parser(prog=f"tokcompat {name}", description=command.job, epilog=_EXIT_STATUS, allow_abbrev=False)
+    import_module(f"tokcompat.cli.{command.module}").add_arguments(name, parser)
+    return parser.parse_args(words[1:], argparse.Namespace(command=name))
+
+
+def salvage(words: list[str]) -> argparse.Namespace:
+    """What a command line that does not parse says about how to report that."""
+    split = [part for word in words for part in (word.split("=", 1) if word.startswith("--format=") else [word])]
+    formats = [value for flag, value in zip(split, split[1:], strict=False) if flag == "--format"]  # noqa: RUF007
+    return argparse.Namespace(command=words[0] if words else None, format=formats[-1] if formats else None)
+
+
+def _refuse_or_answer(words: list[str]) -> NoReturn:
+    listing = "\n".join(f"  {name:<8} {command.job}" for name, command in COMMANDS.items())
+    parser = _Parser(
+        prog="tokcompat",
+        usage="tokcompat COMMAND [options]",
+        description=f"Blocks commits and pull requests that break a tokenizer.\n\ncommands:\n{listing}",
+        epilog=_EXIT_STATUS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"tokcompat {__version__}")
+    parser.parse_known_args(words[:1])
+    problem = f"`{words[0]}` is not a command" if words else "a command is missing"
+    parser.error(f"{problem}; choose from {', '.join(COMMANDS)}")

@@ -1,0 +1,31 @@
+"""`tokcompat check`: the gate, as the Action and the hook run it."""
+
+from __future__ import annotations
+
+import os
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from tokcompat import gate
+from tokcompat.cli import output, terminal
+
+
+def add_arguments(command: str, parser: ArgumentParser) -> None:
+    parser.add_argument("--staged", action="store_true", help="check the index instead of the working tree")
+    parser.add_argument("--target", metavar="REF", help="what the change builds on; its merge base with HEAD is used")
+    parser.add_argument("--manifest", metavar="PATH", help="default: tokcompat.yaml at the repository's root")
+    output.add_arguments(parser)
+
+
+def check(args: Namespace) -> int:
+    with terminal.progress() as progress:
+        report = gate.check(
+            staged=args.staged,
+            target=args.target,
+            manifest=args.manifest,
+            cwd=Path.cwd(),
+            env=os.environ,
+            progress=progress,
+        )
+    output.publish(report, args)
+    return report.exit_status

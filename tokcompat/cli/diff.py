@@ -1,0 +1,73 @@
+"""`tokcompat diff`: two tokenizers, with the policy given as flags."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from tokcompat.api import corpus_files, diff_report
+from tokcompat.cli import output, terminal, values
+from tokcompat.options import Options
+from tokcompat.verdict import Verdict
+
+_DEFAULT = Options()
+
+
+def add_arguments(command: str, parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("old", metavar="OLD", help=values.SOURCE_HELP)
+    add("new", metavar="NEW", help="likewise")
+    add("--profile", type=str.lower, choices=("strict", "emep"), default="strict", help="default: strict")
+    add(
+        "--allow",
+        metavar="VERDICT",
+        type=values.verdict,
+        default=Verdict.COMPATIBLE,
+        help="the worst verdict that exits 0; default: COMPATIBLE",
+    )
+    add("--corpus", metavar="FILE", action="append", default=[], help="text or JSON Lines to measure on; repeatable")
+    add("--max-token-growth", metavar="SHARE", type=values.growth, help="of tokens on the corpus, such as 2%%")
+    add(
+        "--rule",
+        metavar="ID=VERDICT",
+        type=values.rule_verdict,
+        action="append",
+        default=[],
+        help="replace a rule's default verdict; repeatable",
+    )
+    add(
+        "--reader",
+        metavar="LIBRARY=VERSION",
+        type=values.reader,
+        action="append",
+        default=[],
+        help="the oldest tokenizers or transformers that must load the files; repeatable",
+    )
+    for flag, default in (("same", _DEFAULT.same_family_overlap), ("cross", _DEFAULT.cross_family_overlap)):
+        add(
+            f"--{flag}-family-overlap",
+            metavar="SHARE",
+            type=values.overlap,
+            default=default,
+            help=f"a threshold of the EMEP flow; default: {default * 100}%%",
+        )
+    values.add_rank_arguments(parser, ("old", "new"))
+    output.add_arguments(parser)
+
+
+def diff(args: Namespace) -> int:
+    readers = dict(args.reader)
+    with terminal.progress() as progress:
+        options = Options(
+            profile=args.profile,
+            rules=dict(args.rule),
+            same_family_overlap=args.same_family_overlap,
+            cross_family_overlap=args.cross_family_overlap,
+            oldest_tokenizers=readers.get("tokenizers", _DEFAULT.oldest_tokenizers),
+            oldest_transformers=readers.get("transformers", _DEFAULT.oldest_transformers),
+            max_token_growth=args.max_token_growth,
+            corpus=corpus_files(args.corpus),
+            progress=progress,
+        )
+        report = diff_report(values.source(args, "old"), values.source(args, "new"), options, args.allow)
+    output.publish(report, args)
+    return report.exit_status

@@ -1,0 +1,86 @@
+"""Where a report goes: standard output, files, and GitHub's channels."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import suppress
+from pathlib import Path
+
+from tokcompat import reports
+from tokcompat.cli import terminal
+from tokcompat.decision import Report
+from tokcompat.errors import TokcompatError
+from tokcompat.reports.escape import visible
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("output")
+    group.add_argument(
+        "--format",
+        type=str.lower,
+        choices=(*reports.FORMATS, "github"),
+        help="default: github under GitHub Actions, else text",
+    )
+    group.add_argument(
+        "--write",
+        metavar="FORMAT=PATH",
+        type=_destination,
+        action="append",
+        default=[],
+        help="also write the report to a file; repeatable",
+    )
+    group.add_argument(
+        "--comment",
+        action="store_true",
+        help="with --format github: keep the summary in a pull request comment, using GITHUB_TOKEN",
+    )
+
+
+def publish(report: Report, args: Namespace) -> None:
+    for format_, path in getattr(args, "write", ()):
+        write_file(path, reports.render(report, format_))
+    _to_standard_streams(report, args)
+
+
+def publish_error(error: TokcompatError, args: Namespace) -> None:
+    report = Report("diff" if args.command == "diff" else "check", error=error)
+    for format_, path in getattr(args, "write", ()):
+        # Leave no earlier run's pass behind. The error being reported may be that this file cannot be written.
+        with suppress(TokcompatError):
+            write_file(path, reports.render(report, format_))
+    _to_standard_streams(report, args)
+
+
+def write_file(path: Path, text: str, mode: str = "w") -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open(mode, encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+            file.write(text)
+    except OSError as error:
+        cause = f"The report cannot be written: {error.strerror}."
+        raise TokcompatError(cause, "Check the path and its permissions.", path.as_posix()) from None
+
+
+def _to_standard_streams(report: Report, args: Namespace) -> None:
+    default = "github" if terminal.on_github() and args.command in ("check", "diff") else "text"
+    format_ = getattr(args, "format", None) or default
+    if format_ == "github":
+        from tokcompat.cli import github
+
+        github.publish(report, comment=getattr(args, "comment", False))
+        return
+    if format_ in reports.FORMATS and format_ != "text":
+        terminal.emit(reports.render(report, format_))
+    elif len(report.tokenizers) > 1 or report.notes or not report.errors:
+        from tokcompat.reports import text
+
+        terminal.show(text.render(report, colour=terminal.wants_colour(), errors=False))
+    for error in report.errors:
+        terminal.complain(f"tokcompat: {visible(str(error))}")
+
+
+def _destination(text: str) -> tuple[str, Path]:
+    format_, _, path = text.partition("=")
+    if format_ not in reports.FORMATS or not path:
+        raise ArgumentTypeError(f"`{text}` is not FORMAT=PATH, with one of {', '.join(reports.FORMATS)}")
+    return format_, Path(path)

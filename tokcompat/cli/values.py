@@ -1,0 +1,89 @@
+"""Values on the command line, read as people type them."""
+
+from __future__ import annotations
+
+import json
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+
+from tokcompat.catalog import RULES
+from tokcompat.sources import RankSettings, Source
+from tokcompat.sources.spec import open_source
+from tokcompat.verdict import Verdict, parse_verdict
+
+SOURCE_HELP = "a folder or file, git:REV:PATH, or hf:ORG/NAME[@REV]"
+
+
+def verdict(text: str) -> Verdict:
+    parsed = parse_verdict(text)
+    if parsed is None:
+        raise ArgumentTypeError(f"`{text}` is not one of {', '.join(Verdict.__members__)}")
+    return parsed
+
+
+def growth(text: str) -> Fraction:
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+ ?%?", text):
+        raise ArgumentTypeError(f"`{text}` is not a share such as 2% or 0.02")
+    if text.endswith("%"):
+        return Fraction(text[:-1]) / 100
+    if Fraction(text) > 1:
+        raise ArgumentTypeError(f"`{text}` is ambiguous; write {text}% if that is what it means")
+    return Fraction(text)
+
+
+def overlap(text: str) -> Fraction:
+    if (share := growth(text)) > 1:
+        raise ArgumentTypeError("an overlap cannot be above 100%")
+    return share
+
+
+def rule_verdict(text: str) -> tuple[str, Verdict]:
+    rule, _, level = text.partition("=")
+    if rule not in RULES:
+        raise ArgumentTypeError(f"`{rule}` is not a rule; `tokcompat explain` lists them")
+    return rule, verdict(level)
+
+
+def reader(text: str) -> tuple[str, str]:
+    match = re.fullmatch(r"(tokenizers|transformers)==?([0-9]+(?:\.[0-9]+){0,2})", text)
+    if not match:
+        raise ArgumentTypeError(f"`{text}` is not like tokenizers=0.19 or transformers=4.57")
+    return match[1], match[2]
+
+
+def special_tokens(text: str) -> tuple[tuple[str, int], ...]:
+    try:
+        tokens = json.loads(text if text.lstrip().startswith("{") else Path(text).read_bytes())
+    except OSError as error:
+        raise ArgumentTypeError(f"`{text}` cannot be read: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise ArgumentTypeError(f"it is not valid JSON: {error}") from None
+    if not isinstance(tokens, dict) or any(type(id_) is not int or id_ < 0 for id_ in tokens.values()):
+        raise ArgumentTypeError('it must map each token to its ID, like {"<|endoftext|>": 50256}')
+    return tuple(tokens.items())
+
+
+def add_rank_arguments(parser: ArgumentParser, sides: tuple[str, ...] = ()) -> None:
+    group = parser.add_argument_group("rank files", "What a tiktoken rank file cannot say about itself.")
+    for side in ("", *sides):
+        prefix, scope = (f"--{side}-", f", for {side.upper()} alone") if side else ("--", "")
+        group.add_argument(f"{prefix}pattern", metavar="REGEX", help=f"the split pattern{scope}")
+        group.add_argument(
+            f"{prefix}special-tokens",
+            metavar="JSON",
+            type=special_tokens,
+            help=f"tokens and their IDs, inline or in a file{scope}",
+        )
+        group.add_argument(f"{prefix}encoding", metavar="NAME", help=f"an OpenAI encoding that supplies both{scope}")
+
+
+def source(args: Namespace, side: str) -> Source:
+    """The tokenizer that the positional argument `side` names, with its rank settings."""
+    settings = {}
+    for name in ("pattern", "special_tokens", "encoding"):
+        own = getattr(args, f"{side}_{name}", None)
+        settings[name] = getattr(args, name) if own is None else own
+    return replace(open_source(getattr(args, side)), ranks=RankSettings(**settings))

@@ -1,0 +1,137 @@
+"""A witness laid out for reading: old over new, cut down to where they differ. All text is already visible."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from typing import Any, NamedTuple
+
+from tokcompat.findings import Witness
+from tokcompat.reports.escape import quoted, shorten, unquoted, visible
+
+_TOKENS_BEFORE, _TOKENS_SHOWN = 4, 16
+_CHARACTERS_AROUND, _CHARACTERS_CHANGED = 40, 160
+_INPUT_CHARACTERS = 240
+
+
+class Token(NamedTuple):
+    # Empty where the library gave no text for it.
+    text: str
+    id: str
+    changed: bool
+
+
+class Tokens(NamedTuple):
+    tokens: tuple[Token, ...]
+    more_before: bool
+    more_after: bool
+
+
+class Excerpt(NamedTuple):
+    before: str
+    changed: str
+    after: str
+
+
+class Remark(NamedTuple):
+    text: str
+
+
+Side = Tokens | Excerpt | Remark
+
+
+class Drawing(NamedTuple):
+    # Such as "tokenizers encodes".
+    caption: str
+    input: str
+    sides: tuple[tuple[str, Side], tuple[str, Side]]
+
+
+def draw(witness: Witness) -> Drawing:
+    readers = list(dict.fromkeys(filter(None, (witness.old_reader, witness.reader))))
+    verb = {"encode": "encode", "pair": "encode", "decode": "decode", "chat": "render"}[witness.kind]
+    caption = f"{' and '.join(readers)} {verb}{'s' if len(readers) == 1 else ''}"
+    options = "".join(f", {name}={value}" for name, value in witness.options)
+    old = _side(witness.old, witness.old_pieces, witness.new)
+    new = _side(witness.new, witness.new_pieces, witness.old)
+    labels = [visible(label) for label in witness.labels]
+    return Drawing(caption, _input(witness) + visible(options), ((labels[0], old), (labels[1], new)))
+
+
+def _input(witness: Witness) -> str:
+    given = witness.input
+    if witness.kind == "chat" and isinstance(given, dict):
+        extras = [
+            name if name == "tools" or value is True else f"{name}={_compact(value)}"
+            for name, value in given.items()
+            if name != "messages" and (value is not False or name != "add_generation_prompt")
+        ]
+        turns = shorten(", ".join(map(_turn, given.get("messages") or ())), _INPUT_CHARACTERS) or "no messages"
+        return turns + shorten(visible(f" with {', '.join(extras)}" if extras else ""), _INPUT_CHARACTERS)
+    shown = shorten(_compact(given), _INPUT_CHARACTERS)
+    return f"{shown} ({len(given):,} characters)" if isinstance(given, str) and shown.endswith("…") else shown
+
+
+def _turn(message: Any) -> str:
+    if not isinstance(message, dict):
+        return _compact(message)
+    others = "".join(f" +{key}" for key in message if key not in ("role", "content"))
+    return visible(f"{message.get('role')} {shorten(_compact(message.get('content')), 60)}{others}")
+
+
+def _compact(value: Any) -> str:
+    return quoted(value) if isinstance(value, str) else visible(json.dumps(value, ensure_ascii=False))
+
+
+def _side(output: Any, pieces: Sequence[str], other: Any) -> Side:
+    if isinstance(output, str):
+        return _excerpt(output, other if isinstance(other, str) else "")
+    if isinstance(output, dict) and "error" in output:
+        return Remark(f"fails: {shorten(visible(str(output['error'])), _INPUT_CHARACTERS)}")
+    ids = _ids(output)
+    if ids is None:
+        return Remark("nothing" if output is None else shorten(_compact(output), _INPUT_CHARACTERS))
+    return _tokens(ids, pieces, _ids(other) or []) if ids else Remark("no tokens")
+
+
+def _ids(output: Any) -> list[str] | None:
+    if isinstance(output, dict) and "ids" in output:
+        types = output.get("type_ids") or [0] * len(output["ids"])
+        return [
+            f"{id_} (type {type_})" if type_ else str(id_) for id_, type_ in zip(output["ids"], types, strict=False)
+        ]
+    return [str(id_) for id_ in output] if isinstance(output, list | tuple) else None
+
+
+def _tokens(ids: list[str], pieces: Sequence[str], other: list[str]) -> Tokens:
+    start = max(0, min(_shared_prefix(ids, other) - _TOKENS_BEFORE, max(len(ids), len(other)) - _TOKENS_SHOWN))
+    end = start + _TOKENS_SHOWN
+    matcher = SequenceMatcher(None, ids[start:end], other[start : end + _TOKENS_SHOWN], autojunk=False)
+    kept = {start + at + step for at, _, size in matcher.get_matching_blocks() for step in range(size)}
+    tokens = tuple(
+        Token(_piece(pieces[at]) if len(pieces) == len(ids) else "", ids[at], at not in kept)
+        for at in range(start, min(end, len(ids)))
+    )
+    return Tokens(tokens, start > 0, end < len(ids))
+
+
+def _piece(text: str) -> str:
+    # The signs that stand for a space and a boundary must not be mistaken for a token's own.
+    shown = visible(text.replace("\\", "\\\\")).replace("·", "\\u00b7").replace("│", "\\u2502")
+    return shorten(shown.replace(" ", "·"), 40)
+
+
+def _excerpt(text: str, other: str) -> Excerpt:
+    start = _shared_prefix(text, other)
+    end = len(text) - _shared_prefix(text[start:][::-1], other[start:][::-1])
+    before = text[:start] if start <= _CHARACTERS_AROUND else f"…{text[start - _CHARACTERS_AROUND : start]}"
+    changed = text[start:end]
+    if len(changed) > _CHARACTERS_CHANGED:
+        changed = f"{changed[: _CHARACTERS_CHANGED - _CHARACTERS_AROUND]}…{changed[-_CHARACTERS_AROUND:]}"
+    return Excerpt(unquoted(before), unquoted(changed), unquoted(shorten(text[end:], _CHARACTERS_AROUND)))
+
+
+def _shared_prefix(one: Sequence[str], other: Sequence[str]) -> int:
+    differing = (at for at, (mine, theirs) in enumerate(zip(one, other, strict=False)) if mine != theirs)
+    return next(differing, min(len(one), len(other)))

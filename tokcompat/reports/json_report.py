@@ -1,0 +1,111 @@
+"""The report as data, described by schema/report.schema.json."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from tokcompat.decision import Judged, Note, Outcome, Report
+from tokcompat.errors import TokcompatError
+from tokcompat.findings import Emep, Finding, Witness
+from tokcompat.measures import Impact
+from tokcompat.reports import listing
+from tokcompat.reports.escape import json_text
+from tokcompat.version import __version__
+
+Data = dict[str, Any]
+
+
+def render(report: Report) -> str:
+    return json_text(
+        {
+            "schema": 1,
+            "tool_version": __version__,
+            "command": report.command,
+            **_decision(report),
+            "target": report.target,
+            "errors": [_error(error) for error in report.errors],
+            "notes": [asdict(note) for note in report.notes],
+            "tokenizers": [_outcome(outcome) for outcome in report.tokenizers],
+        }
+    )
+
+
+def _decision(subject: Report | Outcome) -> Data:
+    verdict = listing.known_verdict(subject)
+    return {
+        "passed": subject.passed,
+        "verdict": None if verdict is None else str(verdict),
+        "required_bump": str(subject.required_bump),
+    }
+
+
+def _outcome(outcome: Outcome) -> Data:
+    return {
+        "name": outcome.name,
+        "path": outcome.path,
+        **_decision(outcome),
+        "version": outcome.version,
+        "required_version": outcome.required_version,
+        "declared": outcome.declared,
+        "way_through": [asdict(step) for step in outcome.way_through],
+        "policy": outcome.policy,
+        "policy_source": outcome.policy_source,
+        "error": _error(outcome.error) if outcome.error else None,
+        "notes": [asdict(note) for note in outcome.notes],
+        "comparisons": [_comparison(judged, outcome) for judged in outcome.comparisons],
+    }
+
+
+def _comparison(judged: Judged, outcome: Outcome) -> Data:
+    comparison = judged.comparison
+    return {
+        "against": judged.against,
+        "reference": judged.reference,
+        "reference_version": judged.reference_version,
+        "passed": judged.passed,
+        "verdict": str(comparison.verdict),
+        "emep": _emep(comparison.emep) if comparison.emep else None,
+        "not_compared": comparison.not_compared,
+        "swept": comparison.swept,
+        "findings": [_finding(finding, judged, outcome) for finding in comparison.findings],
+        "impact": _impact(comparison.impact) if comparison.impact else None,
+    }
+
+
+def _finding(finding: Finding, judged: Judged, outcome: Outcome) -> Data:
+    return {
+        "rule": finding.rule,
+        "verdict": str(finding.verdict),
+        "status": listing.status_of(finding, judged, outcome),
+        "message": finding.message,
+        "action": finding.action,
+        "fingerprint": finding.fingerprint,
+        "location": asdict(finding.location),
+        "count": finding.count,
+        "samples": finding.samples,
+        "unproven": finding.unproven,
+        "waiver_reason": dict(judged.waived).get(finding.fingerprint),
+        "witness": _witness(finding.witness) if finding.witness else None,
+    }
+
+
+def _witness(witness: Witness) -> Data:
+    return {**vars(witness), "options": dict(witness.options), "old_reader": witness.old_reader or witness.reader}
+
+
+def _emep(emep: Emep) -> Data:
+    path = [{"question": question, "answer": answer} for question, answer in emep.path]
+    return {**asdict(emep), "verdict": str(emep.verdict), "path": path}
+
+
+def _impact(impact: Impact) -> Data:
+    return {
+        "rows": [{**asdict(row), "growth": row.growth} for row in impact.rows],
+        "embedding": asdict(impact.embedding) if impact.embedding else None,
+    }
+
+
+def _error(error: TokcompatError) -> Data:
+    fields = ("cause", "fix", "path", "line", "column", "revision", "side")
+    return {"message": str(error), **{name: getattr(error, name) for name in fields}}

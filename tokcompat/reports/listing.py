@@ -1,0 +1,78 @@
+"""A report's findings as a reader wants them: each cause once, with what it means for the decision."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from tokcompat.decision import Judged, Note, Outcome, Report
+from tokcompat.findings import Finding
+from tokcompat.verdict import Verdict
+
+Status = Literal["blocking", "declared", "allowed", "inherited", "waived", "notice"]
+_URGENCY = ("blocking", "declared", "allowed", "inherited", "waived", "notice")
+
+
+class Listed(NamedTuple):
+    finding: Finding
+    status: Status
+    # The references against which it was found.
+    against: tuple[str, ...]
+    waiver_reason: str | None
+
+
+def status_of(finding: Finding, judged: Judged, outcome: Outcome) -> Status:
+    if finding.fingerprint in dict(judged.waived):
+        return "waived"
+    if finding.verdict is Verdict.COMPATIBLE:
+        return "notice"
+    if finding.fingerprint in judged.inherited:
+        return "inherited"
+    if not judged.passed and not outcome.passed:
+        return "blocking"
+    return "declared" if outcome.declared else "allowed"
+
+
+def findings(outcome: Outcome) -> list[Listed]:
+    """Most urgent first. A finding that both references yield is listed once, under its more urgent status."""
+    merged: dict[tuple[str, str], Listed] = {}
+    for judged in outcome.comparisons:
+        for finding in judged.comparison.findings:
+            reason = dict(judged.waived).get(finding.fingerprint)
+            listed = Listed(finding, status_of(finding, judged, outcome), judged.against, reason)
+            key = finding.rule, finding.fingerprint
+            if earlier := merged.get(key):
+                listed = min(earlier, listed, key=_urgency)._replace(against=earlier.against + judged.against)
+            merged[key] = listed
+    return sorted(merged.values(), key=_urgency)
+
+
+def all_findings(report: Report) -> list[tuple[Outcome, Listed]]:
+    pairs = [(outcome, listed) for outcome in report.tokenizers for listed in findings(outcome)]
+    return sorted(pairs, key=lambda pair: _urgency(pair[1]))
+
+
+def all_notes(report: Report) -> list[Note]:
+    notes = [*report.notes, *(note for outcome in report.tokenizers for note in outcome.notes)]
+    return sorted(notes, key=lambda note: (not note.leads, ("error", "warning", "notice").index(note.level)))
+
+
+def noteworthy(report: Report) -> list[Outcome]:
+    """The tokenizers that there is something to say about, those that stop the change first."""
+    chosen = [each for each in report.tokenizers if not each.passed or each.error or findings(each)]
+    return sorted(chosen, key=lambda each: (each.passed, -each.verdict))
+
+
+def level(listed: Listed) -> Literal["error", "warning", "notice"]:
+    if listed.status == "blocking":
+        return "error"
+    return "notice" if listed.status in ("waived", "notice") else "warning"
+
+
+def known_verdict(subject: Report | Outcome) -> Verdict | None:
+    """None where something was not checked and could be worse, so that nobody reads an error as COMPATIBLE."""
+    failed = subject.errors if isinstance(subject, Report) else subject.error
+    return None if failed and subject.verdict is not Verdict.INCOMPATIBLE else subject.verdict
+
+
+def _urgency(listed: Listed) -> tuple[int, int]:
+    return _URGENCY.index(listed.status), -listed.finding.verdict

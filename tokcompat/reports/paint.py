@@ -1,0 +1,37 @@
+"""Colour and columns for a terminal."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Callable, Sequence
+
+from tokcompat.verdict import Verdict
+
+Paint = Callable[[str, str], str]
+
+BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "1;31", "1;32", "1;33", "36"
+OF_VERDICT = {Verdict.COMPATIBLE: GREEN, Verdict.CONDITIONALLY_COMPATIBLE: YELLOW, Verdict.INCOMPATIBLE: RED}
+OF_LEVEL = {"error": RED, "warning": YELLOW, "notice": CYAN}
+
+
+def coloured(text: str, style: str) -> str:
+    return f"\x1b[{style}m{text}\x1b[0m" if text else ""
+
+
+def plain(text: str, style: str) -> str:
+    return text
+
+
+def columns(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
+    """Line cells up, with the columns numbered in `right` flush right."""
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        cells = [gaps[at] + cell if at in right else cell + gaps[at] for at, cell in enumerate(row)]
+        lines.append("  ".join(cells).rstrip())
+    return lines
+
+
+def _width(text: str) -> int:
+    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)

@@ -1,0 +1,33 @@
+"""The rule reference in Markdown: docs/rules.md, and the help that code scanning shows."""
+
+from __future__ import annotations
+
+from tokcompat.catalog import RULES, Rule
+from tokcompat.verdict import Verdict
+
+_INTRODUCTION = """\
+# Rules
+
+<!-- Generated from tokcompat/catalog.py by `make docs`. -->
+
+A comparison's verdict is the worst of its findings, and each finding comes from one rule. `policy.rules` in the
+[manifest](manifest.md) and `tokcompat diff --rule ID=VERDICT` replace a rule's default verdict.
+`tokcompat explain RULE` prints the text below. A "new flaw" is reported only if the old tokenizer did not have it.
+"""
+
+
+def default(rule: Rule) -> str:
+    return "notice" if rule.verdict is Verdict.COMPATIBLE else str(rule.verdict)
+
+
+def section(rule: Rule) -> str:
+    return (
+        f"## {rule.id}\n\n{rule.summary}\n\n- **Default:** {default(rule)}\n"
+        f"- **Why it matters:** {rule.why}\n- **What to do:** {rule.action}\n"
+    )
+
+
+def reference() -> str:
+    rows = "".join(f"| [{rule.id}](#{rule.id}) | {default(rule)} | {rule.summary} |\n" for rule in RULES.values())
+    table = f"| Rule | Default | What changed |\n|---|---|---|\n{rows}"
+    return "\n".join((_INTRODUCTION, table, *map(section, RULES.values())))

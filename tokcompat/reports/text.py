@@ -1,0 +1,122 @@
+"""The report for a terminal or a log. The decision comes last, where the eye lands when the output stops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tokcompat.decision import Judged, Note, Outcome, Report
+from tokcompat.findings import Witness
+from tokcompat.reports import listing, wording
+from tokcompat.reports.escape import visible
+from tokcompat.reports.listing import Listed
+from tokcompat.reports.paint import BOLD, CYAN, DIM, GREEN, OF_LEVEL, OF_VERDICT, RED, Paint, coloured, columns, plain
+
+# Black on red for what the old side had, and on green for what the new side has.
+_CHANGED = ("30;101", "30;102")
+
+
+def render(report: Report, colour: bool = False, errors: bool = True) -> str:
+    """With `errors` off, what could not be checked is named but not explained: the caller prints that."""
+    paint = coloured if colour else plain
+    notes = listing.all_notes(report)
+    blocks = [[_note(note, paint) for note in notes if note.leads]]
+    for outcome in listing.noteworthy(report):
+        blocks += _outcome(outcome, report, paint)
+    blocks.append([_note(note, paint) for note in notes if not note.leads])
+    if errors:
+        blocks.append([f"{paint('error', RED)}: {visible(str(error))}" for error in report.errors])
+    blocks.append(list(_decision(report, paint)))
+    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def _note(note: Note, paint: Paint) -> str:
+    where = f"{wording.place(note.location)}: " if note.location else ""
+    return f"{paint(note.level, OF_LEVEL[note.level])}: {visible(where + note.message)}"
+
+
+def _outcome(outcome: Outcome, report: Report, paint: Paint) -> Iterator[list[str]]:
+    if report.command == "check":
+        facts = [outcome.path, wording.versions(outcome) and f"version {wording.versions(outcome)}"]
+        facts += [f"against {wording.reference(judged)}" for judged in outcome.comparisons]
+        detail = visible("; ".join(filter(None, facts)))
+        yield [f"{paint(visible(outcome.name), BOLD)}: {wording.result(outcome)} {paint(f'({detail})', DIM)}"]
+    for listed in listing.findings(outcome):
+        yield list(_finding(listed, outcome, report, paint))
+    for judged in outcome.comparisons:
+        if judged.comparison.findings:
+            yield from _background(judged, len(outcome.comparisons) > 1, paint)
+
+
+def _finding(listed: Listed, outcome: Outcome, report: Report, paint: Paint) -> Iterator[str]:
+    finding = listed.finding
+    style = OF_VERDICT[finding.verdict] if finding.verdict else CYAN
+    head = [paint(wording.label(finding.verdict), style), paint(finding.rule, BOLD)]
+    head.append(visible(wording.place(finding.location)))
+    if qualifiers := wording.qualifiers(listed, outcome):
+        head.append(f"({', '.join(qualifiers)})")
+    yield "  ".join(head)
+    yield f"  {visible(finding.message)}"
+    yield from (f"    {visible(sample)}" for sample in finding.samples)
+    if finding.witness:
+        yield from _witness(finding.witness, paint)
+    if listed.waiver_reason is not None:
+        yield f"  Waived: {visible(listed.waiver_reason)}"
+    else:
+        yield f"  {visible(finding.action)}"
+    if report.command == "check" and listed.status == "blocking":
+        yield paint(f"  Fingerprint for a waiver: {finding.fingerprint}", DIM)
+
+
+def _witness(witness: Witness, paint: Paint) -> Iterator[str]:
+    from tokcompat.reports.drawing import Excerpt, Remark, draw
+
+    drawing = draw(witness)
+    yield f"  {drawing.caption} {drawing.input}"
+    width = max(len(label) for label, _ in drawing.sides)
+    for (label, side), changed in zip(drawing.sides, _CHANGED, strict=True):
+        if isinstance(side, Remark):
+            shown = side.text
+        elif isinstance(side, Excerpt):
+            shown = f'"{side.before}{paint(side.changed, changed)}{side.after}"'
+        else:
+            before, after = ["…"] * side.more_before, ["…"] * side.more_after
+            ids = [paint(token.id, BOLD if token.changed else DIM) for token in side.tokens]
+            shown = f"[{', '.join(before + ids + after)}]"
+            if any(token.text for token in side.tokens):
+                texts = [paint(token.text, changed) if token.changed else token.text for token in side.tokens]
+                shown = paint("│", CYAN).join(["", *before, *texts, *after, ""]) + f"  {shown}"
+        yield f"    {label:<{width}}  {shown}"
+
+
+def _background(judged: Judged, name_reference: bool, paint: Paint) -> Iterator[list[str]]:
+    from tokcompat.reports import costs
+
+    comparison = judged.comparison
+    lines = [f"Against the {visible(wording.reference(judged))}:"] if name_reference else []
+    if comparison.impact:
+        table = costs.impact_table(comparison.impact)
+        lines += [visible(sentence) for sentence in costs.sentences(comparison.impact)]
+        lines += [f"  {line}" for line in columns([[visible(cell) for cell in row] for row in table])]
+    remarks = [comparison.emep and wording.flow(comparison.emep), comparison.swept]
+    if comparison.not_compared:
+        remarks.append(f"Not compared: {'; '.join(each.rstrip('.') for each in comparison.not_compared)}.")
+    yield lines + [paint(visible(remark), DIM) for remark in remarks if remark]
+
+
+def _decision(report: Report, paint: Paint) -> Iterator[str]:
+    yield f"{paint(wording.decision(report), GREEN if report.passed else RED)}: {visible(wording.headline(report))}"
+    for outcome in report.tokenizers:
+        for step in outcome.way_through:
+            yield f"  {visible(step.text)}"
+            yield from (paint(f"      {visible(line)}", CYAN) for line in (step.snippet or "").splitlines())
+        for judged in outcome.comparisons:
+            # A pass must still say what it does not vouch for.
+            if not judged.comparison.findings:
+                yield from (paint(f"  {visible(each)}", DIM) for each in _caveats(judged))
+
+
+def _caveats(judged: Judged) -> Iterator[str]:
+    if judged.comparison.swept:
+        yield judged.comparison.swept
+    if judged.comparison.not_compared:
+        yield f"Not compared: {'; '.join(each.rstrip('.') for each in judged.comparison.not_compared)}."

@@ -1,0 +1,129 @@
+"""Sentences that several formats share. They quote names and paths as they are, so each format escapes them."""
+
+from __future__ import annotations
+
+from tokcompat.decision import Judged, Outcome, Report
+from tokcompat.errors import TokcompatError
+from tokcompat.findings import Emep, Location
+from tokcompat.reports import listing
+from tokcompat.reports.listing import Listed
+from tokcompat.verdict import Verdict
+
+_ANSWERS = {
+    "same-family": ("other family", "same family"),
+    "same-normalization": ("other normalization", "same normalization"),
+    "same-special-tokens": ("other special tokens", "same special tokens"),
+    "same-added-tokens": ("other added tokens", "same added tokens"),
+}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    """Rounded down, so that a share below a threshold never looks equal to it."""
+    return f"{int(round(share * 10_000, 6)) / 100:g}%"
+
+
+def place(location: Location) -> str:
+    return f"{location.path}:{location.line}" if location.line else location.path
+
+
+def error_location(error: TokcompatError) -> Location | None:
+    """Where to point in the files on disk. A line in another revision would point at the wrong text."""
+    if error.path is None:
+        return None
+    return Location(error.path) if error.revision else Location(error.path, error.line, error.column)
+
+
+def decision(report: Report) -> str:
+    return "Could not check" if report.errors else "Passed" if report.passed else "Blocked"
+
+
+def headline(report: Report) -> str:
+    """What follows the decision: why, in one sentence."""
+    if report.errors:
+        names = [each.name for each in report.tokenizers if each.error]
+        return f"no verdict for {_some(names)}." if names and not report.error else "there is no verdict."
+    blocked = [each for each in report.tokenizers if not each.passed]
+    if not report.passed and not any(each.verdict for each in blocked):
+        return "the manifest needs an edit." if not blocked else f"{_some([e.name for e in blocked])} needs an edit."
+    subjects = blocked or [each for each in report.tokenizers if each.verdict]
+    if len(subjects) == 1 or (report.command == "diff" and report.tokenizers):
+        return _about(report, (subjects or report.tokenizers)[0])
+    if subjects:
+        worst = max(each.verdict for each in subjects)
+        how = "" if all(each.verdict == worst for each in subjects) else "at worst "
+        return f"{_some([each.name for each in subjects])} are {how}{worst}."
+    compared = [each.name for each in report.tokenizers if each.comparisons]
+    if not compared:
+        return "no tokenizer changed, so the verdict is COMPATIBLE."
+    return f"{_some(compared)} {'is' if len(compared) == 1 else 'are'} COMPATIBLE."
+
+
+def result(outcome: Outcome) -> str:
+    if outcome.error:
+        return "could not be checked"
+    if not outcome.passed:
+        return "blocked"
+    statuses = dict.fromkeys(each.status for each in listing.findings(outcome) if each.status != "notice")
+    return ", ".join(("passed", *statuses))
+
+
+def versions(outcome: Outcome) -> str:
+    """Such as "1.0.0, needs 2.0.0 (major)"."""
+    needed = outcome.required_version
+    if not outcome.passed and needed and needed != outcome.version:
+        return f"{outcome.version or 'none'}, needs {needed} ({outcome.required_bump})"
+    before = next((each.reference_version for each in reversed(outcome.comparisons) if each.reference_version), None)
+    if before and outcome.version and before != outcome.version:
+        return f"{before} → {outcome.version}"
+    return outcome.version or ""
+
+
+def reference(judged: Judged) -> str:
+    return judged.reference if judged.against == ("old",) else f"{' and '.join(judged.against)} {judged.reference}"
+
+
+def qualifiers(listed: Listed, outcome: Outcome) -> list[str]:
+    """What sets a finding apart from one that simply blocks."""
+    words = [] if listed.status in ("blocking", "notice") else [str(listed.status)]
+    if listed.finding.unproven:
+        words.append("unproven")
+    if len(listed.against) < sum(len(judged.against) for judged in outcome.comparisons):
+        words.append(f"against the {listed.against[0]}")
+    return words
+
+
+def label(verdict: Verdict) -> str:
+    """A finding's verdict."""
+    return "NOTICE" if verdict is Verdict.COMPATIBLE else str(verdict)
+
+
+def flow(emep: Emep) -> str:
+    """The EMEP flow's own verdict and the path to it, as one line."""
+    steps = []
+    for question, answer in emep.path:
+        if question in _ANSWERS:
+            steps.append(_ANSWERS[question][answer])
+        else:
+            threshold = emep.same_family_threshold if question == "overlap-same-family" else emep.cross_family_threshold
+            steps.append(f"overlap {percent(emep.overlap)} {'reaches' if answer else 'is below'} {percent(threshold)}")
+    return f"The EMEP flow alone says {emep.verdict}: {', '.join(steps)}."
+
+
+def _about(report: Report, outcome: Outcome) -> str:
+    sentence = f"{outcome.name} is {outcome.verdict}"
+    if report.command == "diff":
+        sentence += f" with {outcome.comparisons[0].reference}" if outcome.comparisons else ""
+        return f"{sentence}, which is allowed." if outcome.passed and outcome.verdict else f"{sentence}."
+    if outcome.declared and outcome.passed:
+        return f"{sentence}, declared by version {outcome.version}."
+    return f"{sentence}{result(outcome).removeprefix('passed')}." if outcome.passed else f"{sentence}."
+
+
+def _some(names: list[str]) -> str:
+    if len(names) > 3:
+        return count(len(names), "tokenizer")
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
