@@ -38,7 +38,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def publish(report: Report, args: Namespace) -> None:
     for format_, path in getattr(args, "write", ()):
-        write_file(path, reports.render(report, format_))
+        terminal.write_file(path, reports.render(report, format_))
     _to_standard_streams(report, args)
 
 
@@ -47,18 +47,8 @@ def publish_error(error: TokcompatError, args: Namespace) -> None:
     for format_, path in getattr(args, "write", ()):
         # Leave no earlier run's pass behind. The error being reported may be that this file cannot be written.
         with suppress(TokcompatError):
-            write_file(path, reports.render(report, format_))
+            terminal.write_file(path, reports.render(report, format_))
     _to_standard_streams(report, args)
-
-
-def write_file(path: Path, text: str, mode: str = "w") -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open(mode, encoding="utf-8", errors="backslashreplace", newline="\n") as file:
-            file.write(text)
-    except OSError as error:
-        cause = f"The report cannot be written: {error.strerror}."
-        raise TokcompatError(cause, "Check the path and its permissions.", path.as_posix()) from None
 
 
 def _to_standard_streams(report: Report, args: Namespace) -> None:
@@ -67,7 +57,7 @@ def _to_standard_streams(report: Report, args: Namespace) -> None:
     if format_ == "github":
         from tokcompat.cli import github
 
-        github.publish(report, comment=getattr(args, "comment", False))
+        github.publish(report, args)
         return
     if format_ in reports.FORMATS and format_ != "text":
         terminal.emit(reports.render(report, format_))

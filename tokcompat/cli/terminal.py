@@ -1,4 +1,4 @@
-"""Standard output and error, whatever their encoding and whether or not anyone still reads them."""
+"""Writing to files and the standard streams, whatever their encoding and whether or not anyone still reads them."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TextIO
 
 from tokcompat.errors import TokcompatError
@@ -41,6 +42,16 @@ def emit(text: str) -> None:
 def complain(line: str) -> None:
     with suppress(TokcompatError):
         _write(sys.stderr, f"{without_log_commands(line) if on_github() else line}\n", None)
+
+
+def write_file(path: Path, text: str, mode: str = "w") -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open(mode, encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+            file.write(text)
+    except OSError as error:
+        cause = f"The report cannot be written: {error.strerror}."
+        raise TokcompatError(cause, "Check the path and its permissions.", path.as_posix()) from None
 
 
 @contextmanager

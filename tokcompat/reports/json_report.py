@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from tokcompat.decision import Judged, Note, Outcome, Report
+from tokcompat.decision import Judged, Outcome, Report
 from tokcompat.errors import TokcompatError
 from tokcompat.findings import Emep, Finding, Witness
 from tokcompat.measures import Impact

@@ -8,6 +8,8 @@ from tokcompat.decision import Judged, Note, Outcome, Report
 from tokcompat.findings import Finding
 from tokcompat.verdict import Verdict
 
+Level = Literal["error", "warning", "notice"]
+LEVELS: tuple[Level, ...] = ("error", "warning", "notice")
 Status = Literal["blocking", "declared", "allowed", "inherited", "waived", "notice"]
 _URGENCY = ("blocking", "declared", "allowed", "inherited", "waived", "notice")
 
@@ -53,7 +55,7 @@ def all_findings(report: Report) -> list[tuple[Outcome, Listed]]:
 
 def all_notes(report: Report) -> list[Note]:
     notes = [*report.notes, *(note for outcome in report.tokenizers for note in outcome.notes)]
-    return sorted(notes, key=lambda note: (not note.leads, ("error", "warning", "notice").index(note.level)))
+    return sorted(notes, key=lambda note: (not note.leads, LEVELS.index(note.level)))
 
 
 def noteworthy(report: Report) -> list[Outcome]:
@@ -62,7 +64,12 @@ def noteworthy(report: Report) -> list[Outcome]:
     return sorted(chosen, key=lambda each: (each.passed, -each.verdict))
 
 
-def level(listed: Listed) -> Literal["error", "warning", "notice"]:
+def is_quiet(report: Report) -> bool:
+    """A pass with nothing to show."""
+    return report.passed and not noteworthy(report) and not all_notes(report)
+
+
+def level(listed: Listed) -> Level:
     if listed.status == "blocking":
         return "error"
     return "notice" if listed.status in ("waived", "notice") else "warning"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tokcompat.decision import Judged, Note, Outcome, Report
-from tokcompat.findings import Witness
+from tokcompat.findings import Finding, Witness
 from tokcompat.reports import listing, wording
 from tokcompat.reports.escape import visible
 from tokcompat.reports.listing import Listed
@@ -27,6 +27,12 @@ def render(report: Report, colour: bool = False, errors: bool = True) -> str:
         blocks.append([f"{paint('error', RED)}: {visible(str(error))}" for error in report.errors])
     blocks.append(list(_decision(report, paint)))
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def evidence(finding: Finding, paint: Paint = plain) -> Iterator[str]:
+    yield from (f"  {visible(sample)}" for sample in finding.samples)
+    if finding.witness:
+        yield from _witness(finding.witness, paint)
 
 
 def _note(note: Note, paint: Paint) -> str:
@@ -56,13 +62,8 @@ def _finding(listed: Listed, outcome: Outcome, report: Report, paint: Paint) -> 
         head.append(f"({', '.join(qualifiers)})")
     yield "  ".join(head)
     yield f"  {visible(finding.message)}"
-    yield from (f"    {visible(sample)}" for sample in finding.samples)
-    if finding.witness:
-        yield from _witness(finding.witness, paint)
-    if listed.waiver_reason is not None:
-        yield f"  Waived: {visible(listed.waiver_reason)}"
-    else:
-        yield f"  {visible(finding.action)}"
+    yield from (f"  {line}" for line in evidence(finding, paint))
+    yield f"  {visible(wording.advice(listed))}"
     if report.command == "check" and listed.status == "blocking":
         yield paint(f"  Fingerprint for a waiver: {finding.fingerprint}", DIM)
 
@@ -71,7 +72,7 @@ def _witness(witness: Witness, paint: Paint) -> Iterator[str]:
     from tokcompat.reports.drawing import Excerpt, Remark, draw
 
     drawing = draw(witness)
-    yield f"  {drawing.caption} {drawing.input}"
+    yield f"{drawing.caption} {drawing.input}"
     width = max(len(label) for label, _ in drawing.sides)
     for (label, side), changed in zip(drawing.sides, _CHANGED, strict=True):
         if isinstance(side, Remark):
@@ -85,7 +86,7 @@ def _witness(witness: Witness, paint: Paint) -> Iterator[str]:
             if any(token.text for token in side.tokens):
                 texts = [paint(token.text, changed) if token.changed else token.text for token in side.tokens]
                 shown = paint("│", CYAN).join(["", *before, *texts, *after, ""]) + f"  {shown}"
-        yield f"    {label:<{width}}  {shown}"
+        yield f"  {label:<{width}}  {shown}"
 
 
 def _background(judged: Judged, name_reference: bool, paint: Paint) -> Iterator[list[str]]:
@@ -97,10 +98,8 @@ def _background(judged: Judged, name_reference: bool, paint: Paint) -> Iterator[
         table = costs.impact_table(comparison.impact)
         lines += [visible(sentence) for sentence in costs.sentences(comparison.impact)]
         lines += [f"  {line}" for line in columns([[visible(cell) for cell in row] for row in table])]
-    remarks = [comparison.emep and wording.flow(comparison.emep), comparison.swept]
-    if comparison.not_compared:
-        remarks.append(f"Not compared: {'; '.join(each.rstrip('.') for each in comparison.not_compared)}.")
-    yield lines + [paint(visible(remark), DIM) for remark in remarks if remark]
+    remarks = [*([wording.flow(comparison.emep)] if comparison.emep else []), *wording.limits(comparison)]
+    yield lines + [paint(visible(remark), DIM) for remark in remarks]
 
 
 def _decision(report: Report, paint: Paint) -> Iterator[str]:
@@ -109,14 +108,4 @@ def _decision(report: Report, paint: Paint) -> Iterator[str]:
         for step in outcome.way_through:
             yield f"  {visible(step.text)}"
             yield from (paint(f"      {visible(line)}", CYAN) for line in (step.snippet or "").splitlines())
-        for judged in outcome.comparisons:
-            # A pass must still say what it does not vouch for.
-            if not judged.comparison.findings:
-                yield from (paint(f"  {visible(each)}", DIM) for each in _caveats(judged))
-
-
-def _caveats(judged: Judged) -> Iterator[str]:
-    if judged.comparison.swept:
-        yield judged.comparison.swept
-    if judged.comparison.not_compared:
-        yield f"Not compared: {'; '.join(each.rstrip('.') for each in judged.comparison.not_compared)}."
+    yield from (paint(f"  {visible(caveat)}", DIM) for caveat in wording.caveats(report))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from tokcompat.decision import Judged, Outcome, Report
 from tokcompat.errors import TokcompatError
-from tokcompat.findings import Emep, Location
+from tokcompat.findings import Comparison, Emep, Location
 from tokcompat.reports import listing
 from tokcompat.reports.listing import Listed
 from tokcompat.verdict import Verdict
@@ -96,6 +98,10 @@ def qualifiers(listed: Listed, outcome: Outcome) -> list[str]:
     return words
 
 
+def advice(listed: Listed) -> str:
+    return listed.finding.action if listed.waiver_reason is None else f"Waived: {listed.waiver_reason}"
+
+
 def label(verdict: Verdict) -> str:
     """A finding's verdict."""
     return "NOTICE" if verdict is Verdict.COMPATIBLE else str(verdict)
@@ -111,6 +117,20 @@ def flow(emep: Emep) -> str:
             threshold = emep.same_family_threshold if question == "overlap-same-family" else emep.cross_family_threshold
             steps.append(f"overlap {percent(emep.overlap)} {'reaches' if answer else 'is below'} {percent(threshold)}")
     return f"The EMEP flow alone says {emep.verdict}: {', '.join(steps)}."
+
+
+def limits(comparison: Comparison) -> Iterator[str]:
+    """What the comparison does not vouch for."""
+    if comparison.swept:
+        yield comparison.swept
+    if comparison.not_compared:
+        yield f"Not compared: {'; '.join(each.rstrip('.') for each in comparison.not_compared)}."
+
+
+def caveats(report: Report) -> list[str]:
+    """The limits of the comparisons that found nothing, and so get no section of their own."""
+    clean = [j.comparison for each in report.tokenizers for j in each.comparisons if not j.comparison.findings]
+    return list(dict.fromkeys(sentence for comparison in clean for sentence in limits(comparison)))
 
 
 def _about(report: Report, outcome: Outcome) -> str:

@@ -1,0 +1,70 @@
+"""A report as a flat list of messages that each stand alone, for annotations, SARIF and GitLab."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tokcompat.decision import Outcome, Report
+from tokcompat.findings import Location, fingerprint
+from tokcompat.reports import listing, text, wording
+from tokcompat.reports.escape import shorten, visible
+from tokcompat.reports.listing import Listed
+from tokcompat.verdict import Verdict
+
+ERROR_CODE = "could-not-check"
+# SARIF and GitLab need a file for everything. What has none is about the run, which the manifest sets up.
+FALLBACK_LOCATION = Location("tokcompat.yaml")
+
+
+class Alert(NamedTuple):
+    # A rule's id, a note's code or ERROR_CODE.
+    code: str
+    level: listing.Level
+    title: str
+    # Visible text. The first line is a whole sentence.
+    lines: tuple[str, ...]
+    location: Location | None
+    fingerprint: str
+    # Only findings have these.
+    verdict: Verdict | None = None
+    waiver_reason: str | None = None
+
+
+def alerts(report: Report) -> list[Alert]:
+    """Most serious first."""
+    notes = listing.all_notes(report)
+    of_notes = [_plain(note.code, note.level, note.message, note.location) for note in notes]
+    leading = sum(note.leads for note in notes)
+    of_findings = [_of_finding(listed, outcome) for outcome, listed in listing.all_findings(report)]
+    of_errors = [_plain(ERROR_CODE, "error", str(error), wording.error_location(error)) for error in report.errors]
+    found = [*of_errors, *of_notes[:leading], *of_findings, *of_notes[leading:]]
+    if not report.passed and not any(alert.level == "error" for alert in found):
+        steps = [step.text for outcome in report.tokenizers for step in outcome.way_through]
+        message = " ".join((f"Blocked: {wording.headline(report)}", *steps))
+        found.append(_plain("blocked", "error", message, None))
+    return sorted(found, key=lambda alert: listing.LEVELS.index(alert.level))
+
+
+def _plain(code: str, level: listing.Level, message: str, location: Location | None) -> Alert:
+    identity = fingerprint(location.path if location else "", code, visible(message).encode())
+    return Alert(code, level, f"tokcompat: {code}", (visible(message),), location, identity)
+
+
+def _of_finding(listed: Listed, outcome: Outcome) -> Alert:
+    finding = listed.finding
+    qualifiers = "".join(f", {word}" for word in wording.qualifiers(listed, outcome))
+    title = f"{wording.label(finding.verdict)} {finding.rule} ({outcome.name}{qualifiers})"
+    # GitHub does not show a diff of a large or binary file, so the message says where it is.
+    lines = [finding.message, *text.evidence(finding), wording.advice(listed), f"In {wording.place(finding.location)}."]
+    if listed.status == "blocking" and outcome.required_version not in (None, outcome.version):
+        lines[-1] += f" Version {wording.versions(outcome)}."
+    return Alert(
+        finding.rule,
+        listing.level(listed),
+        visible(title),
+        tuple(shorten(visible(line), 600) for line in lines),
+        finding.location,
+        finding.fingerprint,
+        finding.verdict,
+        listed.waiver_reason,
+    )

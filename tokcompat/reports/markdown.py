@@ -1,0 +1,180 @@
+"""The job summary and pull request comment: the decision and the way through, then the evidence, then the detail."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import IntEnum
+
+from tokcompat.decision import Judged, Note, Outcome, Report, Step
+from tokcompat.findings import Emep, Witness
+from tokcompat.measures import Impact
+from tokcompat.reports import costs, flowchart, listing, wording
+from tokcompat.reports.drawing import Excerpt, Remark, Side, Token, draw
+from tokcompat.reports.listing import Listed
+from tokcompat.reports.markup import block, code, folded, prose, table, text
+
+# GitHub drops a summary above 1 MiB whole.
+SUMMARY_BYTES = 1_000_000
+
+_MARKS = ("🟢", "🟡", "🔴")
+_ALERTS = {"error": "CAUTION", "warning": "WARNING", "notice": "NOTE"}
+_TABLE_ROWS = 30
+_LEFT_OUT = "*Left out to fit GitHub's size limit: {}. The JSON report has everything.*"
+
+
+class _Need(IntEnum):
+    """What to keep when not everything fits, most needed first."""
+
+    DECISION = 0
+    WAY_THROUGH = 1
+    BLOCKING_FINDING = 2
+    FINDING = 3
+    DETAIL = 4
+
+
+_Part = tuple[_Need, str]
+
+
+def render(report: Report, limit: int = SUMMARY_BYTES) -> str:
+    mark = "⚠️" if report.errors else "✅" if report.passed else "❌"
+    headline = f"{wording.decision(report)}: {prose(wording.headline(report))}"
+    if listing.is_quiet(report):
+        return " ".join((f"{mark} **tokcompat** {headline}", *map(prose, wording.caveats(report)))) + "\n"
+    return _fit([(_Need.DECISION, f"### {mark} {headline}"), *_parts(report)], limit)
+
+
+def _fit(parts: list[_Part], limit: int) -> str:
+    room, kept = limit - len(_LEFT_OUT) - 30, set()
+    for at in sorted(range(len(parts)), key=lambda at: parts[at][0]):
+        size = len(parts[at][1].encode()) + 2
+        if size <= room:
+            room -= size
+            kept.add(at)
+    blocks = [part for at, (_, part) in enumerate(parts) if at in kept]
+    if missing := len(parts) - len(kept):
+        blocks.append(_LEFT_OUT.format(wording.count(missing, "section")))
+    return "\n\n".join(blocks) + "\n"
+
+
+def _parts(report: Report) -> Iterator[_Part]:
+    outcomes, notes = listing.noteworthy(report), listing.all_notes(report)
+    for error in report.errors:
+        where = f"{code(error.place)}: " if error.place else ""
+        yield _Need.WAY_THROUGH, f"> [!CAUTION]\n> {where}{prose(error.cause)} {prose(error.fix)}"
+    yield from ((_Need.WAY_THROUGH, _note(note)) for note in notes if note.leads or note.level == "error")
+    for outcome in report.tokenizers:
+        if outcome.way_through:
+            title = f"**Way through for {text(outcome.name)}**" if len(outcomes) > 1 else "**Way through**"
+            yield _Need.WAY_THROUGH, "\n\n".join((title, *map(_step, outcome.way_through)))
+    if report.command == "check" and outcomes:
+        yield _Need.DECISION, _overview([*outcomes, *(each for each in report.tokenizers if each not in outcomes)])
+    for outcome in outcomes:
+        for listed in listing.findings(outcome):
+            need = _Need.BLOCKING_FINDING if listed.status == "blocking" else _Need.FINDING
+            yield need, "\n\n".join(_finding(listed, outcome, report, named=len(outcomes) > 1))
+    yield from ((_Need.FINDING, _note(note)) for note in notes if not note.leads and note.level != "error")
+    judgements = [(each, judged) for each in outcomes for judged in each.comparisons if judged.comparison.findings]
+    for outcome, judged in judgements:
+        subject = f" ({outcome.name} against {wording.reference(judged)})" if len(judgements) > 1 else ""
+        yield from ((_Need.DETAIL, part) for part in _background(judged, text(subject)))
+    yield from ((_Need.DETAIL, prose(caveat)) for caveat in wording.caveats(report))
+
+
+def _note(note: Note) -> str:
+    where = f" ({code(wording.place(note.location))})" if note.location else ""
+    alert = "IMPORTANT" if note.leads and note.level != "error" else _ALERTS[note.level]
+    return f"> [!{alert}]\n> {prose(note.message)}{where}"
+
+
+def _step(step: Step) -> str:
+    return f"{prose(step.text)}\n\n{block(step.snippet.splitlines())}" if step.snippet else prose(step.text)
+
+
+def _overview(outcomes: list[Outcome]) -> str:
+    rows = []
+    for outcome in outcomes[:_TABLE_ROWS]:
+        verdict = listing.known_verdict(outcome)
+        rows.append(
+            (
+                f"**{text(outcome.name)}** {code(outcome.path)}",
+                "unknown" if verdict is None else f"{_MARKS[verdict]} {verdict}",
+                wording.result(outcome),
+                text(wording.versions(outcome)),
+                "<br>".join(text(wording.reference(judged)) for judged in outcome.comparisons),
+            )
+        )
+    if len(outcomes) > _TABLE_ROWS:
+        rows.append((f"and {len(outcomes) - _TABLE_ROWS:,} more", "", "", "", ""))
+    return table(("Tokenizer", "Verdict", "Result", "Version", "Compared with"), rows)
+
+
+def _finding(listed: Listed, outcome: Outcome, report: Report, named: bool) -> Iterator[str]:
+    finding = listed.finding
+    owner = f"{text(outcome.name)}: " if named else ""
+    yield f"#### {_MARKS[finding.verdict] if finding.verdict else '🔵'} {owner}{prose(finding.message)}"
+    facts = [wording.label(finding.verdict), *wording.qualifiers(listed, outcome), code(finding.rule)]
+    facts.append(code(wording.place(finding.location)))
+    if report.command == "check":
+        facts.append(f"fingerprint {code(finding.fingerprint)}")
+    yield " · ".join(facts)
+    if finding.samples:
+        yield block(finding.samples)
+    if finding.witness:
+        yield _witness(finding.witness)
+    if listed.waiver_reason is not None:
+        yield f"**Waived:** {prose(listed.waiver_reason)}"
+    else:
+        yield f"**What to do:** {prose(finding.action)}"
+
+
+def _witness(witness: Witness) -> str:
+    drawing = draw(witness)
+    rows = [(text(label), _side(side)) for label, side in drawing.sides]
+    return table(("", f"{drawing.caption} {prose(drawing.input)}"), rows)
+
+
+def _side(side: Side) -> str:
+    if isinstance(side, Remark):
+        return f"*{text(side.text.strip())}*"
+    if isinstance(side, Excerpt):
+        return f'<code>"{text(side.before)}{_marked(text(side.changed))}{text(side.after)}"</code>'
+    return " ".join((*["…"] * side.more_before, *map(_token, side.tokens), *["…"] * side.more_after))
+
+
+def _token(token: Token) -> str:
+    shown = text(token.text or token.id)
+    return f"<code>{_marked(shown) if token.changed else shown}</code>" + f"<sub>{token.id}</sub>" * bool(token.text)
+
+
+def _marked(markdown: str) -> str:
+    return f"<b><ins>{markdown}</ins></b>" if markdown else ""
+
+
+def _background(judged: Judged, subject: str) -> Iterator[str]:
+    comparison = judged.comparison
+    if comparison.impact and (sentences := " ".join(costs.sentences(comparison.impact))):
+        yield "\n\n".join((f"#### Impact{subject}", text(sentences), *_impact_table(comparison.impact)))
+    if comparison.swept:
+        yield prose(comparison.swept)
+    if comparison.emep:
+        title = f"The EMEP flow alone says {comparison.emep.verdict}{subject}"
+        yield folded(title, _flow(comparison.emep))
+    if comparison.not_compared:
+        items = "\n".join(f"- {prose(each)}" for each in comparison.not_compared)
+        yield folded(f"Not compared: {wording.count(len(comparison.not_compared), 'item')}{subject}", [items])
+
+
+def _impact_table(impact: Impact) -> Iterator[str]:
+    if cells := costs.impact_table(impact):
+        drawn = table(cells[0], [[text(cell) for cell in row] for row in cells[1:]])
+        # The user's own corpus is always in view. A long list of built-in samples would push the rest down.
+        in_view = len(cells) <= 5 or not all(row.built_in for row in impact.rows)
+        yield drawn if in_view else folded("By language and kind of text", [drawn])
+
+
+def _flow(emep: Emep) -> Iterator[str]:
+    yield prose(wording.flow(emep) + (f" {emep.action}" if emep.action else ""))
+    same = {True: "same", False: "**differs**", None: "*not compared*"}
+    rows = [(text(each.name), prose(each.old), prose(each.new), same[each.matches]) for each in emep.dimensions]
+    yield table(("Dimension", "Old", "New", ""), rows)
+    yield flowchart.mermaid(emep)
