@@ -15,3 +15,17 @@ CALL_SECONDS = 30
 RENDER_SECONDS = 10
 CHILD_MEMORY_BYTES = 4096 * MIB
 PROMPT_CHARACTERS = 4 * MIB
+
+# For the manifest. Values are counted with every alias written out.
+MANIFEST_BYTES = 4 * MIB
+MANIFEST_DEPTH = 16
+MANIFEST_VALUES = 500_000
+LINK_HOPS = 40
+LFS_POINTER_BYTES = 1024
+# How many of a tokenizer's past changes are retraced to find the waivers that accepted its drift.
+RETRACED_CHANGES = 25
+
+# For git remotes, LFS servers and the Hugging Face Hub.
+REMOTE_ANSWER_SECONDS = 15
+DOWNLOAD_SECONDS = 600
+SLOWEST_BYTES_PER_SECOND = 100_000

@@ -1,0 +1,202 @@
+"""Runs git. Nothing here changes the user's tree, index or refs."""
+
+from __future__ import annotations
+
+import io
+import os
+import subprocess
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+from tokcompat.errors import TokcompatError, Unavailable
+
+_ENVIRONMENT = {
+    "GIT_LITERAL_PATHSPECS": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TERMINAL_PROMPT": "0",
+    # A server that has sent nothing for this long is not going to.
+    "GIT_HTTP_LOW_SPEED_LIMIT": "1",
+    "GIT_HTTP_LOW_SPEED_TIME": "20",
+    "LC_ALL": "C",
+}
+
+
+def decode(output: bytes) -> str:
+    """Git's paths are UTF-8, whatever the locale."""
+    return output.decode("utf-8", "surrogateescape")
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def to_system(text: str) -> str:
+    """Spell a path from git or a manifest so that the system gets its UTF-8 bytes, whatever the locale."""
+    return os.fsdecode(encode(text))
+
+
+def from_system(text: str) -> str:
+    return decode(os.fsencode(text))
+
+
+def complaint(stderr: bytes) -> str:
+    """The line of git's error output that says what went wrong."""
+    lines = [line.strip() for line in stderr.decode("utf-8", "replace").splitlines() if line.strip()]
+    serious = [line.partition(": ")[2] for line in lines if line.startswith(("fatal: ", "error: "))]
+    return (serious or lines or ["no reason given"])[0].rstrip(".")
+
+
+class Repository:
+    """The repository around a folder. Objects are read through long-lived processes, so `close` it."""
+
+    def __init__(self, cwd: Path, env: Mapping[str, str]) -> None:
+        # GIT_INDEX_FILE must stay: under `git commit -a` it names the index that is being committed.
+        self.env = {**env, **_ENVIRONMENT}
+        self.env.update({name: str(cwd / env[name]) for name in ("GIT_DIR", "GIT_WORK_TREE") if env.get(name)})
+        self.root = cwd
+        found = self.run("rev-parse", "--show-toplevel", "--absolute-git-dir", "--git-common-dir", "--show-prefix")
+        if found.returncode:
+            raise _no_repository(cwd, complaint(found.stderr))
+        root, git_dir, common_dir, prefix = os.fsdecode(found.stdout).split("\n")[:4]
+        self.root, self.git_dir, self.common_dir = Path(root), Path(git_dir), cwd / common_dir
+        # Where the command was started, from the root: empty, or with a final slash.
+        self.prefix = from_system(prefix)
+        self._readers: dict[str, subprocess.Popen[bytes]] = {}
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        while self._readers:
+            _stop(self._readers.popitem()[1])
+
+    def on_disk(self, path: str) -> Path:
+        return self.root / to_system(path)
+
+    def run(self, *args: str, timeout: float | None = None, **streams: Any) -> subprocess.CompletedProcess[bytes]:
+        command = ["git", *map(to_system, args)]
+        if "input" not in streams:
+            streams["stdin"] = subprocess.DEVNULL
+        streams.setdefault("stdout", subprocess.PIPE)
+        try:
+            return subprocess.run(
+                command, cwd=self.root, env=self.env, stderr=subprocess.PIPE, timeout=timeout, **streams
+            )
+        except subprocess.TimeoutExpired:
+            return subprocess.CompletedProcess(command, 1, b"", f"no answer in {timeout:.0f} seconds".encode())
+        except OSError as error:
+            raise Unavailable(f"git cannot be run: {error.strerror}.", "Install git and put it on PATH.") from None
+
+    def output(self, *args: str) -> str:
+        done = self.run(*args)
+        if done.returncode:
+            raise Unavailable(f"`git {args[0]}` failed: {complaint(done.stderr)}.", "Run `git status` and `git fsck`.")
+        return decode(done.stdout)
+
+    @cached_property
+    def config(self) -> dict[str, str]:
+        pairs = (entry.partition("\n") for entry in self.output("config", "--list", "-z").split("\0"))
+        return {key: value for key, _, value in pairs}
+
+    @cached_property
+    def remote(self) -> str | None:
+        """The remote to fetch from: origin, else the first."""
+        names = [key[7:-4] for key in self.config if key.startswith("remote.") and key.endswith(".url")]
+        return "origin" if "origin" in names else next(iter(names), None)
+
+    def read(self, name: str) -> tuple[str, bytes] | None:
+        """The id and the whole content of the object that `name` stands for, if there is one."""
+        with self._lock:
+            found = self._ask("--batch", name)
+            if found is None:
+                return None
+            oid, size, stream = found
+            return oid, stream.read(size + 1)[:-1]
+
+    def content(self, oid: str) -> bytes:
+        found = self.read(oid)
+        if found is None:
+            raise _missing(oid)
+        return found[1]
+
+    def size(self, oid: str) -> int:
+        with self._lock:
+            found = self._ask("--batch-check", oid)
+        if found is None:
+            raise _missing(oid)
+        return found[1]
+
+    def stream(self, oid: str) -> IO[bytes]:
+        return io.BufferedReader(_Blob(self._start("cat-file", "blob", oid), oid), 1 << 16)
+
+    def _ask(self, mode: str, name: str) -> tuple[str, int, IO[bytes]] | None:
+        # Names go through standard input, where none can be taken for an option.
+        if any(character in name for character in "\r\n\0"):
+            return None
+        if mode not in self._readers:
+            self._readers[mode] = self._start("cat-file", mode)
+        reader = self._readers[mode]
+        assert reader.stdin and reader.stdout
+        with suppress(OSError):
+            reader.stdin.write(encode(name) + b"\n")
+            reader.stdin.flush()
+        header = reader.stdout.readline().split()
+        if not header:
+            # cat-file gives up when a partial clone cannot fetch the object.
+            _stop(self._readers.pop(mode))
+        if not header or not header[-1].isdigit():
+            return None
+        return header[0].decode(), int(header[-1]), reader.stdout
+
+    def _start(self, *args: str) -> subprocess.Popen[bytes]:
+        pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
+        return subprocess.Popen(["git", *args], cwd=self.root, env=self.env, stdin=pipe, stdout=pipe, stderr=quiet)
+
+
+class _Blob(io.RawIOBase):
+    """A blob as git writes it out, so that reading the start of a large one costs no more than that."""
+
+    def __init__(self, process: subprocess.Popen[bytes], oid: str) -> None:
+        self._process = process
+        self._oid = oid
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        assert isinstance(self._process.stdout, io.BufferedReader)
+        count = self._process.stdout.readinto1(buffer)
+        if not count and self._process.wait():
+            raise _missing(self._oid)
+        return count
+
+    def close(self) -> None:
+        _stop(self._process)
+        super().close()
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.kill()
+    for pipe in (process.stdin, process.stdout):
+        with suppress(OSError):
+            assert pipe
+            pipe.close()
+    process.wait()
+
+
+def _missing(oid: str) -> Unavailable:
+    return Unavailable(
+        f"Git object {oid[:12]} is not in this clone and could not be fetched.",
+        f"Make sure that the remote can be reached, then run `git fetch origin {oid}`.",
+    )
+
+
+def _no_repository(cwd: Path, reason: str) -> TokcompatError:
+    if "dubious ownership" in reason:
+        fix = "If you trust it, run `git config --global --add safe.directory` with the repository's path."
+    else:
+        fix = "Run this inside a git checkout. `tokcompat diff OLD NEW` compares two paths without one."
+    return TokcompatError(f"There is no git repository to work in: {reason}.", fix, cwd.as_posix())

@@ -1,0 +1,136 @@
+"""A tokenizer in a Hugging Face model repository. Only files that are opened are downloaded, into the usual cache."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, TypeVar
+
+from huggingface_hub import HfApi, constants, errors, hf_hub_download
+from huggingface_hub.utils import disable_progress_bars, logging  # type: ignore[attr-defined]
+
+from tokcompat import limits
+from tokcompat.errors import TokcompatError, Unavailable
+from tokcompat.sources import File, Source
+from tokcompat.sources.history import is_full_id, short
+from tokcompat.sources.names import may_matter, other_half
+
+T = TypeVar("T")
+
+
+def from_hub(name: str, revision: str | None = None, path: str = ".") -> Source:
+    """`path` is a folder or a file within the repository."""
+    revision = revision or "main"
+    commit, sizes = _listing(name, revision)
+    folder, _, base = path.rpartition("/")
+    only = base if path in sizes else None
+    if only:
+        prefix = f"{folder}/" if folder else ""
+        names = [each for each in (base, other_half(base)) if each and prefix + each in sizes]
+    else:
+        prefix = "" if path == "." else f"{path}/"
+        inside = (each.removeprefix(prefix) for each in sizes if each.startswith(prefix))
+        names = sorted(filter(may_matter, inside))
+    files = {
+        # Always remote, so that the verdict does not depend on which weights happen to be in the cache.
+        each: File(f"hf:{name}/{prefix}{each}", size, partial(_open, name, commit, prefix + each, size), remote=True)
+        for each in names
+        for size in [sizes[prefix + each]]
+    }
+    return Source(f"hf:{name}" if path == "." else f"hf:{name}/{path}", files, only, short(commit))
+
+
+def _listing(name: str, revision: str) -> tuple[str, dict[str, int]]:
+    """The revision's commit, and the size of each file in it."""
+    cache = Path(constants.HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
+    # The cache holds whichever files someone once asked for, so the whole list is kept beside it.
+    lists = Path(constants.HF_ASSETS_CACHE, "tokcompat", cache.name)
+    commit = revision
+    if constants.HF_HUB_OFFLINE and not is_full_id(revision):
+        with suppress(OSError, ValueError):
+            commit = (cache / "refs" / revision).read_text("ascii").strip()
+    if is_full_id(commit):
+        with suppress(OSError, ValueError):
+            return commit, json.loads((lists / f"{commit}.json").read_bytes())
+    if constants.HF_HUB_OFFLINE:
+        snapshot = cache / "snapshots" / commit
+        if not is_full_id(commit) or not snapshot.is_dir():
+            raise _not_cached(f"hf:{name}@{revision}")
+        cached = [each for each in snapshot.rglob("*") if each.is_file()]
+        return commit, {each.relative_to(snapshot).as_posix(): each.stat().st_size for each in cached}
+    ask = partial(HfApi().model_info, name, revision=revision, files_metadata=True)
+    info = _promptly(ask, f"hf:{name}@{revision}", limits.REMOTE_ANSWER_SECONDS)
+    commit, sizes = info.sha or revision, {each.rfilename: each.size or 0 for each in info.siblings or ()}
+    if is_full_id(commit):
+        _remember(lists / f"{commit}.json", json.dumps(sizes))
+        if not commit.startswith(revision) and ".." not in revision:
+            _remember(cache / "refs" / revision, commit)
+    return commit, sizes
+
+
+def _remember(path: Path, text: str) -> None:
+    # A cache that cannot be written costs a request next time, and no more.
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f"{path.name}.{os.getpid()}")
+        draft.write_text(text, "ascii")
+        draft.replace(path)
+
+
+def _open(name: str, commit: str, path: str, size: int) -> IO[bytes]:
+    seconds = limits.REMOTE_ANSWER_SECONDS + size / limits.SLOWEST_BYTES_PER_SECOND
+    download = partial(hf_hub_download, name, path, revision=commit)
+    return Path(str(_promptly(download, f"hf:{name}/{path}", seconds))).open("rb")
+
+
+def _promptly(request: Callable[[], T], shown: str, seconds: float) -> T:
+    """Make a request under a deadline. The library's own timeouts yield to the environment, and it retries."""
+    results: list[T] = []
+    failures: list[Exception] = []
+
+    def attempt() -> None:
+        try:
+            results.append(request())
+        except Exception as error:
+            failures.append(error)
+
+    logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    disable_progress_bars()
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if results:
+        return results[0]
+    raise _explain(failures[0] if failures else TimeoutError(), shown)
+
+
+def _explain(error: Exception, shown: str) -> TokcompatError:
+    if isinstance(error, errors.HFValidationError):
+        return TokcompatError("This is not the name of a Hub repository.", "Write it as ORG/NAME.", shown)
+    if constants.HF_HUB_OFFLINE:
+        return _not_cached(shown)
+    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    status = next((response.status_code for response in responses if response is not None), None)
+    if status in (401, 403, 404):
+        return Unavailable(
+            f"The Hugging Face Hub has no such repository, revision or file, or refuses access (HTTP {status}).",
+            "Check the name and the revision. For a private or gated model, set HF_TOKEN to a token that may read it.",
+            shown,
+        )
+    reason = f"HTTP {status}" if status else type(error).__name__
+    return Unavailable(
+        f"The Hugging Face Hub at {constants.ENDPOINT} did not answer ({reason}).",
+        "Check the network and try again, or keep a copy of the files in the repository as a `dir` baseline.",
+        shown,
+    )
+
+
+def _not_cached(shown: str) -> Unavailable:
+    return Unavailable(
+        "It is not in the Hugging Face cache, and offline mode is on.", "Run once without HF_HUB_OFFLINE.", shown
+    )

@@ -1,0 +1,65 @@
+"""Which files of a snapshot belong to a path, found from names and object ids alone."""
+
+from __future__ import annotations
+
+import posixpath
+from typing import NamedTuple
+
+from tokcompat.errors import BrokenFile
+from tokcompat.sources.names import TEMPLATE_FOLDER, may_matter, other_half
+from tokcompat.sources.snapshot import Item, Snapshot, join, parent
+
+
+class Member(NamedTuple):
+    """A file with its links followed. `item` is still a link if that leads nowhere, or out of the repository."""
+
+    real_path: str
+    item: Item
+
+
+class Members(NamedTuple):
+    by_name: dict[str, Member]
+    # As in `Source`: the file's name, when the path is one file.
+    only: str | None = None
+
+
+def members(snapshot: Snapshot, path: str) -> Members:
+    """The files that may be part of a tokenizer at `path`; none if there is no such path."""
+    found = snapshot.resolve(path)
+    if found is None:
+        return Members({})
+    if found[1].kind == "folder":
+        return Members(_in_folder(snapshot, found[0]))
+    name = posixpath.basename(path)
+    by_name = {name: Member(*found)}
+    half = other_half(name)
+    if half and (other := snapshot.resolve(join(parent(path), half))) and other[1].kind != "folder":
+        by_name[half] = Member(*other)
+    return Members(by_name, name)
+
+
+def differing(one: Members, other: Members) -> set[str]:
+    """The names whose content is not known to be the same. Equal LFS pointers are equal blobs, so they count too."""
+    oids = [{name: member.item.oid for name, member in side.by_name.items()} for side in (one, other)]
+    return {name for name in oids[0].keys() | oids[1] if not oids[0].get(name) or oids[0][name] != oids[1].get(name)}
+
+
+def _in_folder(snapshot: Snapshot, folder: str) -> dict[str, Member]:
+    named = {name: Member(join(folder, name), item) for name, item in snapshot.listing(folder).items()}
+    if TEMPLATE_FOLDER in named:
+        real, item = snapshot.resolve(join(folder, TEMPLATE_FOLDER)) or named[TEMPLATE_FOLDER]
+        if item.kind == "folder":
+            templates = snapshot.listing(real).items()
+            named |= {f"{TEMPLATE_FOLDER}/{name}": Member(join(real, name), each) for name, each in templates}
+    followed = {name: _follow(snapshot, member) for name, member in sorted(named.items()) if may_matter(name)}
+    return {name: member for name, member in followed.items() if member.item.kind not in ("folder", "submodule")}
+
+
+def _follow(snapshot: Snapshot, member: Member) -> Member:
+    if member.item.kind != "link":
+        return member
+    try:
+        return Member(*(snapshot.resolve(member.real_path) or member))
+    except BrokenFile:
+        # Weights are often linked in from elsewhere. That is an error only for a file that has to be read.
+        return member

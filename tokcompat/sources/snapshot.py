@@ -1,0 +1,203 @@
+"""A repository's files at a commit, in the index or in the working tree.
+
+The last two are a commit plus changes, so the cost of looking at one follows what changed, not the repository's size.
+"""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import stat
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple
+
+from tokcompat import limits
+from tokcompat.errors import BrokenFile
+from tokcompat.sources.git import Repository, decode, from_system
+from tokcompat.sources.history import short
+
+Kind = Literal["file", "link", "folder", "submodule", "conflict"]
+_KINDS: dict[str, Kind] = {"40000": "folder", "040000": "folder", "120000": "link", "160000": "submodule"}
+
+
+class Item(NamedTuple):
+    kind: Kind
+    # None where git does not have the content: it is on disk.
+    oid: str | None = None
+
+
+class Snapshot:
+    """Paths are from the repository's root, which is ".". A change to None is a deletion."""
+
+    def __init__(
+        self, repository: Repository, commit: str | None, changes: Mapping[str, Item | None] | None = None
+    ) -> None:
+        self.repository = repository
+        self.commit = commit
+        self.changes = changes or {}
+        self.revision = short(commit) if commit and changes is None else None
+        self._edits = _by_folder(self.changes)
+        self._trees: dict[str, dict[str, Item]] = {}
+
+    def listing(self, folder: str) -> Mapping[str, Item]:
+        """What is directly in a folder, whose path holds no links."""
+        if folder not in self._edits:
+            return self._committed(folder)
+        return {name: item for name, item in (self._committed(folder) | self._edits[folder]).items() if item}
+
+    def resolve(self, path: str) -> tuple[str, Item] | None:
+        """Follow links to the real path and what is there. No link may lead out of the repository."""
+        real, item, links = ".", Item("folder"), 0
+        pending = path.split("/")[::-1]
+        while pending:
+            name = pending.pop()
+            if name in ("", "."):
+                continue
+            if item.kind != "folder":
+                return None
+            if name == "..":
+                if real == ".":
+                    raise self._broken(path, "It leads out of the repository.")
+                real = parent(real)
+                continue
+            found = self._child(real, name)
+            if found is None:
+                return None
+            if found.kind == "submodule":
+                raise self._broken(
+                    path, f"{join(real, name)} is a submodule, whose files this repository does not hold."
+                )
+            if found.kind != "link":
+                real, item = join(real, name), found
+                continue
+            links += 1
+            destination = self._destination(join(real, name), found)
+            if links > limits.LINK_HOPS:
+                raise self._broken(path, "Its links go round in a circle.")
+            if destination.startswith(("/", "\\")) or destination[1:2] == ":":
+                raise self._broken(path, "It leads out of the repository.")
+            pending += destination.split("/")[::-1]
+        return real, item
+
+    def walk(self, folder: str = ".") -> Iterator[str]:
+        """The path of every file and link under a folder."""
+        pending = [folder]
+        while pending:
+            current = pending.pop()
+            for name, item in self.listing(current).items():
+                if item.kind == "folder":
+                    pending.append(join(current, name))
+                elif item.kind != "submodule":
+                    yield join(current, name)
+
+    def _child(self, folder: str, name: str) -> Item | None:
+        edits = self._edits.get(folder, {})
+        return edits[name] if name in edits else self._committed(folder).get(name)
+
+    def _committed(self, folder: str) -> dict[str, Item]:
+        if folder not in self._trees:
+            if folder == ".":
+                tree = self.commit and self.repository.content(self.commit).split(maxsplit=2)[1].decode()
+            else:
+                item = self._committed(parent(folder)).get(posixpath.basename(folder))
+                tree = item.oid if item and item.kind == "folder" else None
+            self._trees[folder] = _parse_tree(self.repository.content(tree), len(tree) // 2) if tree else {}
+        return self._trees[folder]
+
+    def _destination(self, path: str, link: Item) -> str:
+        if link.oid:
+            return decode(self.repository.content(link.oid))
+        return from_system(os.readlink(self.repository.on_disk(path))).replace(os.sep, "/")
+
+    def _broken(self, path: str, cause: str) -> BrokenFile:
+        error = BrokenFile(cause, "Commit the files themselves to this repository.", path)
+        error.revision = self.revision
+        return error
+
+
+def join(folder: str, name: str) -> str:
+    return name if folder == "." else f"{folder}/{name}"
+
+
+def parent(path: str) -> str:
+    return posixpath.dirname(path) or "."
+
+
+def index(repository: Repository, base: str | None) -> Snapshot:
+    """What `git commit` would record, as changes to `base`."""
+    return Snapshot(repository, base, _changes(repository, "diff-index", base, "--cached", "--ita-invisible-in-index"))
+
+
+def commit_over(repository: Repository, base: str | None, commit: str) -> Snapshot:
+    """A commit, as changes to `base`."""
+    return Snapshot(repository, base, _changes(repository, "diff-tree", base, "-r", commit))
+
+
+def working_tree(repository: Repository, base: str | None) -> tuple[Snapshot, frozenset[str]]:
+    """What `git add --all` would stage, as changes to `base`; and which of those paths are untracked.
+
+    Files that match the index are read from git, so line-end conversion and sparse checkouts make no difference.
+    """
+    changes = dict(index(repository, base).changes)
+    untracked = set()
+    listing = repository.output("ls-files", "-z", "-v", "--cached", "--modified", "--others", "--exclude-standard")
+    for line in listing.split("\0")[:-1]:
+        tag, path = line[0], line[2:].rstrip("/")
+        # C is modified and ? is untracked. Git does not look at an h, which is marked assume-unchanged.
+        if tag in "Cc?" or (tag == "h" and _differs_from_index(repository, path)):
+            changes[path] = _on_disk(repository, path)
+        if tag == "?":
+            untracked.add(path)
+    return Snapshot(repository, base, changes), frozenset(untracked)
+
+
+def _changes(repository: Repository, command: str, base: str | None, *rest: str) -> dict[str, Item | None]:
+    start = base or repository.output("hash-object", "-t", "tree", "--stdin").strip()
+    fields = repository.output(command, "-z", "--raw", "--no-renames", "--no-abbrev", start, *rest, "--").split("\0")
+    changes: dict[str, Item | None] = {}
+    for record, path in zip(fields[::2], fields[1::2], strict=False):
+        _, mode, _, oid, status = record.split(" ")
+        changes[path] = None if status == "D" else Item("conflict" if status == "U" else _KINDS.get(mode, "file"), oid)
+    return changes
+
+
+def _differs_from_index(repository: Repository, path: str) -> bool:
+    on_disk = decode(repository.run("hash-object", "--", path).stdout).strip()
+    return on_disk != repository.output("rev-parse", f":0:{path}").strip()
+
+
+def _on_disk(repository: Repository, path: str) -> Item | None:
+    place = repository.on_disk(path)
+    try:
+        mode = place.lstat().st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError:
+        # Reading it will say what is wrong, if it turns out to matter.
+        return Item("file")
+    if stat.S_ISDIR(mode):
+        return Item("submodule") if (place / ".git").exists() else None
+    return Item("link" if stat.S_ISLNK(mode) else "file")
+
+
+def _by_folder(changes: Mapping[str, Item | None]) -> dict[str, dict[str, Item | None]]:
+    edits: dict[str, dict[str, Item | None]] = {}
+    for path, item in changes.items():
+        edits.setdefault(parent(path), {})[posixpath.basename(path)] = item
+    for folder in {parent(path) for path, item in changes.items() if item}:
+        while folder != ".":
+            siblings, name = edits.setdefault(parent(folder), {}), posixpath.basename(folder)
+            siblings[name] = siblings.get(name) or Item("folder")
+            folder = parent(folder)
+    return edits
+
+
+def _parse_tree(data: bytes, id_bytes: int) -> dict[str, Item]:
+    """A tree object is a run of `MODE NAME\\0ID`, with the id in binary."""
+    items, start = {}, 0
+    while start < len(data):
+        end = data.index(b"\0", start)
+        mode, _, name = decode(data[start:end]).partition(" ")
+        start = end + 1 + id_bytes
+        items[name] = Item(_KINDS.get(mode, "file"), data[end + 1 : start].hex())
+    return items

@@ -1,0 +1,105 @@
+"""A tokenizer in a repository, at a commit, in the index or in the working tree."""
+
+from __future__ import annotations
+
+import io
+import posixpath
+from dataclasses import replace
+from functools import partial
+from typing import IO
+
+from tokcompat import limits
+from tokcompat.errors import BrokenFile, TokcompatError
+from tokcompat.sources import File, RankSettings, Source
+from tokcompat.sources.folder import disk_file
+from tokcompat.sources.git import Repository
+from tokcompat.sources.members import Member, members
+from tokcompat.sources.names import SIDE_FILES, suggests_tokenizer
+from tokcompat.sources.snapshot import Snapshot, join, parent
+
+_READ_WHOLE_BYTES = 256 * 1024
+
+
+def from_snapshot(snapshot: Snapshot, path: str, ranks: RankSettings | None = None) -> Source:
+    """A path that does not exist gives a source with no files."""
+    by_name, only = members(snapshot, path)
+    folder = parent(path) if only else path
+    optional = {name: member for name, member in by_name.items() if not only and not _is_surely_read(name)}
+    absent = _absent_blobs(snapshot.repository, [member.item.oid for member in optional.values() if member.item.oid])
+    files = {}
+    for name, member in by_name.items():
+        shown = join(folder, name)
+        if name in optional and member.item.oid in absent:
+            # In a partial clone even asking for the size would download it, and it may be weights.
+            files[name] = File(shown, limits.FILE_BYTES, partial(_open_late, snapshot, shown, member), remote=True)
+        else:
+            files[name] = member_file(snapshot, shown, member)
+    return Source(path, files, only, snapshot.revision, ranks or RankSettings())
+
+
+def file_at(snapshot: Snapshot, path: str) -> File | None:
+    found = snapshot.resolve(path)
+    return member_file(snapshot, path, Member(*found)) if found and found[1].kind != "folder" else None
+
+
+def member_file(snapshot: Snapshot, shown: str, member: Member) -> File:
+    repository, (kind, oid) = snapshot.repository, member.item
+    if kind == "conflict":
+        return _refused(snapshot, shown, "It has an unresolved merge conflict.", "Resolve it and `git add` the file.")
+    if kind == "link" or (oid is None and not _stays_inside(repository, member.real_path)):
+        cause = "It is a link that leads nowhere, or out of the repository."
+        return replace(_refused(snapshot, shown, cause, "Commit the file itself."), remote=True)
+    if oid is None:
+        on_disk = disk_file(repository.on_disk(member.real_path))
+        file = replace(on_disk, path=shown, open=partial(_open_as, on_disk, shown))
+    else:
+        size = repository.size(oid)
+        file = File(shown, size, partial(_open_blob, repository, oid, size))
+    if 0 < file.size < limits.LFS_POINTER_BYTES:
+        from tokcompat.sources import lfs
+
+        return lfs.behind_pointer(snapshot, file, member.real_path) or file
+    return file
+
+
+def _is_surely_read(name: str) -> bool:
+    base = posixpath.basename(name)
+    return base in SIDE_FILES or base.endswith(".jinja") or (suggests_tokenizer(base) and not base.endswith(".gguf"))
+
+
+def _absent_blobs(repository: Repository, oids: list[str]) -> set[str]:
+    """Which blobs a partial clone has yet to download."""
+    if not oids or not any(key.endswith((".promisor", ".partialclone")) for key in repository.config):
+        return set()
+    # With --missing, rev-list does not fetch; it then lists just the objects that are here.
+    here = repository.output("rev-list", "--objects", "--ignore-missing", "--missing=allow-any", *oids, "--")
+    return set(oids).difference(here.split())
+
+
+def _stays_inside(repository: Repository, path: str) -> bool:
+    return repository.on_disk(path).resolve().is_relative_to(repository.root.resolve())
+
+
+def _open_blob(repository: Repository, oid: str, size: int) -> IO[bytes]:
+    return io.BytesIO(repository.content(oid)) if size <= _READ_WHOLE_BYTES else repository.stream(oid)
+
+
+def _open_late(snapshot: Snapshot, shown: str, member: Member) -> IO[bytes]:
+    return member_file(snapshot, shown, member).open()
+
+
+def _open_as(file: File, shown: str) -> IO[bytes]:
+    try:
+        return file.open()
+    except TokcompatError as error:
+        error.path = shown
+        raise
+
+
+def _refused(snapshot: Snapshot, shown: str, cause: str, fix: str) -> File:
+    def refuse() -> IO[bytes]:
+        error = BrokenFile(cause, fix, shown)
+        error.revision = snapshot.revision
+        raise error
+
+    return File(shown, 0, refuse)
