@@ -22,7 +22,7 @@ def fenced(log: str) -> str:
     return f"::stop-commands::{marker}\n{log}::{marker}::\n"
 
 
-def annotations(report: Report, workspace: str | None = None) -> Iterator[str]:
+def all_annotations(report: Report, workspace: str | None = None) -> Iterator[str]:
     found = alerts(report)
     for level, room in _SHOWN.items():
         of_level = [alert for alert in found if alert.level == level]

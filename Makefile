@@ -1,0 +1,82 @@
+# Every target sets up what it needs, in a .venv* folder here. PYTHON must be 3.10 or later.
+PYTHON ?= python3
+# For test-matrix: the two ends of the range that tokcompat supports.
+OLDEST_PYTHON ?= python3.10
+NEWEST_PYTHON ?= $(PYTHON)
+
+BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
+DEV := .venv/$(BIN)
+INSTALL := -m pip install --quiet --disable-pip-version-check
+PYTEST := -m pytest -n auto $(ARGS)
+LOCK := uv pip compile --quiet --universal --python-version 3.10 --no-header --no-annotate
+
+.PHONY: demo test lint test-matrix test-packaging test-action test-docker docs snapshots lock clean
+
+demo:
+	@echo "Installing tokcompat into .venv-demo"
+	@python=$$($(PYTHON) action/install.py .venv-demo) && "$$python" examples/demo.py
+
+test: .venv/ready
+	$(DEV)/python $(PYTEST)
+
+lint: .venv/ready
+	$(DEV)/ruff check .
+	$(DEV)/ruff format --check .
+	$(DEV)/mypy --strict
+
+test-matrix: .venv-oldest/ready .venv-newest/ready
+	.venv-oldest/$(BIN)/python $(PYTEST)
+	.venv-newest/$(BIN)/python $(PYTEST)
+
+# The wheel, the hook's environment, and independent readers of action.yml and of our SARIF.
+test-packaging: .venv/ready .venv-checkers/ready
+	PATH="$(CURDIR)/.venv-checkers/$(BIN):$$PATH" $(DEV)/python -m pytest -m installs \
+		tests/packaging/test_wheel.py tests/packaging/test_hook_install.py tests/packaging/test_checkers.py $(ARGS)
+
+# Needs Linux and act.
+test-action: .venv/ready
+	$(DEV)/python -m pytest -m installs tests/packaging/test_act.py $(ARGS)
+
+# Needs Linux, root and buildah. TOKCOMPAT_BASE_IMAGE names a local base image where no registry is in reach.
+test-docker: .venv/ready
+	$(DEV)/python -m pytest -m installs tests/packaging/test_image.py $(ARGS)
+
+docs: .venv/ready
+	$(DEV)/tokcompat explain --format markdown > docs/rules.md
+
+snapshots: .venv/ready
+	TOKCOMPAT_UPDATE_SNAPSHOTS=1 $(DEV)/python -m pytest tests/reports/test_snapshots.py
+
+# Needs uv. `make lock ARGS=--upgrade` moves to the newest releases.
+lock:
+	$(LOCK) $(ARGS) --generate-hashes pyproject.toml -o requirements/runtime.txt
+	$(LOCK) $(ARGS) --extra dev pyproject.toml -o requirements/dev.txt
+
+clean:
+	rm -rf .venv .venv-* build dist
+
+.venv/ready: pyproject.toml requirements/dev.txt
+	$(PYTHON) -m venv .venv
+	$(DEV)/python $(INSTALL) --requirement requirements/dev.txt --editable .
+	touch $@
+
+.venv-oldest/ready: pyproject.toml
+	$(OLDEST_PYTHON) -m venv $(@D)
+	$(@D)/$(BIN)/python $(INSTALL) --editable '.[test]' 'tokenizers==0.21.*'
+	touch $@
+
+.venv-newest/ready: pyproject.toml
+	$(NEWEST_PYTHON) -m venv $(@D)
+	$(@D)/$(BIN)/python $(INSTALL) --editable '.[test]' 'tokenizers>=1,<2'
+	touch $@
+
+# A second oracle: with TOKCOMPAT_TRANSFORMERS4_PYTHON set to this Python, the tests ask transformers 4 too.
+.venv-transformers4/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/$(BIN)/python $(INSTALL) transformers==4.57.6 Jinja2 protobuf sentencepiece tiktoken
+	touch $@
+
+.venv-checkers/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/$(BIN)/python $(INSTALL) check-jsonschema==0.40.0 sarif-tools==3.0.5 zizmor==1.33.1
+	touch $@
