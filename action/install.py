@@ -2,17 +2,34 @@
 
 Usage: python install.py FOLDER
 
-Any Python 3 must be able to parse this file, so that an old one is told what is wrong.
+An old Python 3 must be able to parse this file, so that it can be told what is wrong.
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 LOCK = ROOT / "requirements" / "runtime.txt"
+# The lock is complete, so there is nothing to resolve. Most modules are never imported, so none is compiled.
+PIP_INSTALL = (
+    "pip",
+    "install",
+    "--quiet",
+    "--disable-pip-version-check",
+    "--require-hashes",
+    "--no-deps",
+    "--no-compile",
+)
+# What a job may have set for its own installs.
+CALLERS_SETTINGS = ("PIP_CONSTRAINT", "PIP_PREFIX", "PIP_REQUIRE_VIRTUALENV", "PIP_ROOT", "PIP_USER")
 
 
 def main(folder: Path) -> None:
@@ -21,48 +38,48 @@ def main(folder: Path) -> None:
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     stamp, wanted = folder / "installed", f"{sys.executable}\n{sys.version}\n".encode() + LOCK.read_bytes()
     if not stamp.exists() or stamp.read_bytes() != wanted:
-        install_dependencies(folder, python)
+        # Giving the environment a pip of its own takes seconds, so the caller's is borrowed if there is one.
+        borrow = find_spec("pip") is not None
+        run(sys.executable, "venv", "--clear", *["--without-pip"] * borrow, str(folder))
+        install_dependencies(sys.executable if borrow else str(python), site_packages(folder))
         stamp.write_bytes(wanted)
-    copy_package(python)
-    print(python.as_posix())
-
-
-def install_dependencies(folder: Path, python: Path) -> None:
-    # Giving the environment a pip of its own takes seconds. From 22.3 on, the caller's pip can install into it.
-    borrowed = [sys.executable, "-I", "-m", "pip", "--python", str(python)]
-    run(sys.executable, "-I", "-m", "venv", "--clear", "--without-pip", str(folder))
-    if not caller_has_recent_pip():
-        run(str(python), "-I", "-m", "ensurepip")
-        borrowed = [str(python), "-I", "-m", "pip"]
-    # The lock is complete, so there is nothing to resolve, and most modules are never imported, so none is compiled.
-    flags = ["--quiet", "--disable-pip-version-check", "--require-hashes", "--no-deps", "--no-compile"]
-    run(*borrowed, "install", *flags, "--no-warn-script-location", "--requirement", str(LOCK))
-
-
-def caller_has_recent_pip() -> bool:
-    from importlib import metadata
-
-    try:
-        return int(metadata.version("pip").split(".")[0]) >= 23
-    except metadata.PackageNotFoundError:
-        return False
-
-
-def copy_package(python: Path) -> None:
-    """Lay the files out as the wheel does. Building that would mean downloading a build system."""
-    ask = "import os, sys, sysconfig; sys.stdout.buffer.write(os.fsencode(sysconfig.get_path('purelib')))"
-    package = Path(os.fsdecode(subprocess.check_output([str(python), "-I", "-c", ask])), "tokcompat")
+    # Laid out as in the wheel. Building that would mean downloading a build system.
+    package = site_packages(folder) / "tokcompat"
     shutil.rmtree(package, ignore_errors=True)
     shutil.copytree(ROOT / "tokcompat", package, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copytree(ROOT / "schema", package / "schema")
+    print(python.as_posix())
 
 
-def run(*command: str) -> None:
-    # A job may have pointed its own installs elsewhere, or capped their versions.
-    overrides = ("PIP_CONSTRAINT", "PIP_PREFIX", "PIP_ROOT", "PIP_TARGET", "PIP_USER", "PYTHONPATH")
-    env = {name: value for name, value in os.environ.items() if name not in overrides}
-    if subprocess.run(command, stdout=sys.stderr, env=env).returncode:
-        raise OSError(f"`python -m {command[3]}` failed, as shown above")
+def site_packages(folder: Path) -> Path:
+    return folder / "Lib/site-packages" if os.name == "nt" else next(folder.glob("lib/*/site-packages"))
+
+
+def install_dependencies(python: str, packages: Path) -> None:
+    """pip spends its time reading the index, on one core. So each core gets a pip, a share and a folder."""
+    requirements = re.split(r"\n(?=\S)", LOCK.read_text(encoding="utf-8"))
+    workers = min(os.cpu_count() or 1, 4)
+    shares = ["\n".join(requirements[first::workers]) for first in range(workers)]
+    with ThreadPoolExecutor(workers) as pool:
+        list(pool.map(partial(install_share, python, packages), shares))
+
+
+def install_share(python: str, packages: Path, requirements: str) -> None:
+    with tempfile.TemporaryDirectory(dir=packages.parent) as scratch:
+        listed, target = Path(scratch, "requirements.txt"), Path(scratch, "packages")
+        listed.write_text(requirements, encoding="utf-8")
+        run(python, *PIP_INSTALL, "--no-warn-script-location", "--target", str(target), "--requirement", str(listed))
+        for entry in target.iterdir():
+            if entry.name not in ("bin", "Scripts", "__pycache__"):
+                entry.rename(packages / entry.name)
+
+
+def run(python: str, module: str, *args: str) -> None:
+    env = {name: value for name, value in os.environ.items() if name not in CALLERS_SETTINGS}
+    env["PIP_ROOT_USER_ACTION"] = "ignore"
+    # -I, or a pip.py in the repository under review would be run.
+    if subprocess.run([python, "-I", "-m", module, *args], env=env, stdout=sys.stderr).returncode:
+        raise OSError(f"{module} failed, as shown above")
 
 
 if __name__ == "__main__":
