@@ -8,6 +8,7 @@ TEMPLATE_BYTES = 1 * MIB
 VOCABULARY_SIZE = 5_000_000
 HIGHEST_ID = 20_000_000
 JSON_DEPTH = 64
+CORPUS_LINE_CHARACTERS = 16 * MIB
 
 # For the child process that runs the real libraries.
 LOAD_SECONDS = 120

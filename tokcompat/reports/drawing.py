@@ -125,7 +125,7 @@ def _piece(text: str) -> str:
 def _excerpt(text: str, other: str) -> Excerpt:
     start = _shared_prefix(text, other)
     end = len(text) - _shared_prefix(text[start:][::-1], other[start:][::-1])
-    before = text[:start] if start <= _CHARACTERS_AROUND else f"…{text[start - _CHARACTERS_AROUND : start]}"
+    before = text[:start] if start <= _CHARACTERS_AROUND + 10 else f"…{text[start - _CHARACTERS_AROUND : start]}"
     changed = text[start:end]
     if len(changed) > _CHARACTERS_CHANGED:
         changed = f"{changed[: _CHARACTERS_CHANGED - _CHARACTERS_AROUND]}…{changed[-_CHARACTERS_AROUND:]}"

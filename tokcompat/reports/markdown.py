@@ -110,7 +110,7 @@ def _overview(outcomes: list[Outcome]) -> str:
 
 def _finding(listed: Listed, outcome: Outcome, report: Report, named: bool) -> Iterator[str]:
     finding = listed.finding
-    owner = f"{text(outcome.name)}: " if named else ""
+    owner = f"{code(outcome.name)} " if named else ""
     yield f"#### {_MARKS[finding.verdict] if finding.verdict else '🔵'} {owner}{prose(finding.message)}"
     facts = [wording.label(finding.verdict), *wording.qualifiers(listed, outcome), code(finding.rule)]
     facts.append(code(wording.place(finding.location)))

@@ -79,7 +79,7 @@ def _message(text: str) -> str:
 
 def _location(location: Location) -> dict[str, Any]:
     path = Path(location.path)
-    uri = path.as_uri() if path.is_absolute() else quote(location.path, errors="surrogateescape")
+    uri = path.as_uri() if path.is_absolute() else quote(location.path, errors="backslashreplace")
     region = {"startLine": location.line or 1}
     if location.line and location.column:
         region["startColumn"] = location.column

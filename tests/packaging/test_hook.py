@@ -1,0 +1,56 @@
+"""The hook as .pre-commit-hooks.yaml defines it, through the real pre-commit and the real `git commit`.
+
+To be quick these use the tokcompat that is already installed. test_hook_install.py lets pre-commit install it.
+"""
+
+import shutil
+import sys
+
+import pytest
+import yaml
+
+from tests.scratch import ROOT, commit, guarded_repository, run, swap
+
+
+@pytest.fixture
+def repository(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    folder = guarded_repository(tmp_path / "repository")
+    (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_bytes())
+    entry = hook["entry"].replace("tokcompat", f"'{sys.executable}' -m tokcompat")
+    config = {"repos": [{"repo": "local", "hooks": [{**hook, "language": "system", "entry": entry}]}]}
+    (folder / ".pre-commit-config.yaml").write_text(yaml.safe_dump(config))
+    commit(folder, "Add the hook")
+    run(sys.executable, "-m", "pre_commit", "install", cwd=folder)
+    return folder
+
+
+def git_commit(repository, *args, status):
+    return run("git", "commit", "--message", "Change", *args, cwd=repository, status=status).stderr
+
+
+def test_a_staged_break_is_blocked_until_it_is_declared(repository):
+    swap(repository / "models" / "chat")
+    run("git", "add", "models", cwd=repository)
+    assert "token-moved" in git_commit(repository, status=1)
+    run(sys.executable, "-m", "tokcompat", "bump", cwd=repository)
+    run("git", "add", "tokcompat.yaml", cwd=repository)
+    assert "declared" in git_commit(repository, status=0)
+
+
+@pytest.mark.parametrize("how", ["--all", "models"])
+def test_a_break_in_a_temporary_index_is_blocked(repository, how):
+    swap(repository / "models" / "chat")
+    assert "token-moved" in git_commit(repository, how, status=1)
+
+
+def test_a_commit_that_only_deletes_is_blocked(repository):
+    shutil.rmtree(repository / "models")
+    assert "tokenizer-deleted" in git_commit(repository, "--all", status=1)
+
+
+def test_a_break_that_is_not_staged_blocks_nothing(repository):
+    swap(repository / "models" / "chat")
+    (repository / "notes.md").write_text("Notes")
+    run("git", "add", "notes.md", cwd=repository)
+    assert "no tokenizer changed" in git_commit(repository, status=0)
