@@ -61,6 +61,8 @@ class Outcome:
     required_version: str | None = None
     # True when a downgrade passes because the version says so.
     declared: bool = False
+    # True when the floor blocks the change, so that no version could declare it.
+    below_floor: bool = False
     way_through: tuple[Step, ...] = ()
     notes: tuple[Note, ...] = ()
     # The policy that applied, as JSON data, and where it was read: "target", "candidate" or "default".

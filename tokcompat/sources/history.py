@@ -72,6 +72,20 @@ def find_commit(repository: Repository, revision: str) -> str:
     return commit
 
 
+def is_tag(repository: Repository, name: str) -> bool:
+    ref = f"refs/tags/{name.removeprefix('refs/tags/')}"
+    if local_commit(repository, ref) or local_commit(repository, name):
+        return local_commit(repository, ref) is not None
+    try:
+        return ref in remote_refs(repository, ref)
+    except Unavailable:
+        return False
+
+
+def is_ancestor(repository: Repository, commit: str, of: str) -> bool:
+    return not repository.run("merge-base", "--is-ancestor", commit, of).returncode
+
+
 def merge_base(repository: Repository, other: str, heads: Sequence[str]) -> str | None:
     """Where a merge of `heads` parted from `other`. None if their histories are unrelated."""
     if other in heads or any(other in parents(repository, head) for head in heads):

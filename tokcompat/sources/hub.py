@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, TypeVar
 
 from huggingface_hub import HfApi, constants, errors, hf_hub_download
+from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import disable_progress_bars, logging  # type: ignore[attr-defined]
 
 from tokcompat import limits
@@ -63,13 +64,23 @@ def _listing(name: str, revision: str) -> tuple[str, dict[str, int]]:
             raise _not_cached(f"hf:{name}@{revision}")
         cached = [each for each in snapshot.rglob("*") if each.is_file()]
         return commit, {each.relative_to(snapshot).as_posix(): each.stat().st_size for each in cached}
-    ask = partial(HfApi().model_info, name, revision=revision, files_metadata=True)
-    info = _promptly(ask, f"hf:{name}@{revision}", limits.REMOTE_ANSWER_SECONDS)
-    commit, sizes = info.sha or revision, {each.rfilename: each.size or 0 for each in info.siblings or ()}
+    commit, sizes = _promptly(partial(_ask, name, revision), f"hf:{name}@{revision}", limits.REMOTE_ANSWER_SECONDS)
     if is_full_id(commit):
         _remember(lists / f"{commit}.json", json.dumps(sizes))
         if not commit.startswith(revision) and ".." not in revision:
             _remember(cache / "refs" / revision, commit)
+    return commit, sizes
+
+
+def _ask(name: str, revision: str) -> tuple[str, dict[str, int]]:
+    api = HfApi()
+    info = api.model_info(name, revision=revision, files_metadata=True)
+    commit, listed = info.sha or revision, info.siblings or []
+    sizes = {each.rfilename: each.size for each in listed if each.size is not None}
+    if len(sizes) < len(listed):
+        # Some mirrors give sizes only here.
+        tree = api.list_repo_tree(name, revision=commit, recursive=True)
+        sizes = {each.path: each.size for each in tree if isinstance(each, RepoFile)}
     return commit, sizes
 
 

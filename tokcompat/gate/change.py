@@ -1,0 +1,85 @@
+"""The change to judge: a candidate, and the target that it builds on."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tokcompat.errors import TokcompatError
+from tokcompat.gate.target import Target, default_target, find_heads, fork_from
+from tokcompat.manifest import DEFAULT_PATH, paths
+from tokcompat.sources import snapshot
+from tokcompat.sources.git import Repository, from_system
+from tokcompat.sources.history import find_commit
+from tokcompat.sources.snapshot import Snapshot
+
+_CI_MARKS = ("GITHUB_EVENT_NAME", "GITLAB_CI", "CI_MERGE_REQUEST_DIFF_BASE_SHA", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME")
+
+
+class Change(NamedTuple):
+    target: Snapshot
+    candidate: Snapshot
+    # The target commit and how it was chosen.
+    description: str
+    manifest_path: str
+    # A manifest that was asked for by name has to exist.
+    manifest_named: bool
+    # False if only untracked files differ, such as a CI job leaves lying about.
+    has_tracked_changes: bool
+    # As in `Target`.
+    lost: TokcompatError | None
+
+
+def find_change(
+    repository: Repository, *, staged: bool, target: str | None, manifest: str | None, env: Mapping[str, str]
+) -> Change:
+    heads = find_heads(repository)
+    pushed = None
+    if not target and env.get("PRE_COMMIT_FROM_REF") and env.get("PRE_COMMIT_TO_REF"):
+        # pre-commit does not check out --to-ref, so the files at hand may belong to another branch.
+        commit = find_commit(repository, from_system(env["PRE_COMMIT_TO_REF"]))
+        if [commit] != heads[:1]:
+            pushed, heads = commit, [commit]
+    found = _find_target(repository, heads, target, env)
+    untracked: frozenset[str] = frozenset()
+    if pushed:
+        candidate = snapshot.commit_over(repository, found.commit, pushed)
+    elif staged:
+        candidate = snapshot.index(repository, found.commit)
+    else:
+        candidate, untracked = snapshot.working_tree(repository, found.commit)
+    return Change(
+        Snapshot(repository, found.commit),
+        candidate,
+        str(found),
+        manifest_path(repository, manifest),
+        bool(manifest),
+        has_tracked_changes=len(candidate.changes) > len(untracked),
+        lost=found.lost,
+    )
+
+
+def manifest_path(repository: Repository, given: str | None) -> str:
+    """From the repository's root. `given` is from the folder in which the command was started."""
+    if not given:
+        return DEFAULT_PATH
+    if os.path.isabs(given):
+        folder, name = os.path.split(given)
+        root, real = os.path.realpath(repository.root), os.path.join(os.path.realpath(folder), name)
+        path = from_system(real.removeprefix(os.path.join(root, "")))
+    else:
+        path = repository.prefix + from_system(given)
+    if paths.flaw(path):
+        raise TokcompatError("The manifest is not inside the repository.", "Commit it, so that it has a past.", given)
+    return paths.normal(path)
+
+
+def _find_target(repository: Repository, heads: list[str], named: str | None, env: Mapping[str, str]) -> Target:
+    if named := named or env.get("PRE_COMMIT_FROM_REF"):
+        return fork_from(repository, heads, from_system(named))
+    if heads and any(map(env.get, _CI_MARKS)):
+        from tokcompat.gate.events import event_target
+
+        return event_target(repository, heads, env)
+    return default_target(repository, heads)

@@ -1,0 +1,79 @@
+"""Runs the analyzer for one entry, once for each distinct pair of file sets."""
+
+from __future__ import annotations
+
+from tokcompat.catalog import RULES
+from tokcompat.errors import NoTokenizer, TokcompatError
+from tokcompat.findings import Comparison, Finding, Location, fingerprint
+from tokcompat.gate.sides import Side, holds_tokenizer, same_files
+from tokcompat.options import Options
+from tokcompat.sources import Source
+from tokcompat.sources.git import encode
+from tokcompat.sources.names import suggests_tokenizer
+
+IDENTICAL = Comparison(())
+
+
+class Comparer:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self._done: list[tuple[Side, Side, Comparison]] = []
+
+    def compare(self, old: Side, new: Side) -> Comparison:
+        """References that hold the same files get the very same comparison. Errors say which side is at fault."""
+        if old is new or same_files(old, new):
+            return IDENTICAL
+        for earlier_old, earlier_new, comparison in self._done:
+            if earlier_new is new and (earlier_old is old or same_files(earlier_old, old)):
+                return comparison
+        self._done.append((old, new, self._analyze(old, new)))
+        return self._done[-1][2]
+
+    def ensure_it_runs(self, side: Side) -> None:
+        """A tokenizer with nothing to be compared with must at least load and encode."""
+        if not any(new is side for _, new, _ in self._done):
+            from tokcompat import analysis
+
+            analysis.validate(_source(side, "new"))
+
+    def _analyze(self, old: Side, new: Side) -> Comparison:
+        if _is_gone(new):
+            if not holds_tokenizer(old):
+                raise _nothing_at(old, "old")
+            message = f"There is no longer a tokenizer at {old.path}."
+            return Comparison((own_finding("tokenizer-deleted", self.options, old.path, message, Location(new.path)),))
+        from tokcompat import analysis
+
+        return analysis.compare(_source(old, "old"), _source(new, "new"), self.options)
+
+
+def own_finding(rule_id: str, options: Options, path: str, message: str, location: Location) -> Finding:
+    """A finding that the gate makes itself, about the tokenizer that the target has at `path`."""
+    rule = RULES[rule_id]
+    verdict = options.rules.get(rule_id, rule.verdict)
+    return Finding(rule_id, verdict, message, rule.action, fingerprint(options.name, rule_id, encode(path)), location)
+
+
+def _is_gone(side: Side) -> bool:
+    """A vocabulary that is there but unreadable is an error to report, and no deletion that a version could declare."""
+    if side.members is None or side.members.only or any(map(suggests_tokenizer, side.members.by_name)):
+        return False
+    return not holds_tokenizer(side)
+
+
+def _source(side: Side, role: str) -> Source:
+    if side.is_empty:
+        raise _nothing_at(side, role)
+    try:
+        return side.source
+    except TokcompatError as error:
+        error.side = role
+        raise
+
+
+def _nothing_at(side: Side, role: str) -> NoTokenizer:
+    error = NoTokenizer(
+        "There is no tokenizer here.", "Correct the path in the manifest, or `git add` the files.", side.path
+    )
+    error.side = role
+    return error

@@ -1,0 +1,65 @@
+"""Finds tokenizers that no manifest lists."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterable
+
+from tokcompat.errors import TokcompatError
+from tokcompat.gate.sides import Side, holds_tokenizer, same_files, side_at
+from tokcompat.sources import RankSettings
+from tokcompat.sources.names import TEMPLATE_FOLDER
+from tokcompat.sources.snapshot import Snapshot, join, parent
+
+# With one of these a folder is a single tokenizer, however many copies of its vocabulary it holds.
+_MARKS_OF_ONE = frozenset({"tokenizer.json", "tokenizer_config.json"})
+
+
+def tokenizers_among(snapshot: Snapshot, files: Iterable[str]) -> list[str]:
+    """The paths of the tokenizers in the folders of these files."""
+    return [path for folder in _folders(files) for path in _tokenizers_in(folder, snapshot)]
+
+
+def changed_tokenizers(target: Snapshot, candidate: Snapshot, files: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Among the folders of these changed files: the target's tokenizers that differ now, and the new ones."""
+    changed: list[str] = []
+    new: list[str] = []
+    for folder in _folders(files):
+        before = _tokenizers_in(folder, target, candidate)
+        changed += [path for path in before if not same_files(plain_side(target, path), plain_side(candidate, path))]
+        new += [path for path in _tokenizers_in(folder, candidate, target) if path not in before]
+    return changed, new
+
+
+def plain_side(snapshot: Snapshot, path: str) -> Side:
+    return side_at(snapshot, path, RankSettings())
+
+
+def _folders(files: Iterable[str]) -> list[str]:
+    folders = {parent(path) for path in files}
+    return sorted({parent(each) if posixpath.basename(each) == TEMPLATE_FOLDER else each for each in folders})
+
+
+def _tokenizers_in(folder: str, snapshot: Snapshot, other: Snapshot | None = None) -> list[str]:
+    """Two revisions must divide a folder alike, so it is taken file by file if either has it so."""
+    side = plain_side(snapshot, folder)
+    if side.members is None or side.members.only or not holds_tokenizer(side):
+        return []
+    if _is_a_collection(side) or (other and _is_a_collection(plain_side(other, folder))):
+        return [join(folder, name) for name in _vocabularies(side)] or [folder]
+    return [folder]
+
+
+def _is_a_collection(side: Side) -> bool:
+    if side.members is None or side.is_empty or _MARKS_OF_ONE.intersection(side.members.by_name):
+        return False
+    return len(_vocabularies(side)) > 1
+
+
+def _vocabularies(side: Side) -> tuple[str, ...]:
+    from tokcompat.formats.inventory import vocabulary_files
+
+    try:
+        return vocabulary_files(side.source)
+    except TokcompatError:
+        return ()

@@ -1,0 +1,81 @@
+"""The quick pass for the usual commit, which has nothing to do with a tokenizer.
+
+It goes by names and object ids, and leaves anything doubtful to the full review.
+"""
+
+from __future__ import annotations
+
+import posixpath
+from typing import Any
+
+from tokcompat import limits
+from tokcompat.decision import Note, Outcome, Report
+from tokcompat.errors import BrokenFile
+from tokcompat.gate.change import Change
+from tokcompat.manifest import paths, tree
+from tokcompat.manifest.encoding import decode
+from tokcompat.sources.members import differing, members
+from tokcompat.sources.names import SIDE_FILES, may_matter, suggests_tokenizer
+
+
+def pass_if_unrelated(change: Change) -> Report | None:
+    if not change.has_tracked_changes or change.lost:
+        return None
+    try:
+        return _by_names_and_ids(change)
+    except BrokenFile:
+        return None
+
+
+def no_manifest_note(path: str) -> Note:
+    message = f"There is no {path}, so any downgrade is blocked. Run `tokcompat init` to give tokenizers versions."
+    return Note("no-manifest", "notice", message)
+
+
+def could_be_tokenizer_file(path: str) -> bool:
+    name = posixpath.basename(path)
+    return may_matter(name) and (not name.endswith(".py") or "tok" in name.lower())
+
+
+def is_named_like_tokenizer_file(path: str) -> bool:
+    name = posixpath.basename(path)
+    return may_matter(name) and (name in SIDE_FILES or name.endswith(".jinja") or suggests_tokenizer(name))
+
+
+def _by_names_and_ids(change: Change) -> Report | None:
+    path, changed = change.manifest_path, change.candidate.changes
+    found = change.target.resolve(path)
+    if found != change.candidate.resolve(path):
+        return None
+    if found is None:
+        if change.manifest_named or any(map(could_be_tokenizer_file, changed)):
+            return None
+        return Report("check", notes=(no_manifest_note(path),), target=change.description)
+    if found[1].kind != "file" or any(map(is_named_like_tokenizer_file, changed)):
+        return None
+    content = change.target.repository.content(found[1].oid or "")
+    if len(content) > limits.MANIFEST_BYTES:
+        return None
+    # The manifest was validated when it landed, and importing the validator would cost more than all the rest.
+    entries = _field(tree.plain(tree.parse(decode(content, path).text, path)), "tokenizers")
+    if not isinstance(entries, dict) or not all(_is_untouched(change, entry) for entry in entries.values()):
+        return None
+    outcomes = (
+        Outcome(name, paths.normal(entry["path"]), passed=True, version=entry["version"].lstrip("vV"))
+        for name, entry in entries.items()
+    )
+    return Report("check", tuple(outcomes), target=change.description)
+
+
+def _is_untouched(change: Change, entry: Any) -> bool:
+    path, folder = _field(entry, "path"), _field(_field(entry, "baseline"), "dir")
+    return isinstance(_field(entry, "version"), str) and all(
+        isinstance(each, str)
+        and not paths.flaw(each)
+        and not differing(members(change.target, paths.normal(each)), members(change.candidate, paths.normal(each)))
+        for each in ([path] if folder is None else [path, folder])
+    )
+
+
+def _field(mapping: Any, key: str) -> Any:
+    return mapping.get(key) if isinstance(mapping, dict) else None

@@ -1,0 +1,98 @@
+"""What a valid manifest says, with every default filled in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any, Literal
+
+from tokcompat.findings import Location
+from tokcompat.manifest.tree import Node
+from tokcompat.manifest.version import Version
+from tokcompat.options import Options
+from tokcompat.sources import RankSettings
+from tokcompat.verdict import Verdict
+
+Keys = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Policy:
+    floor: Verdict = Verdict.INCOMPATIBLE
+    # The rest of it is the analyzer's.
+    options: Options = field(default_factory=Options)
+
+    def as_data(self) -> dict[str, Any]:
+        """Under the manifest's own keys."""
+        options = self.options
+        return {
+            "floor": str(self.floor),
+            "profile": options.profile,
+            "rules": {rule: str(verdict) for rule, verdict in sorted(options.rules.items())},
+            "readers": {"tokenizers": options.oldest_tokenizers, "transformers": options.oldest_transformers},
+            "max_token_growth": None if options.max_token_growth is None else _percentage(options.max_token_growth),
+            "same_family_overlap": _percentage(options.same_family_overlap),
+            "cross_family_overlap": _percentage(options.cross_family_overlap),
+        }
+
+
+@dataclass(frozen=True)
+class Pin:
+    kind: Literal["git", "dir", "hub"]
+    # A commit or tag, a folder, or a Hub repository.
+    name: str
+    revision: str | None
+    # Where the tokenizer is within the commit or the Hub repository; for `dir`, the folder again.
+    path: str
+    version: Version | None
+    ranks: RankSettings
+    # False where the path is only a default, which follows the entry when that moves.
+    states_path: bool = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    path: str
+    version: Version
+    pin: Pin | None = None
+    corpus: tuple[str, ...] = ()
+    policy: Policy = field(default_factory=Policy)
+    ranks: RankSettings = field(default_factory=RankSettings)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    path: str
+    entries: Mapping[str, Entry] = field(default_factory=dict)
+    # The top-level policy, which is already part of each entry's.
+    policy: Policy = field(default_factory=Policy)
+    # Reasons by fingerprint.
+    waivers: Mapping[str, str] = field(default_factory=dict)
+    # None where there is no such file.
+    tree: Node | None = field(default=None, compare=False)
+
+    def locate(self, *keys: str | int) -> Location:
+        return locate(self.tree, self.path, keys) if self.tree else Location(self.path)
+
+    def locate_waiver(self, fingerprint: str) -> Location:
+        return self.locate("waivers", list(self.waivers).index(fingerprint))
+
+
+def locate(tree: Node, path: str, keys: Keys) -> Location:
+    """Where a key is written, or else the nearest key above it that is."""
+    node = place = tree
+    for key in keys:
+        if isinstance(node.value, dict) and key in node.value:
+            child = node.value[str(key)]
+            place, node = (node.keys or {}).get(str(key)) or child, child
+        elif isinstance(node.value, list) and isinstance(key, int) and key < len(node.value):
+            place = node = node.value[key]
+        else:
+            break
+    return Location(path, place.line, place.column)
+
+
+def _percentage(share: Fraction) -> str:
+    return f"{float(share * 100):.15g}%"

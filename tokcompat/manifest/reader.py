@@ -1,0 +1,115 @@
+"""A manifest's bytes to a `Manifest`, or to an error that names the line."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from fractions import Fraction
+from typing import Any
+
+from tokcompat import limits
+from tokcompat.errors import BrokenFile
+from tokcompat.manifest import paths, tree
+from tokcompat.manifest.encoding import decode
+from tokcompat.manifest.model import Entry, Keys, Manifest, Pin, Policy, locate
+from tokcompat.manifest.spelling import canonical
+from tokcompat.manifest.validation import problems
+from tokcompat.manifest.version import FIRST, parse_version
+from tokcompat.options import Options
+from tokcompat.sources import File, RankSettings
+from tokcompat.verdict import Verdict
+
+RANK_KEYS = ("pattern", "special_tokens", "encoding")
+
+
+def content_of(file: File) -> bytes:
+    if file.size > limits.MANIFEST_BYTES:
+        cause = f"It is larger than {limits.MANIFEST_BYTES // limits.MIB} MiB, the limit for a manifest."
+        raise BrokenFile(cause, "Check that this is the right file.", file.path)
+    with file.open() as stream:
+        return stream.read()
+
+
+def read(content: bytes, path: str) -> Manifest:
+    root = tree.parse(decode(content, path).text, path)
+    data = canonical(tree.plain(root))
+    if found := [(locate(root, path, problem.keys), problem) for problem in problems(data)]:
+        place, problem = min(found, key=lambda each: (each[0].line, each[0].column))
+        raise BrokenFile(problem.cause, problem.fix, path, place.line, place.column)
+    return _manifest(data, path, root)
+
+
+def salvage(content: bytes, path: str) -> Manifest:
+    """What still stands in a broken manifest, so that a typo on the target does not switch off its floors and pins."""
+    with suppress(BrokenFile):
+        root = tree.parse(decode(content, path).text, path, repeats_allowed=True)
+        data = canonical(tree.plain(root))
+        if isinstance(data, dict):
+            data["schema"] = 1
+            _complete_versions(data.get("tokenizers"))
+            while found := problems(data):
+                data = _without(data, {problem.keys for problem in found})
+            return _manifest(data, path, root)
+    return Manifest(path)
+
+
+def _complete_versions(entries: Any) -> None:
+    for entry in entries.values() if isinstance(entries, dict) else ():
+        if isinstance(entry, dict):
+            numbers = re.findall("[0-9]{1,9}", str(entry.get("version")))
+            entry["version"] = ".".join([*numbers, "0", "0"][:3]) if numbers else str(FIRST)
+
+
+def _without(value: Any, unwanted: set[Keys], keys: Keys = ()) -> Any:
+    if not isinstance(value, (dict, list)):
+        return value
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    kept = {key: _without(each, unwanted, (*keys, key)) for key, each in items if (*keys, key) not in unwanted}
+    return kept if isinstance(value, dict) else list(kept.values())
+
+
+def _manifest(data: dict[str, Any], path: str, root: tree.Node) -> Manifest:
+    shared = data.get("policy", {})
+    entries = {name: _entry(name, entry, shared) for name, entry in data.get("tokenizers", {}).items()}
+    waivers = {waiver["finding"]: waiver["reason"].strip() for waiver in data.get("waivers", ())}
+    return Manifest(path, entries, _policy(shared, {}), waivers, root)
+
+
+def _entry(name: str, data: dict[str, Any], shared: dict[str, Any]) -> Entry:
+    return Entry(
+        name,
+        paths.normal(data["path"]),
+        parse_version(data["version"]),
+        _pin(data["baseline"], data) if "baseline" in data else None,
+        tuple(map(paths.normal, data.get("corpus", ()))),
+        _policy(shared, data.get("policy", {})),
+        _ranks(data),
+    )
+
+
+def _pin(data: dict[str, Any], entry: dict[str, Any]) -> Pin:
+    version = parse_version(data["version"]) if "version" in data else None
+    ranks = _ranks(data if any(key in data for key in RANK_KEYS) else entry)
+    if "dir" in data:
+        folder = paths.normal(data["dir"])
+        return Pin("dir", folder, None, folder, version, ranks, states_path=True)
+    path = paths.normal(data.get("path", entry["path"] if "git" in data else "."))
+    if "git" in data:
+        return Pin("git", data["git"], None, path, version, ranks, states_path="path" in data)
+    return Pin("hub", data["hub"], data.get("revision"), path, version, ranks, states_path=True)
+
+
+def _ranks(data: dict[str, Any]) -> RankSettings:
+    special = tuple(sorted(data["special_tokens"].items())) if "special_tokens" in data else None
+    return RankSettings(data.get("pattern"), special, data.get("encoding"))
+
+
+def _policy(shared: dict[str, Any], own: dict[str, Any]) -> Policy:
+    data = shared | own
+    rules, readers = (shared.get(key, {}) | own.get(key, {}) for key in ("rules", "readers"))
+    stated = {f"oldest_{library}": release.strip() for library, release in readers.items()}
+    for key in data.keys() & {"max_token_growth", "same_family_overlap", "cross_family_overlap"}:
+        stated[key] = Fraction(data[key].rstrip(" %\n")) / 100
+    overrides = {rule: Verdict[verdict] for rule, verdict in rules.items()}
+    options = Options(profile=data.get("profile", "strict"), rules=overrides, **stated)
+    return Policy(Verdict[data.get("floor", "INCOMPATIBLE")], options)

@@ -1,0 +1,123 @@
+"""What is wrong with a manifest's data: by the JSON Schema, and by the checks that a schema cannot make."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jsonschema import Draft202012Validator, ValidationError
+
+from tokcompat.catalog import RULES
+from tokcompat.manifest import paths
+from tokcompat.manifest.model import Keys
+
+_SHAPES = {"object": "a mapping of keys to values", "array": "a list"}
+
+
+class Problem(NamedTuple):
+    # The value without which this problem would be gone.
+    keys: Keys
+    cause: str
+    fix: str
+
+
+def problems(data: Any) -> list[Problem]:
+    errors = list(_validator().iter_errors(data))
+    # A misspelt key also shows as a missing one, and the misspelling is the better thing to hear about.
+    misspelt = {tuple(error.path) for error in errors if error.validator == "additionalProperties"}
+    echoes = ("required", "oneOf", "dependentRequired")
+    causes = [error for error in errors if not (error.validator in echoes and tuple(error.path) in misspelt)]
+    return [problem for error in causes for problem in _explain(error)] or list(_beyond_the_schema(data))
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    return next((by_lower_case[each] for each in difflib.get_close_matches(word.lower(), by_lower_case, 1)), None)
+
+
+@cache
+def _validator() -> Draft202012Validator:
+    package = Path(__file__).parent.parent
+    # The wheel has the schemas inside the package, and a checkout has them beside it.
+    folder = package / "schema" if (package / "schema").is_dir() else package.parent / "schema"
+    return Draft202012Validator(json.loads((folder / "manifest.schema.json").read_bytes()))
+
+
+def _explain(error: ValidationError) -> Iterator[Problem]:
+    keys = tuple(error.path)
+    value: Any = error.instance
+    schema: Any = error.schema
+    where = _spell(keys)
+    if error.validator == "additionalProperties":
+        for key in (key for key in value if key not in schema["properties"]):
+            yield Problem((*keys, key), f"`{key}` is not a key of {where}.", _choose(key, schema["properties"]))
+    elif error.validator == "required":
+        missing = next(key for key in schema["required"] if key not in value)
+        yield Problem(keys, f"The key `{missing}` is missing from {where}.", f"Add `{missing}: {_example(missing)}`.")
+    elif error.validator == "type" and schema["type"] in _SHAPES:
+        fix = "Check its indentation." if keys else "Start from the one that `tokcompat init` writes."
+        yield Problem(keys, f"Expected {_SHAPES[schema['type']]} for {where}, but found {_show(value)}.", fix)
+    elif error.validator == "oneOf":
+        if isinstance(value, dict):
+            yield Problem(keys, f"{where} needs exactly one of `git`, `dir` and `hub`.", "`tokcompat pin` writes one.")
+    elif error.validator == "dependentRequired":
+        yield Problem((*keys, "revision"), "`revision` belongs to a `hub` baseline.", "A commit goes under `git`.")
+    elif error.validator == "const":
+        yield Problem(keys, f"{where} is {_show(value)}, and this release reads only 1.", "Write 1, or upgrade.")
+    elif error.validator == "enum":
+        yield Problem(keys, f"{where} cannot be {_show(value)}.", _choose(str(value), schema["enum"]))
+    elif "propertyNames" in error.schema_path:
+        yield Problem((*keys, value), f"{where} has an empty key.", "Give it a name.")
+    else:
+        cause = f"{where} must be {schema['title']}, but is {_show(value)}."
+        if keys[-1] == "version" and re.fullmatch(r"v?[0-9]+(\.[0-9]+)?", str(value)):
+            full = value + ".0" * (2 - value.count("."))
+            yield Problem(keys, cause, f"Write {full}: YAML takes fewer for a number, in which 1.10 equals 1.1.")
+        else:
+            yield Problem(
+                keys, cause, f"For example: {schema['examples'][0]}" if "examples" in schema else "Correct it."
+            )
+
+
+def _beyond_the_schema(data: dict[str, Any]) -> Iterator[Problem]:
+    entries = {("tokenizers", name): entry for name, entry in data.get("tokenizers", {}).items()}
+    owners: list[tuple[Keys, Any]] = [((), data), *entries.items()]
+    for keys, owner in owners:
+        for rule in (rule for rule in owner.get("policy", {}).get("rules", {}) if rule not in RULES):
+            guess = nearest(rule, RULES)
+            fix = f"Did you mean `{guess}`?" if guess else "`tokcompat explain` lists the rules."
+            yield Problem((*keys, "policy", "rules", rule), f"There is no rule `{rule}`.", fix)
+    for keys, entry in entries.items():
+        written: dict[Keys, str] = {("path",): entry["path"]}
+        written |= {
+            ("baseline", key): path for key, path in entry.get("baseline", {}).items() if key in ("path", "dir")
+        }
+        written |= {("corpus", index): path for index, path in enumerate(entry.get("corpus", ()))}
+        for within, path in written.items():
+            if flaw := paths.flaw(path):
+                yield Problem((*keys, *within), f"The path {_show(path)} {flaw[0]}.", flaw[1])
+
+
+def _choose(word: str, choices: Iterable[str]) -> str:
+    guess = nearest(word, choices)
+    return f"Did you mean `{guess}`?" if guess else f"Choose from {', '.join(choices)}."
+
+
+def _example(key: str) -> str:
+    return {"schema": "1", "version": "1.0.0"}.get(key, "...")
+
+
+def _spell(keys: Keys) -> str:
+    dotted = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).removeprefix(".")
+    return f"`{dotted}`" if keys else "the manifest"
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, (dict, list)):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    return "nothing" if value in (None, "") else f"`{str(value)[:60]}`"

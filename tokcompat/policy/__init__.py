@@ -1,0 +1,1 @@
+"""Comparisons and versions to a decision. Everything here is a pure function."""

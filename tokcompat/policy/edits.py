@@ -1,0 +1,72 @@
+"""What a change does to the gate itself. These notes lead the report, where a reviewer cannot miss them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from tokcompat.decision import Note
+from tokcompat.manifest.model import Entry, Manifest, Pin, Policy
+from tokcompat.manifest.version import FIRST
+
+_LATER = "This applies once merged; the change itself is judged"
+
+
+def manifest_edits(before: Manifest, after: Manifest) -> Iterator[Note]:
+    for fingerprint, reason in after.waivers.items():
+        if fingerprint not in before.waivers:
+            message = f"This change adds a waiver for finding {fingerprint}: {reason}"
+            yield Note("waiver-added", "warning", message, after.locate_waiver(fingerprint), leads=True)
+    shared = _differences(before.policy, after.policy)
+    if shared:
+        message = f"This change edits the shared policy: {'; '.join(shared)}. {_LATER} by the target's policy."
+        yield Note("policy-edited", "warning", message, after.locate("policy"), leads=True)
+    for name, entry in after.entries.items():
+        old = before.entries.get(name)
+        # An edit to the shared policy shows in every entry, and is said once.
+        own = [each for each in _differences(old.policy if old else before.policy, entry.policy) if each not in shared]
+        if own:
+            whose = "the target's" if old else "the default"
+            message = f"This change edits the policy of {name}: {'; '.join(own)}. {_LATER} by {whose} policy."
+            yield Note("policy-edited", "warning", message, after.locate("tokenizers", name, "policy"), leads=True)
+        for code, key, message in _entry_edits(old, entry) if old else ():
+            yield Note(code, "warning", message, after.locate("tokenizers", name, key), leads=True)
+
+
+def describe(pin: Pin | None) -> str:
+    if pin is None:
+        return "none"
+    place = {
+        "git": f"{pin.name[:12]}:{pin.path}",
+        "dir": pin.name,
+        "hub": f"{pin.name}@{(pin.revision or 'main')[:12]}",
+    }
+    return f"{pin.kind} {place[pin.kind]} at version {pin.version or FIRST}"
+
+
+def _entry_edits(old: Entry, new: Entry) -> Iterator[tuple[str, str, str]]:
+    if old.pin != new.pin:
+        before, after = describe(old.pin), describe(new.pin)
+        what = f"from {before} to {after}" if before != after else "in its details"
+        yield "pin-edited", "baseline", f"This change edits the baseline pin of {new.name} {what}. {_LATER} by the old."
+    if old.corpus != new.corpus:
+        now = ", ".join(new.corpus) or "none"
+        yield "corpus-edited", "corpus", f"This change sets the corpus of {new.name} to {now}. {_LATER} on the old."
+    if old.path != new.path:
+        yield "entry-moved", "path", f"This change moves the entry {new.name} from {old.path} to {new.path}."
+    stated = asdict(new.ranks)
+    if gone := [key for key, value in asdict(old.ranks).items() if value is not None and stated[key] is None]:
+        message = f"This change removes `{'`, `'.join(gone)}` from {new.name}. What is not stated cannot be compared."
+        yield "rank-settings-removed", "path", message
+
+
+def _differences(old: Policy, new: Policy) -> list[str]:
+    before, after = _flat(old.as_data()), _flat(new.as_data())
+    changed = (key for key in before | after if before.get(key) != after.get(key))
+    return [f"{key} from {before.get(key) or 'unset'} to {after.get(key) or 'unset'}" for key in changed]
+
+
+def _flat(data: dict[str, Any]) -> dict[str, str | None]:
+    flat = {key: value for key, value in data.items() if not isinstance(value, dict)}
+    return flat | {f"{key}.{inner}": each for key in data if key not in flat for inner, each in data[key].items()}

@@ -1,0 +1,117 @@
+"""Whether one tokenizer's version and floor allow what its comparisons found."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tokcompat.findings import Comparison, Finding
+from tokcompat.manifest.version import FIRST, Version
+from tokcompat.verdict import Bump, Verdict, worst
+
+# A version speaks for a tokenizer that is still guarded, so none can declare that it no longer is.
+ONLY_WAIVABLE = "entry-dropped"
+
+
+@dataclass(frozen=True)
+class Reference:
+    role: Literal["baseline", "target"]
+    label: str
+    version: Version | None
+    comparison: Comparison
+
+    @property
+    def downgrades(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.comparison.findings if finding.verdict)
+
+
+@dataclass(frozen=True)
+class Case:
+    """Everything that the decision depends on. The sets hold fingerprints."""
+
+    version: Version
+    floor: Verdict
+    baseline: Reference | None
+    target: Reference | None
+    # Versions never go down, whatever was found.
+    lowest_version: Version | None = None
+    # The candidate's waivers, and those of them that the target has too.
+    waivers: Mapping[str, str] = field(default_factory=dict)
+    standing_waivers: frozenset[str] = frozenset()
+    # Findings against the baseline that the target already has.
+    inherited: frozenset[str] = frozenset()
+    # Findings against the baseline that continue drift which the target has waived.
+    grown: frozenset[str] = frozenset()
+
+    @property
+    def references(self) -> tuple[Reference, ...]:
+        return tuple(filter(None, (self.baseline, self.target)))
+
+
+@dataclass(frozen=True)
+class Ruling:
+    # The findings that the version does not declare, and those that no version could, because of the floor.
+    undeclared: tuple[Finding, ...]
+    below_floor: tuple[Finding, ...]
+    failed: frozenset[str]
+    version_went_down: bool
+    # The lowest version that would do, where any is needed, and how far that is from the target's.
+    required_version: Version | None
+    required_bump: Bump
+    # Whether there are findings that the version has to declare.
+    needs_declaring: bool
+
+    @property
+    def passed(self) -> bool:
+        return not self.failed and not self.version_went_down
+
+
+def rule_on(case: Case) -> Ruling:
+    undeclared: list[Finding] = []
+    failed: set[str] = set()
+    needed = [case.lowest_version] if case.lowest_version and case.version < case.lowest_version else []
+    went_down, bump, needs_declaring = bool(needed), Bump.NONE, False
+    for reference in case.references:
+        start, findings = reference.version or FIRST, _open_findings(case, reference)
+        lacking = [f for f in findings if f.rule == ONLY_WAIVABLE or case.version < start.bumped(f.verdict.bump)]
+        if lacking:
+            undeclared += lacking
+            failed.add(reference.role)
+        if own_bump := worst(f.verdict for f in findings if f.rule != ONLY_WAIVABLE).bump:
+            needs_declaring = True
+            needed.append(start.bumped(own_bump))
+            # Drift from the baseline that the target's version has declared asks nothing more of this change.
+            if not (case.target and case.target.version and case.target.version >= needed[-1]):
+                bump = max(bump, own_bump)
+    below_floor = list(_below_floor(case))
+    return Ruling(
+        _once_each(undeclared),
+        _once_each(finding for _, finding in below_floor),
+        frozenset(failed.union(role for role, _ in below_floor)),
+        went_down,
+        max(needed, default=None),
+        bump,
+        needs_declaring,
+    )
+
+
+def _open_findings(case: Case, reference: Reference) -> list[Finding]:
+    excused = case.inherited | case.grown if reference is case.baseline else frozenset()
+    return [f for f in reference.downgrades if f.fingerprint not in case.waivers and f.fingerprint not in excused]
+
+
+def _below_floor(case: Case) -> Iterable[tuple[str, Finding]]:
+    measured: list[tuple[str, Finding]] = []
+    if case.baseline:
+        excused = case.inherited | case.grown
+        measured += [("baseline", f) for f in case.baseline.downgrades if f.fingerprint not in excused]
+    if case.target:
+        # Where waived drift has grown, the growth is what this change did, and that must clear the floor.
+        stands_in = case.baseline is None or bool(case.grown)
+        measured += [("target", f) for f in case.target.downgrades if stands_in or f.rule == ONLY_WAIVABLE]
+    return ((role, f) for role, f in measured if f.verdict > case.floor and f.fingerprint not in case.standing_waivers)
+
+
+def _once_each(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple({finding.fingerprint: finding for finding in findings}.values())

@@ -1,0 +1,61 @@
+"""The exact way through a block."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from tokcompat.decision import Step
+from tokcompat.findings import Finding
+from tokcompat.manifest.writing import inline
+from tokcompat.policy.ruling import ONLY_WAIVABLE, Case, Ruling
+from tokcompat.verdict import worst
+
+# Where the files' version can be written: in their entry, in an entry that has yet to be made, or nowhere.
+Versioning = Literal["entry", "unlisted", "none"]
+
+
+def way_through(name: str, case: Case, ruling: Ruling, manifest: str, versioning: Versioning) -> Iterator[Step]:
+    if ruling.below_floor:
+        yield from _past_the_floor(name, case, ruling, manifest)
+        return
+    drops = [finding for finding in ruling.undeclared if finding.rule == ONLY_WAIVABLE]
+    changes = [finding for finding in ruling.undeclared if finding.rule != ONLY_WAIVABLE]
+    if drops:
+        text = f"Restore the entry for {name}. To retire or rename it, keep {manifest} (`tokenizers: {{}}` is valid)"
+        yield Step(f"{text} and add this waiver:", _waivers(drops, "say why it needs no guard"))
+    if versioning == "entry" and (changes or ruling.version_went_down):
+        text = f"Set the version of {name} to {ruling.required_version} in {manifest}"
+        yield Step(
+            f"{text}{' to declare the change' if changes else ''}, or run:", f"tokcompat bump {shlex.quote(name)}"
+        )
+    if changes and versioning == "unlisted":
+        text = f"To declare the change, list {name} in {manifest} at version {ruling.required_version}, or run:"
+        yield Step(text, "tokcompat init\ntokcompat bump")
+    if changes and versioning == "none":
+        yield Step("No version speaks for these files any more. Restore them, delete them, or give them an entry.")
+    if changes:
+        text = f"Or, if the weights are safe, add this to {manifest}:"
+        yield Step(text, _waivers(changes, "say why the weights are safe"))
+
+
+def _past_the_floor(name: str, case: Case, ruling: Ruling, manifest: str) -> Iterator[Step]:
+    verdict = worst(finding.verdict for finding in ruling.below_floor)
+    text = f"{name} may not go below its floor, {case.floor}, and a change cannot lower its own floor."
+    if all(finding.rule == ONLY_WAIVABLE for finding in ruling.below_floor):
+        yield Step(f"{text} To drop the entry, first merge a change that only sets `floor: {verdict}`.")
+    else:
+        version = f" with version {ruling.required_version}" if ruling.required_version else ""
+        yield Step(
+            f"{text} It takes three changes: merge `floor: {verdict}` alone; merge this one{version}; "
+            f"then run `tokcompat pin {shlex.quote(name)}` and restore the floor."
+        )
+    text = f"Or first merge a change that only adds this to {manifest}. A waiver counts against the floor once merged:"
+    yield Step(text, _waivers([*ruling.below_floor, *ruling.undeclared], "say why the weights are safe"))
+
+
+def _waivers(findings: Iterable[Finding], reason: str) -> str:
+    rules = {finding.fingerprint: finding.rule for finding in findings}
+    items = (f"  - finding: {inline(each)}  # {rule}\n    reason: {reason}" for each, rule in rules.items())
+    return "\n".join(("waivers:", *items))
