@@ -15,7 +15,7 @@ from tokcompat.gate.baselines import Baselines
 from tokcompat.gate.change import Change, find_change
 from tokcompat.gate.review import review
 from tokcompat.manifest import DEFAULT_PATH, reader, storage
-from tokcompat.manifest.editor import edit
+from tokcompat.manifest.editor import Edits, edit
 from tokcompat.manifest.model import Entry, Manifest
 from tokcompat.manifest.validation import nearest
 from tokcompat.manifest.version import parse_version
@@ -28,17 +28,17 @@ _HEADER = (
     "# The tokenizers that tokcompat guards. `tokcompat bump` declares a change; `tokcompat pin` moves a baseline."
 )
 _SET_UP = """
-To check pull requests, save this as .github/workflows/tokcompat.yml:
+To check pull requests, save this as .github/workflows/tokenizers.yml:
 
-name: tokcompat
+name: Tokenizers
 on: [pull_request, merge_group]
 permissions:
   contents: read
 jobs:
-  tokenizers:
+  tokcompat:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
       - uses: OWNER/tokcompat@v{version}{inputs}
 
 To check commits, add this to .pre-commit-config.yaml and run `pre-commit install`:
@@ -106,7 +106,7 @@ def bump(args: Namespace) -> int:
             raise error
         needed = {each.name: parse_version(each.required_version) for each in outcomes if each.required_version}
         raised = {name: version for name, version in needed.items() if version > entries[name].version}
-        edits = {("tokenizers", name, "version"): str(version) for name, version in raised.items()}
+        edits: Edits = {("tokenizers", name, "version"): str(version) for name, version in raised.items()}
         if edits:
             _save(change, edit(content, change.manifest_path, edits))
     for name, version in raised.items():

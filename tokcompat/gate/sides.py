@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from tokcompat.errors import BrokenFile, TokcompatError
@@ -54,9 +54,15 @@ def same_files(one: Side, other: Side) -> bool:
     from tokcompat.formats.inventory import tokenizer_files
 
     try:
-        return names.isdisjoint(tokenizer_files(one.source) | tokenizer_files(other.source))
+        return all(names.isdisjoint(tokenizer_files(_narrowed(side.source, names))) for side in (one, other))
     except TokcompatError:
         return False
+
+
+def _narrowed(source: Source, names: set[str]) -> Source:
+    """These files, and what decides whether custom code is loaded. Looking at the rest could mean a download."""
+    kept = (name for name in source.files if name in names or name == "tokenizer_config.json" or name.endswith(".py"))
+    return replace(source, files={name: source.files[name] for name in kept})
 
 
 def holds_tokenizer(side: Side) -> bool:

@@ -159,6 +159,8 @@ def _syntax_error(error: Exception, text: str, path: str) -> BrokenFile:
         fix = "Indent with spaces, not tabs."
     elif "escape" in problem or "hexadecimal" in problem or "hexdecimal" in problem:
         fix = "Within double quotes a backslash starts an escape, so use single quotes."
+    elif "nesting" in problem:
+        fix = f"A manifest may be nested {limits.MANIFEST_DEPTH} levels deep."
     elif "*" in written:
         fix = "Put a glob that starts with * in quotes."
     return BrokenFile(f"It is not valid YAML: {problem}.", fix, path, mark.line + 1, mark.column + 1)

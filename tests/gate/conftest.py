@@ -1,0 +1,56 @@
+import os
+
+import pytest
+
+from tests.gate.repos import CHAT, Repo
+from tests.scratch import environment
+from tokcompat.cli import main
+
+
+@pytest.fixture(scope="session")
+def guarded(tmp_path_factory):
+    """Shared, so only to be copied. On main: the tokenizer, then a manifest that pins that commit at 1.0.0."""
+    repo = Repo.create(tmp_path_factory.mktemp("guarded") / "repo")
+    repo.add_tokenizer()
+    repo.write("README.md", "Models\n")
+    repo.set(baseline={"git": repo.commit(), "path": CHAT, "version": "1.0.0"})
+    repo.commit()
+    return repo
+
+
+@pytest.fixture
+def origin(guarded, tmp_path):
+    """A guarded repository with main checked out."""
+    return guarded.copy(tmp_path / "repo")
+
+
+@pytest.fixture
+def repo(origin):
+    """A guarded repository with a new branch checked out."""
+    origin.branch()
+    return origin
+
+
+@pytest.fixture
+def bare(tmp_path):
+    """A repository with no commit and no manifest."""
+    return Repo.create(tmp_path / "bare")
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs the command line in a repository, asserts its exit status, and returns all that it printed."""
+    isolated = environment()
+    for name in os.environ.keys() - isolated.keys():
+        monkeypatch.delenv(name)
+    for name, value in isolated.items():
+        monkeypatch.setenv(name, value)
+
+    def run(repo, *words, status=0):
+        monkeypatch.chdir(repo.root)
+        code = main(words)
+        printed = "".join(capsys.readouterr())
+        assert code == status, printed
+        return printed
+
+    return run

@@ -1,0 +1,171 @@
+"""init, bump and pin, and the gate without a manifest."""
+
+import os
+from base64 import b64encode
+
+import pytest
+import yaml
+
+from tests.gate.repos import CHAT, TEMPLATE, codes, expect
+
+RANKS = "".join(f"{b64encode(bytes([byte])).decode()} {byte}\n" for byte in range(256))
+
+
+def entries(repo):
+    return yaml.safe_load(repo.read())["tokenizers"]
+
+
+def test_a_year_in_the_life_of_a_tokenizer(bare, command):
+    """The walk that docs/versioning.md takes."""
+    repo = bare
+
+    def declare(rule, version):
+        assert rule in command(repo, "check", status=1)
+        command(repo, "bump")
+        assert entries(repo)["chat"]["version"] == version
+        assert f"declared by version {version}" in command(repo, "check")
+
+    repo.add_tokenizer()
+    repo.write(f"{CHAT}/chat_template.jinja", TEMPLATE)
+    repo.commit()
+    repo.branch()
+    command(repo, "init")
+    repo.set(policy={"floor": "CONDITIONALLY_COMPATIBLE"})
+    command(repo, "check")
+    repo.squash_into_main()
+
+    repo.append("<|tool|>")
+    declare("token-added", "1.1.0")
+    repo.squash_into_main()
+
+    repo.write(f"{CHAT}/chat_template.jinja", TEMPLATE.replace(":", " says"))
+    declare("chat-template-changed", "1.2.0")
+    repo.squash_into_main()
+
+    repo.swap()
+    assert "It takes three changes" in command(repo, "bump", status=1)
+    repo.git("restore", ".")
+    repo.set(policy={"floor": "INCOMPATIBLE"})
+    command(repo, "check")
+    repo.squash_into_main()
+
+    repo.swap()
+    declare("token-moved", "2.0.0")
+    repo.commit()
+    assert "cannot be pinned yet" in command(repo, "pin", status=2)
+    retrained = repo.squash_into_main()
+
+    command(repo, "pin")
+    repo.set(policy={"floor": "CONDITIONALLY_COMPATIBLE"})
+    assert entries(repo)["chat"]["baseline"] == {"git": retrained, "path": CHAT, "version": "2.0.0"}
+    command(repo, "check")
+    repo.squash_into_main()
+    assert "chat is COMPATIBLE" in command(repo, "check")
+
+
+def test_init_in_a_monorepo(bare, command):
+    for folder in ("speech/tok", "vision/tok", "models/chat", ".venv/lib/theirs"):
+        bare.add_tokenizer(folder)
+    bare.write("encodings/small.tiktoken", RANKS)
+    bare.write("encodings/large.tiktoken", f"{RANKS}YWI= 256\n")
+    bare.write("web/config.json", "{}")
+    bare.write("web/tokens.json", '{"colour": {"red": "#f00"}}')
+    main = bare.commit()
+    bare.branch()
+    bare.add_tokenizer("models/new")
+    bare.commit()
+    printed = command(bare, "init")
+    assert "uses: OWNER/tokcompat@v" in printed and "- id: tokcompat" in printed
+    assert "new: models/new, version 1.0.0, not pinned yet" in printed
+    assert {name: entry.get("baseline", {}).get("git") for name, entry in entries(bare).items()} == {
+        **dict.fromkeys(("speech/tok", "vision/tok", "chat", "small.tiktoken", "large.tiktoken"), main),
+        "new": None,
+    }
+    expect(bare.check(), 0)
+
+
+def test_init_never_overwrites_but_can_add(origin, command):
+    origin.write("tokcompat.yaml", before := f"# Ours\n{origin.read()}")
+    origin.add_tokenizer("code/chat")
+    assert "--add" in command(origin, "init", status=2)
+    command(origin, "init", "--add")
+    assert origin.read() == f"{before}  code/chat:\n    path: code/chat\n    version: 1.0.0\n"
+    assert "lists every tokenizer already" in command(origin, "init", "--add")
+
+
+def test_init_with_nothing_to_guard(bare, command):
+    assert "No tokenizer was found" in command(bare, "init", status=2)
+    assert not (bare.root / "tokcompat.yaml").exists()
+
+
+def test_bump_writes_only_the_version_and_only_once(repo, command):
+    repo.add_tokenizer("models/code")
+    repo.set("code", path="models/code", version="3.1.4")
+    repo.write("tokcompat.yaml", before := repo.read().replace("3.1.4", "'v3.1.4'  # π"))
+    repo.squash_into_main()
+    (repo.root / "tokcompat.yaml").chmod(0o640)
+    repo.remove(CHAT)
+    repo.append(folder="models/code")
+    assert "Did you mean `code`?" in command(repo, "bump", "cod", status=2)
+    command(repo, "bump", "code")
+    assert "No version needs a bump" in command(repo, "bump", "code")
+    assert repo.read() == before.replace("3.1.4", "3.2.0")
+    assert os.name == "nt" or (repo.root / "tokcompat.yaml").stat().st_mode & 0o777 == 0o640
+    assert sorted(path.name for path in repo.root.iterdir()) == [".git", "README.md", "models", "tokcompat.yaml"]
+
+
+def test_the_waiver_that_a_report_prints_can_be_pasted(repo):
+    repo.swap()
+    repo.write("tokcompat.yaml", repo.read() + repo.check().tokenizers[0].way_through[-1].snippet)
+    report = expect(repo.check(), 0, "Waived: ")
+    assert [note.code for note in report.notes if note.leads] == ["waiver-added"]
+
+
+@pytest.mark.parametrize(
+    "baseline", [None, {"dir": "released"}, {"hub": "team/chat", "revision": "main"}, {"git": "v0"}]
+)
+def test_pin_replaces_any_baseline_with_a_merged_commit(repo, command, baseline):
+    repo.set(baseline=baseline, version="1.4.0", pattern=r"\S+|\s+")
+    main = repo.squash_into_main()
+    repo.commit()
+    command(repo, "pin")
+    assert entries(repo)["chat"]["baseline"] == {"git": main, "path": CHAT, "version": "1.4.0", "pattern": r"\S+|\s+"}
+
+
+def test_pin_without_a_name_leaves_sound_pins_alone(origin, command):
+    origin.add_tokenizer("models/code")
+    origin.set("code", path="models/code")
+    before, main = entries(origin), origin.commit()
+    command(origin, "pin")
+    assert entries(origin)["chat"] == before["chat"]
+    assert entries(origin)["code"]["baseline"]["git"] == main
+    assert "up to date" in command(origin, "pin")
+
+
+@pytest.fixture
+def unguarded(repo):
+    repo.remove("tokcompat.yaml")
+    repo.squash_into_main()
+    return repo
+
+
+def test_without_a_manifest_any_downgrade_blocks_and_init_is_the_way_through(unguarded, command):
+    unguarded.append()
+    expect(unguarded.check(), 1, "token-added", "tokcompat init")
+    command(unguarded, "init")
+    command(unguarded, "bump")
+    expect(unguarded.check(), 0, "declared by version 1.1.0")
+
+
+def test_without_a_manifest_a_move_passes_and_a_deletion_does_not(unguarded):
+    unguarded.move(CHAT, "models/talk")
+    assert "tokenizer-moved" in codes(expect(unguarded.check(), 0))
+    unguarded.remove("models/talk")
+    expect(unguarded.check(), 1, "tokenizer-deleted")
+
+
+def test_without_a_manifest_a_tokenizer_is_found_by_its_content(unguarded):
+    unguarded.move(f"{CHAT}/tokenizer.json", "assets/english.json")
+    unguarded.squash_into_main()
+    unguarded.write("assets/english.json", unguarded.read("assets/english.json").replace('"cat"', '"cow"'))
+    expect(unguarded.check(), 1, "token-replaced")
