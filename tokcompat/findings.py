@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from tokcompat.measures import Impact
 from tokcompat.verdict import Verdict, worst
+
+# The hook loads this module on every commit, so what only a comparison needs is imported late.
+if TYPE_CHECKING:
+    from tokcompat.measures import Impact
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,8 @@ class Comparison:
 
 def fingerprint(name: str, rule: str, evidence: bytes) -> str:
     """Identify a finding by its tokenizer, rule and complete evidence. Waivers store this, so it must never change."""
+    import hashlib
+
     digest = hashlib.sha256(f"{name}\0{rule}\0".encode("utf-8", "surrogatepass"))
     digest.update(evidence)
     return digest.hexdigest()[:12]

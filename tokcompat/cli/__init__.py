@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -11,6 +13,9 @@ from importlib import import_module
 
 from tokcompat.cli import arguments, terminal
 from tokcompat.errors import TokcompatError
+
+# Collecting garbage on the way out would add a tenth to the hook's usual run.
+atexit.register(gc.freeze)
 
 
 class _Stopped(KeyboardInterrupt):

@@ -9,6 +9,7 @@ import os
 import posixpath
 import stat
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from tokcompat import limits
@@ -101,7 +102,7 @@ class Snapshot:
             else:
                 item = self._committed(parent(folder)).get(posixpath.basename(folder))
                 tree = item.oid if item and item.kind == "folder" else None
-            self._trees[folder] = _parse_tree(self.repository.content(tree), len(tree) // 2) if tree else {}
+            self._trees[folder] = _read_tree(self.repository, tree) if tree else {}
         return self._trees[folder]
 
     def _destination(self, path: str, link: Item) -> str:
@@ -192,8 +193,11 @@ def _by_folder(changes: Mapping[str, Item | None]) -> dict[str, dict[str, Item |
     return edits
 
 
-def _parse_tree(data: bytes, id_bytes: int) -> dict[str, Item]:
+# Target, candidate and baselines share most of their trees.
+@lru_cache(maxsize=4096)
+def _read_tree(repository: Repository, oid: str) -> dict[str, Item]:
     """A tree object is a run of `MODE NAME\\0ID`, with the id in binary."""
+    data, id_bytes = repository.content(oid), len(oid) // 2
     items, start = {}, 0
     while start < len(data):
         end = data.index(b"\0", start)
