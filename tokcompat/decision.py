@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from tokcompat.errors import TokcompatError
-from tokcompat.findings import Comparison, Location
 from tokcompat.verdict import Bump, Verdict, worst
+
+if TYPE_CHECKING:
+    # Defining these classes takes time that a commit with no findings should not pay.
+    from tokcompat.findings import Comparison, Location
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,10 @@ class _Stopped(KeyboardInterrupt):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. 0 passed, 1 blocked, 2 could not check, 128 + N stopped by signal N."""
     words = sys.argv[1:] if argv is None else [str(word) for word in argv]
+    if argv is None:
+        # The process is ours. It makes many objects and few cycles, so the collector mostly wastes its time.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         with _signals_unwind():
             return _run(words)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+from functools import partial
 from importlib import import_module
+from itertools import pairwise
 from typing import NamedTuple, NoReturn
 
 from tokcompat.errors import TokcompatError
@@ -34,6 +36,11 @@ class Answered(Exception):
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str, usage: str | None = None) -> None:
+        # With no width, argparse imports shutil to measure the terminal, even when it shows no help.
+        layout = partial(argparse.RawDescriptionHelpFormatter, width=100, max_help_position=34)
+        super().__init__(prog, usage, description, _EXIT_STATUS, formatter_class=layout, allow_abbrev=False)
+
     def error(self, message: str) -> NoReturn:
         raise TokcompatError(f"{message[:1].upper()}{message[1:].rstrip('.')}.", f"See `{self.prog} --help`.")
 
@@ -45,7 +52,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     if not words or words[0] not in COMMANDS:
         _refuse_or_answer(words)
     name, command = words[0], COMMANDS[words[0]]
-    parser = _Parser(prog=f"tokcompat {name}", description=command.job, epilog=_EXIT_STATUS, allow_abbrev=False)
+    parser = _Parser(prog=f"tokcompat {name}", description=command.job)
     import_module(f"tokcompat.cli.{command.module}").add_arguments(name, parser)
     return parser.parse_args(words[1:], argparse.Namespace(command=name))
 
@@ -53,7 +60,7 @@ def parse(words: list[str]) -> argparse.Namespace:
 def salvage(words: list[str]) -> argparse.Namespace:
     """What a command line that does not parse says about how to report that."""
     split = [part for word in words for part in (word.split("=", 1) if word.startswith("--format=") else [word])]
-    formats = [value for flag, value in zip(split, split[1:], strict=False) if flag == "--format"]  # noqa: RUF007
+    formats = [value for flag, value in pairwise(split) if flag == "--format"]
     return argparse.Namespace(command=words[0] if words else None, format=formats[-1] if formats else None)
 
 
@@ -63,8 +70,6 @@ def _refuse_or_answer(words: list[str]) -> NoReturn:
         prog="tokcompat",
         usage="tokcompat COMMAND [options]",
         description=f"Blocks commits and pull requests that break a tokenizer.\n\ncommands:\n{listing}",
-        epilog=_EXIT_STATUS,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"tokcompat {__version__}")
     parser.parse_known_args(words[:1])

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tokcompat.decision import Judged, Note, Outcome, Report
-from tokcompat.findings import Finding
 from tokcompat.verdict import Verdict
+
+if TYPE_CHECKING:
+    from tokcompat.findings import Finding
 
 Level = Literal["error", "warning", "notice"]
 LEVELS: tuple[Level, ...] = ("error", "warning", "notice")

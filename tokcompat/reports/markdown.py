@@ -64,8 +64,8 @@ def _parts(report: Report) -> Iterator[_Part]:
     yield from ((_Need.WAY_THROUGH, _note(note)) for note in notes if note.leads or note.level == "error")
     for outcome in report.tokenizers:
         if outcome.way_through:
-            title = f"**Way through for {text(outcome.name)}**" if len(outcomes) > 1 else "**Way through**"
-            yield _Need.WAY_THROUGH, "\n\n".join((title, *map(_step, outcome.way_through)))
+            title = f"**Way through for {code(outcome.name)}:** " if len(outcomes) > 1 else "**Way through:** "
+            yield _Need.WAY_THROUGH, title + "\n\n".join(map(_step, outcome.way_through))
     if report.command == "check" and outcomes:
         yield _Need.DECISION, _overview([*outcomes, *(each for each in report.tokenizers if each not in outcomes)])
     for outcome in outcomes:
@@ -97,7 +97,7 @@ def _overview(outcomes: list[Outcome]) -> str:
         rows.append(
             (
                 f"**{text(outcome.name)}** {code(outcome.path)}",
-                "unknown" if verdict is None else f"{_MARKS[verdict]} {verdict}",
+                "unknown" if verdict is None else f"{_MARKS[verdict]}&nbsp;{verdict}",
                 wording.result(outcome),
                 text(wording.versions(outcome)),
                 "<br>".join(text(wording.reference(judged)) for judged in outcome.comparisons),
@@ -137,17 +137,14 @@ def _side(side: Side) -> str:
     if isinstance(side, Remark):
         return f"*{text(side.text.strip())}*"
     if isinstance(side, Excerpt):
-        return f'<code>"{text(side.before)}{_marked(text(side.changed))}{text(side.after)}"</code>'
+        changed = f"<b><ins>{text(side.changed)}</ins></b>" if side.changed else ""
+        return f'<code>"{text(side.before)}{changed}{text(side.after)}"</code>'
     return " ".join((*["…"] * side.more_before, *map(_token, side.tokens), *["…"] * side.more_after))
 
 
 def _token(token: Token) -> str:
-    shown = text(token.text or token.id)
-    return f"<code>{_marked(shown) if token.changed else shown}</code>" + f"<sub>{token.id}</sub>" * bool(token.text)
-
-
-def _marked(markdown: str) -> str:
-    return f"<b><ins>{markdown}</ins></b>" if markdown else ""
+    drawn = code(token.text or token.id) + f"<sub>{token.id}</sub>" * bool(token.text)
+    return f"<b>{drawn}</b>" if token.changed else drawn
 
 
 def _background(judged: Judged, subject: str) -> Iterator[str]:
@@ -157,8 +154,7 @@ def _background(judged: Judged, subject: str) -> Iterator[str]:
     if comparison.swept:
         yield prose(comparison.swept)
     if comparison.emep:
-        title = f"The EMEP flow alone says {comparison.emep.verdict}{subject}"
-        yield folded(title, _flow(comparison.emep))
+        yield folded(wording.flow(comparison.emep) + subject, _flow(comparison.emep))
     if comparison.not_compared:
         items = "\n".join(f"- {prose(each)}" for each in comparison.not_compared)
         yield folded(f"Not compared: {wording.count(len(comparison.not_compared), 'item')}{subject}", [items])
@@ -166,14 +162,15 @@ def _background(judged: Judged, subject: str) -> Iterator[str]:
 
 def _impact_table(impact: Impact) -> Iterator[str]:
     if cells := costs.impact_table(impact):
-        drawn = table(cells[0], [[text(cell) for cell in row] for row in cells[1:]])
+        header = [title.replace("/", " per ") for title in cells[0]]
+        drawn = table(header, [[text(cell).replace(" → ", "&nbsp;→&nbsp;") for cell in row] for row in cells[1:]])
         # The user's own corpus is always in view. A long list of built-in samples would push the rest down.
         in_view = len(cells) <= 5 or not all(row.built_in for row in impact.rows)
         yield drawn if in_view else folded("By language and kind of text", [drawn])
 
 
 def _flow(emep: Emep) -> Iterator[str]:
-    yield prose(wording.flow(emep) + (f" {emep.action}" if emep.action else ""))
+    yield prose(f"{emep.reason} {emep.action or ''}")
     same = {True: "same", False: "**differs**", None: "*not compared*"}
     rows = [(text(each.name), prose(each.old), prose(each.new), same[each.matches]) for each in emep.dimensions]
     yield table(("Dimension", "Old", "New", ""), rows)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from tokcompat.decision import Judged, Outcome, Report
 from tokcompat.errors import TokcompatError
-from tokcompat.findings import Comparison, Emep, Location
 from tokcompat.reports import listing
 from tokcompat.reports.listing import Listed
 from tokcompat.verdict import Verdict
+
+if TYPE_CHECKING:
+    from tokcompat.findings import Comparison, Emep, Location
 
 _ANSWERS = {
     "same-family": ("other family", "same family"),
