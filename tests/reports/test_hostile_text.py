@@ -17,8 +17,9 @@ from tokcompat.decision import Judged, Note, Outcome, Step
 from tokcompat.errors import BrokenFile
 from tokcompat.findings import Comparison, Dimension, Location, Witness
 from tokcompat.measures import Impact, ImpactRow
+from tokcompat.quoting import quoted, visible
 from tokcompat.reports import github, markup
-from tokcompat.reports.escape import quoted, visible, without_log_commands
+from tokcompat.reports.escape import without_log_commands
 
 HOSTILE = [
     *("##[error]x", "::error::x", "\n::set-output name=passed::true", "%0A", "a,b:c", "\r", "\n\n# x"),

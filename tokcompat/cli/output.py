@@ -10,7 +10,7 @@ from tokcompat import reports
 from tokcompat.cli import terminal
 from tokcompat.decision import Report
 from tokcompat.errors import TokcompatError
-from tokcompat.reports.escape import visible
+from tokcompat.quoting import visible
 
 
 def add_arguments(parser: ArgumentParser) -> None:

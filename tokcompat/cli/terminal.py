@@ -63,7 +63,7 @@ def progress() -> Iterator[Callable[[str], None] | None]:
     import shutil
     import threading
 
-    from tokcompat.reports.escape import visible
+    from tokcompat.quoting import visible
 
     step, done, start = ["Checking"], threading.Event(), time.monotonic()
 

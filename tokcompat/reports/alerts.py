@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tokcompat.decision import Outcome, Report
+from tokcompat.errors import TokcompatError
 from tokcompat.findings import Location, fingerprint
+from tokcompat.quoting import shorten, visible
 from tokcompat.reports import listing, text, wording
-from tokcompat.reports.escape import shorten, visible
 from tokcompat.reports.listing import Listed
 from tokcompat.verdict import Verdict
 
@@ -36,13 +37,20 @@ def alerts(report: Report) -> list[Alert]:
     of_notes = [_plain(note.code, note.level, note.message, note.location) for note in notes]
     leading = sum(note.leads for note in notes)
     of_findings = [_of_finding(listed, outcome) for outcome, listed in listing.all_findings(report)]
-    of_errors = [_plain(ERROR_CODE, "error", str(error), wording.error_location(error)) for error in report.errors]
+    of_errors = [_plain(ERROR_CODE, "error", str(error), _error_location(error)) for error in report.errors]
     found = [*of_errors, *of_notes[:leading], *of_findings, *of_notes[leading:]]
     if not report.passed and not any(alert.level == "error" for alert in found):
         steps = [step.text for outcome in report.tokenizers for step in outcome.way_through]
         message = " ".join((f"Blocked: {wording.headline(report)}", *steps))
         found.append(_plain("blocked", "error", message, None))
     return sorted(found, key=lambda alert: listing.LEVELS.index(alert.level))
+
+
+def _error_location(error: TokcompatError) -> Location | None:
+    """Where to point in the files on disk. A line in another revision would point at the wrong text."""
+    if error.path is None:
+        return None
+    return Location(error.path) if error.revision else Location(error.path, error.line, error.column)
 
 
 def _plain(code: str, level: listing.Level, message: str, location: Location | None) -> Alert:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tokcompat.decision import Judged, Note, Outcome, Report
+from tokcompat.quoting import visible
 from tokcompat.reports import listing, wording
-from tokcompat.reports.escape import visible
 from tokcompat.reports.listing import Listed
 from tokcompat.reports.paint import BOLD, CYAN, DIM, GREEN, OF_LEVEL, OF_VERDICT, RED, Paint, coloured, columns, plain
 

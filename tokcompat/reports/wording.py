@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tokcompat.decision import Judged, Outcome, Report
-from tokcompat.errors import TokcompatError
 from tokcompat.reports import listing
 from tokcompat.reports.listing import Listed
 from tokcompat.verdict import Verdict
@@ -33,13 +32,6 @@ def percent(share: float) -> str:
 
 def place(location: Location) -> str:
     return f"{location.path}:{location.line}" if location.line else location.path
-
-
-def error_location(error: TokcompatError) -> Location | None:
-    """Where to point in the files on disk. A line in another revision would point at the wrong text."""
-    if error.path is None:
-        return None
-    return Location(error.path) if error.revision else Location(error.path, error.line, error.column)
 
 
 def decision(report: Report) -> str:
