@@ -111,6 +111,8 @@ def test_values_that_yaml_takes_for_numbers_keep_their_text():
         ("corpus: [eval/*.jsonl]", "special_tokens: {a: -1}", 8, "a token ID"),
         ("123456e78901", "123456", 14, "12 hexadecimal digits"),
         ("rows moved", '" "', 15, "must be a reason"),
+        ("schema: 1", "schema:\xa01", 2, "no-break spaces"),
+        ("schema: 1", "```yaml\nschema: 1", 1, "Markdown fence"),
         ("    path:", "\tpath:", 4, "not tabs"),
         ("    version: 1.2.0\n", "<<<<<<< HEAD\n    version: 1.2.0\n=======\n", 5, "conflict markers"),
         ("waivers:", "---\nwaivers:", 14, "second YAML document"),

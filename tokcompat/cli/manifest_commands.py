@@ -20,7 +20,7 @@ from tokcompat.manifest.model import Entry, Manifest
 from tokcompat.manifest.validation import nearest
 from tokcompat.manifest.version import parse_version
 from tokcompat.manifest.writing import Value, block, inline
-from tokcompat.reports.escape import visible
+from tokcompat.quoting import visible
 from tokcompat.sources.git import Repository, encode, from_system
 from tokcompat.version import __version__
 

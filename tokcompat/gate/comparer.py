@@ -5,7 +5,7 @@ from __future__ import annotations
 from tokcompat.catalog import RULES
 from tokcompat.errors import NoTokenizer, TokcompatError
 from tokcompat.findings import Comparison, Finding, Location, fingerprint
-from tokcompat.gate.sides import Side, holds_tokenizer, same_files
+from tokcompat.gate.sides import Side, holds_tokenizer, same_files, vocabularies
 from tokcompat.options import Options
 from tokcompat.sources import Source
 from tokcompat.sources.git import encode
@@ -37,7 +37,7 @@ class Comparer:
             analysis.validate(_source(side, "new"))
 
     def _analyze(self, old: Side, new: Side) -> Comparison:
-        if _is_gone(new):
+        if _is_gone(old, new):
             if not holds_tokenizer(old):
                 raise _nothing_at(old, "old")
             message = f"There is no longer a tokenizer at {old.path}."
@@ -54,11 +54,13 @@ def own_finding(rule_id: str, options: Options, path: str, message: str, locatio
     return Finding(rule_id, verdict, message, rule.action, fingerprint(options.name, rule_id, encode(path)), location)
 
 
-def _is_gone(side: Side) -> bool:
+def _is_gone(old: Side, new: Side) -> bool:
     """A vocabulary that is there but unreadable is an error to report, and no deletion that a version could declare."""
-    if side.members is None or side.members.only or any(map(suggests_tokenizer, side.members.by_name)):
+    if new.members is None or new.members.only or holds_tokenizer(new):
         return False
-    return not holds_tokenizer(side)
+    left, had = new.members.by_name, _source(old, "old").files
+    arrived = any(suggests_tokenizer(name) for name in left if name not in had)
+    return not arrived and left.keys().isdisjoint(vocabularies(old))
 
 
 def _source(side: Side, role: str) -> Source:

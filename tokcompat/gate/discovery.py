@@ -5,8 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Iterable
 
-from tokcompat.errors import TokcompatError
-from tokcompat.gate.sides import Side, holds_tokenizer, same_files, side_at
+from tokcompat.gate.sides import Side, holds_tokenizer, same_files, side_at, vocabularies
 from tokcompat.sources import RankSettings
 from tokcompat.sources.names import TEMPLATE_FOLDER
 from tokcompat.sources.snapshot import Snapshot, join, parent
@@ -46,20 +45,11 @@ def _tokenizers_in(folder: str, snapshot: Snapshot, other: Snapshot | None = Non
     if side.members is None or side.members.only or not holds_tokenizer(side):
         return []
     if _is_a_collection(side) or (other and _is_a_collection(plain_side(other, folder))):
-        return [join(folder, name) for name in _vocabularies(side)] or [folder]
+        return [join(folder, name) for name in vocabularies(side)] or [folder]
     return [folder]
 
 
 def _is_a_collection(side: Side) -> bool:
     if side.members is None or side.is_empty or _MARKS_OF_ONE.intersection(side.members.by_name):
         return False
-    return len(_vocabularies(side)) > 1
-
-
-def _vocabularies(side: Side) -> tuple[str, ...]:
-    from tokcompat.formats.inventory import vocabulary_files
-
-    try:
-        return vocabulary_files(side.source)
-    except TokcompatError:
-        return ()
+    return len(vocabularies(side)) > 1

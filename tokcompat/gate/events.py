@@ -29,11 +29,11 @@ def _on_github(repository: Repository, heads: list[str], env: Mapping[str, str])
     if name == "merge_group":
         base = _text(event, "merge_group", "base_sha")
         if base is None:
-            raise _no_base(name, env)
+            return _without_base(repository, heads, env)
         return Target(find_commit(repository, base), "the merge group's base")
     if name == "push":
         if "before" not in event:
-            raise _no_base(name, env)
+            return _without_base(repository, heads, env)
         ref = _text(event, "ref") or env.get("GITHUB_REF")
         on_default = default is None or ref == f"refs/heads/{default}"
         return _push(repository, heads, _text(event, "before"), event.get("forced"), default, on_default)
@@ -63,7 +63,7 @@ def _pull_request(repository: Repository, heads: list[str], env: Mapping[str, st
             if base is None:
                 raise
     if base is None:
-        raise _no_base(name, env)
+        return _without_base(repository, heads, env)
     return fork_from(repository, heads, base, "the pull request's base")
 
 
@@ -133,9 +133,11 @@ def _text(data: Any, *keys: str) -> str | None:
     return data if isinstance(data, str) and data else None
 
 
-def _no_base(name: str, env: Mapping[str, str]) -> TokcompatError:
-    return TokcompatError(
-        f"The {name} event cannot be read, or does not say which commit the change builds on.",
+def _without_base(repository: Repository, heads: list[str], env: Mapping[str, str]) -> Target:
+    error = TokcompatError(
+        f"The {env['GITHUB_EVENT_NAME']} event cannot be read, or does not say which commit the change builds on.",
         "Name that commit with --target, or with the Action's `target` input.",
         env.get("GITHUB_EVENT_PATH"),
     )
+    target = default_target(repository, heads)
+    return target._replace(lost=error) if target.commit == heads[0] else target

@@ -10,29 +10,30 @@ from tokcompat.findings import Comparison
 from tokcompat.gate.comparer import Comparer
 from tokcompat.gate.sides import Side
 from tokcompat.gate.subjects import Context
-from tokcompat.manifest.model import Entry, Manifest, Pin
+from tokcompat.gate.trial import Trial
+from tokcompat.manifest.model import Entry, Pin
 from tokcompat.policy.edits import describe
 from tokcompat.sources.history import boundary, is_ancestor, is_id
-from tokcompat.sources.snapshot import Snapshot
 
 
-def compare_with_pin(
-    context: Context, manifest: Manifest, entry: Entry, holder: Snapshot, candidate: Side, comparer: Comparer
-) -> tuple[Side, Comparison]:
-    """An error whose side is "old" is the pin's. `holder` is the snapshot that `manifest` was read from."""
+def compare_with_pin(trial: Trial, entry: Entry, comparer: Comparer, *, as_on_target: bool) -> tuple[Side, Comparison]:
+    """`as_on_target` says whose manifest `entry` is from. An error whose side is "old" is the pin's."""
     assert entry.pin
+    context = trial.context
+    holder = context.change.target if as_on_target else context.change.candidate
     side = None
     try:
-        side = context.baselines.side(entry.pin, candidate, holder)
+        side = context.baselines.side(entry.pin, trial.candidate, holder)
         if side.is_empty:
             raise _leads_nowhere(context, entry, entry.pin)
-        return side, comparer.compare(side, candidate)
+        return side, comparer.compare(side, trial.candidate)
     except TokcompatError as error:
         if isinstance(error, NoTokenizer) and error.side == "old":
             error = _leads_nowhere(context, entry, entry.pin)
-        if side is None or side.is_empty:
+        if side is None:
             error.side = "old"
         if error.side == "old" and error.path is None:
+            manifest = context.before if as_on_target else context.after
             place = manifest.locate("tokenizers", entry.name, "baseline")
             error.path, error.line, error.column = place.path, place.line, place.column
             error.revision = None if manifest is context.after else holder.revision

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 from tokcompat.decision import Note, Outcome, Report
@@ -10,16 +10,18 @@ from tokcompat.errors import BrokenFile, TokcompatError
 from tokcompat.gate import manifests, unlisted
 from tokcompat.gate.baselines import Baselines
 from tokcompat.gate.change import Change
+from tokcompat.gate.judgement import Judgement, judge
 from tokcompat.gate.subjects import Context, listed_subjects
 from tokcompat.gate.triage import no_manifest_note
-from tokcompat.gate.trial import Trial
+from tokcompat.gate.trial import Trial, open_trial
+from tokcompat.manifest.model import Manifest
 from tokcompat.policy.edits import manifest_edits
 
 
 def review(change: Change, progress: Callable[[str], None] | None) -> Report:
     before, after, broken_before, broken_after = manifests.read_both(change)
     context = Context(change, before, after, bool(broken_before), False, Baselines(change.target.repository), progress)
-    trials = [Trial(context, subject) for subject in listed_subjects(context)]
+    trials = [open_trial(context, subject) for subject in listed_subjects(context)]
     unlisted_trials, notes = unlisted.review(context, trials)
     trials += unlisted_trials
     is_unrelated = not any(trial.is_touched for trial in trials) and not manifests.is_edited(change)
@@ -27,15 +29,14 @@ def review(change: Change, progress: Callable[[str], None] | None) -> Report:
         return _despite(broken_after, change, is_unrelated)
     if is_unrelated and not change.has_tracked_changes:
         context = replace(context, audit=True)
-        trials = [Trial(context, trial.subject) for trial in trials]
+        trials = [replace(trial, context=context) for trial in trials]
     notes += [*_about_the_run(context, broken_before), *manifest_edits(before, after)]
     # Any tokenizer may depend on a waiver that came or went.
     try_all = context.audit or before.waivers.keys() != after.waivers.keys()
-    tried = [trial for trial in trials if try_all or trial.is_touched]
-    outcomes = {trial: trial.run() for trial in tried}
-    if not any(outcome.error for outcome in outcomes.values()) and (try_all or len(tried) == len(trials)):
-        notes += _stale_waivers(context, tried, list(outcomes.values()))
-    listed = (outcomes.get(trial) or _untouched(trial) for trial in trials)
+    judged = {trial: judge(trial) for trial in trials if try_all or trial.is_touched}
+    if len(judged) == len(trials):
+        notes += _stale_waivers(after, judged.values())
+    listed = (judged[trial].outcome if trial in judged else _untouched(trial) for trial in trials)
     return Report("check", tuple(listed), tuple(notes), change.description)
 
 
@@ -64,16 +65,17 @@ def _about_the_run(context: Context, broken_before: TokcompatError | None) -> It
         yield Note("target-lost", "warning", f"The change was compared with HEAD. {lost}")
 
 
-def _stale_waivers(context: Context, trials: Sequence[Trial], outcomes: Sequence[Outcome]) -> Iterator[Note]:
-    comparisons = (judged.comparison for outcome in outcomes for judged in outcome.comparisons)
-    used = {finding.fingerprint for comparison in comparisons for finding in comparison.findings}
-    used.update(*(trial.waivers_relied_on for trial in trials))
-    for fingerprint in (each for each in context.after.waivers if each not in used):
+def _stale_waivers(manifest: Manifest, judged: Collection[Judgement]) -> Iterator[Note]:
+    if any(each.outcome.error for each in judged):
+        return
+    used = {fingerprint for each in judged for fingerprint in each.waivable}
+    for fingerprint in (each for each in manifest.waivers if each not in used):
         message = (
             f"The waiver for {fingerprint} is stale: it matches no finding. Remove it, unless that is yet to come."
         )
-        yield Note("waiver-stale", "notice", message, context.after.locate_waiver(fingerprint))
+        yield Note("waiver-stale", "notice", message, manifest.locate_waiver(fingerprint))
 
 
 def _untouched(trial: Trial) -> Outcome:
-    return Outcome(trial.subject.name, trial.proposal.path, passed=True, version=str(trial.proposal.version))
+    entry = trial.subject.proposal
+    return Outcome(entry.name, entry.path, passed=True, version=str(entry.version))

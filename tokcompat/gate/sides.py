@@ -77,6 +77,15 @@ def holds_tokenizer(side: Side) -> bool:
         return True
 
 
+def vocabularies(side: Side) -> tuple[str, ...]:
+    from tokcompat.formats.inventory import vocabulary_files
+
+    try:
+        return vocabulary_files(side.source)
+    except TokcompatError:
+        return ()
+
+
 def needs_download(side: Side) -> bool:
     files = side.source.files.items()
     return any(

@@ -10,7 +10,7 @@ from tokcompat.gate.discovery import changed_tokenizers, plain_side
 from tokcompat.gate.sides import holds_tokenizer, same_files
 from tokcompat.gate.subjects import Context, unlisted_subject
 from tokcompat.gate.triage import could_be_tokenizer_file, is_named_like_tokenizer_file
-from tokcompat.gate.trial import Trial
+from tokcompat.gate.trial import Trial, open_trial
 
 
 def review(context: Context, listed: Sequence[Trial]) -> tuple[list[Trial], list[Note]]:
@@ -24,15 +24,15 @@ def review(context: Context, listed: Sequence[Trial]) -> tuple[list[Trial], list
     if not guards_all:
         return [], [_warning(context, path) for path in (*changed, *new)]
     trials, notes = [], []
-    destinations = [*new, *(trial.proposal.path for trial in listed if trial.subject.kind == "new")]
+    destinations = [*new, *(trial.candidate.path for trial in listed if trial.subject.kind == "new")]
     for path in changed:
         old = plain_side(target, path)
         is_gone = not holds_tokenizer(plain_side(candidate, path))
         if moved := next((to for to in destinations if is_gone and same_files(old, plain_side(candidate, to))), None):
             notes.append(Note("tokenizer-moved", "notice", f"The tokenizer at {path} moved to {moved}, unchanged."))
         else:
-            trials.append(Trial(context, unlisted_subject(context, path)))
-    return trials + [Trial(context, unlisted_subject(context, path)) for path in new], notes
+            trials.append(open_trial(context, unlisted_subject(context, path)))
+    return trials + [open_trial(context, unlisted_subject(context, path)) for path in new], notes
 
 
 def _covered_files(context: Context, listed: Sequence[Trial]) -> set[str]:

@@ -153,10 +153,15 @@ def _syntax_error(error: Exception, text: str, path: str) -> BrokenFile:
     mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or "unreadable character"
     if mark is None:
         return BrokenFile(f"It is not valid YAML: {problem}.", "Correct the syntax.", path)
-    written = "".join(text.split("\n")[mark.line : mark.line + 1])
+    lines = text.split("\n")
+    written = "".join(lines[mark.line : mark.line + 1])
     fix = "Check the indentation, and quote values that hold `: ` or start with a sign."
     if "\t" in written[: len(written) - len(written.lstrip())]:
         fix = "Indent with spaces, not tabs."
+    elif written.startswith("```"):
+        fix = "Remove the Markdown fence around it."
+    elif "\xa0" in "".join(lines[max(mark.line - 1, 0) : mark.line + 1]):
+        fix = "Replace the no-break spaces (U+00A0) with ordinary ones."
     elif "escape" in problem or "hexadecimal" in problem or "hexdecimal" in problem:
         fix = "Within double quotes a backslash starts an escape, so use single quotes."
     elif "nesting" in problem:

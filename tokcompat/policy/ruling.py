@@ -32,8 +32,8 @@ class Case:
 
     version: Version
     floor: Verdict
-    baseline: Reference | None
-    target: Reference | None
+    baseline: Reference | None = None
+    target: Reference | None = None
     # Versions never go down, whatever was found.
     lowest_version: Version | None = None
     # The candidate's waivers, and those of them that the target has too.
@@ -41,8 +41,9 @@ class Case:
     standing_waivers: frozenset[str] = frozenset()
     # Findings against the baseline that the target already has.
     inherited: frozenset[str] = frozenset()
-    # Findings against the baseline that continue drift which the target has waived.
+    # Findings against the baseline that continue drift which the target has waived, and the waivers that did so.
     grown: frozenset[str] = frozenset()
+    grown_from: frozenset[str] = frozenset()
 
     @property
     def references(self) -> tuple[Reference, ...]:

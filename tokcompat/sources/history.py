@@ -162,6 +162,8 @@ def _is_cut_off(repository: Repository, tips: Sequence[str], base: str | None) -
 
 def _fetch(repository: Repository, depth: str | None, oids: Sequence[str]) -> None:
     _network(repository, [*_FETCH, *([depth] if depth else [])], oids, limits.DOWNLOAD_SECONDS)
+    # A reader that is already running still believes in the old boundary.
+    repository.close()
 
 
 def _network(repository: Repository, command: Sequence[str], wanted: Sequence[str], seconds: int) -> str:

@@ -1,0 +1,82 @@
+"""What a tokenizer is judged by. One that is broken on the target is left out, with a note, so it can be repaired."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tokcompat.decision import Note
+from tokcompat.errors import BrokenFile, NoTokenizer, TokcompatError
+from tokcompat.findings import Comparison
+from tokcompat.gate.comparer import IDENTICAL, Comparer, own_finding
+from tokcompat.gate.corpus import corpus_files
+from tokcompat.gate.pins import compare_with_pin, movable_pin_note
+from tokcompat.gate.sides import Side, holds_tokenizer
+from tokcompat.gate.trial import Trial
+from tokcompat.options import Options
+from tokcompat.policy.ruling import Reference
+from tokcompat.sources import File
+
+
+def corpus(trial: Trial, notes: list[Note]) -> tuple[File, ...]:
+    context, subject = trial.context, trial.subject
+    if not subject.is_on_target:
+        return corpus_files(context.change.candidate, subject.guard, context.after)
+    try:
+        return corpus_files(context.change.target, subject.guard, context.before)
+    except BrokenFile as error:
+        if not trial.inherits_all:
+            # Only a change that repairs the corpus may go without it.
+            corpus_files(context.change.candidate, subject.proposal, context.after)
+        notes.append(_left_out(trial, "corpus-broken", "The corpus on the target", error, "corpus"))
+        return ()
+
+
+def target(trial: Trial, comparer: Comparer, notes: list[Note]) -> Reference | None:
+    subject = trial.subject
+    if subject.proposal.path != subject.guard.path and not trial.unchanged and not holds_tokenizer(trial.candidate):
+        # An entry that points at nothing is a mistake in the manifest, not a deletion to declare.
+        comparer.ensure_it_runs(trial.candidate)
+    try:
+        return _as_target(trial, comparer.compare(trial.on_target, trial.candidate))
+    except BrokenFile as error:
+        if error.side != "old":
+            raise
+        if subject.is_on_target or not isinstance(error, NoTokenizer):
+            notes.append(_left_out(trial, "target-broken", "The tokenizer on the target", error, "path"))
+        return None
+
+
+def baseline(trial: Trial, comparer: Comparer, notes: list[Note]) -> tuple[Side, Reference] | None:
+    context, guard, is_on_target = trial.context, trial.subject.guard, trial.subject.is_on_target
+    if guard.pin is None:
+        return None
+    try:
+        side, comparison = compare_with_pin(trial, guard, comparer, as_on_target=is_on_target)
+    except TokcompatError as error:
+        if not (trial.inherits_all and is_on_target) and not (trial.edits_pin and error.side == "old"):
+            raise
+        notes.append(_left_out(trial, "baseline-broken", "The target's comparison with its pin", error, "baseline"))
+        return None
+    if not trial.edits_pin:
+        notes += movable_pin_note(context, guard)
+    return side, Reference("baseline", side.label, guard.pin.version, comparison)
+
+
+def with_entry_dropped(trial: Trial, reference: Reference | None, options: Options) -> Reference:
+    guard, manifest = trial.subject.guard, trial.context.after
+    what = f"The entry {guard.name} was dropped" if manifest.tree else f"{manifest.path} was deleted"
+    message = f"{what}, so {guard.path} would no longer be guarded as {guard.name}."
+    drop = own_finding("entry-dropped", options, guard.path, message, manifest.locate("tokenizers"))
+    comparison = reference.comparison if reference else IDENTICAL
+    findings = sorted((drop, *comparison.findings), key=lambda finding: -finding.verdict)
+    return _as_target(trial, replace(comparison, findings=tuple(findings)))
+
+
+def _as_target(trial: Trial, comparison: Comparison) -> Reference:
+    version = trial.subject.guard.version if trial.subject.is_on_target else None
+    return Reference("target", trial.on_target.label, version, comparison)
+
+
+def _left_out(trial: Trial, code: str, what: str, error: TokcompatError, key: str) -> Note:
+    detail = f"{error.place}: {error.cause}" if error.place else error.cause
+    return trial.note(code, f"{what} is broken, so {trial.subject.guard.name} is judged by what remains. {detail}", key)
