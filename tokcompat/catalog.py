@@ -98,6 +98,13 @@ _RULES = (
         "Restore the pre-tokenizer, or fine-tune with the new one and declare it (tokcompat bump).",
     ),
     Rule(
+        "word-matching-changed",
+        _BREAK,
+        "An ordinary word of the vocabulary became an added token, or stopped being one.",
+        "An added token is cut out before anything else, even from the middle of a longer word.",
+        "Restore the list of added tokens, or fine-tune with the new one and declare it (tokcompat bump).",
+    ),
+    Rule(
         "conversion-differs",
         _BREAK,
         "A conversion to another format cuts text differently.",

@@ -1,0 +1,67 @@
+"""Rewrite tokcompat/formats/class_facts.json from the installed transformers 5.
+
+tokcompat never imports transformers, so it carries what it must know of each tokenizer class as data.
+"""
+
+import inspect
+import json
+from pathlib import Path
+
+FACTS = Path(__file__).parent.parent / "tokcompat" / "formats" / "class_facts.json"
+FILE_ARGUMENTS = ("vocab", "merges", "_spm_precompiled_charsmap")
+
+
+def defaults_of(tokenizer_class):
+    defaults = {}
+    for base in reversed(tokenizer_class.__mro__[:-1]):
+        for name, parameter in inspect.signature(base.__init__).parameters.items():
+            if name not in FILE_ARGUMENTS and isinstance(parameter.default, str | int | float):
+                defaults[name] = parameter.default
+    if tokenizer_class.padding_side != "right":
+        defaults["padding_side"] = tokenizer_class.padding_side
+    if tokenizer_class.model_input_names != ["input_ids", "attention_mask"]:
+        defaults["model_input_names"] = list(tokenizer_class.model_input_names)
+    return defaults
+
+
+def collect():
+    import transformers
+    from transformers.models.auto import tokenization_auto as auto
+    from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
+
+    def short(name):
+        return name.removesuffix("Fast")
+
+    model_types = {kind: short(name) for kind, name in auto.TOKENIZER_MAPPING_NAMES.items() if name}
+    exported = {name for name in dir(transformers) if name.endswith("Tokenizer") and name[0].isupper()}
+    aliases, defaults = {}, {}
+    for name in sorted((exported | set(model_types.values())) - {"AutoTokenizer", "PreTrainedTokenizer"}):
+        try:
+            found = auto.tokenizer_class_from_name(name)
+            defaults[found.__name__] = defaults_of(found)
+        except (ImportError, AttributeError):
+            # The class needs a package that is not installed, or is no tokenizer.
+            continue
+        if found.__name__ != name:
+            aliases[name] = found.__name__
+    return {
+        "aliases": aliases,
+        "defaults": defaults,
+        "model_types": model_types,
+        "overriding_model_types": dict.fromkeys(auto.MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS, True),
+        "whisper_languages": {name: list(LANGUAGES).index(code) for name, code in TO_LANGUAGE_CODE.items()}
+        | {code: index for index, code in enumerate(LANGUAGES)},
+    }
+
+
+def render(facts):
+    """One entry a line, so that an update is a readable diff."""
+    sections = []
+    for name, table in facts.items():
+        rows = ",\n".join(f"  {json.dumps(key)}: {json.dumps(table[key])}" for key in sorted(table))
+        sections.append(f' "{name}": {{\n{rows}\n }}')
+    return "{\n" + ",\n".join(sections) + "\n}\n"
+
+
+if __name__ == "__main__":
+    FACTS.write_text(render(collect()), encoding="utf-8")

@@ -1,0 +1,147 @@
+"""Two sources to a comparison: load both, run the flow and the rules, and finish their drafts."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tokcompat.analysis import emep, impact
+from tokcompat.analysis.case import Case
+from tokcompat.analysis.chat import read_template
+from tokcompat.analysis.draft import Draft
+from tokcompat.analysis.finishing import finish
+from tokcompat.analysis.loading import blaming, cannot_run, explaining_failures, open_bundle, try_out
+from tokcompat.analysis.rules import (
+    chat_flaws,
+    companions,
+    conversion,
+    coverage,
+    decoding,
+    flags,
+    framing,
+    id_flaws,
+    length,
+    merges,
+    model,
+    readers,
+    roles,
+    scores,
+    setting_flaws,
+    settings,
+    stages,
+    templates,
+    vocabulary,
+)
+from tokcompat.analysis.unchecked import not_compared
+from tokcompat.engines.engine import Engines
+from tokcompat.engines.worker import PANIC
+from tokcompat.errors import BrokenFile
+from tokcompat.findings import Comparison
+from tokcompat.options import Options
+from tokcompat.sources import Source
+
+# Each needs only the two tokenizers. The rules further down also need to know what these found.
+_RULES = (
+    vocabulary,
+    merges,
+    scores,
+    model,
+    stages,
+    flags,
+    roles,
+    framing,
+    decoding,
+    length,
+    settings,
+    templates,
+    readers,
+    id_flaws,
+    setting_flaws,
+)
+
+
+def compare(old: Source, new: Source, options: Options) -> Comparison:
+    """Raises a TokcompatError, with its `side` set, if either tokenizer cannot be read or run."""
+    with _collector_paused(), Engines() as engines:
+        if options.progress:
+            options.progress("Loading both tokenizers")
+        with blaming("new", new):
+            candidate = open_bundle(new, engines)
+        with blaming("old", old):
+            reference = open_bundle(old, engines)
+        case = Case(reference, candidate, options, engines)
+        with explaining_failures(engines, {"old": reference, "new": candidate}):
+            flow, outcome = emep.analyze(case)
+            _require_running(case)
+            drafts, swept = _strict(case) if options.profile == "strict" else ([], None)
+            costs, growth = impact.measure(case, drafts)
+            drafts += [draft for draft in (outcome, growth) if draft]
+        return Comparison(finish(drafts, candidate, options), flow, not_compared(case), swept, costs)
+
+
+def validate(source: Source) -> None:
+    """Raise unless the tokenizer loads and runs, for when there is nothing to compare it with."""
+    with Engines() as engines, blaming("new", source):
+        bundle = open_bundle(source, engines)
+        with explaining_failures(engines, {"new": bundle}):
+            for contract in (bundle.own, *bundle.companions.values()):
+                if panics := [
+                    each
+                    for each in try_out(bundle, engines, contract)
+                    if each[1] == PANIC and contract.library != "tiktoken"
+                ]:
+                    raise cannot_run(bundle, contract, *panics[0])
+            for template in (bundle.templates or {}).values():
+                read_template(engines, bundle, template, {}, strict=True)
+
+
+def _require_running(case: Case) -> None:
+    """A version bump can declare any finding, so a candidate that newly fails has to be an error."""
+    old, new, engines = case.old, case.new, case.engines
+    with blaming("new", new.source):
+        for name in old.companions.keys() & new.source.files.keys() - {new.own.file, *new.companions, *new.opaque}:
+            if not new.source.files[name].remote:
+                raise BrokenFile(
+                    "The file is no longer in a known tokenizer format.",
+                    "Restore it, or delete it.",
+                    new.source.files[name].path,
+                )
+        for contract in (new.own, *new.companions.values()):
+            before = old.own if contract is new.own else old.companions.get(contract.file)
+            if contract is not new.own and before and companions.is_unchanged(before, contract):
+                continue
+            refused = try_out(new, engines, contract)
+            with blaming("old", old.source):
+                refused_before = try_out(old, engines, before) if refused and before else []
+            if refused and not refused_before:
+                raise cannot_run(new, contract, *refused[0])
+    engines.of(old.own).wait_until_loaded()
+
+
+def _strict(case: Case) -> tuple[list[Draft], str | None]:
+    drafts = _file_rules(case)
+    sweep = conversion.sweep(case, drafts)
+    drafts += sweep.drafts
+    return [
+        *drafts,
+        *companions.check(case, drafts, _file_rules),
+        *chat_flaws.check(case, drafts),
+        *coverage.check(case, drafts),
+    ], sweep.summary
+
+
+def _file_rules(case: Case) -> list[Draft]:
+    return [draft for rule in _RULES for draft in rule.check(case)]
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Parsing makes a million small objects and no cycles, and the collector would walk them again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

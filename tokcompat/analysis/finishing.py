@@ -1,0 +1,107 @@
+"""Drafts to findings: a verdict from policy, one finding for each cause, a fingerprint and a line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import msgspec
+
+from tokcompat.analysis.draft import Draft, data
+from tokcompat.catalog import RULES
+from tokcompat.contract import Bundle, Spot
+from tokcompat.findings import Finding, Location, Witness, fingerprint
+from tokcompat.formats.documents import read
+from tokcompat.formats.locate import locate
+from tokcompat.options import Options
+from tokcompat.verdict import Verdict
+
+_UNPROVEN = RULES["unproven-change"]
+_RULE_ORDER = {rule: index for index, rule in enumerate(RULES)}
+
+
+def finish(drafts: Iterable[Draft], new: Bundle, options: Options) -> tuple[Finding, ...]:
+    findings = [_finding(draft, new, options) for draft in _without_echoes(list(drafts), options)]
+    return tuple(sorted(findings, key=lambda finding: (-finding.verdict, _RULE_ORDER[finding.rule])))
+
+
+def _default_verdict(draft: Draft) -> Verdict:
+    return _UNPROVEN.verdict if draft.unproven else RULES[draft.rule].verdict
+
+
+def _verdict(draft: Draft, options: Options) -> Verdict:
+    fallback = options.rules.get(_UNPROVEN.id, _UNPROVEN.verdict) if draft.unproven else RULES[draft.rule].verdict
+    return options.rules.get(draft.rule, fallback)
+
+
+def _without_echoes(drafts: list[Draft], options: Options) -> list[Draft]:
+    """An echo leaves its evidence with the finding that it folds into, so that a waiver covers no more than was seen."""
+
+    def covers(host: Draft, echo: Draft) -> bool:
+        # An override that relaxes a rule reaches its echoes too, and one that tightens the echo's own rule keeps it.
+        tightened = echo.rule in options.rules and _verdict(echo, options) > _verdict(host, options)
+        return host.rule in echo.echoes and _default_verdict(host) >= _default_verdict(echo) and not tightened
+
+    kept = list(drafts)
+    for index in reversed(range(len(kept))):
+        echo = kept[index]
+        host = next((at for at, other in enumerate(kept) if at != index and covers(other, echo)), None)
+        if host is not None:
+            kept[host] = _folded(kept[host], echo)
+            del kept[index]
+    return kept
+
+
+def _folded(host: Draft, echo: Draft) -> Draft:
+    # These two only restate their cause, and the second depends on a search.
+    restates = echo.rule.startswith("emep-") or echo.rule == "coverage-lost"
+    asides = (
+        (echo.aside,)
+        if echo.aside
+        else echo.samples[:2]
+        if echo.rule == host.rule and echo.samples != host.samples
+        else ()
+    )
+    return replace(
+        host,
+        evidence=host.evidence if restates else [host.evidence, echo.rule, echo.evidence],
+        samples=(*host.samples, *(aside for aside in asides if aside not in host.samples)),
+        witness=host.witness or (None if host.unproven or restates else echo.witness),
+    )
+
+
+def _finding(draft: Draft, new: Bundle, options: Options) -> Finding:
+    witness, samples = draft.witness, draft.samples
+    if witness and ("transformers", 4) in witness.options:
+        # A witness is promised to replay on the current release.
+        witness, samples = None, (*samples, _in_words(witness))
+    return Finding(
+        rule=draft.rule,
+        verdict=_verdict(draft, options),
+        message=draft.message,
+        action=(_UNPROVEN if draft.unproven else RULES[draft.rule]).action,
+        fingerprint=fingerprint(options.name, draft.rule, msgspec.json.encode(draft.evidence, order="deterministic")),
+        location=_location(new, draft.spot),
+        witness=witness,
+        samples=samples,
+        count=draft.count,
+        unproven=draft.unproven,
+    )
+
+
+def _in_words(witness: Witness) -> str:
+    return f"Under transformers 4, {data(witness.input)} goes from {data(witness.old)} to {data(witness.new)}."
+
+
+def _location(bundle: Bundle, spot: Spot) -> Location:
+    if spot.file not in bundle.source.files:
+        spot = Spot(bundle.own.file)
+    file = bundle.source.files[spot.file]
+    if spot.line is not None:
+        return Location(file.path, spot.line, 1)
+    loaded = {contract.file: contract for contract in (bundle.own, *bundle.companions.values())}
+    contract = loaded.get(spot.file)
+    is_json = spot.file in bundle.side_files or (contract and ".json" in contract.format)
+    if not (spot.keys and is_json):
+        return Location(file.path)
+    return Location(file.path, *locate(contract.data if contract and contract.data else read(file), spot.keys))

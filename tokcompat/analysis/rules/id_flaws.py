@@ -1,0 +1,85 @@
+"""Flaws in the IDs. Like every flaw, they count only where the old tokenizer did not have them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tokcompat.analysis.case import Case
+from tokcompat.analysis.draft import Draft, by_count, counted, table, token
+from tokcompat.contract import Bundle, Contract, Spot
+from tokcompat.formats.framing import framing
+
+_ID_RULES = {"token-moved", "token-removed", "token-replaced", "vocabulary-replaced"}
+_SOURCES = {"weights": "in the weights", "config": "that vocab_size gives"}
+
+
+def check(case: Case) -> Iterator[Draft]:
+    yield from _past_last_row(case)
+    old, new = _conflicts(case.old), _conflicts(case.new)
+    if fresh := {key: conflict for key, conflict in new.items() if key not in old}:
+        rows = table((token(case.new.own, text), what) for (text, _), (what, _) in fresh.items())
+        message = f"{counted(len(fresh), 'token')} will not get {by_count(len(fresh), 'an ID of its own, or not the one', 'IDs of their own, or not the ones')} that the files declare."
+        yield Draft(
+            "id-conflict",
+            message,
+            sorted(fresh),
+            next(iter(fresh.values()))[1],
+            samples=rows,
+            count=len(fresh),
+            echoes=_ID_RULES,
+            aside=f"IDs now conflict: {rows[0]}.",
+        )
+
+
+def _views(bundle: Bundle) -> list[Contract]:
+    return list(dict.fromkeys((bundle.own, bundle.effective)))
+
+
+def _past_last_row(case: Case) -> Iterator[Draft]:
+    for source, description in _SOURCES.items():
+        if source not in case.new.embedding.rows:
+            continue
+        rows, spot = case.new.embedding.rows[source]
+        past = _ids_from(case.new, rows)
+        old_rows = case.old.embedding.rows.get(source)
+        # Where the old size is unknown, the old IDs are measured against the new size: they were no better off.
+        if fresh := past.keys() - _ids_from(case.old, old_rows.value if old_rows else rows).keys() if past else None:
+            message = f"{counted(len(fresh), 'ID')} {by_count(len(fresh), 'lies', 'lie')} past the {rows:,} embedding rows {description}, so the model will crash on {by_count(len(fresh), 'it', 'them')}."
+            samples = table((past[id], f"ID {id}") for id in sorted(fresh))
+            yield Draft("ids-exceed-embedding", message, [rows, sorted(fresh)], spot, samples=samples, count=len(fresh))
+            return
+
+
+def _ids_from(bundle: Bundle, rows: int) -> dict[int, str]:
+    found = {}
+    for contract in _views(bundle):
+        frame = framing(contract)
+        found |= {
+            item: "framing" for item, _ in (*frame["single"], *frame["pair"]) if isinstance(item, int) and item >= rows
+        }
+        if max(contract.ids.values(), default=0) >= rows:
+            found |= {id: token(contract, text) for text, id in contract.ids.items() if id >= rows}
+    return found
+
+
+def _conflicts(bundle: Bundle) -> dict[tuple[str, str], tuple[str, Spot]]:
+    """By token and kind: what is wrong, and where."""
+    found = {}
+    for contract in _views(bundle):
+        for each in contract.added:
+            if each.declared_id not in (None, each.id):
+                found[each.text, f"declared {each.declared_id - each.id:+}"] = (
+                    f"is declared as {each.declared_id} but gets {each.id}",
+                    each.spot,
+                )  # type: ignore[operator]
+        if len(contract.tokens) < len(contract.ids):
+            shared = {id for id, count in Counter(contract.ids.values()).items() if count > 1}
+            for text, id in contract.ids.items():
+                if id in shared and contract.tokens[id] != text:
+                    first, second = sorted((text, contract.tokens[id]))
+                    found[first, f"shares with {second}"] = (
+                        f"shares ID {id} with {token(contract, second)}",
+                        contract.spot(text),
+                    )
+    return found

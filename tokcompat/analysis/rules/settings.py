@@ -1,0 +1,181 @@
+"""The tokenizer's class, and everything that no other rule understands, compared as data."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+from tokcompat.analysis.case import Case
+from tokcompat.analysis.draft import Draft, changes, data, table
+from tokcompat.analysis.rules import length
+from tokcompat.contract import Bundle, Spot
+from tokcompat.formats import classes
+from tokcompat.formats.recipes import recipe_for
+from tokcompat.formats.side_files import MODEL_CONFIG, TOKEN_LISTS, text_of
+
+_READ_BY_OTHER_RULES = {
+    "tokenizer_class",
+    "added_tokens_decoder",
+    "chat_template",
+    "model_input_names",
+    "clean_up_tokenization_spaces",
+    "split_special_tokens",
+    "fast_tokenizer_files",
+    *TOKEN_LISTS,
+    *length.SETTINGS,
+}
+# Where a tokenizer was saved from and how it was last called, and settings of the processor around it.
+_NOTES = {
+    *(
+        "name_or_path",
+        "_name_or_path",
+        "_commit_hash",
+        "backend",
+        "is_local",
+        "local_files_only",
+        "transformers_version",
+        "from_slow",
+        "use_fast",
+        "is_fast",
+    ),
+    *(
+        "tokenizer_file",
+        "special_tokens_map_file",
+        "vocab_file",
+        "merges_file",
+        "full_tokenizer_file",
+        "model_specific_special_tokens",
+    ),
+    *("max_length", "stride", "truncation_strategy", "pad_to_multiple_of", "pad_token_type_id"),
+    *("processor_class", "return_attention_mask", "do_normalize", "errors", "use_default_system_prompt"),
+}
+# The classes whose pipeline is known either obey these, which then shows in it, or ignore them.
+_PIPELINE_SETTINGS = {
+    *("do_lower_case", "strip_accents", "tokenize_chinese_chars", "add_prefix_space", "legacy", "trim_offsets"),
+    *("add_bos_token", "add_eos_token", "extra_ids", "language", "task", "predict_timestamps", "target_lang"),
+}
+# Defaults of transformers 4's slow classes, which it writes out on saving.
+_SLOW_DEFAULTS = {
+    "do_basic_tokenize": True,
+    "spaces_between_special_tokens": False,
+    "legacy": True,
+    "add_bos_token": False,
+    "add_eos_token": False,
+}
+_PRE = "tokenizer.ggml.pre"
+
+
+def check(case: Case) -> Iterator[Draft]:
+    yield from _file_extras(case)
+    if case.resolved:
+        yield from _tokenizer_class(case)
+        yield from _unknown_settings(case)
+    if case.old.source.only is None and case.new.source.only is None:
+        yield from _custom_code(case)
+
+
+def has_known_pipeline(bundle: Bundle) -> bool:
+    generic = bundle.tokenizer_class == classes.GENERIC and classes.in_v4(bundle.side_files) in (
+        classes.GENERIC,
+        "LlamaTokenizer",
+        "GPT2Tokenizer",
+    )
+    known = recipe_for(bundle.tokenizer_class, bundle.own) or (
+        generic and bundle.own.format.startswith("tokenizer.json")
+    )
+    return bool(known) and not classes.has_custom_code(bundle.side_files)
+
+
+def _tokenizer_class(case: Case) -> Iterator[Draft]:
+    old, new = case.old.tokenizer_class, case.new.tokenizer_class
+    # Saving writes out the class that was in effect, which changes nothing.
+    if old == new and classes.declared(case.new.side_files) != new:
+        old, new = classes.in_v4(case.old.side_files), classes.in_v4(case.new.side_files)
+    if old != new:
+        by_model = "tokenizer_class" not in case.new.settings and MODEL_CONFIG in case.new.side_files
+        spot = Spot(MODEL_CONFIG, ("model_type",)) if by_model else case.setting_spot("tokenizer_class")
+        message = (
+            f"transformers loads the folder as {data(new)}, not {data(old)}, with that class's defaults and pipeline."
+        )
+        yield Draft("class-changed", message, [old, new], spot, echoes={"vocabulary-replaced"})
+
+
+def _unknown_settings(case: Case) -> Iterator[Draft]:
+    understood = _READ_BY_OTHER_RULES | _NOTES
+    if has_known_pipeline(case.old) and has_known_pipeline(case.new):
+        understood = understood | _PIPELINE_SETTINGS
+    rows = [
+        (key, old, new)
+        for key, old, new in case.changed_settings(
+            sorted((case.old.settings.keys() | case.new.settings.keys()) - understood)
+        )
+        if _effective(case.old, key) != _effective(case.new, key)
+        and not (key.endswith("_token") and all(value is None or text_of(value) is not None for value in (old, new)))
+    ]
+    if rows:
+        message = "Settings changed whose effect tokcompat cannot work out."
+        yield Draft(
+            "unproven-change",
+            message,
+            rows,
+            case.setting_spot(rows[0][0]),
+            samples=changes(rows),
+            count=len(rows),
+            unproven=True,
+        )
+
+
+def _effective(bundle: Bundle, key: str) -> Any:
+    value = (
+        bundle.settings[key].value
+        if key in bundle.settings
+        else {**_SLOW_DEFAULTS, **classes.defaults(bundle.tokenizer_class)}.get(key)
+    )
+    return None if value in ({}, []) else value
+
+
+def _file_extras(case: Case) -> Iterator[Draft]:
+    old, new = case.own.old, case.own.new
+    if old.format.removesuffix(" 2.0") == new.format.removesuffix(" 2.0"):
+        rows = [
+            (key, old.extras.get(key), new.extras.get(key)) for key in sorted(old.extras.keys() | new.extras.keys())
+        ]
+        rows = [row for row in rows if row[1] != row[2]]
+    else:
+        # Without a name, llama.cpp splits byte-level text by a pattern of its own choosing.
+        rows = (
+            [(_PRE, "stated in the file", None)]
+            if new.format == "GGUF" and new.algorithm == "BPE" and _PRE not in new.extras
+            else []
+        )
+    if rows:
+        by_name = any(key == _PRE for key, _, _ in rows)
+        message = (
+            "The name by which llama.cpp picks its split pattern changed, so it may cut text differently."
+            if by_name
+            else "Parts of the file changed whose effect tokcompat cannot work out."
+        )
+        spot = Spot(new.file, tuple(rows[0][0].split(".")) if new.file.endswith(".json") else ())
+        yield Draft(
+            "pre-tokenizer-changed" if by_name else "unproven-change",
+            message,
+            rows,
+            spot,
+            samples=changes(rows),
+            count=len(rows),
+            unproven=True,
+        )
+
+
+def _custom_code(case: Case) -> Iterator[Draft]:
+    old, new = (
+        {name: hashlib.sha256(content).hexdigest() for name, content in side.opaque.items()}
+        for side in (case.old, case.new)
+    )
+    if names := sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name)):
+        rows = ((data(name), "removed" if name not in new else "changed" if name in old else "new") for name in names)
+        message = "The tokenizer's custom code, or a file that it reads, changed. tokcompat never runs it."
+        spot = Spot(names[0]) if names[0] in new else case.setting_spot("auto_map")
+        evidence = [[name, old.get(name), new.get(name)] for name in names]
+        yield Draft("unproven-change", message, evidence, spot, samples=table(rows), count=len(names), unproven=True)

@@ -1,0 +1,47 @@
+"""The normalizer and the pre-tokenizer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import chain
+
+from tokcompat.analysis.case import Case
+from tokcompat.analysis.draft import Draft
+from tokcompat.analysis.rules.aspects import Change, changes_in, draft_of, shown, step_changes
+from tokcompat.analysis.rules.isolation import with_only_stage
+from tokcompat.analysis.witness import search, texts
+from tokcompat.findings import Witness
+from tokcompat.formats import pipeline
+
+SETTINGS = (
+    "do_lower_case",
+    "strip_accents",
+    "tokenize_chinese_chars",
+    "add_prefix_space",
+    "legacy",
+    "word_delimiter_token",
+)
+_STAGES = (
+    ("normalizer", "normalizer", pipeline.normalizer, "rewrites text differently"),
+    ("pre_tokenizer", "pre-tokenizer", pipeline.pre_tokenizer, "splits text differently"),
+)
+
+
+def check(case: Case) -> Iterator[Draft]:
+    for stage, name, describe, effect in _STAGES:
+        if found := changes_in(case, stage, describe):
+            case.progress(f"Searching for a text that shows the change to the {name}")
+            showing = shown(found, lambda change, stage=stage: _witness(case, change, stage))  # type: ignore[misc]
+            messages = (
+                f"The {name} {effect}, so the same input gets other IDs.",
+                f"The {name} changed, and no text was found that shows it.",
+            )
+            yield draft_of(
+                case, f"{name}-changed", found, showing, messages, (stage,), SETTINGS, step_changes(*showing[0][1:])
+            )
+
+
+def _witness(case: Case, change: Change, stage: str) -> Witness | None:
+    view = change.view
+    candidates = chain(texts.common(case, view), texts.for_steps(change.old, change.new), texts.everything(view.old))
+    return search.find_cut(case, view, candidates, with_only_stage(view, stage))

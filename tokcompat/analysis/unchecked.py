@@ -1,0 +1,55 @@
+"""What a comparison could not look at. Unknown is not absent, so the report says so."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tokcompat.analysis.case import Case
+from tokcompat.analysis.draft import data
+from tokcompat.analysis.rules.settings import has_known_pipeline
+from tokcompat.analysis.token_diff import states_added_tokens
+from tokcompat.formats import classes
+
+_PARTS = {
+    "vocabulary": "the vocabulary",
+    "merges": "merges",
+    "added": "added and special tokens",
+    "flags": "added tokens' flags",
+    "normalizer": "the normalizer",
+    "pre_tokenizer": "the pre-tokenizer (split pattern)",
+    "options": "model options",
+    "decoder": "the decoder",
+    "framing": "framing",
+    "length": "truncation and padding",
+}
+
+
+def not_compared(case: Case) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_gaps(case)))
+
+
+def _gaps(case: Case) -> Iterator[str]:
+    view = case.resolved or case.own
+    for side, other in ((view.old, view.new), (view.new, view.old)):
+        for part in (part for part in _PARTS if part in side.unknown):
+            name = side.extras.get("tokenizer.ggml.pre") if part == "pre_tokenizer" else None
+            yield f"{_PARTS[part]}: the {side.format} " + (
+                f"only names it, as {data(name)}" if name else "does not say"
+            )
+        if "added" not in side.unknown and not states_added_tokens(side, other):
+            yield f"added tokens beyond the model's own pieces: the {side.format} does not say"
+    if (case.own.old.library == "sentencepiece") != (case.own.new.library == "sentencepiece"):
+        yield "text that holds a special token, U+0085 or ▁, and combining marks under a character map: the two libraries treat these differently in any conversion"
+    if case.resolved is None:
+        described = [side for side in (case.old, case.new) if side.side_files]
+        if described or not (view.old.roles.keys() & view.new.roles.keys()) >= {"bos", "eos"}:
+            yield f"special tokens' roles, stop IDs and settings: {'one side has' if described else 'there are'} no side files"
+    if (case.old.templates is None) != (case.new.templates is None):
+        yield "chat templates: one side has nowhere to keep them"
+    for side in (case.old, case.new) if case.resolved else ():
+        if classes.has_custom_code(side.side_files):
+            yield "the behaviour of custom code (auto_map): it is compared as bytes and never run"
+        elif side.tokenizer_class != classes.GENERIC and not has_known_pipeline(side):
+            yield f"the pipeline that transformers builds for {data(side.tokenizer_class)}: its settings are compared as data"
+    if view.tokens.fresh and not case.new.embedding.rows:
+        yield "embedding rows: there is no config.json with vocab_size, and no safetensors file at hand"

@@ -1,0 +1,1 @@
+"""A contract to something that really encodes, in a child process that can be killed."""

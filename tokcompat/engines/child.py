@@ -1,0 +1,98 @@
+"""A child process for the libraries, which panic, abort, hang and exhaust memory on bad files."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+# -I keeps the working directory off the path: a module in the checked repository must never be imported.
+_START = "import sys; sys.path[:] = sys.argv[1:]; from tokcompat.engines.worker import serve; serve()"
+_SINGLE_THREADED = {
+    "TOKENIZERS_PARALLELISM": "false",
+    "RAYON_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "RUST_BACKTRACE": "0",
+}
+
+
+class ChildFailed(Exception):
+    """The child refused a request, or died of it. `fatal` means that it crashed or ran past a limit."""
+
+    def __init__(self, reason: str, fatal: bool) -> None:
+        super().__init__(reason)
+        self.reason, self.fatal = reason, fatal
+
+
+class Child:
+    """Answers one request at a time. Sending and receiving are apart so that two children can work at once."""
+
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-I", "-c", _START, *_import_path()],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={**os.environ, **_SINGLE_THREADED},
+        )
+        self._seconds = 0.0
+        self._sender: threading.Thread | None = None
+        self._timed_out = False
+
+    def send(self, seconds: float, method: str, *arguments: Any) -> None:
+        self._seconds = seconds
+        # A large request fills the pipe long before the child has started to read it.
+        self._sender = threading.Thread(target=self._write, args=((seconds, method, arguments),), daemon=True)
+        self._sender.start()
+
+    def receive(self) -> Any:
+        assert self._process.stdout and self._sender
+        timer = threading.Timer(self._seconds, self._time_out)
+        timer.daemon = True
+        timer.start()
+        try:
+            done, answer = pickle.load(self._process.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            late = f"it did not finish within {self._seconds:.0f} seconds"
+            raise ChildFailed(late if self._timed_out else "it crashed or ran out of memory", fatal=True) from None
+        finally:
+            timer.cancel()
+        self._sender.join()
+        if not done:
+            raise ChildFailed(answer, fatal=False)
+        return answer
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def close(self) -> None:
+        self.kill()
+        self._process.wait()
+        if self._sender:
+            self._sender.join()
+        for pipe in (self._process.stdin, self._process.stdout):
+            with suppress(OSError):
+                assert pipe
+                pipe.close()
+
+    def _write(self, request: Any) -> None:
+        assert self._process.stdin
+        # If the child has died, `receive` says so.
+        with suppress(OSError):
+            pickle.dump(request, self._process.stdin, pickle.HIGHEST_PROTOCOL)
+            self._process.stdin.flush()
+
+    def _time_out(self) -> None:
+        self._timed_out = True
+        self.kill()
+
+
+def _import_path() -> list[str]:
+    here = Path.cwd()
+    package_root = str(Path(__file__).parents[2])
+    return [entry for entry in sys.path if entry and Path(entry) != here] + [package_root]

@@ -1,0 +1,217 @@
+"""Runs in the child: a parsed template in a form that comments, quoting and the names of local variables do not reach."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jinja2 import nodes
+
+GENERATION = "generation"
+# `x.name` and `x["name"]` differ only where a value has an attribute of that name.
+_ATTRIBUTES = {name for kind in (dict, list, str, int, float, bool) for name in dir(kind)}
+# Jinja gives these a meaning by name.
+_RESERVED = {"loop", "caller", "varargs", "kwargs", "self", "super", "_"}
+
+Scope = dict[str, str]
+
+
+def describe(tree: nodes.Template, constants: dict[str, str]) -> dict[str, Any]:
+    """`constants` are variables, such as eos_token, that may be read as their text."""
+    # A name that can be read before it is set can come from the caller, so it is not free to be renamed.
+    survey = _Writer(tree, set(), {})
+    survey.block(tree.body, {})
+    assigned = {name.name for name in tree.find_all(nodes.Name) if name.ctx != "load"}
+    writer = _Writer(tree, survey.free, {name: text for name, text in constants.items() if name not in assigned})
+    marked = writer.block(tree.body, {})
+    strings = [node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str)]
+    return {
+        "form": repr(_without_marks(marked)),
+        "marked_form": repr(marked),
+        "variables": sorted(survey.free),
+        "fields": sorted({node.attr for node in tree.find_all(nodes.Getattr)} | set(_subscripts(tree))),
+        "tested": sorted({(name, value) for name, value in _comparisons(tree)}, key=repr),
+        "strings": list(dict.fromkeys(strings)),
+        "numbers": sorted({node.value for node in tree.find_all(nodes.Const) if type(node.value) is int}),
+        "output": list(dict.fromkeys(node.data for node in tree.find_all(nodes.TemplateData))),
+    }
+
+
+class _Writer:
+    """Walks the tree in order. A scope maps each name that is surely set by then to its canonical name."""
+
+    def __init__(self, tree: nodes.Template, kept: set[str], constants: dict[str, str]) -> None:
+        self.kept = kept | _RESERVED
+        self.keywords = {node.key for node in tree.find_all(nodes.Keyword)}
+        self.constants = constants
+        self.free: set[str] = set()
+        self.names: dict[str, str] = {}
+        self.count = 0
+        # Macros may call those that are defined after them.
+        self.macros = [node.name for node in tree.body if isinstance(node, nodes.Macro)]
+
+    def block(self, body: list[nodes.Node], scope: Scope) -> list[Any]:
+        return _joined([part for node in body for part in self.statement(node, scope)])
+
+    def statement(self, node: Any, scope: Scope) -> list[Any]:
+        if isinstance(node, nodes.Output):
+            return [_as_output(self.write(child, scope)) for child in node.nodes]
+        if isinstance(node, nodes.Assign):
+            return [("set", self.write(node.node, scope), self.write(node.target, scope))]
+        if isinstance(node, nodes.AssignBlock):
+            body = self.block(node.body, dict(scope))
+            return [("set block", body, self.write(node.filter, scope), self.write(node.target, scope))]
+        if isinstance(node, nodes.If):
+            return [self.branches(node, scope)]
+        if isinstance(node, nodes.For):
+            source, inner = self.write(node.iter, scope), dict(scope)
+            target = self.bind(node.target, inner)
+            return [
+                (
+                    "for",
+                    source,
+                    target,
+                    self.write(node.test, inner),
+                    node.recursive,
+                    self.block(node.body, inner),
+                    self.block(node.else_, dict(scope)),
+                )
+            ]
+        if isinstance(node, nodes.Macro):
+            name = self.assign(node.name, scope)
+            inner = dict(scope)
+            for later in self.macros:
+                self.assign(later, inner)
+            arguments = [self.bind(argument, inner) for argument in node.args]
+            return [("macro", name, arguments, self.write(node.defaults, inner), self.block(node.body, inner))]
+        if isinstance(node, nodes.CallBlock) and isinstance(node.call.node, nodes.ExtensionAttribute):
+            # The mark opens a scope, which shows only if something is set inside it.
+            sets = any(
+                name.ctx == "store"
+                for assignment in node.find_all((nodes.Assign, nodes.AssignBlock))
+                for name in assignment.find_all(nodes.Name)
+            )
+            return [("scoped " * sets + GENERATION, self.block(node.body, dict(scope)))]
+        # Any other statement keeps every name in it as it is.
+        self.free |= {name.name for name in node.find_all(nodes.Name)}
+        return [
+            (
+                "statement",
+                repr(node),
+                sorted((name.name, scope.get(name.name, "")) for name in node.find_all(nodes.Name)),
+            )
+        ]
+
+    def branches(self, node: nodes.If, scope: Scope) -> Any:
+        cases = [(case.test, case.body) for case in (node, *node.elif_)] + [(None, node.else_)]
+        scopes = [dict(scope) for _ in cases]
+        written = [
+            (self.write(test, scope), self.block(body, inner))
+            for (test, body), inner in zip(cases, scopes, strict=True)
+        ]
+        scope |= {name: label for name, label in scopes[0].items() if all(name in inner for inner in scopes)}
+        return "if", written
+
+    def write(self, node: Any, scope: Scope) -> Any:
+        if isinstance(node, list):
+            return [self.write(item, scope) for item in node]
+        if isinstance(node, nodes.TemplateData):
+            return "Const", node.data
+        if isinstance(node, nodes.Name | nodes.NSRef):
+            stores = isinstance(node, nodes.Name) and node.ctx != "load"
+            name = self.assign(node.name, scope) if stores else self.read(node.name, scope)
+            return (name, node.attr) if isinstance(node, nodes.NSRef) else name
+        if isinstance(node, nodes.Getattr) and node.attr not in _ATTRIBUTES:
+            return "Getitem", self.write(node.node, scope), ("Const", node.attr), "load"
+        if not isinstance(node, nodes.Node):
+            return node
+        fields = [self.write(getattr(node, field), scope) for field in node.fields]
+        if isinstance(node, nodes.Add) and all(map(_is_text, fields)):
+            return "Const", fields[0][1] + fields[1][1]
+        return (type(node).__name__, *fields)
+
+    def read(self, name: str, scope: Scope) -> Any:
+        if name in scope:
+            return "Name", scope[name]
+        self.free.add(name)
+        return ("Const", self.constants[name]) if name in self.constants else ("Name", name)
+
+    def assign(self, name: str, scope: Scope) -> Any:
+        if name not in scope:
+            scope[name] = name if name in self.kept else self.names.setdefault(name, f"#{len(self.names)}")
+        return "Name", scope[name]
+
+    def bind(self, target: Any, scope: Scope) -> Any:
+        """A loop's variable or a macro's parameter hides any other of that name."""
+        if isinstance(target, nodes.Tuple):
+            return [self.bind(item, scope) for item in target.items]
+        self.count += 1
+        by_name = target.name in _RESERVED or (target.ctx == "param" and target.name in self.keywords)
+        scope[target.name] = target.name if by_name else f"@{self.count}"
+        return scope[target.name]
+
+
+def _is_text(part: Any) -> bool:
+    return isinstance(part, tuple) and part[0] == "Const" and isinstance(part[1], str)
+
+
+def _as_output(part: Any) -> Any:
+    return part if _is_text(part) else ("print", part)
+
+
+def _joined(parts: list[Any]) -> list[Any]:
+    joined: list[Any] = []
+    for part in parts:
+        if joined and _is_text(part) and _is_text(joined[-1]):
+            joined[-1] = ("Const", joined[-1][1] + part[1])
+        elif part != ("Const", ""):
+            joined.append(part)
+    return joined
+
+
+def _without_marks(form: Any) -> Any:
+    if isinstance(form, tuple):
+        return tuple(map(_without_marks, form))
+    if not isinstance(form, list):
+        return form
+    if not any(isinstance(part, tuple) and part[0] == GENERATION for part in form):
+        return [_without_marks(part) for part in form]
+    return _joined(
+        [
+            inner
+            for part in form
+            for inner in (_without_marks(part[1]) if part[0] == GENERATION else [_without_marks(part)])
+        ]
+    )
+
+
+def _subscripts(tree: nodes.Template) -> list[str]:
+    keys = [node.arg for node in tree.find_all(nodes.Getitem)]
+    keys += [
+        call.args[0] for call in tree.find_all(nodes.Call) if call.args and getattr(call.node, "attr", None) == "get"
+    ]
+    keys += [node.expr for node in tree.find_all(nodes.Compare) if node.ops[0].op in ("in", "notin")]
+    return [
+        key.value
+        for key in keys
+        if isinstance(key, nodes.Const) and isinstance(key.value, str) and key.value.isidentifier()
+    ]
+
+
+def _comparisons(tree: nodes.Template) -> list[tuple[str, Any]]:
+    """Each variable or field that is compared with a constant, and that constant."""
+    found = []
+    for node in tree.find_all(nodes.Compare):
+        sides = [node.expr, *(operand.expr for operand in node.ops)]
+        for side in sides:
+            while isinstance(side, nodes.Filter) and side.node:
+                side = side.node
+            name = (
+                getattr(getattr(side, "arg", None), "value", None)
+                or getattr(side, "attr", None)
+                or getattr(side, "name", None)
+            )
+            values = [
+                each for other in sides for each in getattr(other, "items", [other]) if isinstance(each, nodes.Const)
+            ]
+            found += [(name, each.value) for each in values if isinstance(name, str)]
+    return found

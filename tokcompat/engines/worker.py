@@ -1,0 +1,78 @@
+"""The child's side: load one runner, then call its methods as asked."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+import pickle
+import re
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any
+
+# An output in place of which the library raised.
+Refusal = dict[str, str]
+PANIC = "the library failed internally"
+
+
+def serve() -> None:
+    # Libraries print to stdout, so the answers get a descriptor of their own.
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    runner: Any = None
+    while True:
+        try:
+            seconds, method, arguments = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            os._exit(0)
+        _die_after(int(seconds) + 5)
+        try:
+            if method == "load":
+                runner, result = _load(*arguments), None
+            else:
+                result = getattr(runner, method)(*arguments)
+            answer = True, result
+        except MemoryError:
+            os._exit(1)
+        except BaseException as error:
+            answer = False, describe(error)
+        _die_after(0)
+        pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
+        answers.flush()
+
+
+def attempt(call: Callable[..., Any], *arguments: Any) -> Any:
+    """A call's result, or a Refusal. A Rust panic is no Exception."""
+    try:
+        return call(*arguments)
+    except (MemoryError, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        return {"error": describe(error)}
+
+
+def describe(error: BaseException) -> str:
+    if type(error).__name__ == "PanicException":
+        return PANIC
+    text = re.sub(r"\S+\.cc\(\d+\) (\[.*?\] )?|^(INTERNAL|Internal): ", "", str(error).partition("\n")[0])
+    return text[:300].strip() or type(error).__name__
+
+
+def _load(module: str, memory: int, program: Any) -> Any:
+    if sys.platform == "linux":
+        import resource
+
+        for limit, value in ((resource.RLIMIT_AS, memory), (resource.RLIMIT_CORE, 0)):
+            hard = resource.getrlimit(limit)[1]
+            resource.setrlimit(limit, (value if hard == resource.RLIM_INFINITY else min(value, hard), hard))
+    runner = importlib.import_module(f"tokcompat.engines.{module}").Runner(program)
+    gc.freeze()
+    return runner
+
+
+def _die_after(seconds: int) -> None:
+    """With no handler the alarm ends even native code, so a hang does not outlive a parent that was killed."""
+    if sys.platform != "win32":
+        signal.alarm(seconds)

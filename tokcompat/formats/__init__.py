@@ -1,0 +1,1 @@
+"""Bytes to a contract, one module a format."""

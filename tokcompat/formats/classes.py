@@ -1,0 +1,73 @@
+"""Which tokenizer class transformers picks for a folder, and that class's defaults."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, SideFiles
+
+GENERIC = "TokenizersBackend"
+_GENERIC_NAMES = ("PreTrainedTokenizer", "PythonBackend", "BloomTokenizer", "MistralCommonBackend")
+# transformers 5 loads these with the generic class.
+_LLAMA_IN_V4 = ("llama", "mistral", "mixtral", "phi3")
+
+
+@cache
+def facts() -> Mapping[str, Mapping[str, Any]]:
+    """Written by scripts/write_class_facts.py."""
+    return dict(json.loads(Path(__file__).with_name("class_facts.json").read_bytes()))
+
+
+def defaults(name: str | None) -> Mapping[str, Any]:
+    return dict(facts()["defaults"].get(name or GENERIC, {}))
+
+
+def has_custom_code(files: SideFiles) -> bool:
+    auto_map = files.get(CONFIG, {}).get("auto_map")
+    return isinstance(auto_map, list) or (isinstance(auto_map, Mapping) and "AutoTokenizer" in auto_map)
+
+
+def declared(files: SideFiles) -> str | None:
+    name = files.get(CONFIG, {}).get("tokenizer_class") or files.get(MODEL_CONFIG, {}).get("tokenizer_class")
+    return _canonical(str(name)) if name else None
+
+
+def in_v4(files: SideFiles) -> str:
+    model_type = _model_type(files)
+    return declared(files) or ("LlamaTokenizer" if model_type in _LLAMA_IN_V4 else _registered(model_type) or GENERIC)
+
+
+def in_v5(files: SideFiles, byte_level: bool) -> str:
+    """The declared class, except where transformers 5 trusts the model type or the file more."""
+    name, model_type = declared(files), _model_type(files)
+    registered = _registered(model_type)
+    if name is None or has_custom_code(files):
+        return name or registered or GENERIC
+    if registered == GENERIC or model_type in facts()["overriding_model_types"]:
+        return registered or GENERIC
+    if name not in facts()["defaults"] or (name == "LlamaTokenizer" and byte_level):
+        return GENERIC
+    return name
+
+
+def _model_type(files: SideFiles) -> str:
+    return str(files.get(MODEL_CONFIG, {}).get("model_type"))
+
+
+def _registered(model_type: str) -> str | None:
+    name = facts()["model_types"].get(model_type)
+    return _canonical(name) if name else None
+
+
+def _canonical(name: str) -> str:
+    name = name.removesuffix("Fast")
+    if name in _GENERIC_NAMES:
+        return GENERIC
+    if name not in facts()["defaults"] and name not in facts()["aliases"]:
+        # A class that transformers 5 has folded into another is still found through its model type.
+        return str(facts()["model_types"].get(name.removesuffix("Tokenizer").lower(), name))
+    return str(facts()["aliases"].get(name, name))

@@ -1,0 +1,119 @@
+"""Reading a file within the limits, and saying where its JSON goes wrong."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from tokcompat import limits
+from tokcompat.errors import BrokenFile
+from tokcompat.formats.accidents import line_at, reject_accidents
+from tokcompat.sources import File
+
+RESAVE = "Restore the file, or save it again with its library."
+
+
+def read(file: File, limit: int = limits.FILE_BYTES) -> bytes:
+    if file.size <= limit:
+        with file.open() as stream:
+            # Asking for the whole limit at once would reserve that much memory.
+            data = stream.read(file.size + 1)
+            if len(data) > file.size:
+                data += stream.read(limit + 1 - len(data))
+        if len(data) <= limit:
+            return data
+    raise BrokenFile(
+        f"The file is larger than the limit of {limit // limits.MIB} MiB.", "Check that it is the right one.", file.path
+    )
+
+
+def decode(data: bytes, path: str) -> str:
+    try:
+        return data.decode("utf-8")
+    except UnicodeDecodeError as error:
+        raise BrokenFile(
+            "The file is not valid UTF-8.", "Save it as UTF-8.", path, line_at(data, error.start)
+        ) from None
+
+
+def read_object(file: File) -> dict[str, Any]:
+    """A side file, parsed as transformers parses it."""
+    return parse_object(read(file, limits.SIDE_FILE_BYTES), file.path)
+
+
+def parse_object(data: bytes, path: str) -> dict[str, Any]:
+    value = _parse(data, path)
+    if not isinstance(value, dict):
+        raise BrokenFile("The file does not hold a JSON object.", RESAVE, path, 1)
+    check_nesting(value, path)
+    if re.search(rb"\\u[dD][89a-fA-F]", data):
+        try:
+            json.dumps(value, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise invalid_json(data, path, "") from None
+    return value
+
+
+def invalid_json(data: bytes, path: str, complaint: str) -> BrokenFile:
+    """Explain why a strict parser refused a file."""
+    _parse(data, path)
+    escapes = rb"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F]\w\w)|\\."
+    if lone := next((match for match in re.finditer(escapes, data) if match[1]), None):
+        cause = f"The escape {lone[1].decode()} is half of a surrogate pair, which is not text."
+        return BrokenFile(cause, "Remove it, or write the whole character.", path, line_at(data, lone.start()))
+    offset = re.search(r"\(byte (\d+)\)", complaint)
+    line = line_at(data, int(offset[1])) if offset else None
+    return BrokenFile(f"The file is not valid for its format: {complaint}.", RESAVE, path, line)
+
+
+def check_nesting(value: Any, path: str) -> None:
+    level = [value]
+    for _ in range(limits.JSON_DEPTH):
+        children = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [child for group in children for child in group if isinstance(child, dict | list)]
+        if not level:
+            return
+    raise too_deep(path)
+
+
+def too_deep(path: str) -> BrokenFile:
+    return BrokenFile(f"The JSON is nested more than {limits.JSON_DEPTH} levels deep.", RESAVE, path)
+
+
+def check_size(count: int, lowest: int, highest: int, path: str) -> None:
+    if count > limits.VOCABULARY_SIZE:
+        cause = f"The vocabulary has {count:,} tokens, more than the limit of {limits.VOCABULARY_SIZE:,}."
+        raise BrokenFile(cause, "Check that it is the right file.", path)
+    if lowest < 0 or highest > limits.HIGHEST_ID:
+        cause = f"The ID {lowest if lowest < 0 else highest} is outside the range 0 to {limits.HIGHEST_ID:,}."
+        raise BrokenFile(cause, "Number the tokens from 0.", path)
+
+
+def _parse(data: bytes, path: str) -> Any:
+    try:
+        return json.loads(data.decode("utf-8"))
+    except RecursionError:
+        raise too_deep(path) from None
+    except ValueError as error:
+        reject_accidents(data, path)
+        decode(data.removesuffix(_cut_character(data)), path)
+        if not isinstance(error, json.JSONDecodeError | UnicodeDecodeError):
+            raise BrokenFile("The JSON holds a number that is too long to read.", RESAVE, path) from None
+        if isinstance(error, UnicodeDecodeError) or _ends_early(error):
+            cause = "The JSON stops in the middle, as after a cut-off download."
+            raise BrokenFile(cause, "Download or save it again.", path, line_at(data, len(data) - 1)) from None
+        cause = f"The file is not valid JSON: {error.msg.removesuffix(' at')}."
+        raise BrokenFile(cause, "Correct it, or restore the file.", path, error.lineno, error.colno) from None
+
+
+def _cut_character(data: bytes) -> bytes:
+    match = re.search(rb"[\xc0-\xff][\x80-\xbf]{0,2}\Z", data[-3:])
+    return match[0] if match else b""
+
+
+def _ends_early(error: json.JSONDecodeError) -> bool:
+    rest = error.doc[error.pos :].rstrip()
+    return error.msg.startswith("Unterminated") or (
+        error.msg != "Extra data" and re.fullmatch(r"[\w.+\\-]*", rest) is not None
+    )

@@ -1,0 +1,171 @@
+"""The tokenizer in a GGUF file.
+
+Its real reader is llama.cpp, which keeps normalizers and patterns in code and picks them by name. Here the vocabulary
+runs on tokenizers with stand-ins for those, and the name is compared as data.
+"""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Mapping
+from typing import Any
+
+from tokcompat.contract import Added, Algorithm, Contract, Merges, Pair, Spot, Template
+from tokcompat.errors import BrokenFile, NoTokenizer
+from tokcompat.formats import components, framing
+from tokcompat.formats.accidents import reject_accidents
+from tokcompat.formats.documents import check_size
+from tokcompat.formats.gguf_metadata import read_metadata
+from tokcompat.sources import File
+
+_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
+_ALGORITHMS: dict[str, Algorithm] = {"gpt2": "BPE", "llama": "ScoredBPE", "t5": "Unigram", "bert": "WordPiece"}
+# "seperator" is the format's own spelling.
+_ROLE_KEYS = {
+    "bos": "bos",
+    "eos": "eos",
+    "unk": "unknown",
+    "sep": "seperator",
+    "pad": "padding",
+    "cls": "cls",
+    "mask": "mask",
+}
+_FIX = "Convert the model again."
+
+
+def read(file: File) -> dict[str, Any]:
+    """The keys under `tokenizer.`, without that prefix."""
+    with file.open() as stream:
+        head = stream.read(1024)
+    if not head.startswith(b"GGUF"):
+        reject_accidents(head, file.path)
+    with file.open() as stream:
+        metadata = read_metadata(stream, file.size, file.path)
+    keys = {
+        key.removeprefix("tokenizer.").removeprefix("ggml."): value
+        for key, value in metadata.items()
+        if key.startswith("tokenizer.")
+    }
+    if "tokens" not in keys:
+        raise NoTokenizer(
+            "The GGUF file holds no tokenizer.", "Point to the file that has tokenizer.ggml.tokens.", file.path
+        )
+    return keys
+
+
+def templates(name: str, keys: Mapping[str, Any]) -> dict[str, Template]:
+    return {
+        key.partition(".")[2] or "default": Template(str(text), Spot(name))
+        for key, text in keys.items()
+        if key.partition(".")[0] == "chat_template"
+    }
+
+
+def load(name: str, stated: Mapping[str, Any], path: str) -> Contract:
+    keys = {key: value for key, value in stated.items() if not key.startswith("chat_template")}
+    texts = _array(keys, "tokens", str, None, path) or []
+    check_size(len(texts), 0, len(texts), path)
+    unstated = {"normalizer", "pre_tokenizer", "decoder", "options", "length", "flags"}
+    unstated |= set() if "token_type" in keys else {"added"}
+    unstated |= set() if {"add_bos_token", "add_eos_token"} & keys.keys() else {"framing"}
+    types = _array(keys, "token_type", int, len(texts), path) or [_NORMAL] * len(texts)
+    scores = _array(keys, "scores", float, len(texts), path)
+    lines = _array(keys, "merges", str, None, path)
+    model = str(keys.pop("model", None))
+    algorithm = _ALGORITHMS.get(model, "BPE" if lines else "WordLevel")
+    if algorithm == "WordPiece" and any(text.startswith("▁") for text in texts):
+        texts = [_as_wordpiece(text, kind) for text, kind in zip(texts, types, strict=True)]
+    # Converters fill the vocabulary up to the embedding's rows with tokens that nothing can produce.
+    vocab = {text: id for id, text in enumerate(texts) if not (text == f"[PAD{id}]" and types[id] != _NORMAL)}
+    roles = {}
+    for role, key in _ROLE_KEYS.items():
+        if (id := keys.pop(f"{key}_token_id", None)) is not None:
+            if not (isinstance(id, int) and 0 <= id < len(texts)):
+                raise BrokenFile(f"tokenizer.ggml.{key}_token_id is {id}, which no token has.", _FIX, path)
+            roles[role] = texts[id]
+    unknown = next((text for text, kind in zip(texts, types, strict=True) if kind == _UNKNOWN), roles.get("unk"))
+    options, stages = _stand_ins(algorithm, keys, unknown or next(iter(vocab), ""), _BYTE in types)
+    frame = _frame(keys, algorithm, {role: vocab.get(text) for role, text in roles.items()})
+    if algorithm == "BPE" and lines is None:
+        raise BrokenFile("The BPE tokenizer has no tokenizer.ggml.merges.", _FIX, path)
+    return Contract(
+        format="GGUF",
+        library="tokenizers",
+        file=name,
+        algorithm=algorithm,
+        vocab=vocab,
+        token_spot=lambda _: Spot(name),
+        added=tuple(
+            Added(text, id, Spot(name), special=types[id] != _USER_DEFINED)
+            for text, id in vocab.items()
+            if types[id] in (_UNKNOWN, _CONTROL, _USER_DEFINED)
+        ),
+        merges=_merges(name, lines or [], path) if algorithm == "BPE" else None,
+        scores=(scores or [0.0] * len(texts)) if algorithm in ("ScoredBPE", "Unigram") else None,
+        piece_types={text: "UNUSED" for text, id in vocab.items() if types[id] == _UNUSED},
+        options=options,
+        stages={**stages, "post_processor": frame},
+        roles=roles,
+        unknown=frozenset(unstated),
+        extras={f"tokenizer.ggml.{key}": value for key, value in {**keys, "model": model}.items()},
+    )
+
+
+def _array(keys: dict[str, Any], key: str, item: type, length: int | None, path: str) -> list[Any] | None:
+    values = keys.pop(key, None)
+    if values is None:
+        return None
+    if not isinstance(values, list) or not all(isinstance(value, item) for value in values):
+        raise BrokenFile(f"tokenizer.ggml.{key} is not an array of the right type.", _FIX, path)
+    if length is not None and len(values) != length:
+        raise BrokenFile(f"tokenizer.ggml.{key} has {len(values):,} items for {length:,} tokens.", _FIX, path)
+    return values
+
+
+def _as_wordpiece(text: str, kind: int) -> str:
+    """llama.cpp marks the pieces that start a word, where WordPiece marks those that do not."""
+    if kind != _NORMAL or (text.startswith("[") and text.endswith("]")):
+        return text
+    return text[1:] if text.startswith("▁") else f"##{text}"
+
+
+def _merges(name: str, lines: list[str], path: str) -> Merges:
+    def parse() -> list[Pair]:
+        # The first part may itself start with a space.
+        cuts = [line.find(" ", 1) for line in lines]
+        if -1 in cuts:
+            raise BrokenFile(f"Merge {cuts.index(-1)} does not have two parts.", _FIX, path)
+        return [(line[:cut], line[cut + 1 :]) for line, cut in zip(lines, cuts, strict=True)]
+
+    return Merges("\n".join(lines).encode(), parse, lambda _: Spot(name))
+
+
+def _stand_ins(
+    algorithm: Algorithm, keys: dict[str, Any], unknown: str, fallback: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    if algorithm == "BPE":
+        return {}, components.byte_level()
+    if algorithm == "WordPiece":
+        return components.wordpiece_options(unknown), components.bert()
+    if algorithm == "WordLevel":
+        return {"unk_token": unknown}, {"pre_tokenizer": {"type": "WhitespaceSplit"}}
+    prefix = bool(keys.pop("add_space_prefix", True))
+    options = {"unk_token": unknown, "byte_fallback": fallback}
+    if algorithm == "ScoredBPE":
+        return {**options, "fuse_unk": True}, components.spaces_as_marks(prefix)
+    charsmap = keys.pop("precompiled_charsmap", None)
+    rules = (
+        base64.b64encode(bytes(byte & 0xFF for byte in charsmap)).decode()
+        if isinstance(charsmap, list) and all(isinstance(byte, int) for byte in charsmap)
+        else None
+    )
+    return options, components.marked_words(rules, prefix)
+
+
+def _frame(keys: dict[str, Any], algorithm: Algorithm, ids: Mapping[str, int | None]) -> dict[str, Any]:
+    by_default = {"bos": algorithm in ("ScoredBPE", "WordPiece"), "eos": algorithm == "Unigram"}
+    before, after = (
+        [id] if keys.pop(f"add_{role}_token", by_default[role]) and (id := ids.get(role)) is not None else []
+        for role in ("bos", "eos")
+    )
+    return framing.template(*framing.around(before, after))

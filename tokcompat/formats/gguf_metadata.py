@@ -1,0 +1,78 @@
+"""The key-value header of a GGUF file. Reading stops where the tensors' table starts."""
+
+from __future__ import annotations
+
+import struct
+from typing import IO, Any
+
+from tokcompat import limits
+from tokcompat.errors import BrokenFile
+
+_NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+_STRING, _ARRAY = 8, 9
+_FIX = "Download or convert the file again."
+
+
+class _Reader:
+    def __init__(self, stream: IO[bytes], size: int, path: str) -> None:
+        self.stream, self.path = stream, path
+        self.left = size
+        self.allowance = limits.FILE_BYTES
+        self.order = "<"
+
+    def take(self, count: int) -> bytes:
+        # Lengths come from the file, so they are checked before any memory is set aside for them.
+        if count <= self.left and count > self.allowance:
+            raise self.broken(f"is larger than the limit of {limits.FILE_BYTES // limits.MIB} MiB")
+        data = self.stream.read(count) if count <= self.left else b""
+        if len(data) < count:
+            raise self.broken("runs past the end of the file, as after a cut-off download")
+        self.left -= count
+        self.allowance -= count
+        return data
+
+    def number(self, code: str) -> Any:
+        return struct.unpack(self.order + code, self.take(struct.calcsize(code)))[0]
+
+    def string(self) -> str:
+        try:
+            return self.take(self.number("Q")).decode()
+        except UnicodeDecodeError:
+            raise self.broken("holds a string that is not valid UTF-8") from None
+
+    def value(self, kind: int, depth: int = 0) -> Any:
+        if kind in _NUMBERS:
+            return self.number(_NUMBERS[kind])
+        if kind == _STRING:
+            return self.string()
+        if kind != _ARRAY or depth > 4:
+            raise self.broken(f"holds a value of the unknown type {kind}, or arrays nested too deeply")
+        kind, count = self.number("I"), self.number("Q")
+        if count > 4 * limits.VOCABULARY_SIZE:
+            raise self.broken(f"declares an array of {count:,} items")
+        if kind in _NUMBERS:
+            layout = struct.Struct(f"{self.order}{count}{_NUMBERS[kind]}")
+            return list(layout.unpack(self.take(layout.size)))
+        return [self.value(kind, depth + 1) for _ in range(count)]
+
+    def broken(self, what: str) -> BrokenFile:
+        return BrokenFile(f"The GGUF header {what}.", _FIX, self.path)
+
+
+def read_metadata(stream: IO[bytes], size: int, path: str) -> dict[str, Any]:
+    reader = _Reader(stream, size, path)
+    if reader.take(4) != b"GGUF":
+        raise reader.broken("does not start with GGUF")
+    version = reader.number("I")
+    if version in (2 << 24, 3 << 24):
+        reader.order = ">"
+    elif version not in (2, 3):
+        raise reader.broken(f"has version {version}, and only versions 2 and 3 are known")
+    reader.number("Q")
+    metadata: dict[str, Any] = {}
+    for _ in range(reader.number("Q")):
+        key = reader.string()
+        if key in metadata:
+            raise reader.broken(f"repeats the key {key!r}")
+        metadata[key] = reader.value(reader.number("I"))
+    return metadata

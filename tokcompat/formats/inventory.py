@@ -1,0 +1,148 @@
+"""Which files of a source are the tokenizer's, judged from their first bytes."""
+
+from __future__ import annotations
+
+import re
+from pathlib import PurePosixPath
+
+from tokcompat.sources import File, Source
+from tokcompat.sources.names import SIDE_FILES, TEMPLATE_FOLDER, suggests_tokenizer
+
+KNOWN_FORMATS = (
+    "Known formats: tokenizer.json, SentencePiece models, tiktoken rank files, tekken.json, GGUF, vocab.txt, "
+    "and vocab.json with or without merges.txt."
+)
+# In the order in which a folder's main file is chosen.
+_PRECEDENCE = ("tokenizer.json", "tekken", "sentencepiece", "ranks", "vocab.json", "vocab.txt", "gguf", "broken")
+_HEAD_BYTES = 8192
+_CONFIG_BYTES = 1 << 26
+
+# A file with such a name is never passed over: if it is broken, that is an error.
+_CONVENTIONAL = re.compile(
+    r"tokenizer\.(json|model)|spiece\.model|sentencepiece.*\.model|vocab\.(txt|json)|tekken\.json|.*\.(tiktoken|spm)"
+)
+_PIPELINE_KEY = re.compile(rb'"(added_tokens|pre_tokenizer|post_processor)"\s*:\s*(null|[\[{])')
+_MODEL_KEY = re.compile(rb'"model"\s*:\s*\{[^{}\[\]]*"(vocab|merges)"\s*:\s*[\[{]')
+_TEKKEN_KEY = re.compile(rb'"(default_num_special_tokens|token_bytes)"\s*:\s*["\d]')
+_FLAT_VOCABULARY = re.compile(rb'\s*\{\s*("([^"\\]|\\.)*"\s*:\s*\d+\s*[,}]\s*)+')
+_RANK_LINES = re.compile(rb"(\xef\xbb\xbf)?\s*(([A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2} \d+\s*(\n|\Z)){2}")
+# A first piece: its length, then its text's tag and length, the text, and the tag of its score or type.
+_FIRST_PIECE = re.compile(rb"\n(.)\n(.)", re.S)
+_CONFIG_ONLY = re.compile(rb'"(ByT5|Canine)Tokenizer"|"model_type"\s*:\s*"(byt5|canine)"')
+
+
+def sniff(name: str, head: bytes, *, chosen: bool = False) -> str | None:
+    """A file's format. Any list of words or numbers could be a vocabulary, so those also need a fitting name,
+    unless the user has `chosen` this very file."""
+    named = chosen or bool(re.search(r"vocab|encoder\.json", name, re.I))
+    if head.startswith(b"GGUF"):
+        return "gguf"
+    if _starts_with_piece(head):
+        return "sentencepiece"
+    if head.lstrip().startswith(b"{") and not name.endswith(".txt"):
+        if _PIPELINE_KEY.search(head) or _MODEL_KEY.search(head):
+            return "tokenizer.json"
+        if _TEKKEN_KEY.search(head):
+            return "tekken"
+        if named and (_FLAT_VOCABULARY.match(head) or name == "vocab.json"):
+            return "vocab.json"
+        return "tokenizer.json" if name == "tokenizer.json" else None
+    if name.endswith(("merges.txt", ".bpe")) or head.startswith(b"#version"):
+        return "merges"
+    if _RANK_LINES.match(head) and (chosen or suggests_tokenizer(name) or b"=" in head):
+        return "ranks"
+    if name.endswith("vocab.txt") or (named and re.search(rb"^(\[UNK\]|\[PAD\]|##\w+)\r?$", head, re.M)):
+        return "vocab.txt"
+    return None
+
+
+def formats(source: Source) -> dict[str, str]:
+    """The format of each file that holds a vocabulary or merges. "broken" is one that should and does not."""
+    found = {}
+    for name, file in source.files.items():
+        chosen = source.only is not None
+        if name.endswith(".gguf") and not chosen:
+            # Neither a vision projector nor a later shard has a tokenizer, and opening one may be a large download.
+            if not re.search(r"mmproj|-(?!00001)\d{5}-of-", name):
+                found[name] = "gguf"
+        elif chosen or _worth_a_look(name, file):
+            kind = sniff(name, _head(file), chosen=chosen)
+            if kind or chosen or _CONVENTIONAL.fullmatch(name):
+                found[name] = kind or "broken"
+    return found
+
+
+def in_precedence(kinds: dict[str, str]) -> tuple[str, ...]:
+    names = [name for name in kinds if kinds[name] != "merges"]
+    return tuple(
+        sorted(names, key=lambda name: (_PRECEDENCE.index(kinds[name]), not _CONVENTIONAL.fullmatch(name), name))
+    )
+
+
+def vocabulary_files(source: Source) -> tuple[str, ...]:
+    """The files that each hold a vocabulary, the main one first."""
+    return in_precedence(formats(source))
+
+
+def holds_tokenizer(source: Source) -> bool:
+    """Whether there is a tokenizer here, sound or recognisably broken."""
+    if vocabulary_files(source):
+        return True
+    configs = [
+        _head(source.files[name], _CONFIG_BYTES)
+        for name in ("tokenizer_config.json", "config.json")
+        if name in source.files
+    ]
+    return any(_CONFIG_ONLY.search(config) for config in configs) or _names_custom_code(source)
+
+
+def tokenizer_files(source: Source) -> frozenset[str]:
+    """Every file that loading may read."""
+    if source.only is not None:
+        return frozenset(source.files)
+    names = {name for name in source.files if name in SIDE_FILES or name.startswith(f"{TEMPLATE_FOLDER}/")}
+    names |= {name for name, file in source.files.items() if name.endswith(".safetensors") and not file.remote}
+    return frozenset(names | set(formats(source)) | custom_files(source))
+
+
+def custom_files(source: Source) -> set[str]:
+    """The modules of a tokenizer that lives in custom code, and the data files that they may read."""
+    if not _names_custom_code(source):
+        return set()
+    modules = {PurePosixPath(name).stem: name for name in source.files if name.endswith(".py")}
+    found: set[str] = set()
+    texts = [_head(source.files["tokenizer_config.json"], _CONFIG_BYTES)]
+    while texts:
+        text = texts.pop()
+        for stem, name in modules.items():
+            if name not in found and re.search(rb"\b%s\b" % re.escape(stem.encode(errors="replace")), text):
+                found.add(name)
+                texts.append(_head(source.files[name], _CONFIG_BYTES))
+    return found | {name for name in source.files if suggests_tokenizer(name) and not name.endswith(".gguf")}
+
+
+def _names_custom_code(source: Source) -> bool:
+    config = source.files.get("tokenizer_config.json")
+    return (
+        config is not None
+        and re.search(rb'"auto_map"\s*:\s*(\[|\{[^}]*"AutoTokenizer")', _head(config, _CONFIG_BYTES)) is not None
+    )
+
+
+def _worth_a_look(name: str, file: File) -> bool:
+    if name in SIDE_FILES or "/" in name or name.endswith((".py", ".safetensors", ".jinja")):
+        return False
+    return not file.remote or suggests_tokenizer(name)
+
+
+def _head(file: File, size: int = _HEAD_BYTES) -> bytes:
+    with file.open() as stream:
+        return stream.read(min(size, max(file.size, _HEAD_BYTES)))
+
+
+def _starts_with_piece(head: bytes) -> bool:
+    match = _FIRST_PIECE.match(head)
+    if not match:
+        return False
+    piece_size, text_size = match[1][0], match[2][0]
+    return 0 < text_size <= piece_size - 2 and head[4 + text_size : 5 + text_size] in (b"\x15", b"\x18")

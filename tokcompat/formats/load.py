@@ -1,0 +1,137 @@
+"""A source to a bundle: its main vocabulary, the other vocabulary files, and everything around them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from tokcompat import limits
+from tokcompat.contract import Bundle, Contract, Stated, Template
+from tokcompat.errors import BrokenFile, NoTokenizer
+from tokcompat.formats import (
+    built_in,
+    classes,
+    gguf,
+    inventory,
+    ranks,
+    resolve,
+    sentencepiece_model,
+    side_files,
+    tekken,
+    tokenizer_json,
+    vocab_files,
+)
+from tokcompat.formats.accidents import reject_accidents
+from tokcompat.formats.documents import parse_object, read
+from tokcompat.formats.embedding import read_embedding
+from tokcompat.formats.pipeline import is_byte_level
+from tokcompat.formats.recipes import recipe_for
+from tokcompat.sources import Source
+from tokcompat.sources.names import other_half
+
+# Told the main file's format and bytes before they are parsed, so that its library can load them meanwhile.
+HeadStart = Callable[[str, bytes], None]
+
+
+def load(source: Source, head_start: HeadStart | None = None) -> Bundle:
+    kinds = inventory.formats(source)
+    files = side_files.read_all(source)
+    settings = side_files.settings(files)
+    custom = inventory.custom_files(source) if source.only is None else set()
+    if custom:
+        # Custom code may keep anything under a conventional name.
+        kinds = {name: kind for name, kind in kinds.items() if kind != "broken" or name == "tokenizer.json"}
+    names = _vocabulary_names(source, kinds, settings)
+    for name in names:
+        if kinds[name] == "broken":
+            raise _unknown_format(source, name)
+
+    loaded = {
+        name: _load_file(source, name, kinds, settings, head_start if name == names[0] else None) for name in names
+    }
+    own = loaded[names[0]][0] if names else built_in.load(files, settings)
+    if own is None:
+        raise _nothing_here(source, kinds)
+    embedded = loaded[names[0]][1] if names else None
+    if source.only is not None:
+        return Bundle(source, own, templates=embedded)
+    if "merges" in own.unknown:
+        raise BrokenFile(
+            "This BPE vocabulary has no merges.txt beside it.", "Restore that file.", source.files[own.file].path
+        )
+
+    name = classes.in_v5(files, is_byte_level(own))
+    v5 = resolve.in_v5(own, files, settings, name)
+    return Bundle(
+        source,
+        # A bare vocabulary has no pipeline of its own: the class's is the one that runs it.
+        own=v5 if own.unknown >= vocab_files.UNSTATED and recipe_for(name, own) else own,
+        v5=v5,
+        v4=resolve.in_v4(own, v5, files, settings),
+        companions={other: loaded[other][0] for other in names[1:]},
+        tokenizer_class=name,
+        settings=settings,
+        templates=embedded or side_files.templates(source, files),
+        model_ids=side_files.model_values(files, r"\w+_token_(id|index)"),
+        embedding=read_embedding(source, files),
+        side_files=files,
+        opaque={other: read(source.files[other]).replace(b"\r\n", b"\n") for other in sorted(custom - kinds.keys())},
+    )
+
+
+def _vocabulary_names(source: Source, kinds: dict[str, str], settings: Mapping[str, Stated]) -> list[str]:
+    names = list(inventory.in_precedence(kinds))
+    # A GGUF beside another vocabulary is weights, which are never downloaded.
+    names = names[:1] + [name for name in names[1:] if not (kinds[name] == "gguf" and source.files[name].remote)]
+    chosen = settings["fast_tokenizer_files"].value if "fast_tokenizer_files" in settings else None
+    versioned = sorted(name for name in names if isinstance(chosen, list) and name in chosen)
+    return versioned[-1:] + [name for name in names if name not in versioned[-1:]]
+
+
+def _load_file(
+    source: Source, name: str, kinds: dict[str, str], settings: Mapping[str, Stated], head_start: HeadStart | None
+) -> tuple[Contract, dict[str, Template] | None]:
+    """A file's contract, and the chat templates in it if its format can hold any."""
+    file, kind = source.files[name], kinds[name]
+    if kind == "gguf":
+        keys = gguf.read(file)
+        return gguf.load(name, keys, file.path), gguf.templates(name, keys)
+    data = read(file)
+    if head_start:
+        head_start(kind, data)
+    if kind == "ranks":
+        return ranks.load(name, data, file.path, source.ranks), None
+    if kind == "vocab.json":
+        half = other_half(name) or ""
+        merges = None
+        if half in source.files:
+            merges = vocab_files.load_merges(half, read(source.files[half]), source.files[half].path)
+        language = side_files.text_of(settings["target_lang"].value) if "target_lang" in settings else None
+        return vocab_files.load_json(name, data, file.path, merges, language), None
+    loaders = {
+        "tokenizer.json": tokenizer_json.load,
+        "sentencepiece": sentencepiece_model.load,
+        "tekken": tekken.load,
+        "vocab.txt": vocab_files.load_wordpiece,
+    }
+    return loaders[kind](name, data, file.path), None
+
+
+def _unknown_format(source: Source, name: str) -> BrokenFile:
+    file = source.files[name]
+    with file.open() as stream:
+        head = stream.read(limits.MIB)
+    if head.startswith(b"\r\n") and b"\r\n" in head[2:6]:
+        cause = "This binary model was damaged by line-end conversion."
+        return BrokenFile(cause, "Restore it, and mark it `binary` in .gitattributes.", file.path)
+    reject_accidents(head, file.path)
+    if name.endswith(".json") and head.lstrip().startswith(b"{"):
+        parse_object(read(file), file.path)
+    return BrokenFile("The file is in no known tokenizer format.", inventory.KNOWN_FORMATS, file.path)
+
+
+def _nothing_here(source: Source, kinds: dict[str, str]) -> BrokenFile:
+    if kinds:
+        return BrokenFile(
+            "These merges have no vocab.json beside them.", "Restore that file.", source.files[min(kinds)].path
+        )
+    return NoTokenizer("There is no tokenizer here.", f"Check the path. {inventory.KNOWN_FORMATS}", source.path)

@@ -1,0 +1,92 @@
+"""From the keys that lead to a JSON value to its line and column."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tokcompat.errors import BrokenFile
+
+_DECODER = json.JSONDecoder()
+_BETWEEN = re.compile(r"[\s,:]*")
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+
+
+class Span(NamedTuple):
+    line: int
+    column: int
+    end_column: int | None
+
+
+def locate(data: bytes, keys: Sequence[str | int]) -> Span:
+    """The key of an object's member, or the start of an array's item. If the keys lead nowhere: as far as they go."""
+    text = data.decode(errors="replace")
+    start = value = _skip(text, 0)
+    for depth, key in enumerate(keys):
+        try:
+            found = _only_match(text, value, key) if keys[:depth] == ("model", "vocab") else None
+            found = found or _member(text, value, key, last=depth == len(keys) - 1)
+        except (ValueError, RecursionError):
+            found = None
+        if found is None:
+            break
+        start, value = found
+    # Point at the token in ["token", score], not at the bracket.
+    if text.startswith("[", start) and text.startswith('"', inner := _skip(text, start + 1)):
+        start = inner
+    line_start = text.rfind("\n", 0, start) + 1
+    string = _STRING.match(text, start)
+    end = string.end() - line_start if string and "\n" not in string[0] else None
+    return Span(text.count("\n", 0, start) + 1, start - line_start + 1, end)
+
+
+def broken_at(cause: str, fix: str, path: str, data: bytes, keys: Sequence[str | int]) -> BrokenFile:
+    span = locate(data, keys)
+    return BrokenFile(cause, fix, path, span.line, span.column)
+
+
+def _skip(text: str, offset: int) -> int:
+    match = _BETWEEN.match(text, offset)
+    return match.end() if match else offset
+
+
+def _only_match(text: str, container: int, key: str | int) -> tuple[int, int] | None:
+    """A short cut through a vocabulary, where walking past each entry would take longer than the comparison."""
+    if not isinstance(key, str):
+        return None
+    spellings = {json.dumps(key), json.dumps(key, ensure_ascii=False)}
+    found = [
+        (match.start(), match.end())
+        for spelling in spellings
+        for match in re.compile(re.escape(spelling) + r"\s*:\s*(?=\d)").finditer(text, container)
+        if text[max(container, match.start() - 256) : match.start()].rstrip().endswith(("{", ","))
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def _member(text: str, container: int, key: str | int, last: bool) -> tuple[int, int] | None:
+    found = None
+    for name, start, value in _members(text, container):
+        if name == key:
+            found = start, value
+            # Of repeated keys the last counts, but looking on past a whole section is not worth its cost.
+            if isinstance(key, int) or not last:
+                break
+    return found
+
+
+def _members(text: str, container: int) -> Iterator[tuple[str | int, int, int]]:
+    """Each member's key or index, where it starts, and where its value starts."""
+    opening = text[container : container + 1]
+    if opening not in ("{", "["):
+        return
+    offset, index = _skip(text, container + 1), 0
+    while text[offset : offset + 1] not in ("}", "]", ""):
+        start, name = offset, index
+        if opening == "{":
+            name, offset = _DECODER.raw_decode(text, offset)
+            offset = _skip(text, offset)
+        yield name, start, offset
+        offset, index = _skip(text, _DECODER.raw_decode(text, offset)[1]), index + 1

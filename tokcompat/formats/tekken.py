@@ -1,0 +1,108 @@
+"""Mistral's tekken.json: ranks, placed after a block of control tokens."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from tokcompat.contract import Added, Contract, Spot
+from tokcompat.errors import BrokenFile
+from tokcompat.formats import ranks
+from tokcompat.formats.documents import RESAVE, check_nesting, check_size, invalid_json, too_deep
+from tokcompat.formats.locate import broken_at
+from tokcompat.formats.spelling import in_alphabet
+
+# What a file that lists no special tokens gets from mistral-common, in the order of their IDs.
+_UNLISTED = (
+    "<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS] [TOOL_RESULTS] [/TOOL_RESULTS] [TOOL_CALLS] "
+    "[IMG] <pad> [IMG_BREAK] [IMG_END] [PREFIX] [MIDDLE] [SUFFIX] [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [TOOL_CONTENT]"
+)
+_ROLES = {"bos": "<s>", "eos": "</s>", "pad": "<pad>", "unk": "<unk>"}
+
+
+class _Config(msgspec.Struct):
+    pattern: str
+    default_vocab_size: int
+    default_num_special_tokens: int
+
+
+class _Entry(msgspec.Struct):
+    rank: int
+    token_bytes: bytes
+
+
+class _Special(msgspec.Struct):
+    rank: int
+    token_str: str
+    is_control: bool = True
+
+
+class _Tekken(msgspec.Struct):
+    config: _Config
+    vocab: list[_Entry]
+    special_tokens: list[_Special] | None = None
+
+
+def load(name: str, data: bytes, path: str) -> Contract:
+    try:
+        tekken = msgspec.json.decode(data, type=_Tekken)
+        extras = _extras(data)
+    except RecursionError:
+        raise too_deep(path) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise invalid_json(data, path, str(error)) from None
+    check_nesting(extras, path)
+    size, reserved = tekken.config.default_vocab_size, tekken.config.default_num_special_tokens
+    check_size(size, reserved, size, path)
+    if not reserved < size <= reserved + len(tekken.vocab):
+        cause = (
+            f"The config declares {size:,} tokens, {reserved:,} of them special, but {len(tekken.vocab):,} are listed."
+        )
+        raise broken_at(cause, RESAVE, path, data, ("config", "default_vocab_size"))
+    # Entries past the declared size are never used.
+    used = tekken.vocab[: size - reserved]
+    for index, entry in enumerate(used):
+        if entry.rank != index:
+            cause = f"Entry {index} has the rank {entry.rank}, but mistral-common needs them in order."
+            raise broken_at(cause, "List the entries by rank.", path, data, ("vocab", index))
+    vocab = {in_alphabet(entry.token_bytes): reserved + entry.rank for entry in used}
+    if len(vocab) < len(used):
+        raise BrokenFile("A token is listed twice, which mistral-common refuses.", "Remove one.", path)
+    added = _special_tokens(tekken.special_tokens, reserved, name, path)
+    return Contract(
+        format="tekken.json",
+        library="tiktoken",
+        file=name,
+        algorithm="RankedBPE",
+        vocab=vocab,
+        token_spot=lambda token: Spot(name, ("vocab", vocab[token] - reserved, "token_bytes")),
+        added=added,
+        options={"byte_level": True},
+        stages=ranks.stages(tekken.config.pattern),
+        roles={role: text for role, text in _ROLES.items() if any(token.text == text for token in added)},
+        unknown=frozenset({"framing", "length"}),
+        extras=extras,
+        family="Tiktoken",
+        data=data,
+    )
+
+
+def _extras(data: bytes) -> dict[str, Any]:
+    sections = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+    rest = {key: msgspec.json.decode(raw) for key, raw in sections.items() if key not in ("vocab", "special_tokens")}
+    counted = (*_Config.__struct_fields__, "num_vocab_tokens")
+    return {f"config.{key}": value for key, value in rest.pop("config").items() if key not in counted} | rest
+
+
+def _special_tokens(listed: list[_Special] | None, reserved: int, name: str, path: str) -> tuple[Added, ...]:
+    entries = listed or [_Special(id, text) for id, text in enumerate(_UNLISTED.split(" ")[:reserved])]
+    if len(entries) > reserved or len({entry.token_str for entry in entries}) < len(entries):
+        raise BrokenFile("The special tokens repeat, or outnumber default_num_special_tokens.", RESAVE, path)
+    fillers = [_Special(id, f"<SPECIAL_{id}>") for id in range(len(entries), reserved)]
+    return tuple(
+        Added(
+            entry.token_str, entry.rank, Spot(name, ("special_tokens", index)), special=entry.is_control, matched=False
+        )
+        for index, entry in enumerate([*entries, *fillers])
+    )

@@ -1,0 +1,149 @@
+"""tokenizer.json, formats 1.0 and 2.0."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, cast
+
+import msgspec
+
+from tokcompat.contract import Added, Algorithm, Contract, Merges, Pair, Spot
+from tokcompat.errors import BrokenFile
+from tokcompat.formats import added
+from tokcompat.formats.documents import RESAVE, check_nesting, check_size, invalid_json, too_deep
+from tokcompat.formats.locate import broken_at
+
+# The version goes with the stages, because it says how they are spelled.
+STAGES = (
+    "version",
+    "normalizer",
+    "piece_normalizer",
+    "pre_tokenizer",
+    "post_processor",
+    "decoder",
+    "truncation",
+    "padding",
+)
+_Sections = dict[str, msgspec.Raw]
+
+
+def load(name: str, data: bytes, path: str) -> Contract:
+    try:
+        return _load(name, data, path)
+    except RecursionError:
+        raise too_deep(path) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise invalid_json(data, path, str(error)) from None
+
+
+def _load(name: str, data: bytes, path: str) -> Contract:
+    sections = msgspec.json.decode(data, type=_Sections)
+    if "model" not in sections:
+        raise BrokenFile('There is no "model", so this is not a whole tokenizer.json.', RESAVE, path)
+    model = _typed(sections.pop("model"), _Sections, ("model",), data, path)
+    if "vocab" not in model:
+        raise broken_at('The model has no "vocab".', RESAVE, path, data, ("model",))
+    raw_vocab, raw_merges = model.pop("vocab"), model.pop("merges", None)
+    top = {key: msgspec.json.decode(raw) for key, raw in sections.items()}
+    options = {key: msgspec.json.decode(raw) for key, raw in model.items()}
+    check_nesting([top, options], path)
+
+    listed = bytes(memoryview(raw_vocab)[:1]) == b"["
+    algorithm = _algorithm(options.pop("type", None), options, listed, raw_merges is not None, data, path)
+    scores = None
+    if algorithm == "Unigram":
+        rows = _typed(raw_vocab, list[tuple[str, float]], ("model", "vocab"), data, path)
+        vocab = {row[0]: id for id, row in enumerate(rows)}
+        scores = [row[1] for row in rows]
+        # The unknown token goes by its text, so that it stays the same when it moves.
+        unk_id = options.pop("unk_id", None)
+        options["unk_token"] = rows[unk_id][0] if isinstance(unk_id, int) and 0 <= unk_id < len(rows) else None
+    else:
+        vocab = _typed(raw_vocab, dict[str, int], ("model", "vocab"), data, path)
+    check_size(len(vocab), min(vocab.values(), default=0), max(vocab.values(), default=0), path)
+    for key in ("unk_token", "continuing_subword_prefix", "end_of_word_suffix"):
+        if not isinstance(options.get(key), str | None):
+            raise broken_at(f"The model's {key} must be a string or null.", RESAVE, path, data, ("model", key))
+
+    merges = None
+    if algorithm == "BPE" and raw_merges is not None:
+        merges = Merges(
+            bytes(raw_merges), partial(_pairs, raw_merges, data, path), lambda i: Spot(name, ("model", "merges", i))
+        )
+    entries = top.pop("added_tokens", None) or []
+    tokens = added.numbered(_added(entries, name, data, path), vocab, len(scores or vocab))
+    stated_roles = top.pop("role_to_token", None)
+    roles = (
+        {key.removesuffix("_token"): str(text) for key, text in stated_roles.items()}
+        if isinstance(stated_roles, dict)
+        else {}
+    )
+    return Contract(
+        format="tokenizer.json 2.0" if top.get("version") == "2.0" else "tokenizer.json",
+        library="tokenizers",
+        file=name,
+        algorithm=algorithm,
+        vocab=vocab,
+        token_spot=lambda token: Spot(name, ("model", "vocab", vocab[token] if listed else token)),
+        added=tokens,
+        merges=merges,
+        scores=scores,
+        options=options,
+        stages={stage: top.get(stage) for stage in STAGES},
+        roles={"unk": options["unk_token"], **roles} if options.get("unk_token") else roles,
+        extras={key: value for key, value in top.items() if key not in STAGES} | _unknown_fields(entries),
+        data=data,
+        # Dropout makes encodings random, so the library is given the file without it.
+        verbatim=not options.get("dropout"),
+    )
+
+
+def _typed(raw: msgspec.Raw, shape: Any, keys: tuple[str, ...], data: bytes, path: str) -> Any:
+    try:
+        return msgspec.json.decode(raw, type=shape)
+    except msgspec.ValidationError as error:
+        complaint = str(error).partition(" - at ")[0].replace("`", "")
+        raise broken_at(f"{'.'.join(keys)} has the wrong shape: {complaint}.", RESAVE, path, data, keys) from None
+
+
+def _algorithm(
+    stated: Any, options: Mapping[str, Any], listed: bool, merges: bool, data: bytes, path: str
+) -> Algorithm:
+    if stated in ("BPE", "Unigram", "WordPiece", "WordLevel"):
+        return cast(Algorithm, stated)
+    if stated is not None:
+        cause = f"The model type {stated!r} is not BPE, Unigram, WordPiece or WordLevel."
+        raise broken_at(cause, RESAVE, path, data, ("model", "type"))
+    if listed or merges:
+        return "Unigram" if listed else "BPE"
+    return "WordPiece" if {"continuing_subword_prefix", "max_input_chars_per_word"} & options.keys() else "WordLevel"
+
+
+def _pairs(raw: msgspec.Raw, data: bytes, path: str) -> list[Pair]:
+    merges = _typed(raw, list[str | tuple[str, str]], ("model", "merges"), data, path)
+    pairs = []
+    for index, merge in enumerate(merges):
+        if isinstance(merge, str):
+            if merge.startswith("#version"):
+                continue
+            merge = tuple(merge.split(" "))
+            if len(merge) != 2:
+                raise broken_at("A merge must have two parts.", RESAVE, path, data, ("model", "merges", index))
+        pairs.append(merge)
+    return pairs
+
+
+def _added(entries: Any, name: str, data: bytes, path: str) -> list[Added]:
+    tokens = []
+    for index, entry in enumerate(entries if isinstance(entries, list) else [None]):
+        keys = ("added_tokens", index)
+        if not (isinstance(entry, dict) and isinstance(entry.get("content"), str) and isinstance(entry.get("id"), int)):
+            raise broken_at('Each added token needs a "content" and an "id".', RESAVE, path, data, keys)
+        tokens.append(added.from_entry(entry, Spot(name, keys), entry["id"]))
+    return tokens
+
+
+def _unknown_fields(entries: list[dict[str, Any]]) -> dict[str, Any]:
+    known = {"id", "content", *added.FLAGS}
+    return {f"{key} of {entry['content']}": entry[key] for entry in entries for key in entry.keys() - known}
