@@ -161,7 +161,9 @@ def test_without_a_manifest_a_move_passes_and_a_deletion_does_not(unguarded):
     unguarded.move(CHAT, "models/talk")
     assert "tokenizer-moved" in codes(expect(unguarded.check(), 0))
     unguarded.remove("models/talk")
-    expect(unguarded.check(), 1, "tokenizer-deleted")
+    (outcome,) = expect(unguarded.check(), 1, "tokenizer-deleted").tokenizers
+    unguarded.write("tokcompat.yaml", outcome.way_through[-1].snippet)
+    expect(unguarded.check(), 0, "Waived: ")
 
 
 def test_without_a_manifest_a_tokenizer_is_found_by_its_content(unguarded):

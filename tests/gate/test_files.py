@@ -51,6 +51,8 @@ def test_litter_does_not_stop_a_scheduled_run_from_checking_the_baseline(origin)
     origin.commit()
     origin.write("report.json", "")
     expect(origin.check(), 1, "token-moved")
+    origin.write("README.md", "Rewritten by an earlier step")
+    expect(origin.check(GITHUB_EVENT_NAME="schedule"), 1, "token-moved")
 
 
 def test_a_file_that_git_was_told_not_to_look_at_is_still_read(repo):
@@ -60,6 +62,7 @@ def test_a_file_that_git_was_told_not_to_look_at_is_still_read(repo):
 
 
 def test_a_sparse_checkout_deletes_nothing(repo):
+    repo.git("update-index", "--refresh")
     repo.git("sparse-checkout", "set", "docs")
     assert not (repo.root / FILE).exists()
     expect(repo.check(), 0)

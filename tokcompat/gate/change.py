@@ -25,8 +25,8 @@ class Change(NamedTuple):
     manifest_path: str
     # A manifest that was asked for by name has to exist.
     manifest_named: bool
-    # False if only untracked files differ, such as a CI job leaves lying about.
-    has_tracked_changes: bool
+    # False if all that differs is what a job leaves lying about: untracked files, or anything on a scheduled run.
+    is_proposed: bool
     # As in `Target`.
     lost: TokcompatError | None
 
@@ -55,7 +55,7 @@ def find_change(
         str(found),
         manifest_path(repository, manifest),
         bool(manifest),
-        has_tracked_changes=len(candidate.changes) > len(untracked),
+        is_proposed=len(candidate.changes) > len(untracked) and not found.scheduled,
         lost=found.lost,
     )
 

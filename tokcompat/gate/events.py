@@ -21,7 +21,7 @@ def event_target(repository: Repository, heads: list[str], env: Mapping[str, str
 def _on_github(repository: Repository, heads: list[str], env: Mapping[str, str]) -> Target:
     name = env["GITHUB_EVENT_NAME"]
     if name == "schedule":
-        return Target(heads[0], "HEAD, on a scheduled run")
+        return Target(heads[0], "HEAD, on a scheduled run", scheduled=True)
     event = _payload(env)
     default = _text(event, "repository", "default_branch")
     if name.startswith("pull_request"):
@@ -76,7 +76,7 @@ def _on_gitlab(repository: Repository, heads: list[str], env: Mapping[str, str])
     if branch := env.get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME"):
         return _fork_from_branch(repository, heads, branch)
     if env.get("CI_PIPELINE_SOURCE") == "schedule":
-        return Target(heads[0], "HEAD, on a scheduled run")
+        return Target(heads[0], "HEAD, on a scheduled run", scheduled=True)
     default = env.get("CI_DEFAULT_BRANCH")
     on_default = not default or env.get("CI_COMMIT_BRANCH") == default
     return _push(repository, heads, env.get("CI_COMMIT_BEFORE_SHA"), None, default, on_default)

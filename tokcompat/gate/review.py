@@ -27,7 +27,7 @@ def review(change: Change, progress: Callable[[str], None] | None) -> Report:
     is_unrelated = not any(trial.is_touched for trial in trials) and not manifests.is_edited(change)
     if broken_after:
         return _despite(broken_after, change, is_unrelated)
-    if is_unrelated and not change.has_tracked_changes:
+    if is_unrelated and not change.is_proposed:
         context = replace(context, audit=True)
         trials = [replace(trial, context=context) for trial in trials]
     notes += [*_about_the_run(context, broken_before), *manifest_edits(before, after)]
@@ -42,7 +42,7 @@ def review(change: Change, progress: Callable[[str], None] | None) -> Report:
 
 def _despite(error: BrokenFile, change: Change, is_unrelated: bool) -> Report:
     """A manifest that was broken already stops every change to a tokenizer, but no other."""
-    if not is_unrelated or not change.has_tracked_changes:
+    if not is_unrelated or not change.is_proposed:
         raise error
     note = Note("manifest-broken", "warning", f"No tokenizer can be changed until the manifest is repaired. {error}")
     return Report("check", notes=(note,), target=change.description)

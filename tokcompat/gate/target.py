@@ -15,6 +15,7 @@ class Target(NamedTuple):
     how: str
     # Why the real target is out of reach, if HEAD had to stand in. Only a baseline can then vouch for a tokenizer.
     lost: TokcompatError | None = None
+    scheduled: bool = False
 
     def __str__(self) -> str:
         return f"{short(self.commit)} ({self.how})" if self.commit else self.how

@@ -19,7 +19,7 @@ from tokcompat.sources.names import SIDE_FILES, may_matter, suggests_tokenizer
 
 
 def pass_if_unrelated(change: Change) -> Report | None:
-    if not change.has_tracked_changes or change.lost:
+    if not change.is_proposed or change.lost:
         return None
     try:
         return _by_names_and_ids(change)

@@ -27,7 +27,7 @@ def outcome_of(undecided: Outcome, case: Case, manifest: Manifest, entry: str, v
         required_version=str(ruling.required_version) if ruling.required_version else None,
         declared=ruling.passed and ruling.needs_declaring,
         below_floor=bool(ruling.below_floor),
-        way_through=tuple(way_through(entry, case, ruling, manifest.path, versioning)),
+        way_through=tuple(way_through(entry, case, ruling, manifest, versioning)),
         notes=tuple(notes),
     )
 

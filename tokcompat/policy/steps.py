@@ -8,6 +8,7 @@ from typing import Literal
 
 from tokcompat.decision import Step
 from tokcompat.findings import Finding
+from tokcompat.manifest.model import Manifest
 from tokcompat.manifest.writing import inline
 from tokcompat.policy.ruling import ONLY_WAIVABLE, Case, Ruling
 from tokcompat.verdict import worst
@@ -16,31 +17,36 @@ from tokcompat.verdict import worst
 Versioning = Literal["entry", "unlisted", "none"]
 
 
-def way_through(name: str, case: Case, ruling: Ruling, manifest: str, versioning: Versioning) -> Iterator[Step]:
+def way_through(name: str, case: Case, ruling: Ruling, manifest: Manifest, versioning: Versioning) -> Iterator[Step]:
     if ruling.below_floor:
         yield from _past_the_floor(name, case, ruling, manifest)
         return
     drops = [finding for finding in ruling.undeclared if finding.rule == ONLY_WAIVABLE]
     changes = [finding for finding in ruling.undeclared if finding.rule != ONLY_WAIVABLE]
     if drops:
-        text = f"Restore the entry for {name}. To retire or rename it, keep {manifest} (`tokenizers: {{}}` is valid)"
-        yield Step(f"{text} and add this waiver:", _waivers(drops, "say why it needs no guard"))
+        text = (
+            f"Restore the entry for {name}. To retire or rename it, keep {manifest.path} (`tokenizers: {{}}` is valid)"
+        )
+        yield Step(f"{text} and add this waiver:", _waivers(manifest, drops, "say why it needs no guard"))
     if versioning == "entry" and (changes or ruling.version_went_down):
-        text = f"Set the version of {name} to {ruling.required_version} in {manifest}"
+        text = f"Set the version of {name} to {ruling.required_version} in {manifest.path}"
         yield Step(
             f"{text}{' to declare the change' if changes else ''}, or run:", f"tokcompat bump {shlex.quote(name)}"
         )
-    if changes and versioning == "unlisted":
-        text = f"To declare the change, list {name} in {manifest} at version {ruling.required_version}, or run:"
-        yield Step(text, "tokcompat init\ntokcompat bump")
+    is_deleted = any(finding.rule == "tokenizer-deleted" for finding in changes)
+    if is_deleted and versioning == "unlisted":
+        yield Step("Restore the files.")
+    elif changes and versioning == "unlisted":
+        text = f"To declare the change, list {name} in {manifest.path} at version {ruling.required_version}, or run:"
+        yield Step(text, f"tokcompat init{' --add' if manifest.tree else ''}\ntokcompat bump")
     if changes and versioning == "none":
         yield Step("No version speaks for these files any more. Restore them, delete them, or give them an entry.")
     if changes:
-        text = f"Or, if the weights are safe, add this to {manifest}:"
-        yield Step(text, _waivers(changes, "say why the weights are safe"))
+        text = f"Or, if the weights are safe, add this to {manifest.path}:"
+        yield Step(text, _waivers(manifest, changes, "say why the weights are safe"))
 
 
-def _past_the_floor(name: str, case: Case, ruling: Ruling, manifest: str) -> Iterator[Step]:
+def _past_the_floor(name: str, case: Case, ruling: Ruling, manifest: Manifest) -> Iterator[Step]:
     verdict = worst(finding.verdict for finding in ruling.below_floor)
     text = f"{name} may not go below its floor, {case.floor}, and a change cannot lower its own floor."
     if all(finding.rule == ONLY_WAIVABLE for finding in ruling.below_floor):
@@ -51,11 +57,12 @@ def _past_the_floor(name: str, case: Case, ruling: Ruling, manifest: str) -> Ite
             f"{text} It takes three changes: merge `floor: {verdict}` alone; merge this one{version}; "
             f"then run `tokcompat pin {shlex.quote(name)}` and restore the floor."
         )
-    text = f"Or first merge a change that only adds this to {manifest}. A waiver counts against the floor once merged:"
-    yield Step(text, _waivers([*ruling.below_floor, *ruling.undeclared], "say why the weights are safe"))
+    text = f"A waiver counts against the floor once merged, so you may instead first add only this to {manifest.path}:"
+    yield Step(text, _waivers(manifest, [*ruling.below_floor, *ruling.undeclared], "say why the weights are safe"))
 
 
-def _waivers(findings: Iterable[Finding], reason: str) -> str:
+def _waivers(manifest: Manifest, findings: Iterable[Finding], reason: str) -> str:
     rules = {finding.fingerprint: finding.rule for finding in findings}
     items = (f"  - finding: {inline(each)}  # {rule}\n    reason: {reason}" for each, rule in rules.items())
-    return "\n".join(("waivers:", *items))
+    opening = ["schema: 1", "waivers:"] if manifest.tree is None else ["waivers:"]
+    return "\n".join((*opening, *items))

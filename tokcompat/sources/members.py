@@ -18,6 +18,7 @@ class Member(NamedTuple):
 
 
 class Members(NamedTuple):
+    snapshot: Snapshot
     by_name: dict[str, Member]
     # As in `Source`: the file's name, when the path is one file.
     only: str | None = None
@@ -27,21 +28,25 @@ def members(snapshot: Snapshot, path: str) -> Members:
     """The files that may be part of a tokenizer at `path`; none if there is no such path."""
     found = snapshot.resolve(path)
     if found is None:
-        return Members({})
+        return Members(snapshot, {})
     if found[1].kind == "folder":
-        return Members(_in_folder(snapshot, found[0]))
+        return Members(snapshot, _in_folder(snapshot, found[0]))
     name = posixpath.basename(path)
     by_name = {name: Member(*found)}
     half = other_half(name)
     if half and (other := snapshot.resolve(join(parent(path), half))) and other[1].kind != "folder":
         by_name[half] = Member(*other)
-    return Members(by_name, name)
+    return Members(snapshot, by_name, name)
 
 
 def differing(one: Members, other: Members) -> set[str]:
     """The names whose content is not known to be the same. Equal LFS pointers are equal blobs, so they count too."""
-    oids = [{name: member.item.oid for name, member in side.by_name.items()} for side in (one, other)]
-    return {name for name in oids[0].keys() | oids[1] if not oids[0].get(name) or oids[0][name] != oids[1].get(name)}
+    names = one.by_name.keys() ^ other.by_name.keys()
+    for name in one.by_name.keys() & other.by_name.keys():
+        first, second = (side.snapshot.content_id(*side.by_name[name]) for side in (one, other))
+        if first is None or first != second:
+            names.add(name)
+    return names
 
 
 def _in_folder(snapshot: Snapshot, folder: str) -> dict[str, Member]:

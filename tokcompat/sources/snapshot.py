@@ -39,6 +39,7 @@ class Snapshot:
         self.revision = short(commit) if commit and changes is None else None
         self._edits = _by_folder(self.changes)
         self._trees: dict[str, dict[str, Item]] = {}
+        self._disk_ids: dict[str, str | None] = {}
 
     def listing(self, folder: str) -> Mapping[str, Item]:
         """What is directly in a folder, whose path holds no links."""
@@ -79,6 +80,15 @@ class Snapshot:
                 raise self._broken(path, "It leads out of the repository.")
             pending += destination.split("/")[::-1]
         return real, item
+
+    def content_id(self, path: str, item: Item) -> str | None:
+        """The blob that a file is, or would be if it were staged. None for weights on disk, which take too long."""
+        if item.oid is None and item.kind == "file" and path not in self._disk_ids:
+            place = self.repository.on_disk(path)
+            is_small = os.path.isfile(place) and place.stat().st_size <= limits.FILE_BYTES
+            is_weights = not is_small or path.endswith((".safetensors", ".gguf"))
+            self._disk_ids[path] = None if is_weights else _hash_file(self.repository, path)
+        return item.oid or self._disk_ids.get(path)
 
     def walk(self, folder: str = ".") -> Iterator[str]:
         """The path of every file and link under a folder."""
@@ -163,8 +173,11 @@ def _changes(repository: Repository, command: str, base: str | None, *rest: str)
 
 
 def _differs_from_index(repository: Repository, path: str) -> bool:
-    on_disk = decode(repository.run("hash-object", "--", path).stdout).strip()
-    return on_disk != repository.output("rev-parse", f":0:{path}").strip()
+    return _hash_file(repository, path) != repository.output("rev-parse", f":0:{path}").strip()
+
+
+def _hash_file(repository: Repository, path: str) -> str | None:
+    return decode(repository.run("hash-object", "--", path).stdout).strip() or None
 
 
 def _on_disk(repository: Repository, path: str) -> Item | None:

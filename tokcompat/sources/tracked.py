@@ -22,7 +22,7 @@ _READ_WHOLE_BYTES = 256 * 1024
 
 def from_snapshot(snapshot: Snapshot, path: str, ranks: RankSettings | None = None) -> Source:
     """A path that does not exist gives a source with no files."""
-    by_name, only = members(snapshot, path)
+    _, by_name, only = members(snapshot, path)
     folder = parent(path) if only else path
     optional = {name: member for name, member in by_name.items() if not only and not _is_surely_read(name)}
     absent = _absent_blobs(snapshot.repository, [member.item.oid for member in optional.values() if member.item.oid])
