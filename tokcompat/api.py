@@ -1,35 +1,126 @@
-"""Comparing two tokenizers from Python. `tokcompat diff` runs on the same functions."""
+"""tokcompat from Python. The commands `diff`, `inspect` and `remap` run on the same functions."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 from tokcompat import analysis
+from tokcompat.catalog import RULES
 from tokcompat.decision import Judged, Outcome, Report
 from tokcompat.errors import TokcompatError
+from tokcompat.findings import Comparison
 from tokcompat.options import Options
 from tokcompat.sources import File, Source
-from tokcompat.sources.folder import disk_file
-from tokcompat.verdict import Verdict
+from tokcompat.sources.folder import disk_file, from_path
+from tokcompat.sources.spec import open_source
+from tokcompat.verdict import Verdict, parse_verdict
+
+if TYPE_CHECKING:
+    from tokcompat.analysis.inspection import Inspection
+    from tokcompat.analysis.remapping import Remap
+
+# A string may also be git:REV:PATH or hf:ORG/NAME[@REV].
+Tokenizer = str | os.PathLike[str] | Source
+Corpus = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+def compare(
+    old: Tokenizer,
+    new: Tokenizer,
+    *,
+    profile: Literal["strict", "emep"] = "strict",
+    rules: Mapping[str, Verdict | str] | None = None,
+    corpus: Corpus = (),
+    max_token_growth: float | None = None,
+) -> Comparison:
+    """Raises TokcompatError if either tokenizer cannot be checked. `max_token_growth` is a share: 0.02 is 2%."""
+    return analysis.compare(_open(old), _open(new), _options(profile, rules, corpus, max_token_growth))
+
+
+def assert_compatible(
+    old: Tokenizer,
+    new: Tokenizer,
+    *,
+    allow: Verdict | str = Verdict.COMPATIBLE,
+    profile: Literal["strict", "emep"] = "strict",
+    rules: Mapping[str, Verdict | str] | None = None,
+    corpus: Corpus = (),
+    max_token_growth: float | None = None,
+) -> None:
+    """Raise AssertionError, with the whole report, if the verdict is worse than `allow`."""
+    from tokcompat.reports import text
+
+    # pytest then shows the caller's line, not this one.
+    __tracebackhide__ = True
+    report = diff_report(_open(old), _open(new), _options(profile, rules, corpus, max_token_growth), _verdict(allow))
+    if not report.passed:
+        raise AssertionError(f"the tokenizer is {report.verdict}\n\n{text.render(report)}")
+
+
+def inspect(tokenizer: Tokenizer, *, corpus: Corpus = ()) -> Inspection:
+    """One tokenizer's contract, health and usage."""
+    from tokcompat.analysis import inspection
+
+    return inspection.inspect(_open(tokenizer), corpus_files(corpus))
+
+
+def remap(old: Tokenizer, new: Tokenizer) -> Remap:
+    """The map for moving embedding rows from `old`'s IDs to `new`'s."""
+    from tokcompat.analysis import remapping
+
+    return remapping.remap(_open(old), _open(new))
 
 
 def diff_report(old: Source, new: Source, options: Options, allow: Verdict) -> Report:
-    if options.max_token_growth is not None and not options.corpus:
-        raise TokcompatError("A limit on token growth needs a corpus to measure it on.", "Name a corpus file too.")
     comparison = analysis.compare(old, new, options)
     passed = comparison.verdict <= allow
     judged = Judged(("old",), _name(old), comparison, passed)
     return Report("diff", (Outcome(_name(new), new.path, passed, (judged,), comparison.verdict.bump),))
 
 
-def corpus_files(paths: Iterable[str | os.PathLike[str]]) -> tuple[File, ...]:
-    found = [Path(path) for path in paths]
-    for path in found:
+def corpus_files(corpus: Corpus, limited: bool = False) -> tuple[File, ...]:
+    """`limited` says that there is a limit on token growth, which would hold for nothing."""
+    paths = [Path(corpus)] if isinstance(corpus, str | os.PathLike) else list(dict.fromkeys(map(Path, corpus)))
+    if limited and not paths:
+        raise TokcompatError("A limit on token growth needs a corpus to measure it on.", "Name a corpus file too.")
+    for path in paths:
         if not path.is_file():
-            raise TokcompatError("The corpus is not a file.", "Name a text or JSON Lines file.", path.as_posix())
-    return tuple(disk_file(path) for path in found)
+            cause = "This is not a regular file." if path.exists() else "There is no such file."
+            raise TokcompatError(cause, "Name a text or JSON Lines file as the corpus.", path.as_posix())
+    return tuple(map(disk_file, paths))
+
+
+def _options(
+    profile: Literal["strict", "emep"], rules: Mapping[str, Verdict | str] | None, corpus: Corpus, growth: float | None
+) -> Options:
+    # A misspelling must not quietly turn rules off.
+    if profile not in ("strict", "emep"):
+        raise ValueError(f"profile must be 'strict' or 'emep', not {profile!r}")
+    if unknown := sorted((rules or {}).keys() - RULES.keys()):
+        raise ValueError(f"there is no rule {unknown[0]!r}")
+    return Options(
+        profile=profile,
+        rules={rule: _verdict(verdict) for rule, verdict in (rules or {}).items()},
+        max_token_growth=None if growth is None else Fraction(str(growth)),
+        corpus=corpus_files(corpus, limited=growth is not None),
+    )
+
+
+def _verdict(given: Verdict | str) -> Verdict:
+    verdict = parse_verdict(str(given))
+    if verdict is None:
+        raise ValueError(f"{given!r} is not one of {', '.join(Verdict.__members__)}")
+    return verdict
+
+
+def _open(tokenizer: Tokenizer) -> Source:
+    if isinstance(tokenizer, Source):
+        return tokenizer
+    return open_source(tokenizer) if isinstance(tokenizer, str) else from_path(Path(tokenizer))
 
 
 def _name(source: Source) -> str:

@@ -1,5 +1,7 @@
 """Model-written texts on which every tokenizer is measured. They show a direction; only a corpus gives a figure."""
 
+from tokcompat.analysis.corpus import Conversation
+
 SAMPLES: dict[str, tuple[str, ...]] = {
     "English": (
         "The night train left the station ten minutes late, but it reached the coast before sunrise.",
@@ -99,3 +101,17 @@ SAMPLES: dict[str, tuple[str, ...]] = {
         "👩\u200d🔬 found it → 25 °C ± 0.5 “exactly” … ✅",
     ),
 }
+
+_QUESTION = {"role": "user", "content": "How long should I boil an egg?"}
+_ANSWER = {"role": "assistant", "content": "About six minutes for a soft yolk, or ten for a firm one."}
+CONVERSATIONS = (
+    Conversation([_QUESTION]),
+    Conversation([_QUESTION, _ANSWER]),
+    Conversation([{"role": "system", "content": "Answer briefly."}, _QUESTION]),
+    Conversation([_QUESTION, _ANSWER, {"role": "user", "content": "And straight from the fridge?"}]),
+)
+
+# Tokens per word says little where spaces do not set words apart.
+WITHOUT_SPACED_WORDS = frozenset(
+    {"Thai", "Chinese", "Japanese", "Code", "JSON", "Numbers", "URLs", "Emoji", "Conversations"}
+)

@@ -14,9 +14,6 @@ from importlib import import_module
 from tokcompat.cli import arguments, terminal
 from tokcompat.errors import TokcompatError
 
-# Collecting garbage on the way out would add a tenth to the hook's usual run.
-atexit.register(gc.freeze)
-
 
 class _Stopped(KeyboardInterrupt):
     """A signal to stop. It unwinds as Ctrl-C does, which ends child processes and removes temporary files."""
@@ -26,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. 0 passed, 1 blocked, 2 could not check, 128 + N stopped by signal N."""
     words = sys.argv[1:] if argv is None else [str(word) for word in argv]
     if argv is None:
-        # The process is ours. It makes many objects and few cycles, so the collector mostly wastes its time.
+        # The process is ours. Collecting garbage during imports and at exit would add a tenth to the hook's usual run.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     try:

@@ -6,7 +6,7 @@ import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tokcompat import gate
+import tokcompat.gate as gate
 from tokcompat.cli import output, terminal
 
 

@@ -65,7 +65,7 @@ def diff(args: Namespace) -> int:
             oldest_tokenizers=readers.get("tokenizers", _DEFAULT.oldest_tokenizers),
             oldest_transformers=readers.get("transformers", _DEFAULT.oldest_transformers),
             max_token_growth=args.max_token_growth,
-            corpus=corpus_files(args.corpus),
+            corpus=corpus_files(args.corpus, limited=args.max_token_growth is not None),
             progress=progress,
         )
         report = diff_report(values.source(args, "old"), values.source(args, "new"), options, args.allow)

@@ -31,8 +31,8 @@ def check(case: Case, found: list[Draft]) -> Iterator[Draft]:
     """These flaws follow from things that other rules watch, so without a finding there is no new one."""
     if not found or case.old.templates is None:
         return
-    new = dict(_flaws(case, case.new))
-    old = dict(_flaws(case, case.old)) if new else {}
+    new = dict(flaws_of(case, case.new))
+    old = dict(flaws_of(case, case.old)) if new else {}
     fresh = {key: flaw for key, flaw in new.items() if key not in old}
     for rule in dict.fromkeys(rule for rule, _ in fresh):
         flaws = {subject: flaw for (each, subject), flaw in fresh.items() if each == rule}
@@ -49,10 +49,10 @@ def check(case: Case, found: list[Draft]) -> Iterator[Draft]:
         )
 
 
-def _flaws(case: Case, bundle: Bundle) -> Iterator[tuple[tuple[str, str], Flaw]]:
+def flaws_of(case: Case, bundle: Bundle) -> Iterator[tuple[tuple[str, str], Flaw]]:
     templates = bundle.templates or {}
-    for template in templates.values():
-        yield from _stray_markers(case, bundle, template)
+    for named in templates.values():
+        yield from _stray_markers(case, bundle, named)
     template = templates.get("default") or templates.get(PROCESSOR_TEMPLATE)
     if template is None or "added" in bundle.effective.unknown:
         return

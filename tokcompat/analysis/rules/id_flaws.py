@@ -16,7 +16,7 @@ _SOURCES = {"weights": "in the weights", "config": "that vocab_size gives"}
 
 def check(case: Case) -> Iterator[Draft]:
     yield from _past_last_row(case)
-    old, new = _conflicts(case.old), _conflicts(case.new)
+    old, new = conflicts(case.old), conflicts(case.new)
     if fresh := {key: conflict for key, conflict in new.items() if key not in old}:
         rows = table((token(case.new.own, text), what) for (text, _), (what, _) in fresh.items())
         message = f"{counted(len(fresh), 'token')} will not get {by_count(len(fresh), 'an ID of its own, or not the one', 'IDs of their own, or not the ones')} that the files declare."
@@ -41,18 +41,18 @@ def _past_last_row(case: Case) -> Iterator[Draft]:
         if source not in case.new.embedding.rows:
             continue
         rows, spot = case.new.embedding.rows[source]
-        past = _ids_from(case.new, rows)
+        past = ids_from(case.new, rows)
         old_rows = case.old.embedding.rows.get(source)
         # Where the old size is unknown, the old IDs are measured against the new size: they were no better off.
-        if fresh := past.keys() - _ids_from(case.old, old_rows.value if old_rows else rows).keys() if past else None:
+        if fresh := past.keys() - ids_from(case.old, old_rows.value if old_rows else rows).keys() if past else None:
             message = f"{counted(len(fresh), 'ID')} {by_count(len(fresh), 'lies', 'lie')} past the {rows:,} embedding rows {description}, so the model will crash on {by_count(len(fresh), 'it', 'them')}."
             samples = table((past[id], f"ID {id}") for id in sorted(fresh))
             yield Draft("ids-exceed-embedding", message, [rows, sorted(fresh)], spot, samples=samples, count=len(fresh))
             return
 
 
-def _ids_from(bundle: Bundle, rows: int) -> dict[int, str]:
-    found = {}
+def ids_from(bundle: Bundle, rows: int) -> dict[int, str]:
+    found: dict[int, str] = {}
     for contract in _views(bundle):
         frame = framing(contract)
         found |= {
@@ -63,16 +63,16 @@ def _ids_from(bundle: Bundle, rows: int) -> dict[int, str]:
     return found
 
 
-def _conflicts(bundle: Bundle) -> dict[tuple[str, str], tuple[str, Spot]]:
+def conflicts(bundle: Bundle) -> dict[tuple[str, str], tuple[str, Spot]]:
     """By token and kind: what is wrong, and where."""
     found = {}
     for contract in _views(bundle):
         for each in contract.added:
-            if each.declared_id not in (None, each.id):
+            if each.declared_id is not None and each.declared_id != each.id:
                 found[each.text, f"declared {each.declared_id - each.id:+}"] = (
                     f"is declared as {each.declared_id} but gets {each.id}",
                     each.spot,
-                )  # type: ignore[operator]
+                )
         if len(contract.tokens) < len(contract.ids):
             shared = {id for id, count in Counter(contract.ids.values()).items() if count > 1}
             for text, id in contract.ids.items():

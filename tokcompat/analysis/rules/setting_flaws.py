@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from tokcompat.analysis.case import Case
 from tokcompat.analysis.draft import VOCABULARY_RULES, Draft, data, token
@@ -19,7 +18,7 @@ Disagreements = dict[tuple[str, str], tuple[str, Spot]]
 
 def check(case: Case) -> Iterator[Draft]:
     if case.resolved:
-        old, new = _disagreements(case.old), _disagreements(case.new)
+        old, new = disagreements(case.old), disagreements(case.new)
         if fresh := {key: each for key, each in new.items() if key not in old}:
             sentence, spot = next(iter(fresh.values()))
             echoes = (VOCABULARY_RULES - {"token-added"}) | {
@@ -40,18 +39,18 @@ def check(case: Case) -> Iterator[Draft]:
                 echoes=echoes,
                 aside=sentence,
             )
-    if _pads_with_eos(case.new) and not _pads_with_eos(case.old) and "pad" in case.old.effective.roles:
+    if pads_with_eos(case.new) and not pads_with_eos(case.old) and "pad" in case.old.effective.roles:
         eos = case.new.effective.roles["eos"] or ""
         message = f"PAD is now the EOS token {token(case.new.effective, eos)}, so training masks EOS out and fine-tunes never learn to stop."
         yield Draft("pad-is-eos", message, eos, case.setting_spot("pad_token"))
 
 
-def _pads_with_eos(bundle: Bundle) -> bool:
+def pads_with_eos(bundle: Bundle) -> bool:
     roles = bundle.effective.roles
     return roles.get("pad") is not None and roles.get("pad") == roles.get("eos")
 
 
-def _disagreements(bundle: Bundle) -> Disagreements:
+def disagreements(bundle: Bundle) -> Disagreements:
     return {**_on_roles(bundle), **_on_role_ids(bundle), **_on_flags(bundle)}
 
 
@@ -69,10 +68,9 @@ def _on_roles(bundle: Bundle) -> Disagreements:
 
 def _on_role_ids(bundle: Bundle) -> Disagreements:
     found = {}
-    contract = bundle.effective
     for name in (MODEL_CONFIG, GENERATION_CONFIG):
         for key, (value, spot) in model_values(bundle.side_files, "(bos|eos|pad)_token_id", (name,)).items():
-            id: Any = contract.ids.get(contract.roles.get(key[:3]) or "")
+            id = bundle.effective.role_ids.get(key[:3])
             agreed = as_ids(value) | (
                 stop_ids(bundle) if key.startswith("eos") and as_ids(value) <= stop_ids(bundle) else set()
             )

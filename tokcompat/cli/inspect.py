@@ -1,0 +1,34 @@
+"""`tokcompat inspect`: one tokenizer, with nothing to compare it to."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from tokcompat import api
+from tokcompat.cli import terminal, values
+from tokcompat.formats.load import load
+from tokcompat.reports import dump, inspection, paint
+
+
+def add_arguments(command: str, parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help=values.SOURCE_HELP)
+    add("--corpus", metavar="FILE", action="append", default=[], help="text or JSON Lines to measure on; repeatable")
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--dump", action="store_true", help="print one line a fact, as a textconv for git diff")
+    how.add_argument("--format", type=str.lower, choices=("text", "json", "markdown"), help="default: text")
+    values.add_rank_arguments(parser)
+
+
+def inspect(args: Namespace) -> int:
+    source = values.source(args, "source")
+    if args.dump:
+        terminal.emit(dump.render(load(source)))
+        return 0
+    with terminal.progress():
+        found = api.inspect(source, corpus=args.corpus)
+    if args.format in (None, "text"):
+        terminal.show(inspection.as_text(found, paint.coloured if terminal.wants_colour() else paint.plain))
+    else:
+        terminal.emit(inspection.as_json(found) if args.format == "json" else inspection.as_markdown(found))
+    return 0

@@ -1,0 +1,84 @@
+"""What `inspect` found, for a terminal, in Markdown and as JSON."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from tokcompat.quoting import quoted, shorten, visible
+from tokcompat.reports import costs, markup
+from tokcompat.reports.escape import json_text
+from tokcompat.reports.paint import BOLD, DIM, GREEN, YELLOW, Paint, columns, plain
+
+if TYPE_CHECKING:
+    from tokcompat.analysis.health import Flag
+    from tokcompat.analysis.inspection import Inspection
+
+_FOOTNOTE = "Built-in samples are model-written. A word is a run of characters between spaces."
+_HEALTHY = "Nothing stands out."
+_EXAMPLES = 20
+
+
+def as_text(found: Inspection, paint: Paint = plain) -> str:
+    lines = [paint(visible(found.path), BOLD)]
+    lines += [f"  {line}" for line in columns([(name, visible(value)) for name, value in _facts(found)])]
+    lines += ["", paint("Health", BOLD)]
+    for flag in found.flags:
+        lines.append(f"  {paint(flag.code, YELLOW)}: {visible(flag.message)}")
+        lines += [f"    {_examples(flag)}"] * bool(flag.examples)
+    lines += [f"  {paint(_HEALTHY, GREEN)}"] * (not found.flags)
+    table = [[visible(cell) for cell in row] for row in _usage(found)]
+    lines += ["", paint("Usage", BOLD), *(f"  {line}" for line in columns(table, right=range(1, len(table[0]))))]
+    return "\n".join((*lines, paint(f"  {_FOOTNOTE}", DIM))) + "\n"
+
+
+def as_markdown(found: Inspection) -> str:
+    header, *rows = _usage(found)
+    flags = [f"- {markup.code(flag.code)} {markup.prose(f'{flag.message} {_examples(flag)}')}" for flag in found.flags]
+    blocks = (
+        f"### {markup.text(found.path)}",
+        markup.table(("Contract", ""), [(name, markup.prose(value)) for name, value in _facts(found)]),
+        "#### Health",
+        "\n".join(flags) or _HEALTHY,
+        "#### Usage",
+        markup.table(header, [[markup.text(cell) for cell in row] for row in rows]),
+        _FOOTNOTE,
+    )
+    return "\n\n".join(blocks) + "\n"
+
+
+def as_json(found: Inspection) -> str:
+    return json_text({"schema": 1, **asdict(found)})
+
+
+def _facts(found: Inspection) -> list[tuple[str, str]]:
+    roles = ", ".join(f"{name} {quoted(role.token)} {role.id}" for name, role in found.roles.items())
+    stages = {name.replace("_", "-").capitalize(): ", ".join(steps) or "none" for name, steps in found.pipeline.items()}
+    facts = {
+        "Format": found.format if found.format == found.file else f"{found.format} ({found.file})",
+        "Family": found.family,
+        "Algorithm": found.algorithm,
+        "Class": found.tokenizer_class,
+        "Tokens": f"{found.vocabulary_size:,}, of which {found.added_tokens:,} added; highest ID {found.highest_id:,}",
+        "Roles": roles or "none stated",
+        "Unicode form": found.unicode_form,
+        **stages,
+        "Maximum length": found.max_length and f"{found.max_length:,}",
+        "Chat templates": ", ".join(found.chat_templates),
+        "Embedding rows": found.embedding_rows and f"{found.embedding_rows:,}",
+        "Not stated": ", ".join(found.not_stated).replace("_", "-"),
+    }
+    return [(name, value) for name, value in facts.items() if value]
+
+
+def _examples(flag: Flag) -> str:
+    shown = [quoted(shorten(example, 20)) for example in flag.examples[:_EXAMPLES]]
+    return ", ".join(shown) + f" and {flag.count - len(shown):,} more" * (0 < len(shown) < flag.count)
+
+
+def _usage(found: Inspection) -> list[list[str]]:
+    measures = {"Texts": lambda usage: f"{usage.texts:,}", **costs.MEASURES}
+    if found.max_length:
+        measures["Too long"] = lambda usage: f"{usage.too_long:,}"
+    rows = [[name, *(measure(usage) for measure in measures.values())] for name, usage in found.usage.items()]
+    return [["", *measures], *rows]
