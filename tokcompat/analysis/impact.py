@@ -66,7 +66,8 @@ def _growth(case: Case, rows: tuple[ImpactRow, ...]) -> Draft | None:
 def _embedding_cost(old: Bundle, new: Bundle) -> EmbeddingCost | None:
     model = new.embedding if new.embedding.width else old.embedding
     needed, used = _rows_used(new), _rows_used(old)
-    if not model.width or needed <= used:
+    # With another width it is another model, and no rows carry over.
+    if not model.width or needed <= used or old.embedding.width not in (None, model.width):
         return None
     # Matrices are often padded, and a new token can take a spare row.
     stated = old.embedding.rows.get("weights") or old.embedding.rows.get("config")

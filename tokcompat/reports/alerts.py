@@ -64,8 +64,9 @@ def _of_finding(listed: Listed, outcome: Outcome) -> Alert:
     title = f"{wording.label(finding.verdict)} {finding.rule} ({outcome.name}{qualifiers})"
     # GitHub does not show a diff of a large or binary file, so the message says where it is.
     lines = [finding.message, *text.evidence(finding), wording.advice(listed), f"In {wording.place(finding.location)}."]
-    if listed.status == "blocking" and outcome.required_version not in (None, outcome.version):
-        lines[-1] += f" Version {wording.versions(outcome)}."
+    if listed.status == "blocking":
+        steps = (step for step in outcome.way_through if "\n" not in (step.snippet or ""))
+        lines += [f"{step.text} {step.snippet or ''}".strip() for step in steps]
     return Alert(
         finding.rule,
         listing.level(listed),

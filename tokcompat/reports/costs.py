@@ -27,7 +27,7 @@ MEASURES: dict[str, Callable[[Usage], str]] = {
 }
 
 
-def bar(share: float) -> str:
+def _bar(share: float) -> str:
     # Anything above nothing shows, and only everything fills the bar.
     filled = _BAR_CELLS if share >= 1 else min(_BAR_CELLS - 1, max(share > 0, round(share * _BAR_CELLS)))
     return "█" * filled + "░" * (_BAR_CELLS - filled)
@@ -51,7 +51,7 @@ def impact_table(impact: Impact) -> list[list[str]]:
         table.append(
             [
                 row.name,
-                f"{bar(share)} {row.changed_texts:,} of {row.old.texts:,}",
+                f"{_bar(share)} {row.changed_texts:,} of {row.old.texts:,}",
                 _change(f"{row.old.tokens:,}", f"{row.new.tokens:,}"),
                 f"{row.growth:+.1%}" if row.growth else "0%",
                 *(_change(measure(row.old), measure(row.new)) for measure in measures.values()),
@@ -66,16 +66,21 @@ def sentences(impact: Impact) -> Iterator[str]:
         yield _embedding(impact.embedding)
     for built_in, noun in ((False, "corpus text"), (True, "built-in, model-written sample")):
         if rows := [row for row in impact.rows if row.built_in == built_in]:
-            changed, texts = sum(row.changed_texts for row in rows), sum(row.old.texts for row in rows)
-            old, new = sum(row.old.tokens for row in rows), sum(row.new.tokens for row in rows)
-            growth = f", with {abs(new / old - 1):.1%} {'more' if new > old else 'fewer'} tokens" if old else ""
-            verb = "gets" if changed < 2 else "get"
-            yield f"{f'{changed:,}' if changed else 'None'} of {count(texts, noun)} {verb} other IDs" + (
-                f"{growth}." if new != old else "."
-            )
+            yield _changed(rows, noun)
 
 
-def size(number: float) -> str:
+def _changed(rows: list[ImpactRow], noun: str) -> str:
+    changed, texts = sum(row.changed_texts for row in rows), sum(row.old.texts for row in rows)
+    old, new = sum(row.old.tokens for row in rows), sum(row.new.tokens for row in rows)
+    sentence = (
+        f"{f'{changed:,}' if changed else 'None'} of {count(texts, noun)} {'gets' if changed < 2 else 'get'} other IDs"
+    )
+    if old in (0, new):
+        return f"{sentence}."
+    return f"{sentence}, with {_rate(abs(new - old), old)} {'more' if new > old else 'fewer'} tokens."
+
+
+def _size(number: float) -> str:
     for unit in ("bytes", "KiB", "MiB"):
         if number < 1024:
             return f"{number:,.0f} {unit}" if unit == "bytes" else f"{number:.1f} {unit}"
@@ -89,7 +94,7 @@ def _embedding(cost: EmbeddingCost) -> str:
     sharing = "tied to the output layer" if cost.tied else "in both the input and the untied output layer"
     return (
         f"The model needs {count(cost.rows, 'more embedding row')} of width {cost.width:,}, {sharing}: "
-        f"{count(cost.parameters, 'parameter')}, {size(cost.bytes)} in {cost.dtype}."
+        f"{count(cost.parameters, 'parameter')}, {_size(cost.bytes)} in {cost.dtype}."
     )
 
 

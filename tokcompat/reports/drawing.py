@@ -13,6 +13,7 @@ from tokcompat.quoting import quoted, shorten, unquoted, visible
 _TOKENS_BEFORE, _TOKENS_SHOWN = 4, 16
 _CHARACTERS_AROUND, _CHARACTERS_CHANGED = 40, 160
 _INPUT_CHARACTERS = 240
+_UNFRAMED = ("add_special_tokens", False)
 
 
 class Token(NamedTuple):
@@ -52,7 +53,8 @@ def draw(witness: Witness) -> Drawing:
     readers = list(dict.fromkeys(filter(None, (witness.old_reader, witness.reader))))
     verb = {"encode": "encode", "pair": "encode", "decode": "decode", "chat": "render"}[witness.kind]
     caption = f"{' and '.join(readers)} {verb}{'s' if len(readers) == 1 else ''}"
-    options = "".join(f", {name}={value}" for name, value in witness.options)
+    # That the text is shown without its frame goes without saying.
+    options = "".join(f", {name}={value}" for name, value in witness.options if (name, value) != _UNFRAMED)
     old = _side(witness.old, witness.old_pieces, witness.new)
     new = _side(witness.new, witness.new_pieces, witness.old)
     labels = [visible(label) for label in witness.labels]
@@ -86,7 +88,8 @@ def _compact(value: Any) -> str:
 
 def _side(output: Any, pieces: Sequence[str], other: Any) -> Side:
     if isinstance(output, str):
-        return _excerpt(output, other if isinstance(other, str) else "")
+        whole = Excerpt(unquoted(shorten(output, _CHARACTERS_CHANGED)), "", "")
+        return _excerpt(output, other) if isinstance(other, str) else whole
     if isinstance(output, dict) and "error" in output:
         return Remark(f"fails: {shorten(visible(str(output['error'])), _INPUT_CHARACTERS)}")
     ids = _ids(output)

@@ -65,7 +65,7 @@ def _parts(report: Report) -> Iterator[_Part]:
     for outcome in report.tokenizers:
         if outcome.way_through:
             title = f"**Way through for {code(outcome.name)}:** " if len(outcomes) > 1 else "**Way through:** "
-            yield _Need.WAY_THROUGH, title + "\n\n".join(map(_step, outcome.way_through))
+            yield _Need.WAY_THROUGH, title + "\n\n".join(_steps(outcome.way_through))
     if report.command == "check" and outcomes:
         yield _Need.DECISION, _overview([*outcomes, *(each for each in report.tokenizers if each not in outcomes)])
     for outcome in outcomes:
@@ -86,8 +86,16 @@ def _note(note: Note) -> str:
     return f"> [!{alert}]\n> {prose(note.message)}{where}"
 
 
-def _step(step: Step) -> str:
-    return f"{prose(step.text)}\n\n{block(step.snippet.splitlines())}" if step.snippet else prose(step.text)
+def _steps(steps: tuple[Step, ...]) -> Iterator[str]:
+    for at, step in enumerate(steps):
+        lines = (step.snippet or "").splitlines()
+        if len(lines) < 2:
+            yield " ".join((prose(step.text), *map(code, lines)))
+        elif at:
+            # An alternative, which must not push the findings off the screen.
+            yield folded(text(step.text), [block(lines)])
+        else:
+            yield from (prose(step.text), block(lines))
 
 
 def _overview(outcomes: list[Outcome]) -> str:
@@ -149,8 +157,8 @@ def _token(token: Token) -> str:
 
 def _background(judged: Judged, subject: str) -> Iterator[str]:
     comparison = judged.comparison
-    if comparison.impact and (sentences := " ".join(costs.sentences(comparison.impact))):
-        yield "\n\n".join((f"#### Impact{subject}", text(sentences), *_impact_table(comparison.impact)))
+    if comparison.impact and (sentences := "<br>".join(map(text, costs.sentences(comparison.impact)))):
+        yield "\n\n".join((f"#### Impact{subject}", sentences, *_impact_table(comparison.impact)))
     if comparison.swept:
         yield prose(comparison.swept)
     if comparison.emep:

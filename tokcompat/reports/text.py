@@ -61,14 +61,14 @@ def _finding(listed: Listed, outcome: Outcome, report: Report, paint: Paint) -> 
     style = OF_VERDICT[finding.verdict] if finding.verdict else CYAN
     head = [paint(wording.label(finding.verdict), style), paint(finding.rule, BOLD)]
     head.append(visible(wording.place(finding.location)))
+    if report.command == "check":
+        head.append(paint(f"[{finding.fingerprint}]", DIM))
     if qualifiers := wording.qualifiers(listed, outcome):
         head.append(f"({', '.join(qualifiers)})")
     yield "  ".join(head)
     yield f"  {visible(finding.message)}"
     yield from (f"  {line}" for line in evidence(finding, paint))
     yield f"  {visible(wording.advice(listed))}"
-    if report.command == "check" and listed.status == "blocking":
-        yield paint(f"  Fingerprint for a waiver: {finding.fingerprint}", DIM)
 
 
 def _witness(witness: Witness, paint: Paint) -> Iterator[str]:

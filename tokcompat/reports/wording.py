@@ -80,7 +80,12 @@ def versions(outcome: Outcome) -> str:
 
 
 def reference(judged: Judged) -> str:
-    return judged.reference if judged.against == ("old",) else f"{' and '.join(judged.against)} {judged.reference}"
+    names = judged.reference.split(", ")
+    if judged.against == ("old",):
+        return judged.reference
+    if len(names) == len(judged.against):
+        return ", ".join(f"{role} {name}" for role, name in zip(judged.against, names, strict=True))
+    return f"{' and '.join(judged.against)} {judged.reference}"
 
 
 def qualifiers(listed: Listed, outcome: Outcome) -> list[str]:
