@@ -274,6 +274,15 @@ def break_while_repairing_a_typo(repo):
     repo.set(version="2.0.0", policy=None, corpsu=None)
 
 
+@scenario(1, "The tokenizer on the target is broken", "token-moved")
+def break_while_repairing_the_config(repo):
+    repo.set(baseline=None)
+    repo.write(f"{CHAT}/tokenizer_config.json", "{,}")
+    merge(repo)
+    repo.write(f"{CHAT}/tokenizer_config.json", "{}")
+    repo.swap()
+
+
 @scenario(1, "below its own new floor")
 def wedge_main_with_a_floor(repo):
     repo.append()
@@ -407,6 +416,14 @@ def restore_a_main_below_its_floor(repo):
 @scenario(0, "The tokenizer on the target is broken")
 def repair_a_broken_tokenizer(repo):
     repo.write(f"{CHAT}/tokenizer.json", "<<<<<<< HEAD\n")
+    merge(repo)
+    repo.add_tokenizer()
+
+
+@scenario(0, "The target's comparison with its pin is broken")
+def repair_a_tokenizer_that_was_pinned_while_broken(repo):
+    repo.write(f"{CHAT}/tokenizer.json", "<<<<<<< HEAD\n")
+    repo.set(baseline={"git": merge(repo)})
     merge(repo)
     repo.add_tokenizer()
 

@@ -10,11 +10,12 @@ from tokcompat.findings import Comparison
 from tokcompat.gate.comparer import IDENTICAL, Comparer, own_finding
 from tokcompat.gate.corpus import corpus_files
 from tokcompat.gate.pins import compare_with_pin, movable_pin_note
-from tokcompat.gate.sides import Side, holds_tokenizer
+from tokcompat.gate.sides import Side, holds_tokenizer, without
 from tokcompat.gate.trial import Trial
 from tokcompat.options import Options
 from tokcompat.policy.ruling import Reference
 from tokcompat.sources import File
+from tokcompat.sources.names import SIDE_FILES
 
 
 def corpus(trial: Trial, notes: list[Note]) -> tuple[File, ...]:
@@ -43,17 +44,22 @@ def target(trial: Trial, comparer: Comparer, notes: list[Note]) -> Reference | N
             raise
         if subject.is_on_target or not isinstance(error, NoTokenizer):
             notes.append(_left_out(trial, "target-broken", "The tokenizer on the target", error, "path"))
-        return None
+        remains = _compare_what_remains(trial.on_target, trial.candidate, error, comparer)
+        return _as_target(trial, remains) if remains else None
 
 
 def baseline(trial: Trial, comparer: Comparer, notes: list[Note]) -> tuple[Side, Reference] | None:
+    """Call this after `target`, whose notes tell whether the change is a repair."""
     context, guard, is_on_target = trial.context, trial.subject.guard, trial.subject.is_on_target
     if guard.pin is None:
         return None
     try:
         side, comparison = compare_with_pin(trial, guard, comparer, as_on_target=is_on_target)
     except TokcompatError as error:
-        if not (trial.inherits_all and is_on_target) and not (trial.edits_pin and error.side == "old"):
+        # A pin may hold the very files that are being repaired, and cannot move to the repair until that is merged.
+        is_unreadable = isinstance(error, BrokenFile) and not isinstance(error, NoTokenizer)
+        is_repair = trial.edits_pin or (is_unreadable and any(note.code == "target-broken" for note in notes))
+        if not (trial.inherits_all and is_on_target) and not (is_repair and error.side == "old"):
             raise
         notes.append(_left_out(trial, "baseline-broken", "The target's comparison with its pin", error, "baseline"))
         return None
@@ -70,6 +76,20 @@ def with_entry_dropped(trial: Trial, reference: Reference | None, options: Optio
     comparison = reference.comparison if reference else IDENTICAL
     findings = sorted((drop, *comparison.findings), key=lambda finding: -finding.verdict)
     return _as_target(trial, replace(comparison, findings=tuple(findings)))
+
+
+def _compare_what_remains(old: Side, new: Side, error: BrokenFile, comparer: Comparer) -> Comparison | None:
+    """A broken config or template is left out on both sides, so that its repair cannot hide a change to the rest."""
+    while old.members and not old.members.only:
+        name = (error.path or "").removeprefix(f"{old.path}/")
+        if name not in old.members.by_name or not (name in SIDE_FILES or name.endswith(".jinja")):
+            break
+        old, new = without(old, name), without(new, name)
+        try:
+            return comparer.compare(old, new)
+        except BrokenFile as further:
+            error = further
+    return None
 
 
 def _as_target(trial: Trial, comparison: Comparison) -> Reference:

@@ -42,6 +42,16 @@ def side_at(snapshot: Snapshot, path: str, ranks: RankSettings, label: str | Non
     return Side(path, label or snapshot.revision or path, ranks, partial(from_snapshot, snapshot, path, ranks), found)
 
 
+def without(side: Side, name: str) -> Side:
+    def load() -> Source:
+        return replace(side.source, files={key: file for key, file in side.source.files.items() if key != name})
+
+    if side.members is None:
+        return replace(side, load=load)
+    by_name = {key: member for key, member in side.members.by_name.items() if key != name}
+    return replace(side, load=load, members=side.members._replace(by_name=by_name))
+
+
 def same_files(one: Side, other: Side) -> bool:
     """True only where object ids prove it. A file that is no part of the tokenizer may differ."""
     if one.members is None or other.members is None or one.ranks != other.ranks:

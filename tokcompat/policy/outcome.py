@@ -35,7 +35,7 @@ def outcome_of(undecided: Outcome, case: Case, manifest: Manifest, entry: str, v
 def _comparisons(case: Case, ruling: Ruling) -> tuple[Judged, ...]:
     baseline, target = case.baseline, case.target
     if baseline and target and baseline.comparison is target.comparison:
-        label = target.label if baseline.label == target.label else f"{baseline.label} and {target.label}"
+        label = target.label if baseline.label == target.label else f"{baseline.label}, {target.label}"
         return (_judged(case, ruling, replace(target, label=label), ("baseline", "target")),)
     return tuple(_judged(case, ruling, reference, (reference.role,)) for reference in case.references)
 
