@@ -35,6 +35,11 @@ def test_characters_and_line_ends_may_straddle_chunks(read):
     assert read("\r\n".join(texts), "corpus.txt") == texts
 
 
+def test_a_stray_zero_is_not_taken_for_utf16(read):
+    assert read("the cat sat\0\nthe dog\n", "corpus.txt") == ["the cat sat\0", "the dog"]
+    assert read("кошка\nсобака\n".encode("utf-16-le"), "corpus.txt") == ["кошка", "собака"]
+
+
 def test_gzip(read):
     content = gzip.compress(b'{"text": "one"}\n"two"\n')
     assert read(content, "corpus.jsonl.gz") == ["one", "two"]
@@ -47,7 +52,7 @@ def test_gzip(read):
     [
         ("plain", ["plain"]),
         ({"id": "7", "text": "a\nb"}, ["a\nb"]),
-        ({"text": ""}, []),
+        ([{"text": ""}, {"id": "7", "text": None}, "kept"], ["kept"]),
         ({"question": "Why?", "answer": "Because.", "score": 3}, ["Why?\nBecause."]),
         ({"text": "cut \ud83c"}, ["cut \ufffd"]),
         ([{"text": "one"}, {"text": "two"}], ["one", "two"]),
@@ -82,6 +87,8 @@ def test_the_name_decides_the_format_and_failing_that_the_content(read):
         (b'"one"\n<<<<<<< HEAD\n', 2, "conflict marker"),
         (b"[" * 200_000, 1, "nested too deeply"),
         (b"\n \n", None, "no text"),
+        (b'{"text": ""}', None, "no text"),
+        (b'[\n  "one"\n]', 1, "not JSON Lines"),
         (b"version https://git-lfs.github.com/spec/v1\n", None, "LFS pointer"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

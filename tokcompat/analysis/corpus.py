@@ -31,11 +31,20 @@ class Conversation(NamedTuple):
 
 def records(file: File) -> Iterator[str | Conversation]:
     """One for each line that is not blank."""
-    lines = ((number, line) for number, line in numbered_lines(file) if line.strip())
-    first = next(lines, None)
+    found = _records(file)
+    first = next(found, None)
     if first is None:
         # Any limit on growth would hold for it.
         raise BrokenFile("The corpus has no text.", "Put a text or a JSON record on each line.", file.path)
+    yield first
+    yield from found
+
+
+def _records(file: File) -> Iterator[str | Conversation]:
+    lines = ((number, line) for number, line in numbered_lines(file) if line.strip())
+    first = next(lines, None)
+    if first is None:
+        return
     if first[1].startswith("version https://git-lfs.github.com/spec/"):
         raise BrokenFile("This is a Git LFS pointer, not the corpus.", "Run `git lfs pull`.", file.path)
     is_json = _is_json_lines(file.path, first[1])
@@ -60,6 +69,9 @@ def _is_json_lines(path: str, first_line: str) -> bool:
 def _parse(line: str, path: str, number: int) -> list[str | Conversation]:
     if line.startswith("<<<<<<< "):
         raise BrokenFile("This line is a conflict marker.", "Finish the merge.", path, number)
+    if line.strip() in ("[", "{"):
+        cause = "This is a JSON document over many lines, not JSON Lines."
+        raise BrokenFile(cause, "Write one record a line, as `jq -c '.[]'` does.", path, number)
     try:
         value = json.loads(line)
         if "\\ud" in line.lower():
@@ -88,7 +100,7 @@ def _record(value: Any) -> str | Conversation | None:
             return Conversation(messages, tools if isinstance(tools, list) else None) if messages else None
     if messages := [*(_messages(fields.get("prompt")) or ()), *(_messages(fields.get("completion")) or ())]:
         return Conversation(messages)
-    named = [fields[key] for key in _TEXT_KEYS if isinstance(fields.get(key), str)]
+    named = [fields[key] or "" for key in _TEXT_KEYS if isinstance(fields.get(key, 0), str | None)]
     # Otherwise the record is such as {"prompt": …, "completion": …} or {"question": …, "answer": …}.
     texts = named[:1] or [each for each in fields.values() if isinstance(each, str)]
     return "\n".join(texts) if texts else None

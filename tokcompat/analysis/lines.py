@@ -67,10 +67,12 @@ def _codec(head: bytes) -> str:
         if head.startswith(mark):
             return codec
     # With no mark, UTF-16 shows by the zero half of its line ends, spaces and Latin letters.
+    # A stray zero in UTF-8 does not, for nearly all its spaces and line ends have none beside them.
     even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) * 200 > len(head) and max(even, odd) > 4 * min(even, odd) and len(head) % 2 == 0:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
+    wide = "utf-16-be" if even > odd else "utf-16-le"
+    separators = sum(map(head.decode(wide, "ignore").count, " \r\n"))
+    mostly_wide = 2 * separators > sum(map(head.count, b" \r\n")) or 3 * max(even, odd) > len(head)
+    return wide if mostly_wide else "utf-8"
 
 
 def _not_unicode(file: File, line: int) -> BrokenFile:
