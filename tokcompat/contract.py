@@ -108,6 +108,15 @@ class Contract:
     def added_by_text(self) -> Mapping[str, Added]:
         return {token.text: token for token in self.added}
 
+    @cached_property
+    def role_ids(self) -> Mapping[str, int]:
+        return {role: self.ids[text] for role, text in self.roles.items() if text is not None and text in self.ids}
+
+    def stage(self, name: str) -> Mapping[str, Any]:
+        """Empty if the stage is absent or malformed."""
+        value = self.stages.get(name)
+        return value if isinstance(value, Mapping) else {}
+
     def spot(self, token: str) -> Spot:
         return self.token_spot(token) if token in self.vocab else self.added_by_text[token].spot
 

@@ -74,7 +74,7 @@ def _finding(draft: Draft, new: Bundle, options: Options) -> Finding:
     witness, samples = draft.witness, draft.samples
     if witness and ("transformers", 4) in witness.options:
         # A witness is promised to replay on the current release.
-        witness, samples = None, (*samples, _in_words(witness))
+        samples, witness = (*samples, _in_words(witness)), None
     return Finding(
         rule=draft.rule,
         verdict=_verdict(draft, options),

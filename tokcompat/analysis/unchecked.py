@@ -43,13 +43,13 @@ def _gaps(case: Case) -> Iterator[str]:
     if case.resolved is None:
         described = [side for side in (case.old, case.new) if side.side_files]
         if described or not (view.old.roles.keys() & view.new.roles.keys()) >= {"bos", "eos"}:
-            yield f"special tokens' roles, stop IDs and settings: {'one side has' if described else 'there are'} no side files"
+            yield f"roles, stop IDs and settings: {'only one side has' if described else 'neither side has'} a config"
     if (case.old.templates is None) != (case.new.templates is None):
         yield "chat templates: one side has nowhere to keep them"
-    for side in (case.old, case.new) if case.resolved else ():
-        if classes.has_custom_code(side.side_files):
+    for bundle in (case.old, case.new) if case.resolved else ():
+        if classes.has_custom_code(bundle.side_files):
             yield "the behaviour of custom code (auto_map): it is compared as bytes and never run"
-        elif side.tokenizer_class != classes.GENERIC and not has_known_pipeline(side):
-            yield f"the pipeline that transformers builds for {data(side.tokenizer_class)}: its settings are compared as data"
+        elif bundle.tokenizer_class != classes.GENERIC and not has_known_pipeline(bundle):
+            yield f"the pipeline that transformers builds for {data(bundle.tokenizer_class)}: its settings are compared as data"
     if view.tokens.fresh and not case.new.embedding.rows:
         yield "embedding rows: there is no config.json with vocab_size, and no safetensors file at hand"

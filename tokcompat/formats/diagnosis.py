@@ -96,9 +96,7 @@ def _faults(contract: Contract) -> Iterator[Fault]:
                 "Restore the token, or remove the merge.",
                 contract.merges.spot(index),
             )
-    truncation, padding = (
-        value if isinstance(value := contract.stages.get(stage), Mapping) else {} for stage in ("truncation", "padding")
-    )
+    truncation, padding = contract.stage("truncation"), contract.stage("padding")
     stride, longest = truncation.get("stride"), truncation.get("max_length")
     if isinstance(stride, int) and isinstance(longest, int) and 0 < longest <= stride:
         yield (

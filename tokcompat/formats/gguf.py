@@ -12,10 +12,11 @@ from typing import Any
 
 from tokcompat.contract import Added, Algorithm, Contract, Merges, Pair, Spot, Template
 from tokcompat.errors import BrokenFile, NoTokenizer
-from tokcompat.formats import components, framing
+from tokcompat.formats import components
 from tokcompat.formats.accidents import reject_accidents
 from tokcompat.formats.documents import check_size
 from tokcompat.formats.gguf_metadata import read_metadata
+from tokcompat.formats.recipes import added_bos_and_eos
 from tokcompat.sources import File
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
@@ -85,7 +86,7 @@ def load(name: str, stated: Mapping[str, Any], path: str) -> Contract:
             roles[role] = texts[id]
     unknown = next((text for text, kind in zip(texts, types, strict=True) if kind == _UNKNOWN), roles.get("unk"))
     options, stages = _stand_ins(algorithm, keys, unknown or next(iter(vocab), ""), _BYTE in types)
-    frame = _frame(keys, algorithm, {role: vocab.get(text) for role, text in roles.items()})
+    frame = _frame(keys, algorithm, {role: vocab[text] for role, text in roles.items() if text in vocab})
     if algorithm == "BPE" and lines is None:
         raise BrokenFile("The BPE tokenizer has no tokenizer.ggml.merges.", _FIX, path)
     return Contract(
@@ -162,10 +163,8 @@ def _stand_ins(
     return options, components.marked_words(rules, prefix)
 
 
-def _frame(keys: dict[str, Any], algorithm: Algorithm, ids: Mapping[str, int | None]) -> dict[str, Any]:
+def _frame(keys: dict[str, Any], algorithm: Algorithm, ids: Mapping[str, int]) -> dict[str, Any]:
     by_default = {"bos": algorithm in ("ScoredBPE", "WordPiece"), "eos": algorithm == "Unigram"}
-    before, after = (
-        [id] if keys.pop(f"add_{role}_token", by_default[role]) and (id := ids.get(role)) is not None else []
-        for role in ("bos", "eos")
+    return added_bos_and_eos(
+        {f"add_{role}_token": keys.pop(f"add_{role}_token", default) for role, default in by_default.items()}, ids
     )
-    return framing.template(*framing.around(before, after))

@@ -11,6 +11,7 @@ from tokcompat.errors import BrokenFile
 
 _DECODER = json.JSONDecoder()
 _BETWEEN = re.compile(r"[\s,:]*")
+_TOKEN_KEYS = ("content", "token_bytes")
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 
@@ -33,7 +34,9 @@ def locate(data: bytes, keys: Sequence[str | int]) -> Span:
         if found is None:
             break
         start, value = found
-    # Point at the token in ["token", score], not at the bracket.
+    # Point at the token itself in {"content": "token"} and ["token", score].
+    if keys and keys[-1] in _TOKEN_KEYS and text.startswith('"', value):
+        start = value
     if text.startswith("[", start) and text.startswith('"', inner := _skip(text, start + 1)):
         start = inner
     line_start = text.rfind("\n", 0, start) + 1

@@ -43,7 +43,7 @@ def in_v5(own: Contract, files: SideFiles, settings: Settings, name: str) -> Con
     if recipe:
         options, stages = recipe.build(values, own)
         view = replace(view, options=options, stages={**own.stages, **stages}, unknown=frozenset())
-    role_ids = {role: view.ids[text] for role, text in view.roles.items() if text in view.ids}
+    role_ids = dict(view.role_ids)
     if recipe and recipe.frame:
         frame = recipe.frame(values, {token.text: token.id for token in view.added} | role_ids)
     else:
@@ -68,10 +68,9 @@ def in_v4(own: Contract, v5: Contract, files: SideFiles, settings: Settings) -> 
         view = replace(_with_tokens(own, own.added, files, stated, name, v4=True), stages=_patched(own, name, values))
     stages = view.stages
     if name in _V4_ADDS_BOS and own.format != "tokenizer.json 2.0":
-        role_ids = {role: view.ids[text] for role, text in view.roles.items() if text in view.ids}
         stages = {
             **stages,
-            "post_processor": added_bos_and_eos({"add_bos_token": _V4_ADDS_BOS[name], **values}, role_ids),
+            "post_processor": added_bos_and_eos({"add_bos_token": _V4_ADDS_BOS[name], **values}, view.role_ids),
         }
     return view.edited(
         stages=stages,
@@ -86,7 +85,7 @@ def _with_defaults(settings: Settings, name: str, own: Contract) -> dict[str, St
     defaults = dict(classes.defaults(name))
     if name == classes.GENERIC and own.format != "tokenizer.json":
         defaults |= {f"{role}_token": text for role, text in own.roles.items()}
-    if isinstance(padding := own.stages.get("padding"), Mapping):
+    if padding := own.stage("padding"):
         defaults.setdefault("pad_token", padding.get("pad_token"))
     return {key: Stated(value, Spot(CONFIG)) for key, value in defaults.items()} | dict(settings)
 
@@ -180,18 +179,16 @@ def _converted(own: Contract, name: str, values: Mapping[str, Any]) -> Contract:
 
 def _patched(own: Contract, name: str, values: Mapping[str, Any]) -> dict[str, Any]:
     stages = dict(own.stages)
-    normalizer, pre_tokenizer = (
-        stages.get(stage) if isinstance(stages.get(stage), Mapping) else {} for stage in ("normalizer", "pre_tokenizer")
-    )
+    normalizer, pre_tokenizer = own.stage("normalizer"), own.stage("pre_tokenizer")
     prefix = values.get("add_prefix_space")
-    if name in ("BertTokenizer", "DistilBertTokenizer") and normalizer and normalizer.get("type") == "BertNormalizer":
+    if name in ("BertTokenizer", "DistilBertTokenizer") and normalizer.get("type") == "BertNormalizer":
         stages["normalizer"] = {
             **normalizer,
             "lowercase": bool(values["do_lower_case"]),
             "strip_accents": values.get("strip_accents"),
             "handle_chinese_chars": bool(values["tokenize_chinese_chars"]),
         }
-    if pre_tokenizer and pre_tokenizer.get("type") == "ByteLevel":
+    if pre_tokenizer.get("type") == "ByteLevel":
         stages["pre_tokenizer"] = {**pre_tokenizer, "add_prefix_space": bool(prefix)}
     elif name in ("T5Tokenizer", "LlamaTokenizer") and prefix is not None:
         # These classes then rebuild the pipeline from the .model file, and only then obey `legacy`.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from typing import Any
+from typing import Any, cast
 
 from tokcompat.contract import Added, Algorithm, Contract, Spot
 from tokcompat.errors import BrokenFile
@@ -106,5 +106,5 @@ def _unknown_fields(model: Any) -> dict[str, Any]:
     return {
         f"{name} field {field.field_number}": repr(field.data)
         for name, message in messages.items()
-        for field in UnknownFieldSet(message)
+        for field in cast(Any, UnknownFieldSet(message))
     }

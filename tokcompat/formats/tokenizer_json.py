@@ -140,7 +140,7 @@ def _added(entries: Any, name: str, data: bytes, path: str) -> list[Added]:
         keys = ("added_tokens", index)
         if not (isinstance(entry, dict) and isinstance(entry.get("content"), str) and isinstance(entry.get("id"), int)):
             raise broken_at('Each added token needs a "content" and an "id".', RESAVE, path, data, keys)
-        tokens.append(added.from_entry(entry, Spot(name, keys), entry["id"]))
+        tokens.append(added.from_entry(entry, Spot(name, (*keys, "content")), entry["id"]))
     return tokens
 
 

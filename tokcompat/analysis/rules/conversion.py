@@ -127,7 +127,7 @@ def _decoding(case: Case, view: View) -> list[Draft]:
 def _likely_causes(view: View) -> tuple[str, ...]:
     fallback = [bool(side.options.get("byte_fallback")) for side in (view.old, view.new)]
     if fallback[0] != fallback[1]:
-        return changes([("byte_fallback", *fallback)])
+        return changes([("byte_fallback", fallback[0], fallback[1])])
     old, new = (pipeline.normalizer(side) + pipeline.pre_tokenizer(side) for side in (view.old, view.new))
     return step_changes(old, new) if old != new else ()
 

@@ -53,7 +53,9 @@ def check(case: Case) -> Iterator[Draft]:
             if old := {text: flags for text, flags in old.items() if text not in seen}:
                 found.append(Change(view, old, {text: new[text] for text in old}))
     roles = {text for view in case.views for side in (view.old, view.new) for text in side.roles.values()}
-    words, markers, offsets = [], [], []
+    words: list[Change] = []
+    markers: list[Change] = []
+    offsets: list[Change] = []
     for change in found:
         cleared = [text for text in change.old if _moves_only_offsets(case, change, text)]
         ordinary = [
@@ -117,10 +119,9 @@ def _differences(view: View) -> tuple[dict[str, Flags], dict[str, Flags]]:
             for flag in ("matched", *FLAGS)
             if bool(before and getattr(before, flag)) != bool(after and getattr(after, flag))
         ]
-        if names == ["normalized"] or (before and after and "normalized" in names):
-            # Both sides are asked in the new pipeline, where a changed normalizer has a finding of its own.
-            if effective_flags(view.new, before)["normalized"] == effective_flags(view.new, after)["normalized"]:
-                names.remove("normalized")
+        # Both sides are asked in the new pipeline, since a changed normalizer has a finding of its own.
+        if "normalized" in names and not any(effective_flags(view.new, side)["normalized"] for side in (before, after)):
+            names.remove("normalized")
         if (
             view.across
             or view.old.format != view.new.format == "tekken.json"

@@ -81,9 +81,7 @@ def _followed(frame: Frame, moves: Mapping[int, int]) -> Frame:
 
 
 def _role_moves(view: View) -> dict[int, int]:
-    old, new = (
-        {role: side.ids[text] for role, text in side.roles.items() if text in side.ids} for side in (view.old, view.new)
-    )
+    old, new = view.old.role_ids, view.new.role_ids
     return {id: new[role] for role, id in old.items() if new.get(role, id) != id}
 
 

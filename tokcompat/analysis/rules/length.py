@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from tokcompat.analysis.case import Case
@@ -13,7 +13,7 @@ from tokcompat.findings import Witness
 from tokcompat.formats import classes
 
 SETTINGS = ("model_max_length", "max_len", "padding_side", "truncation_side")
-_DEFAULTS = {
+_DEFAULTS: dict[str, dict[str, Any]] = {
     "truncation": {"direction": "Right", "stride": 0, "strategy": "LongestFirst"},
     "padding": {"pad_to_multiple_of": None},
 }
@@ -74,8 +74,7 @@ def max_length(bundle: Bundle) -> Any:
 
 
 def _stored(contract: Contract, stage: str) -> dict[str, Any] | None:
-    value = contract.stages.get(stage)
-    return {**_DEFAULTS[stage], **value} if isinstance(value, Mapping) else None
+    return {**_DEFAULTS[stage], **value} if (value := contract.stage(stage)) else None
 
 
 def _settings(bundle: Bundle) -> dict[str, Any]:

@@ -155,7 +155,7 @@ def _spot(view: View, diff: MergeDiff, pair: Pair | None) -> Spot:
     merges = view.new.merges
     if not (merges and merges.pairs):
         return view.new.spot(joined(view.new, pair)) if pair else Spot(view.new.file)
-    if pair in diff.new:
+    if pair is not None and pair in diff.new:
         return merges.spot(len(merges.pairs) - 1 - merges.pairs[::-1].index(pair))
     place = int(diff.old[pair]) if pair and view.old.merges else 0
     return merges.spot(min(place, len(merges.pairs) - 1))

@@ -36,8 +36,7 @@ def stop_ids(bundle: Bundle) -> frozenset[Any]:
     """Where the model's configs name none, servers stop at the tokenizer's EOS."""
     if _STOP in bundle.model_ids:
         return as_ids(bundle.model_ids[_STOP].value)
-    eos = bundle.effective.roles.get("eos")
-    return frozenset([bundle.effective.ids[eos]] if eos in bundle.effective.ids else [])
+    return frozenset(id for role, id in bundle.effective.role_ids.items() if role == "eos")
 
 
 def as_ids(value: Any) -> frozenset[Any]:
@@ -107,7 +106,7 @@ def _stop_ids(case: Case, view: View) -> Iterator[Draft]:
         for side, ids, verb in ((view.old, old - new, "no longer stops"), (view.new, new - old, "now stops"))
         for id in sorted(ids, key=str)
     ]
-    eos = {side.ids.get(side.roles.get("eos") or "") for side in (view.old, view.new)}
+    eos = {side.role_ids.get("eos") for side in (view.old, view.new)}
     spot = (
         case.new.model_ids[_STOP].spot
         if new and _STOP in case.new.model_ids
@@ -159,9 +158,9 @@ def _model_id(bundle: Bundle, key: str) -> Any:
     """A config that spells out the tokenizer's own choice has changed nothing."""
     if key in bundle.model_ids:
         return bundle.model_ids[key].value
-    contract = bundle.effective
-    role = key.rpartition("_token_")[0]
-    return contract.ids.get(contract.roles.get(role) or (contract.roles.get("eos") if role == "pad" else None) or "")
+    ids, role = bundle.effective.role_ids, key.rpartition("_token_")[0]
+    # generate() pads with EOS where there is no PAD.
+    return ids.get(role, ids.get("eos") if role == "pad" else None)
 
 
 def _id(contract: Contract, id: Any) -> str:

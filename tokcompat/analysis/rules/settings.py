@@ -35,6 +35,7 @@ _NOTES = {
         "is_local",
         "local_files_only",
         "transformers_version",
+        "vocab_size",
         "from_slow",
         "use_fast",
         "is_fast",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -41,12 +40,9 @@ def _both_can_say(case: Case) -> bool:
 def _compare(case: Case, name: str, old: Template | None, new: Template | None) -> Iterator[Draft]:
     label = "The chat template" if name == "default" else f"The chat template {data(name)}"
     old_variables, new_variables = case.old.template_variables, case.new.template_variables
-    if old and new and old.text == new.text:
-        if not any(
-            key in new.text and old_variables.get(key) != new_variables.get(key)
-            for key in {*old_variables, *new_variables}
-        ):
-            return
+    changed_variables = {key for key, _ in old_variables.items() ^ new_variables.items()}
+    if old and new and old.text == new.text and not any(key in new.text for key in changed_variables):
+        return
     constants = {key: text for key, text in new_variables.items() if old_variables.get(key) == text}
     before = read_template(case.engines, case.old, old, constants, strict=False) if old else {}
     after = read_template(case.engines, case.new, new, constants, strict=not old or old.text != new.text) if new else {}
@@ -165,5 +161,8 @@ def _witness(
 def _first_difference(old: Template, new: Template) -> Spot:
     if new.spot.line is None:
         return new.spot
-    shared = os.path.commonprefix([template.text.replace("\r\n", "\n") for template in (old, new)])
-    return new.spot._replace(line=min(shared.count("\n"), new.text.rstrip("\n").count("\n")) + 1)
+    before, after = (template.text.replace("\r\n", "\n").rstrip("\n").split("\n") for template in (old, new))
+    same = next(
+        (index for index, (one, other) in enumerate(zip(before, after, strict=False)) if one != other), len(before)
+    )
+    return new.spot._replace(line=min(same + 1, len(after)))

@@ -9,12 +9,13 @@ from itertools import islice
 from typing import Any
 
 from tokcompat.analysis.case import Case, View
-from tokcompat.analysis.draft import Draft, by_count, counted, table, token
+from tokcompat.analysis.draft import SAMPLES, Draft, by_count, counted, table, token
 from tokcompat.analysis.token_diff import TokenDiff
 from tokcompat.analysis.witness import search, texts
 from tokcompat.contract import Contract, Spot
 from tokcompat.findings import Witness
 from tokcompat.formats.merge_lists import joined
+from tokcompat.formats.spelling import display
 
 _RESERVED = re.compile(
     r"[\[<][|｜]?(unused|control|reserved|special|extra|placeholder|place▁holder|dummy|empty|pad)(_special)?(_token)?(▁no)?[_▁ ]?\d+[|｜]?[\]>]|madeupword\d+",
@@ -49,6 +50,11 @@ def is_retrained(view: View) -> bool:
 
 def is_reserved(text: str) -> bool:
     return _RESERVED.fullmatch(text) is not None
+
+
+def _is_word(contract: Contract, text: str) -> bool:
+    word = display(contract, text).strip()
+    return len(word) > 2 and word.isalpha()
 
 
 def _is_slot(contract: Contract, text: str) -> bool:
@@ -164,7 +170,10 @@ def _moved(
     else:
         message = f"{counted(len(moved), 'token')} {by_count(len(moved), 'has another ID, so the weights will read it as another', 'have other IDs, so the weights will read them as others')}."
     first = dict(islice(moved.items(), 2000))
-    order = sorted(first, key=first.__getitem__)[:_TRIED_TOKENS]
+    # Where there are too many to list, words make better samples than bytes do.
+    order = sorted(first, key=lambda text: (len(first) > SAMPLES and not _is_word(view.new, text), first[text]))[
+        :_TRIED_TOKENS
+    ]
     rows = [(token(view.new, text), f"new at {id}") for text, id in islice(inserted.items(), 2)]
     rows += [(token(view.old, text), f"was {id}") for text, id in islice(dropped.items(), 2)]
     rows += [(token(view.new, text), f"{moved[text][0]} → {moved[text][1]}") for text in order]

@@ -143,7 +143,7 @@ def conversations(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Co
 
     tested, strings = mentioned("tested"), [text for text in mentioned("strings") if 0 < len(text) < 80][:40]
     variables = [name for name in mentioned("variables") if name not in _GIVEN and not name.endswith("_token")]
-    settings = [
+    settings: list[dict[str, Any]] = [
         {name: value}
         for name in variables
         for value in (True, False, "Some text", *(value for key, value in tested if key == name))

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, Literal, TypeVar
 
 from tokcompat.analysis.case import Case, View
-from tokcompat.contract import Contract
+from tokcompat.contract import Contract, Library
 from tokcompat.engines.engine import EngineFailed, call_all
 from tokcompat.findings import Witness
 from tokcompat.formats.spelling import display
@@ -113,7 +113,7 @@ def encoding(case: Case, view: View, text: str, framed: bool = False) -> Witness
 def witness(
     view: View, kind: Literal["encode", "decode", "pair"], input: Any, old: Any, new: Any, **options: Any
 ) -> Witness:
-    old_reader, reader = ("transformers" if side.transformers else side.library for side in (view.old, view.new))
+    old_reader, reader = _reader(view.old), _reader(view.new)
     if view.new.transformers == 4:
         options["transformers"] = 4
     return Witness(
@@ -127,6 +127,10 @@ def witness(
         options=tuple(options.items()),
         old_reader=old_reader if old_reader != reader else None,
     )
+
+
+def _reader(contract: Contract) -> Library | Literal["transformers"]:
+    return "transformers" if contract.transformers else contract.library
 
 
 def _pieces(contract: Contract, output: Any) -> tuple[str, ...]:

@@ -1,0 +1,82 @@
+import io
+
+import pytest
+
+from tests import tiny
+from tests.comparing import GONE, compared, edited, only, rules
+from tests.formats.writers import gguf, gguf_keys
+from tokcompat.formats.gguf_metadata import read_metadata
+from tokcompat.verdict import Verdict
+
+package = pytest.importorskip("gguf")
+BPE = tiny.byte_bpe()
+KEYS = gguf_keys(BPE) | {"eos_token_id": BPE["model"]["vocab"]["<|end|>"], "add_bos_token": False, "bos_token_id": 317}
+
+
+@pytest.mark.parametrize("endianess", list(package.GGUFEndian))
+def test_the_reader_agrees_with_the_gguf_package(tmp_path, endianess):
+    files = gguf(gguf_keys(tiny.unigram()) | {"eos_token_id": 1, "add_eos_token": True}, "{{ é }}", endianess=endianess)
+    fields = package.GGUFReader(tiny.write(tmp_path, files) / "model.gguf").fields
+    expected = {name: field.contents() for name, field in fields.items() if not name.startswith("GGUF.")}
+    assert read_metadata(io.BytesIO(files["model.gguf"]), len(files["model.gguf"]), "") == expected
+
+
+def test_nothing_past_the_header_is_read():
+    header = gguf(KEYS)["model.gguf"]
+    stream = io.BytesIO(header + bytes(1 << 20))
+    read_metadata(stream, 1 << 40, "")
+    assert stream.tell() <= len(header)
+
+
+@pytest.mark.parametrize("family", ["byte_bpe", "metaspace_bpe", "wordpiece", "unigram"])
+def test_a_faithful_conversion_passes_and_a_swap_does_not(family):
+    document = tiny.FAMILIES[family]()
+    keys = gguf_keys(document)
+    comparison = compared(document, gguf(keys))
+    assert (rules(comparison), comparison.swept is not None) == ([], True)
+    tokens = keys["tokens"]
+    swapped = edited(keys, ("tokens", -10, tokens[-11]), ("tokens", -11, tokens[-10]))
+    assert only(compared(gguf(keys), gguf(swapped))).rule == "token-moved"
+    assert compared(document, gguf(swapped)).findings[0].witness
+
+
+def test_a_pre_tokenizer_that_is_only_a_name_is_listed_as_not_compared():
+    assert (
+        'the pre-tokenizer (split pattern): the GGUF only names it, as "gpt-2"'
+        in compared(BPE, gguf(KEYS)).not_compared
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "rule"),
+    [
+        (("pre", GONE), "pre-tokenizer-changed"),
+        (("pre", "llama-bpe"), "pre-tokenizer-changed"),
+        (("merges", -1, GONE), "merges-changed"),
+        (("eos_token_id", 318), "role-changed"),
+        (("add_bos_token", True), "framing-changed"),
+        (("token_type", -1, 4), "token-flags-changed"),
+        (("eot_token_id", 318), "unproven-change"),
+    ],
+)
+def test_each_key_is_compared(change, rule):
+    assert only(compared(gguf(KEYS), gguf(edited(KEYS, change)))).rule == rule
+
+
+def test_a_conversion_that_drops_a_control_flag_has_a_witness():
+    finding = only(compared(BPE, gguf(edited(KEYS, ("token_type", -1, 1)))))
+    assert (finding.rule, finding.witness.old) == ("token-flags-changed", "")
+
+
+def test_rows_that_only_fill_the_embedding_are_no_tokens():
+    padded = edited(
+        KEYS, ("tokens", lambda each: [*each, f"[PAD{len(each)}]"]), ("token_type", lambda each: [*each, 5])
+    )
+    assert rules(compared(gguf(KEYS), gguf(padded))) == []
+
+
+def test_the_chat_template_is_compared_with_the_folders():
+    folder = edited(tiny.chat_folder(), ("tokenizer_config.json", "pad_token", GONE))
+    keys = edited(KEYS, ("bos_token_id", GONE))
+    assert compared(folder, gguf(keys, tiny.CHAT_TEMPLATE)).verdict == Verdict.COMPATIBLE
+    assert only(compared(folder, gguf(keys, tiny.CHAT_TEMPLATE + "x"))).witness.kind == "chat"

@@ -1,0 +1,24 @@
+"""Run as a script under either major version of transformers: what it makes of folders, as JSON."""
+
+import json
+import sys
+
+import transformers
+
+
+def observed(folder, texts):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    encoded = [tokenizer(text)["input_ids"] for text in texts]
+    return {
+        "roles": {key: value for key, value in tokenizer.special_tokens_map.items() if isinstance(value, str)},
+        "added": {token.content: id for id, token in tokenizer.added_tokens_decoder.items()},
+        "ids": encoded,
+        "text": [tokenizer.decode(ids) for ids in encoded],
+    }
+
+
+if __name__ == "__main__":
+    request = json.load(sys.stdin)
+    for folder, copy in request.get("resave", []):
+        transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(copy)
+    print(json.dumps([observed(folder, request["texts"]) for folder in request.get("observe", [])]))

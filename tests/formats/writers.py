@@ -1,0 +1,67 @@
+"""A tokenizer.json written again as tekken.json and, by the gguf package, as GGUF."""
+
+import base64
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tokcompat.formats import patterns
+from tokcompat.formats.spelling import from_alphabet
+
+
+def tekken(document, pattern=patterns.GPT2, special=("<unk>", "<s>", "</s>", "[INST]")):
+    """Its IDs are the document's ordinary ones, moved up past the special tokens."""
+    added = {entry["content"] for entry in document["added_tokens"]}
+    texts = [
+        text for text in sorted(document["model"]["vocab"], key=document["model"]["vocab"].get) if text not in added
+    ]
+    return {
+        "config": {
+            "pattern": pattern,
+            "default_vocab_size": len(texts) + len(special),
+            "default_num_special_tokens": len(special),
+            "version": "v7",
+        },
+        "vocab": [
+            {"rank": rank, "token_bytes": base64.b64encode(from_alphabet(text)).decode()}
+            for rank, text in enumerate(texts)
+        ],
+        "special_tokens": [{"rank": rank, "token_str": text, "is_control": True} for rank, text in enumerate(special)],
+    }
+
+
+def gguf_keys(document):
+    model = document["model"]
+    listed = isinstance(model["vocab"], list)
+    ids = {row[0]: id for id, row in enumerate(model["vocab"])} if listed else dict(model["vocab"])
+    ids |= {entry["content"]: entry["id"] for entry in document["added_tokens"]}
+    kinds = {entry["content"]: 3 if entry["special"] else 4 for entry in document["added_tokens"]} | {"<unk>": 2}
+    tokens = sorted(ids, key=ids.get)
+    keys = {"tokens": tokens, "token_type": [kinds.get(text, 6 if text.startswith("<0x") else 1) for text in tokens]}
+    if listed:
+        return {"model": "t5", **keys, "scores": [float(row[1]) for row in model["vocab"]]}
+    if model.get("byte_fallback"):
+        return {"model": "llama", **keys, "scores": [float(-id) for id in range(len(tokens))]}
+    if "merges" in model:
+        merges = [merge if isinstance(merge, str) else " ".join(merge) for merge in model["merges"]]
+        return {"model": "gpt2", "pre": "gpt-2", **keys, "merges": merges}
+    marked = [
+        text if text[0] + text[-1] == "[]" else text[2:] if text.startswith("##") else f"▁{text}" for text in tokens
+    ]
+    return {"model": "bert", **keys, "tokens": marked}
+
+
+def gguf(keys, template=None, **writer_options):
+    package = pytest.importorskip("gguf")
+    with tempfile.TemporaryDirectory() as scratch:
+        writer = package.GGUFWriter(Path(scratch, "model.gguf"), "llama", **writer_options)
+        for key, value in keys.items():
+            add = {str: writer.add_string, list: writer.add_array, bool: writer.add_bool, int: writer.add_uint32}
+            add[type(value)](f"tokenizer.ggml.{key}", value)
+        if template:
+            writer.add_chat_template(template)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.close()
+        return {"model.gguf": Path(scratch, "model.gguf").read_bytes()}
