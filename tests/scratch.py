@@ -14,6 +14,8 @@ OUTSIDE = ("GIT_", "GITHUB_", "GITLAB_", "CI_", "RUNNER_", "PRE_COMMIT", "FORCE_
 
 def environment(**extra):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(OUTSIDE)}
+    # These tests start Python hundreds of times.
+    inherited.pop("PYTHONDONTWRITEBYTECODE", None)
     identity = {f"GIT_{role}_{field}": "test" for role in ("AUTHOR", "COMMITTER") for field in ("NAME", "EMAIL")}
     isolated = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "PYTHONIOENCODING": "utf-8"}
     path = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"]))

@@ -140,6 +140,20 @@ def test_a_signal_leaves_no_process_and_no_verdict(diff, name, tmp_path):
             os.kill(child, 0)
 
 
+@posix
+def test_long_work_shows_its_progress_on_a_terminal(diff, tmp_path):
+    (tmp_path / "corpus.txt").write_text("the cat and the dog sat on the mat\n" * 1_000_000)
+    ours, theirs = os.openpty()
+    command, seen = [*diff, "--corpus", "corpus.txt"], b""
+    with subprocess.Popen(command, cwd=tmp_path, stderr=theirs, env=environment(TERM="xterm")) as process:
+        os.close(theirs)
+        while b"Measuring corpus.txt" not in seen:
+            seen += os.read(ours, 1 << 16)
+        process.terminate()
+    os.close(ours)
+    assert b"\n" not in seen
+
+
 def _children(parent):
     rows = map(str.split, run("ps", "-A", "-o", "pid=", "-o", "ppid=").stdout.splitlines())
     return [int(pid) for pid, ppid in rows if int(ppid) == parent]

@@ -55,7 +55,7 @@ def test_the_command_gives_null_and_old_pieces_for_a_new_token(tmp_path):
         ("wordpiece", "[unused0]", "##ings", ["##ing", "##s"]),
         ("wordpiece", "[unused0]", "Ω", []),
         # Part of a word, which must not gain the ▁ that starts a text.
-        ("metaspace_bpe", "<0x00>", "ww", ["w", "w"]),
+        ("metaspace_bpe", "ï", "ww", ["w", "w"]),
         # Half of a character.
         ("byte_bpe", "Ā", "ðŁ", ["ð", "Ł"]),
     ],

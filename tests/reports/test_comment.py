@@ -139,6 +139,8 @@ def test_the_token_does_not_follow_a_redirect(api):
 def test_on_a_fork_it_warns_and_the_verdict_stands(api, tmp_path, monkeypatch, capsys):
     swapped = [str(EXAMPLE), str(swapped_copy(tmp_path / "new"))]
     api.refusal, api.refused_methods = (403, {}), ("POST",)
+    for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"):
+        monkeypatch.delenv(name, raising=False)
     for name, value in api.env.items():
         monkeypatch.setenv(name, value)
     assert main(["diff", *swapped, "--format", "github", "--comment", "--allow", "incompatible"]) == 0

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, groupby
 
 from tokcompat.analysis import metering
 from tokcompat.analysis.case import Case, View
 from tokcompat.analysis.draft import Draft, table
+from tokcompat.catalog import RULES
 from tokcompat.contract import Bundle, Spot
 from tokcompat.measures import EmbeddingCost, Impact, ImpactRow, Usage
 from tokcompat.quoting import visible
+from tokcompat.verdict import Verdict
 
 # As config.json and safetensors name them. Anything else is counted as float32.
 _BYTES_A_VALUE = {"bfloat16": 2, "float16": 2, "float64": 8, "BF16": 2, "F16": 2, "F64": 8, "F8_E4M3": 1, "I8": 1}
@@ -20,7 +22,8 @@ _BYTES_A_VALUE = {"bfloat16": 2, "float16": 2, "float64": 8, "BF16": 2, "F16": 2
 def measure(case: Case, found: list[Draft]) -> tuple[Impact | None, Draft | None]:
     """The impact, and a `token-growth` draft if it is past the policy's limit. `found` is what the rules found."""
     strict = case.options.profile == "strict"
-    if strict and not found and not case.options.corpus:
+    only_notices = all(RULES[draft.rule].verdict is Verdict.COMPATIBLE for draft in found)
+    if strict and only_notices and not case.options.corpus:
         return None, None
     rows = tuple(_rows(case, _view_that_shows(case, found)))
     return Impact(rows, _embedding_cost(case.old, case.new)), _growth(case, rows) if strict else None
@@ -39,14 +42,14 @@ def _view_that_shows(case: Case, found: list[Draft]) -> View:
 
 def _rows(case: Case, view: View) -> Iterator[ImpactRow]:
     meters = metering.meter(case.old, view.old, case.engines), metering.meter(case.new, view.new, case.engines)
-    for name, built_in, records in metering.text_sets(case.options.corpus, (case.old, case.new)):
-        case.progress("Measuring the built-in samples" if built_in else f"Measuring {name}")
+    portions = metering.read_all(meters, case.options.corpus, case.engines)
+    for (name, built_in), of_one_set in groupby(portions, key=lambda portion: portion[:2]):
         before, after, changed, too_long = Usage(), Usage(), 0, 0
-        for batch in metering.batches(records):
-            old, new = metering.read(meters, batch, case.engines)
+        for _, _, (old, new) in of_one_set:
             before, after = metering.total(old, before), metering.total(new, after)
             changed += sum(one.ids != other.ids for one, other in zip(old, new, strict=True))
             too_long += sum(other.too_long and not one.too_long for one, other in zip(old, new, strict=True))
+            case.progress(f"Measuring {name}: {after.texts:,} texts")
         yield ImpactRow(name, built_in, before, after, changed, too_long)
 
 
@@ -65,9 +68,11 @@ def _growth(case: Case, rows: tuple[ImpactRow, ...]) -> Draft | None:
 
 def _embedding_cost(old: Bundle, new: Bundle) -> EmbeddingCost | None:
     model = new.embedding if new.embedding.width else old.embedding
-    needed, used = _rows_used(new), _rows_used(old)
     # With another width it is another model, and no rows carry over.
-    if not model.width or needed <= used or old.embedding.width not in (None, model.width):
+    if not model.width or old.embedding.width not in (None, model.width):
+        return None
+    needed, used = _rows_used(new), _rows_used(old)
+    if needed <= used:
         return None
     # Matrices are often padded, and a new token can take a spare row.
     stated = old.embedding.rows.get("weights") or old.embedding.rows.get("config")

@@ -79,11 +79,9 @@ def inspect(source: Source, corpus: Sequence[File]) -> Inspection:
 
 
 def _usage(bundle: Bundle, corpus: Sequence[File], engines: Engines) -> dict[str, Usage]:
-    meter, usage = metering.meter(bundle, bundle.own, engines), {}
-    for name, _, records in metering.text_sets(corpus, [bundle]):
-        usage[name] = Usage()
-        for batch in metering.batches(records):
-            usage[name] = metering.total(metering.read([meter], batch, engines)[0], usage[name])
+    usage: dict[str, Usage] = {}
+    for name, _, (readings,) in metering.read_all([metering.meter(bundle, bundle.own, engines)], corpus, engines):
+        usage[name] = metering.total(readings, usage.get(name, Usage()))
     return usage
 
 

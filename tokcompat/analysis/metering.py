@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from tokcompat.analysis import chat
@@ -34,6 +35,15 @@ class Reading(NamedTuple):
     @property
     def too_long(self) -> bool:
         return bool(self.counts[-1])
+
+
+class Portion(NamedTuple):
+    """Some or all of a set of texts."""
+
+    name: str
+    built_in: bool
+    # For each meter, a reading of each text.
+    readings: list[list[Reading]]
 
 
 @dataclass(frozen=True)
@@ -68,15 +78,25 @@ def max_length(bundle: Bundle) -> int | None:
     )
 
 
-def text_sets(corpus: Sequence[File], bundles: Sequence[Bundle]) -> Iterator[tuple[str, bool, Iterable[Record]]]:
-    """Each set's name, whether it is built in, and its records."""
-    yield from ((name, True, texts) for name, texts in SAMPLES.items())
-    if all("default" in (bundle.templates or {}) for bundle in bundles):
-        yield "Conversations", True, CONVERSATIONS
-    yield from ((file.path, False, read_records(file)) for file in corpus)
+def read_all(meters: Sequence[Meter], corpus: Sequence[File], engines: Engines) -> Iterator[Portion]:
+    """The built-in samples, then each file of the corpus a batch at a time."""
+    samples: dict[str, Sequence[Record]] = dict(SAMPLES)
+    if all("default" in (each.bundle.templates or {}) for each in meters):
+        samples["Conversations"] = CONVERSATIONS
+    # In one batch, since each call to an engine costs more than these few texts do.
+    sides = [iter(side) for side in _read(meters, list(chain(*samples.values())), engines)]
+    for name, some in samples.items():
+        yield Portion(name, True, [list(islice(side, len(some))) for side in sides])
+    for file in corpus:
+        yield from (Portion(file.path, False, _read(meters, batch, engines)) for batch in _batches(read_records(file)))
 
 
-def batches(records: Iterable[Record]) -> Iterator[list[Record]]:
+def total(readings: Iterable[Reading], start: Usage) -> Usage:
+    rows = (tuple(vars(start).values()), *(reading.counts for reading in readings))
+    return Usage(*map(sum, zip(*rows, strict=True)))
+
+
+def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
     batch: list[Record] = []
     size = 0
     for record in records:
@@ -89,8 +109,7 @@ def batches(records: Iterable[Record]) -> Iterator[list[Record]]:
         yield batch
 
 
-def read(meters: Sequence[Meter], records: Sequence[Record], engines: Engines) -> list[list[Reading]]:
-    """For each meter, a reading of each record."""
+def _read(meters: Sequence[Meter], records: Sequence[Record], engines: Engines) -> list[list[Reading]]:
     prompts = [_prompts(each.bundle, records, engines) for each in meters]
     # A conversation that one side cannot lay out is plain text on both, so that like is compared with like.
     rendered = set.intersection(*map(set, prompts))
@@ -103,11 +122,6 @@ def read(meters: Sequence[Meter], records: Sequence[Record], engines: Engines) -
         [_reading(each, at not in rendered, *one) for at, one in enumerate(zip(*side, strict=True))]
         for each, *side in zip(meters, texts, ids, decoded, strict=True)
     ]
-
-
-def total(readings: Iterable[Reading], start: Usage) -> Usage:
-    rows = (tuple(vars(start).values()), *(reading.counts for reading in readings))
-    return Usage(*map(sum, zip(*rows, strict=True)))
 
 
 def _reading(meter: Meter, framed: bool, text: str, ids: list[int] | None, decoded: Any) -> Reading:
