@@ -61,12 +61,17 @@ def _to_standard_streams(report: Report, args: Namespace) -> None:
         return
     if format_ in reports.FORMATS and format_ != "text":
         terminal.emit(reports.render(report, format_))
-    elif len(report.tokenizers) > 1 or report.notes or not report.errors:
+    elif not _is_only_an_error(report):
         from tokcompat.reports import text
 
         terminal.show(text.render(report, colour=terminal.wants_colour(), errors=False))
     for error in report.errors:
         terminal.complain(f"tokcompat: {visible(str(error))}")
+
+
+def _is_only_an_error(report: Report) -> bool:
+    others = [each for each in report.tokenizers if each.comparisons or each.notes or not each.error]
+    return bool(report.errors) and not others and not report.notes
 
 
 def _destination(text: str) -> tuple[str, Path]:
