@@ -42,18 +42,26 @@ class Added:
     matched: bool = True
     declared_id: int | None = None
 
+    def unplaced(self) -> Added:
+        """Its text and flags alone."""
+        return replace(self, id=-1, spot=Spot(""), declared_id=None)
+
 
 @dataclass(frozen=True, eq=False)
 class Merges:
     """A BPE merge list. It is parsed only if needed, since equal bytes usually settle the matter."""
 
-    raw: bytes
+    raw: bytes | memoryview
     parse: Callable[[], list[Pair]]
     spot: Callable[[int], Spot]
 
     @cached_property
     def pairs(self) -> list[Pair]:
         return self.parse()
+
+    def same_as(self, other: Merges) -> bool:
+        same_bytes = len(self.raw) == len(other.raw) and bytes(self.raw).startswith(other.raw)
+        return same_bytes or self.pairs == other.pairs
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +127,9 @@ class Contract:
 
     def spot(self, token: str) -> Spot:
         return self.token_spot(token) if token in self.vocab else self.added_by_text[token].spot
+
+    def added_spot(self, token: str) -> Spot:
+        return self.added_by_text[token].spot if token in self.added_by_text else self.token_spot(token)
 
     def edited(self, **changes: Any) -> Contract:
         return replace(self, **changes, verbatim=False)

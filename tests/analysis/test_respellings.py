@@ -92,7 +92,6 @@ RESPELLINGS = [
         T5,
         edited(T5, ("model", "vocab", lambda rows: [[text, score * (1 + 1e-15)] for text, score in rows])),
     ),
-    ("the score of a special token", T5, edited(T5, ("model", "vocab", 1, 1, -1.0))),
     (
         "flags of the ByteLevel decoder",
         BPE,

@@ -389,12 +389,14 @@ def test_each_of_two_changes_has_its_own_witness():
         "ß",
     )
     assert "ß" not in inputs["merges-changed"]
-    # No token of this vocabulary lies across a boundary of the pattern, so nothing else may pass for its witness.
-    assert inputs["pre-tokenizer-changed"] is None
+    assert (
+        compared(BPE, edited(BPE, ("pre_tokenizer", "use_regex", False))).findings[0].witness.input
+        == inputs["pre-tokenizer-changed"]
+    )
 
 
 def test_a_change_that_nothing_shows_is_unproven_and_follows_its_rules_override():
-    new = edited(BPE, ("pre_tokenizer", "use_regex", False))
+    new = with_pattern(BPE, "qqq|" + patterns.GPT2)
     finding = only(compared(BPE, new))
     assert (finding.verdict, finding.unproven, finding.witness) == (Verdict.CONDITIONALLY_COMPATIBLE, True, None)
     assert compared(BPE, new, rules={"pre-tokenizer-changed": Verdict.INCOMPATIBLE}).verdict == Verdict.INCOMPATIBLE

@@ -89,7 +89,7 @@ LIKE_LLAMA = {"byte_fallback": True, "normalization_rule_name": "identity", "rem
     ("model_type", "change", "rule"),
     [
         ("unigram", lambda model: setattr(piece(model, "▁the"), "score", -40), "scores-changed"),
-        ("bpe", lambda model: setattr(piece(model, "▁t"), "score", -400), "scores-changed"),
+        ("bpe", lambda model: setattr(piece(model, "at"), "score", -400), "scores-changed"),
         ("unigram", lambda model: setattr(piece(model, "▁the"), "type", 5), "model-changed"),
         ("unigram", lambda model: setattr(piece(model, "e"), "type", 4), "word-matching-changed"),
         ("unigram", lambda model: setattr(model.normalizer_spec, "add_dummy_prefix", False), "normalizer-changed"),

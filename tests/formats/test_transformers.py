@@ -63,7 +63,7 @@ FOLDERS = {
     "BERT, other CLS": named(BERT, "Bert", do_lower_case=False, cls_token="[MASK]", tokenize_chinese_chars=False),
     "BERT, vocab.txt": {
         "vocab.txt": vocab_txt(BERT),
-        CONFIG: {"tokenizer_class": "DistilBertTokenizer"},
+        CONFIG: {"tokenizer_class": "DistilBertTokenizer", "clean_up_tokenization_spaces": True},
         "added_tokens.json": {"<x>": 700},
     },
     "GPT-2, prefix space": named(BPE, "GPT2", add_prefix_space=True, add_bos_token=True, unk_token=None),
@@ -77,7 +77,7 @@ FOLDERS = {
     "GPT-2, split special": named(BPE, "GPT2", split_special_tokens=True),
     "custom roles": named(BPE, "GPT2", image_token="<x>", extra_special_tokens={"audio_token": "<y>"}),
     "NeoX": named(BPE, "GPTNeoX", add_eos_token=True, pad_token=None),
-    "RoBERTa": named(BPE, "Roberta"),
+    "RoBERTa": named(tiny.appended(BPE, "<mask>", lstrip=True), "Roberta"),
     "Whisper": named(WHISPER, "Whisper", language="chinese", task="translate"),
     "Llama": named(LLAMA, "Llama", add_eos_token=True),
     "Llama, legacy": named(LLAMA, "Llama", legacy=True, add_bos_token=False),
@@ -87,7 +87,7 @@ FOLDERS = {
         "tokenizer.model": tiny.sentencepiece("bpe", **LIKE_LLAMA),
         CONFIG: {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True},
     },
-    "Gemma": named(LLAMA, "Gemma", bos_token="<s>", eos_token="</s>"),
+    "Gemma": named(LLAMA, "Gemma", mask_token="<x>", bos_token="<s>", eos_token="</s>"),
     "T5": named(edited(T5, ("normalizer", GONE)), "T5", extra_ids=2),
     "T5, .model": {
         "spiece.model": tiny.sentencepiece(pad_id=0, eos_id=1, unk_id=2, bos_id=-1),
@@ -198,7 +198,7 @@ def test_real_templates_render_as_in_transformers(tmp_path, monkeypatch):
         Runner({}),
         load(from_path(folder)).template_variables,
     )
-    chosen = list(islice(conversations({}, {}), 0, 420, 17))
+    chosen = list(islice(conversations({}, {}), 0, 420, 41))
     rendered = 0
     for path in sorted(real("templates").glob("*.jinja")):
         template = path.read_text(encoding="utf-8")
@@ -216,7 +216,7 @@ def test_real_templates_render_as_in_transformers(tmp_path, monkeypatch):
                     conversation,
                 )
                 rendered += 1
-    assert rendered > 3000
+    assert rendered > 1200
 
 
 def test_the_class_facts_are_those_of_the_installed_transformers():

@@ -1,4 +1,4 @@
-"""A tokenizer.json written again as tekken.json and, by the gguf package, as GGUF."""
+"""Tokenizers written again in another format. GGUF files come from the gguf package."""
 
 import base64
 import tempfile
@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tokcompat.formats import patterns
-from tokcompat.formats.spelling import from_alphabet
+from tokcompat.formats import components, patterns
+from tokcompat.formats.spelling import from_alphabet, in_alphabet
 
 
 def tekken(document, pattern=patterns.GPT2, special=("<unk>", "<s>", "</s>", "[INST]")):
@@ -65,3 +65,15 @@ def gguf(keys, template=None, **writer_options):
         writer.write_kv_data_to_file()
         writer.close()
         return {"model.gguf": Path(scratch, "model.gguf").read_bytes()}
+
+
+def from_ranks(data, pattern):
+    """A rank file as a byte-level tokenizer.json, as converters write it: every split of a token is a merge."""
+    words = data.split()
+    vocab = {
+        in_alphabet(base64.b64decode(token)): int(rank) for token, rank in zip(words[::2], words[1::2], strict=True)
+    }
+    splits = ([text[:cut], text[cut:]] for text in vocab for cut in range(1, len(text)))
+    merges = [pair for pair in splits if pair[0] in vocab and pair[1] in vocab]
+    model = {"type": "BPE", "ignore_merges": True, "vocab": vocab, "merges": merges}
+    return {"version": "1.0", "added_tokens": [], **components.byte_level(pattern=pattern), "model": model}

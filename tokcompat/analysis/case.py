@@ -33,6 +33,12 @@ class View:
     def tokens(self) -> TokenDiff:
         return diff_tokens(self.old, self.new)
 
+    @cached_property
+    def same_merges(self) -> bool:
+        """Whether the merges that are listed are the same."""
+        old, new = self.old.merges, self.new.merges
+        return old is new or (old is not None and new is not None and old.same_as(new))
+
     @property
     def across(self) -> bool:
         """Whether the two are so unlike that their stages cannot be compared one by one."""

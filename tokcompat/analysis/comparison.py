@@ -12,6 +12,7 @@ from tokcompat.analysis.chat import read_template
 from tokcompat.analysis.draft import Draft
 from tokcompat.analysis.finishing import finish
 from tokcompat.analysis.loading import blaming, cannot_run, explaining_failures, open_bundle, try_out
+from tokcompat.analysis.renumbering import is_renumbering
 from tokcompat.analysis.rules import (
     chat_flaws,
     companions,
@@ -69,9 +70,12 @@ def compare(old: Source, new: Source, options: Options) -> Comparison:
         with blaming("new", new):
             candidate = open_bundle(new, engines)
         with blaming("old", old):
-            reference = open_bundle(old, engines)
+            reference = open_bundle(old, None)
         case = Case(reference, candidate, options, engines)
         with explaining_failures(engines, {"old": reference, "new": candidate}):
+            if is_renumbering(case.own):
+                engines.renumber(reference.own, candidate.own, case.own.tokens.new_id_of)
+            engines.of(reference.own)
             flow, outcome = emep.analyze(case)
             _require_running(case)
             drafts, swept = _strict(case) if options.profile == "strict" else ([], None)

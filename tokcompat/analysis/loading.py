@@ -53,14 +53,16 @@ def explaining_failures(engines: Engines, sides: dict[str | None, Bundle]) -> It
             raise _explained(bundle, contract, failure) from None
 
 
-def open_bundle(source: Source, engines: Engines) -> Bundle:
-    bundle = load(source, engines.head_start)
+def open_bundle(source: Source, engines: Engines | None) -> Bundle:
+    """With `engines`, the library starts to load the main file at once."""
+    bundle = load(source, engines.head_start if engines else None)
     if bundle.own.format == "tokenizer.json 2.0" and _tokenizers_release() < (1,):
         cause = f"The file is in format 2.0, which tokenizers {metadata.version('tokenizers')} cannot read."
         raise Unavailable(
             cause, 'Install "tokenizers>=1", which needs Python 3.11 or later.', _path(bundle, bundle.own)
         )
-    engines.of(bundle.own)
+    if engines:
+        engines.of(bundle.own)
     return bundle
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
+from operator import ne
 from typing import Any
 
 from tokcompat.contract import Contract
@@ -52,9 +54,9 @@ def diff_tokens(old: Contract, new: Contract) -> TokenDiff:
     before, after = respelled_ids(old, new), new.ids
     if before is after or before == after:
         return TokenDiff({}, {}, {})
-    changed = {token: id for token, id in before.items() if after.get(token) != id}
-    moved = {token: (id, after[token]) for token, id in changed.items() if token in after}
-    gone = {token: id for token, id in changed.items() if token not in after}
+    changed = dict(compress(before.items(), map(ne, before.values(), map(after.get, before))))
+    moved = {token: (id, now) for token, id in changed.items() if (now := after.get(token)) is not None}
+    gone = {} if len(moved) == len(changed) else {token: id for token, id in changed.items() if token not in after}
     all_kept = len(before) - len(gone) == len(after)
     fresh = {} if all_kept else {token: id for token, id in after.items() if token not in before}
     return TokenDiff(moved, _stated(gone, old, new), _stated(fresh, new, old))

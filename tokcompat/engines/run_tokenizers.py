@@ -14,7 +14,13 @@ _SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 
 class Runner:
     def __init__(self, program: dict[str, Any]) -> None:
-        loaded = tokenizers.Tokenizer.from_str(program.pop("json").decode())
+        kind = tokenizers.Tokenizer
+        # A buffer spares two copies of a large file, but release 1 takes only a string.
+        loaded = (
+            kind.from_buffer(program.pop("json"))
+            if hasattr(kind, "from_buffer")
+            else kind.from_str(program.pop("json").decode())
+        )
         self.program = program
         self.model = type(loaded.model).__name__
         self.compiles = hasattr(loaded, "compile")

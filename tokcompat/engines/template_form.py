@@ -42,6 +42,7 @@ class _Writer:
     def __init__(self, tree: nodes.Template, kept: set[str], constants: dict[str, str]) -> None:
         self.kept = kept | _RESERVED
         self.keywords = {node.key for node in tree.find_all(nodes.Keyword)}
+        self.unpacks_keywords = any(call.dyn_kwargs for call in tree.find_all(nodes.Call))
         self.constants = constants
         self.free: set[str] = set()
         self.names: dict[str, str] = {}
@@ -145,7 +146,9 @@ class _Writer:
         if isinstance(target, nodes.Tuple):
             return [self.bind(item, scope) for item in target.items]
         self.count += 1
-        by_name = target.name in _RESERVED or (target.ctx == "param" and target.name in self.keywords)
+        by_name = target.name in _RESERVED or (
+            target.ctx == "param" and (target.name in self.keywords or self.unpacks_keywords)
+        )
         scope[target.name] = target.name if by_name else f"@{self.count}"
         return scope[target.name]
 

@@ -56,7 +56,11 @@ def attempt(call: Callable[..., Any], *arguments: Any) -> Any:
 def describe(error: BaseException) -> str:
     if type(error).__name__ == "PanicException":
         return PANIC
-    text = re.sub(r"\S+\.cc\(\d+\) (\[.*?\] )?|^(INTERNAL|Internal): ", "", str(error).partition("\n")[0])
+    text = re.sub(
+        r"\S+\.cc\(\d+\) (\[.*?\] )?|^(INTERNAL|Internal|Cannot instantiate Tokenizer from buffer): ",
+        "",
+        str(error).partition("\n")[0],
+    )
     return text[:300].strip() or type(error).__name__
 
 

@@ -131,7 +131,8 @@ def _normalizer_steps(step: Step) -> list[Step]:
     no_ops = (
         {"type": "Strip", "strip_left": False, "strip_right": False},
         {"type": "Prepend", "prepend": ""},
-        {"type": "Replace", "pattern": {"String": step.get("content")}, "content": step.get("content")},
+        # Replacing a longer string by itself still moves offsets, by which Metaspace finds the first word.
+        {"type": "Replace", "pattern": {"String": step.get("content")}, "content": str(step.get("content"))[:1]},
     )
     return [] if step in no_ops else [step]
 

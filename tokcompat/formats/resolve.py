@@ -9,7 +9,7 @@ from typing import Any
 from tokcompat.contract import ROLES, Added, Contract, Spot, Stated
 from tokcompat.formats import added, classes, components, side_files
 from tokcompat.formats.pipeline import flatten
-from tokcompat.formats.recipes import added_bos_and_eos, recipe_for
+from tokcompat.formats.recipes import RECIPES, added_bos_and_eos, recipe_for
 from tokcompat.formats.side_files import CONFIG, TOKEN_LISTS, TOKEN_MAP, SideFiles, as_special, text_of
 
 Settings = Mapping[str, Stated]
@@ -26,8 +26,12 @@ _WITH_SENTINELS = ("T5Tokenizer", "ByT5Tokenizer")
 
 
 def in_v5(own: Contract, files: SideFiles, settings: Settings, name: str) -> Contract:
-    recipe = recipe_for(name, own)
     from_json = own.format.startswith("tokenizer.json")
+    wanted = RECIPES[name].algorithms[0] if name in RECIPES else None
+    if own.format == "tokenizer.json" and wanted in ("BPE", "WordPiece") and wanted != own.algorithm:
+        # The class runs its own algorithm on whatever vocabulary it finds.
+        own = replace(own, algorithm="BPE" if wanted == "BPE" else "WordPiece", merges=None, scores=None)
+    recipe = recipe_for(name, own)
     stated = _with_defaults(settings, name, own)
     values = {
         key: text_of(each.value) if key.endswith("_token") and isinstance(each.value, Mapping) else each.value
@@ -98,8 +102,8 @@ def _with_tokens(
     special = {token.text for token in (*roles.values(), *(extras if v4 else ()))}
     listed = side_files.listed_tokens(files, own.added, special | {token.text for token in extras})
     # A role makes a token special only as the token is added, which an unchanged entry of the file is not.
-    present = {replace(token, id=-1, spot=Spot(""), declared_id=None) for token in kept}
-    listed = [token for token in listed if replace(token, id=-1, spot=Spot(""), declared_id=None) not in present]
+    present = {token.unplaced() for token in kept}
+    listed = [token for token in listed if token.unplaced() not in present]
     known = {token.text for token in (*kept, *listed)}
     fresh = {token.text: token for token in (*roles.values(), *extras) if token.text not in known}
     tokens = [replace(token, special=True) if token.text in special else token for token in (*listed, *fresh.values())]
@@ -149,7 +153,11 @@ def _extra_tokens(files: SideFiles, stated: Settings, name: str, v4: bool) -> li
 
 def _long_tokens_matched_whole(own: Contract, tokens: list[Added]) -> list[Added]:
     """wav2vec2 adds every token longer than a character, with the same flags whatever the files say."""
-    long = [Added(text, -1, own.token_spot(text), lstrip=True, rstrip=True) for text in own.vocab if len(text) > 1]
+    long = [
+        Added(text, -1, own.token_spot(text), special=True, lstrip=True, rstrip=True)
+        for text in own.vocab
+        if len(text) > 1
+    ]
     return [*(token for token in tokens if token.text not in own.vocab), *long]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
+from operator import itemgetter
 from typing import Any, cast
 
 import msgspec
@@ -54,8 +55,8 @@ def _load(name: str, data: bytes, path: str) -> Contract:
     scores = None
     if algorithm == "Unigram":
         rows = _typed(raw_vocab, list[tuple[str, float]], ("model", "vocab"), data, path)
-        vocab = {row[0]: id for id, row in enumerate(rows)}
-        scores = [row[1] for row in rows]
+        vocab = dict(zip(map(itemgetter(0), rows), range(len(rows)), strict=True))
+        scores = list(map(itemgetter(1), rows))
         # The unknown token goes by its text, so that it stays the same when it moves.
         unk_id = options.pop("unk_id", None)
         options["unk_token"] = rows[unk_id][0] if isinstance(unk_id, int) and 0 <= unk_id < len(rows) else None
@@ -69,7 +70,9 @@ def _load(name: str, data: bytes, path: str) -> Contract:
     merges = None
     if algorithm == "BPE" and raw_merges is not None:
         merges = Merges(
-            bytes(raw_merges), partial(_pairs, raw_merges, data, path), lambda i: Spot(name, ("model", "merges", i))
+            memoryview(raw_merges),
+            partial(_pairs, raw_merges, data, path),
+            lambda i: Spot(name, ("model", "merges", i)),
         )
     entries = top.pop("added_tokens", None) or []
     tokens = added.numbered(_added(entries, name, data, path), vocab, len(scores or vocab))
@@ -122,6 +125,8 @@ def _algorithm(
 
 def _pairs(raw: msgspec.Raw, data: bytes, path: str) -> list[Pair]:
     merges = _typed(raw, list[str | tuple[str, str]], ("model", "merges"), data, path)
+    if str not in set(map(type, merges)):
+        return cast(list[Pair], merges)
     pairs = []
     for index, merge in enumerate(merges):
         if isinstance(merge, str):

@@ -38,9 +38,12 @@ def check(case: Case, found: list[Draft], file_rules: Callable[[Case], Iterable[
 
 
 def is_unchanged(old: Contract, new: Contract) -> bool:
-    merges_equal = (old.merges and old.merges.raw) == (new.merges and new.merges.raw)
     return (
-        bool(old.data) and old.data == new.data and merges_equal and old.stages == new.stages and old.added == new.added
+        bool(old.data)
+        and old.data == new.data
+        and View(old, new).same_merges
+        and old.stages == new.stages
+        and old.added == new.added
     )
 
 

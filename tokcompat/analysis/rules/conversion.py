@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -17,6 +18,9 @@ from tokcompat.contract import Contract, Spot
 from tokcompat.formats import pipeline
 
 _EXPLAINING = CUTTING_RULES | {"token-flags-changed"}
+
+# Beside marks, these join the character before them in one grapheme: vowels of Thai and Lao, jamo, voicing, skin tones.
+_JOINS = re.compile("[\u0e33\u0eb3\u1100-\u11ff\uff9e\uff9f\U0001f3fb-\U0001f3ff]")
 
 
 class Sweep(NamedTuple):
@@ -73,7 +77,14 @@ def can_sweep(view: View) -> bool:
 
 def comparable(view: View, candidates: Iterable[str]) -> Iterator[str]:
     """Without texts on which the two libraries differ by design, however faithful the conversion."""
-    added = {*view.old.added_by_text, *view.new.added_by_text}
+    pairs = ((view.old, view.new), (view.new, view.old))
+    # An ordinary word that only one side matches whole is a real difference.
+    added = {
+        text
+        for side, other in pairs
+        for text in side.added_by_text
+        if text in other.added_by_text or not (text in other.vocab and text.strip(" ▁").isalnum())
+    }
     starts = {text[0] for text in added}
     with_pieces = (view.old.library == "sentencepiece") != (view.new.library == "sentencepiece")
     for text in candidates:
@@ -90,7 +101,7 @@ def _libraries_differ(view: View, text: str) -> bool:
     # tokenizers applies a character map to whole graphemes, and sentencepiece to the longest match.
     mapped = any(step["type"] == "Precompiled" for step in pipeline.normalizer(view.old))
     return mapped and any(
-        unicodedata.category(each) in ("Mn", "Mc", "Me", "Cf") or "\u1100" <= each <= "\u11ff" for each in text[1:]
+        unicodedata.category(each) in ("Mn", "Mc", "Me", "Cf") or _JOINS.match(each) for each in text[1:]
     )
 
 

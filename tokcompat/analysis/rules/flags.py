@@ -3,199 +3,97 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
-from typing import Any
 
 from tokcompat.analysis.case import Case, View
 from tokcompat.analysis.draft import VOCABULARY_RULES, Draft, by_count, counted, data, table, token
 from tokcompat.analysis.rules.aspects import Change, shown
-from tokcompat.analysis.rules.vocabulary import is_retrained
+from tokcompat.analysis.rules.flag_diff import Flags, flag_changes
 from tokcompat.analysis.witness import probes, search, texts
-from tokcompat.contract import Added, Contract
 from tokcompat.findings import Witness
 from tokcompat.formats import pipeline
-from tokcompat.formats.added import FLAGS
 from tokcompat.formats.vocab_files import WHITESPACE
-
-Flags = dict[str, bool]
 
 _MARKER = re.compile(r"\s*▁?(<.+>|\[.+\]|__.+__)\s*", re.S)
 _TRIED_TOKENS = 30
 # None of these turns whitespace into anything but whitespace.
-_KEEP_WHITESPACE = {
-    "CleanText",
-    "SpaceChinese",
-    "StripMarks",
-    "StripAccents",
-    "Lowercase",
-    "NFC",
-    "NFD",
-    "NFKC",
-    "NFKD",
-    "Strip",
-    "Nmt",
-    "Precompiled",
-}
+_KEEP_WHITESPACE = re.compile(r"CleanText|SpaceChinese|Strip(Marks|Accents)?|Lowercase|NFK?[CD]|Nmt|Precompiled")
 
 
 def check(case: Case) -> Iterator[Draft]:
-    found: list[Change] = []
-    for view in case.views:
-        if view.states("added") and not is_retrained(case.own):
-            old, new = _differences(view)
-            seen = {
-                text
-                for change in found
-                for text in change.old
-                if (change.old[text], change.new[text]) == (old.get(text), new.get(text))
-            }
-            if old := {text: flags for text, flags in old.items() if text not in seen}:
-                found.append(Change(view, old, {text: new[text] for text in old}))
     roles = {text for view in case.views for side in (view.old, view.new) for text in side.roles.values()}
-    words: list[Change] = []
-    markers: list[Change] = []
-    offsets: list[Change] = []
-    for change in found:
-        cleared = [text for text in change.old if _moves_only_offsets(case, change, text)]
-        ordinary = [
-            text
-            for text in change.old
-            if "matched" in change.old[text] and _is_word(change.view, text) and text not in roles
-        ]
-        for group, chosen in (
-            (offsets, cleared),
-            (words, ordinary),
-            (markers, [text for text in change.old if text not in cleared and text not in ordinary]),
-        ):
-            group += (
-                [Change(change.view, *({text: side[text] for text in chosen} for side in change[1:]))] if chosen else []
-            )
+    found = flag_changes(case)
+    offsets, found = _partition(found, lambda change, text: _moves_only_offsets(case, change, text))
+    words, markers = _partition(found, lambda change, text: text not in roles and _is_promoted_word(change.view, text))
     if words:
-        yield _draft(case, "word-matching-changed", words, "so ordinary text is cut differently")
+        draft = _draft(case, words)
+        if draft.witness and draft.witness.kind == "encode":
+            message = f"{counted(draft.count, 'ordinary token')} became or stopped being added or control tokens, so ordinary text is cut differently."
+            draft = replace(draft, rule="word-matching-changed", message=message)
+        yield draft
     if markers:
-        yield _draft(case, "token-flags-changed", markers, "so text with {} is encoded or decoded differently", roles)
+        draft = _draft(case, markers)
+        # Giving a token a role makes it special, and a class brings its own roles.
+        by_role = all(change.view.new.transformers and change.old.keys() <= roles for change in markers)
+        yield replace(draft, echoes={"role-changed", "class-changed"}) if by_role else draft
     if offsets:
         message = "Added tokens take in other whitespace, which this pipeline drops anyway, so only offsets move."
-        yield Draft(
-            "offsets-changed",
-            message,
-            [change[1:] for change in offsets],
-            _added(offsets[0]).spot,
-            samples=_rows(offsets[0]),
-        )
+        spot = offsets[0].view.new.added_spot(next(iter(offsets[0].new)))
+        yield Draft("offsets-changed", message, [change[1:] for change in offsets], spot, samples=_rows(offsets[0]))
     yield from _split_special(case)
 
 
-def effective_flags(contract: Contract, added: Added | None) -> Flags:
-    """The flags that can matter. An ordinary token is not matched whole and not special."""
-    flags = {flag: bool(added and getattr(added, flag)) for flag in ("matched", *FLAGS)}
-    if added and not pipeline.normalizer(contract) and not _overlaps_another(contract, added):
-        flags["normalized"] = False
-    return flags
+def _partition(found: list[Change], test: Callable[[Change, str], bool]) -> tuple[list[Change], list[Change]]:
+    """The changes to the tokens that pass the test, and to the rest."""
+    groups: dict[bool, list[Change]] = {True: [], False: []}
+    for change in found:
+        results = {text: test(change, text) for text in change.old}
+        for result in set(results.values()):
+            old, new = ({text: side[text] for text in side if results[text] == result} for side in change[1:])
+            groups[result].append(Change(change.view, old, new))
+    return groups[True], groups[False]
 
 
-def _overlaps_another(contract: Contract, added: Added) -> bool:
-    """Tokens that are not normalized are cut out first, which shows only where two can claim the same text."""
-    text = added.text
-    return any(
-        text in other
-        or other in text
-        or any(other.startswith(text[cut:]) or other.endswith(text[:cut]) for cut in range(1, len(text)))
-        for other in contract.added_by_text
-        if other != text
-    )
-
-
-def _differences(view: View) -> tuple[dict[str, Flags], dict[str, Flags]]:
-    old: dict[str, Flags] = {}
-    new: dict[str, Flags] = {}
-    for text in dict.fromkeys([*view.old.added_by_text, *view.new.added_by_text]):
-        before, after = view.old.added_by_text.get(text), view.new.added_by_text.get(text)
-        if text not in view.old.ids or text not in view.new.ids:
-            continue
-        names = [
-            flag
-            for flag in ("matched", *FLAGS)
-            if bool(before and getattr(before, flag)) != bool(after and getattr(after, flag))
-        ]
-        # Both sides are asked in the new pipeline, since a changed normalizer has a finding of its own.
-        if "normalized" in names and not any(effective_flags(view.new, side)["normalized"] for side in (before, after)):
-            names.remove("normalized")
-        if (
-            view.across
-            or view.old.format != view.new.format == "tekken.json"
-            or view.new.format != view.old.format == "tekken.json"
-        ):
-            names = _lost_in_conversion(view, before, after)
-        if names:
-            old[text], new[text] = (
-                {flag: bool(side and getattr(side, flag)) for flag in names} for side in (before, after)
-            )
-    return old, new
-
-
-def _lost_in_conversion(view: View, before: Added | None, after: Added | None) -> list[str]:
-    """Formats differ in what they can say of a token, so only the loss of what both can say counts."""
-    if before and not after:
-        return ["special"] if before.special else ["matched"]
-    can_say_special = view.new.library == "tokenizers" and view.old.format != "rank file"
-    # llama.cpp's converter makes a control token of anything that looks like one.
-    return (
-        ["special"]
-        if before and after and before.special and not after.special and can_say_special and view.old.format != "GGUF"
-        else []
-    )
-
-
-def _is_word(view: View, text: str) -> bool:
-    special = any(text in side.added_by_text and side.added_by_text[text].special for side in (view.old, view.new))
-    return not _MARKER.fullmatch(text) and (text.isalnum() or not special)
+def _is_promoted_word(view: View, text: str) -> bool:
+    """Ordinary text that only one side lists as an added token."""
+    return (text in view.old.added_by_text) != (text in view.new.added_by_text) and not _MARKER.fullmatch(text)
 
 
 def _moves_only_offsets(case: Case, change: Change, text: str) -> bool:
     """lstrip and rstrip take in whitespace, which cannot matter where the first thing done with it is to drop it."""
     view = change.view
+    if not change.old[text].keys() <= {"lstrip", "rstrip"}:
+        return False
     for side in (view.old, view.new):
         drops = pipeline.pre_tokenizer(side)[:1] in ([{"type": "WhitespaceSplit"}], [{"type": "Whitespace"}])
-        keeps = all(step["type"] in _KEEP_WHITESPACE for step in pipeline.normalizer(side))
-        if not (change.old[text].keys() <= {"lstrip", "rstrip"} and drops and keeps) or any(
-            each != each.strip() for each in side.added_by_text
-        ):
+        keeps = all(_KEEP_WHITESPACE.fullmatch(step["type"]) for step in pipeline.normalizer(side))
+        # A character map rewrites whitespace together with a mark that follows it.
+        keeps &= "rstrip" not in change.old[text] or all(
+            step["type"] != "Precompiled" for step in pipeline.normalizer(side)
+        )
+        if not (drops and keeps) or any(each != each.strip() for each in side.added_by_text):
             return False
     # A character map is data, so the argument is checked against every whitespace character.
     return search.find_cut(case, view, (f"a{space}{text}{space}b" for space in WHITESPACE)) is None
 
 
-def _draft(case: Case, rule: str, found: list[Change], consequence: str, roles: set[str | None] | None = None) -> Draft:
+def _draft(case: Case, found: list[Change]) -> Draft:
     change, witness = shown(found, lambda each: _witness(case, each))
-    tokens = {text for each in found for text in each.old}
-    subject = f"{counted(len(tokens), 'token')} {by_count(len(tokens), 'has', 'have')} other flags"
-    ending = (
-        f", {consequence.format(by_count(len(tokens), 'it', 'them'))}."
-        if witness
-        else ", and no text was found that shows it."
-    )
-    # Giving a token a role makes it special, and a class brings its own roles.
-    by_role = tokens <= (roles or set()) and all(each.view.new.transformers for each in found)
-    echoes = {"role-changed", "class-changed"} if by_role else VOCABULARY_RULES if witness is None else ()
+    count = len({text for each in found for text in each.old})
+    effect = f"so text with {by_count(count, 'it', 'them')} is encoded or decoded differently"
     return Draft(
-        rule,
-        subject + ending,
+        "token-flags-changed",
+        f"{counted(count, 'token')} {by_count(count, 'has', 'have')} other flags, {effect if witness else 'and no text was found that shows it'}.",
         [each[1:] for each in found],
-        _added(change).spot
-        if any(text in change.view.new.added_by_text for text in change.old)
-        else change.view.new.spot(next(iter(change.old))),
+        change.view.new.added_spot(next(iter(change.new))),
         witness,
         _rows(change),
-        len(tokens),
-        witness is None,
-        echoes,
+        count,
+        unproven=witness is None,
+        echoes=() if witness else VOCABULARY_RULES,
     )
-
-
-def _added(change: Change) -> Added:
-    return next(change.view.new.added_by_text[text] for text in change.old if text in change.view.new.added_by_text)
 
 
 def _rows(change: Change) -> tuple[str, ...]:
@@ -211,41 +109,45 @@ def _witness(case: Case, change: Change) -> Witness | None:
     if not search.runs(case, view):
         return None
     ids = {side.ids[text] for side in (view.old, view.new) for text in tried}
-    cuts = search.cuts_differently(case, view)
 
     def uses_token(candidates: list[str]) -> list[bool]:
-        return [
-            any(isinstance(side, list) and not ids.isdisjoint(side) for side in pair)
-            for pair in search.outputs(case, view, "encode", candidates, False)
-        ]
+        pairs = search.outputs(case, view, "encode", candidates, False)
+        return [any(isinstance(side, list) and not ids.isdisjoint(side) for side in pair) for pair in pairs]
 
-    matched = [text for text in tried if change.old[text].keys() - {"special", "control"}]
-    longer = (
-        word
-        for text in matched
-        if "matched" in change.old[text]
-        for word in islice((each for each in texts.vocabulary(view.old) if text in each), 50)
+    promoted = [text for text in tried if _is_promoted_word(view, text)]
+    matched = [text for text in tried if text in promoted or change.old[text].keys() - {"special", "control"}]
+    candidates = chain(
+        (each for text in matched for each in probes.around(text)),
+        texts.reaching(view.old, promoted),
+        (
+            each
+            for text in promoted
+            for each in texts.reaching(view.old, islice((word for word in view.old.vocab if text in word), 50))
+        ),
+        # Where two added tokens overlap, flags decide which is cut out first.
+        (
+            each
+            for text in matched
+            for other in islice(view.new.added_by_text, 200)
+            for each in (text + other, other + text, text + other[1:], text + other[2:])
+        ),
     )
-    others = (
-        text + other[cut:] for text in matched for other in islice(view.new.added_by_text, 200) for cut in (0, 1, 2)
-    )
-    candidates = chain((each for text in matched for each in probes.around(text)), longer, others)
-    found = search.find_text(case, view, candidates, search.both(cuts, uses_token))
+    found = search.find_text(case, view, candidates, search.both(search.cuts_differently(case, view), uses_token))
     steady = [[view.new.ids[text]] for text in tried if view.old.ids[text] == view.new.ids[text]]
     return found or search.find_decoding(case, view, steady, skip_special=True)
 
 
 def _split_special(case: Case) -> Iterator[Draft]:
-    view = case.resolved
+    view, key = case.resolved, "split_special_tokens"
     if view and view.old.split_special != view.new.split_special:
         witness = search.find_cut(case, view, [each.text for each in view.new.added if each.special])
-        message = f"split_special_tokens is now {data(view.new.split_special)}, so the text of special tokens is {'no longer' if view.new.split_special else 'now'} matched whole."
-        evidence: Any = ["split_special_tokens", view.new.split_special]
+        effect = "no longer" if view.new.split_special else "now"
+        message = f"{key} is now {data(view.new.split_special)}, so special tokens are {effect} matched whole in text."
         yield Draft(
             "token-flags-changed",
             message,
-            evidence,
-            case.setting_spot("split_special_tokens"),
+            [key, view.new.split_special],
+            case.setting_spot(key),
             witness,
             unproven=witness is None,
         )

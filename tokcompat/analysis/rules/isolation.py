@@ -38,16 +38,10 @@ def _mixable(view: View) -> bool:
 
 def _changed_parts(view: View) -> set[str]:
     old, new = view.old, view.new
-    same_merges = (
-        old.merges is None
-        or new.merges is None
-        or old.merges.raw == new.merges.raw
-        or old.merges.pairs == new.merges.pairs
-    )
     differs = {
         "normalizer": pipeline.normalizer(old) != pipeline.normalizer(new),
         "pre_tokenizer": pipeline.pre_tokenizer(old) != pipeline.pre_tokenizer(new),
         "options": effective_options(old) != effective_options(new),
-        "model": not same_merges or old.scores != new.scores,
+        "model": not view.same_merges or old.scores != new.scores,
     }
     return {part for part, changed in differs.items() if changed}

@@ -77,7 +77,7 @@ def merge_diff(view: View) -> MergeDiff | None:
     if not (old.algorithm.endswith("BPE") and new.algorithm.endswith("BPE") and view.states("merges")):
         return None
     if old.merges and new.merges:
-        same = old.merges.raw == new.merges.raw or old.merges.pairs == new.merges.pairs
+        same = view.same_merges
     else:
         same_scores = (
             old.scores is None

@@ -10,7 +10,7 @@ from tokcompat.analysis.case import Case, View
 from tokcompat.analysis.draft import Draft, counted, table, token
 from tokcompat.analysis.rules.isolation import with_only_model
 from tokcompat.analysis.rules.vocabulary import is_retrained
-from tokcompat.analysis.witness import search, texts
+from tokcompat.analysis.witness import probes, search, texts
 from tokcompat.analysis.witness.unigram import Lattice
 from tokcompat.formats.spelling import speller
 
@@ -50,7 +50,7 @@ def changed_scores(view: View) -> dict[str, tuple[float, float]]:
     if not (old.algorithm == new.algorithm == "Unigram" and old.scores and new.scores):
         return {}
     before, after = old.scores, new.scores
-    if (before == after and not view.tokens) or is_retrained(view):
+    if scores_follow_tokens(view) or is_retrained(view):
         return {}
     ids = new.vocab
     differing = [
@@ -58,10 +58,9 @@ def changed_scores(view: View) -> dict[str, tuple[float, float]]:
         for text, id in old.vocab.items()
         if text in ids and before[id] != after[ids[text]]
     ]
-    # An added token is cut out before the model runs, and a fallback byte is used only where nothing else fits.
-    scoreless = (old.added_by_text.keys() & new.added_by_text.keys()) | (
-        old.piece_types.keys() & new.piece_types.keys()
-    )
+    # sentencepiece scores only ordinary pieces. In tokenizers, any piece's score can set the unknown token's.
+    special = [{*side.added_by_text, *side.piece_types} for side in (old, new)]
+    scoreless = special[0] & special[1] if view.across or old.library == "sentencepiece" else set()
     changed = {}
     for text, one, other in differing:
         rounded = array("f", (one, other))
@@ -70,9 +69,22 @@ def changed_scores(view: View) -> dict[str, tuple[float, float]]:
     return dict(sorted(changed.items(), key=lambda item: -abs(item[1][0] - item[1][1])))
 
 
+def scores_follow_tokens(view: View) -> bool:
+    """Whether the two lists of scores are exactly the same, but for the tokens that moved."""
+    before, after = view.old.scores or [], view.new.scores or []
+    if len(before) != len(after) or (before and (view.tokens.gone or view.tokens.fresh)):
+        return False
+    followed = list(before)
+    for old_id, new_id in view.tokens.moved.values() if before else ():
+        if max(old_id, new_id) < len(before):
+            followed[new_id] = before[old_id]
+    return followed == after
+
+
 def suspect_texts(view: View, changed: dict[str, tuple[float, float]]) -> Iterator[str]:
     yield from texts.reaching(view.old, islice(changed, 200))
     old, spell = view.old, speller(view.old)
+    yield from (text for piece in islice(changed, 200) if piece in old.added_by_text for text in probes.around(piece))
     scores = old.scores or ()
     lattice = Lattice(
         {

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tokcompat.analysis.case import Case
 from tokcompat.analysis.draft import VOCABULARY_RULES, Draft, data, token
-from tokcompat.analysis.rules.flags import effective_flags
+from tokcompat.analysis.rules.flag_diff import differing_flags
 from tokcompat.analysis.rules.roles import as_ids, stop_ids
 from tokcompat.contract import ROLES, Bundle, Spot
 from tokcompat.formats import added
@@ -94,11 +94,12 @@ def _on_flags(bundle: Bundle) -> Disagreements:
     for id, entry in entries.items():
         listed = added.from_entry(entry, Spot(CONFIG, ("added_tokens_decoder", id)))
         in_file = own.added_by_text.get(listed.text)
-        if in_file and any(getattr(in_file, flag) != getattr(listed, flag) for flag in added.FLAGS):
-            one, other = effective_flags(own, in_file), effective_flags(own, listed)
-            for flag in (flag for flag in one if one[flag] != other[flag] and flag != "control"):
-                found[flag, listed.text] = (
-                    f"{token(own, listed.text)} has {flag} {data(one[flag])} in {own.file} but {data(other[flag])} in {CONFIG}.",
-                    listed.spot,
+        for flag in differing_flags(own, in_file, listed) if in_file else ():
+            # transformers has no way to write format 2.0's control flag.
+            if flag != "control":
+                said = getattr(listed, flag)
+                sentence = (
+                    f"{token(own, listed.text)} has {flag} {data(not said)} in {own.file} but {data(said)} in {CONFIG}."
                 )
+                found[flag, listed.text] = sentence, listed.spot
     return found

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 from tokcompat.analysis.case import Case, View
@@ -85,7 +86,9 @@ def _drafts(case: Case, view: View, diff: TokenDiff) -> Iterator[Draft]:
     in_place = {id: (text, newcomers[id]) for text, id in gone.items() if id in newcomers}
     gone = {text: id for text, id in gone.items() if id not in in_place}
     fresh = {text: id for text, id in fresh.items() if id not in in_place}
-    if moved:
+    if moved and not (gone or fresh):
+        yield _moved(case, view, moved, {}, {})
+    elif moved:
         # Tokens that came or went below the moved ones are what moved them.
         old_ids, new_ids = zip(*moved.values(), strict=True)
         inserted = (
@@ -169,7 +172,7 @@ def _moved(
         message = "2 tokens swapped IDs, so the weights will read each as the other."
     else:
         message = f"{counted(len(moved), 'token')} {by_count(len(moved), 'has another ID, so the weights will read it as another', 'have other IDs, so the weights will read them as others')}."
-    first = dict(islice(moved.items(), 2000))
+    first = dict(islice(moved.items(), 600))
     # Where there are too many to list, words make better samples than bytes do.
     order = sorted(first, key=lambda text: (len(first) > SAMPLES and not _is_word(view.new, text), first[text]))[
         :_TRIED_TOKENS
@@ -292,4 +295,4 @@ def _witness(case: Case, view: View, holder: Contract, tokens: Mapping[str, int]
 
 
 def _sorted(tokens: Mapping[str, Any]) -> list[Any]:
-    return sorted(tokens.items())
+    return sorted(tokens.items(), key=itemgetter(1, 0))

@@ -104,6 +104,7 @@ _SHAPES = (
     [SYSTEM, USER, _CALLING, _RESULT],
     [USER, {**_CALLING, "content": "Looking.", "tool_calls": [_CALL, _CALL]}, _RESULT, _RESULT, ASSISTANT, _FOLLOW_UP],
     [USER, _CALLING, _RESULT, _FOLLOW_UP, _CALLING, _RESULT, _CALLING],
+    [USER, {**_CALLING, "tool_calls": [_CALL, _CALL]}],
     [SYSTEM],
     [ASSISTANT],
     [_RESULT],

@@ -101,6 +101,7 @@ def around(token: str) -> list[str]:
         "{0} {0}",
         " {0}",
         "1{0}.",
+        "{0}\xa0\u0301a",
     )
     spellings = dict.fromkeys(
         (token, token.lower(), token.upper(), wide, f"{token[:1]}\u200b\0{token[1:]}", f"{token}\u0301")

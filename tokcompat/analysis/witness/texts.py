@@ -20,7 +20,7 @@ from tokcompat.formats.spelling import piece_reader
 _BEFORE = ("a", "x", "q", "1", "=", "中", "ж", "the", " ", "\n", "Z", "ʔ")
 _AFTER = ("q", "x", "s", "1", "=", "中", "ж", " a", "\n", "Z")
 _LEADS = {
-    1: (b"\xc3", b"\xd0", b"\xe4\xb8", b"\xe0\xa4", b"\xe2\x80"),
+    1: (b"\xc3", b"\xd0", b"\xe4\xb8", b"\xe0\xa4", b"\xe2\x80", b"\xf0\x9f\x98"),
     2: (b"\xe4", b"\xe2", b"\xe3", b"\xec", b"\xe0", b"\xf0\x9f"),
     3: (b"\xf0", b"\xf3"),
 }
@@ -65,7 +65,7 @@ def vocabulary(contract: Contract) -> Iterator[str]:
     read = piece_reader(contract)
     for token in islice(contract.vocab, _SWEPT_TOKENS):
         if token not in contract.added_by_text:
-            yield from islice(as_text(read(token)), 1)
+            yield from as_text(read(token))
 
 
 def for_steps(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> Iterator[str]:
@@ -86,8 +86,8 @@ def for_steps(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> Iterator[
     for count, character in product(sorted(counts), " \n1aA.=中"):
         yield from (character * (count + more) + "x" * end for more in (0, 1, count) for end in (0, 1))
     maps = [_charsmap_rules(step.get("precompiled_charsmap")) for step in changed if step["type"] == "Precompiled"]
-    if len(maps) == 2:
-        yield from (source.decode(errors="ignore") for source, _ in sorted(maps[0] ^ maps[1]))
+    rules = maps[0] ^ maps[1] if len(maps) == 2 else set().union(*maps)
+    yield from (source.decode(errors="ignore") for source, _ in sorted(rules))
 
 
 def common(case: Case, view: View) -> Iterator[str]:
