@@ -8,7 +8,7 @@ BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 DEV := .venv/$(BIN)
 INSTALL := -m pip install --quiet --disable-pip-version-check
 PYTEST := -m pytest -n auto $(ARGS)
-LOCK := uv pip compile --quiet --universal --python-version 3.10 --no-header --no-annotate
+LOCK := uv pip compile --quiet --universal --no-header --no-annotate
 
 .PHONY: demo test lint test-matrix test-packaging test-action test-docker docs snapshots lock clean
 
@@ -49,8 +49,9 @@ snapshots: .venv/ready
 
 # Needs uv. `make lock ARGS=--upgrade` moves to the newest releases.
 lock:
-	$(LOCK) $(ARGS) --generate-hashes pyproject.toml -o requirements/runtime.txt
-	$(LOCK) $(ARGS) --extra dev pyproject.toml -o requirements/dev.txt
+	echo 'tokenizers<1' | $(LOCK) $(ARGS) --generate-hashes --python-version 3.10 pyproject.toml - -o requirements/runtime.txt
+	echo 'tokenizers>=1,<2' | $(LOCK) $(ARGS) --generate-hashes --no-deps --python-version 3.11 - -o requirements/tokenizers-1.txt
+	$(LOCK) $(ARGS) --python-version 3.10 --extra dev pyproject.toml -o requirements/dev.txt
 
 clean:
 	rm -rf .venv .venv-* build dist

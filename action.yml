@@ -17,6 +17,9 @@ inputs:
   python:
     description: The Python, 3.10 or later, to build a private environment from. By default, the runner's.
     default: ""
+  tokenizers:
+    description: The major version of the tokenizers library. Only 1 reads format 2.0, but it refuses some older files.
+    default: "0"
   working-directory:
     description: Where the repository is checked out.
     default: .
@@ -52,12 +55,13 @@ runs:
       shell: bash
       env:
         BASE_PYTHON: ${{ inputs.python }}
+        TOKENIZERS: ${{ inputs.tokenizers }}
       run: |
         if ! base=$(command -v "${BASE_PYTHON:-python3}" || command -v "${BASE_PYTHON:-python}"); then
           echo "::error::tokcompat found no Python. Run actions/setup-python first, or correct the input python."
           exit 2
         fi
-        private=$("$base" -I "$GITHUB_ACTION_PATH/action/install.py" "$RUNNER_TEMP/tokcompat-environment")
+        private=$("$base" -I "$GITHUB_ACTION_PATH/action/install.py" "$RUNNER_TEMP/tokcompat-environment" "$TOKENIZERS")
         echo "python=$private" >> "$GITHUB_OUTPUT"
 
     - name: Check the tokenizers

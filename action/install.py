@@ -1,6 +1,6 @@
 """Put this checkout and its locked dependencies into a private environment, and print that environment's Python.
 
-Usage: python install.py FOLDER
+Usage: python install.py FOLDER [MAJOR], where MAJOR is the major version of tokenizers: 0 by default, or 1.
 
 An old Python 3 must be able to parse this file, so that it can be told what is wrong.
 """
@@ -17,7 +17,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-LOCK = ROOT / "requirements" / "runtime.txt"
+LOCKS = ROOT / "requirements"
 # The lock is complete, so there is nothing to resolve. Most modules are never imported, so none is compiled.
 PIP_INSTALL = (
     "pip",
@@ -32,16 +32,17 @@ PIP_INSTALL = (
 CALLERS_SETTINGS = ("PIP_CONSTRAINT", "PIP_PREFIX", "PIP_REQUIRE_VIRTUALENV", "PIP_ROOT", "PIP_USER")
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, major: str = "") -> None:
     if sys.version_info < (3, 10):  # noqa: UP036
         raise OSError(f"it needs Python 3.10 or later, and {sys.executable} is {sys.version.split()[0]}")
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    stamp, wanted = folder / "installed", f"{sys.executable}\n{sys.version}\n".encode() + LOCK.read_bytes()
+    requirements = locked(major or "0")
+    stamp, wanted = folder / "installed", "\n".join([sys.executable, sys.version, *requirements]).encode()
     if not stamp.exists() or stamp.read_bytes() != wanted:
         # Giving the environment a pip of its own takes seconds, so the caller's is borrowed if there is one.
         borrow = find_spec("pip") is not None
         run(sys.executable, "venv", "--clear", *["--without-pip"] * borrow, str(folder))
-        install_dependencies(sys.executable if borrow else str(python), site_packages(folder))
+        install_dependencies(sys.executable if borrow else str(python), site_packages(folder), requirements)
         stamp.write_bytes(wanted)
     # Laid out as in the wheel. Building that would mean downloading a build system.
     package = site_packages(folder) / "tokcompat"
@@ -51,13 +52,23 @@ def main(folder: Path) -> None:
     print(python.as_posix())
 
 
+def locked(major: str) -> "list[str]":
+    """Release 0 is the default because release 1 refuses some files of format 1.0, which is what most teams have."""
+    if major not in ("0", "1") or (major == "1" and sys.version_info < (3, 11)):
+        raise OSError("the input tokenizers must be 0, or 1 with Python 3.11 or later")
+    requirements = re.split(r"\n(?=\S)", (LOCKS / "runtime.txt").read_text(encoding="utf-8"))
+    if major == "0":
+        return requirements
+    others = [each for each in requirements if not each.startswith("tokenizers==")]
+    return [*others, (LOCKS / "tokenizers-1.txt").read_text(encoding="utf-8")]
+
+
 def site_packages(folder: Path) -> Path:
     return folder / "Lib/site-packages" if os.name == "nt" else next(folder.glob("lib/*/site-packages"))
 
 
-def install_dependencies(python: str, packages: Path) -> None:
+def install_dependencies(python: str, packages: Path, requirements: "list[str]") -> None:
     """pip spends its time reading the index, on one core. So each core gets a pip, a share and a folder."""
-    requirements = re.split(r"\n(?=\S)", LOCK.read_text(encoding="utf-8"))
     workers = min(os.cpu_count() or 1, 4)
     shares = ["\n".join(requirements[first::workers]) for first in range(workers)]
     with ThreadPoolExecutor(workers) as pool:
@@ -84,7 +95,7 @@ def run(python: str, module: str, *args: str) -> None:
 
 if __name__ == "__main__":
     try:
-        main(Path(sys.argv[1]).absolute())
+        main(Path(sys.argv[1]).absolute(), *sys.argv[2:3])
     except OSError as error:
         prefix = "::error::" if os.environ.get("GITHUB_ACTIONS") == "true" else ""
         print(f"{prefix}tokcompat could not be installed: {error}.", file=sys.stderr)

@@ -96,7 +96,8 @@ def hook_rows(scratch, runs):
     for name, folder in (("GPT-2", one), ("200,000 tokens", large), ("50 tokenizers", fifty)):
         stage(folder, {"notes.md": "Text"})
         ours, floor = medians([(check, folder, 0), ([sys.executable, "-c", "import yaml"], folder, 0)], runs * 5)
-        yield f"| No tokenizer touched; {name} | {ours * 1000:.0f} ms | `import yaml`, {floor * 1000:.0f} ms | **{ours / floor:.2f}** |"
+        times = f"{ours * 1000:.0f} ms | `import yaml`, {floor * 1000:.0f} ms"
+        yield f"| No tokenizer touched; {name} | {times} | **{ours / floor:.2f}** |"
     for folder in (one, fifty):
         stage(folder / "t0", tiny.swapped(document, "Ġcat", "Ġdog"))
     among, alone = medians([(check, fifty, 1), (check, one, 1)], runs)

@@ -274,6 +274,13 @@ _RULES = (
         "If older readers matter, name them in policy.readers.",
     ),
     Rule(
+        "stop-ids-unstated",
+        _NOTICE,
+        "A generation config arrived that names no stop ID.",
+        "Servers still stop at EOS, but transformers' generate() reads stop IDs from this file alone once it exists.",
+        "Copy eos_token_id from config.json into generation_config.json.",
+    ),
+    Rule(
         "offsets-changed",
         _NOTICE,
         "Only character offsets move.",

@@ -94,6 +94,8 @@ class Contract:
     family: str | None = None
     # The major version of transformers whose view this is; None for the file as its own library runs it.
     transformers: int | None = None
+    # True for a view whose class builds a pipeline that is not known, so that the file's own stands in for it.
+    approximate: bool = False
     # What transformers does around the library.
     upper_case: bool = False
     clean_up: bool = False

@@ -14,8 +14,9 @@ TEXTS = ["".join(letters) for length in range(1, 8) for letters in product("abc"
 
 
 def random_merges(chance):
-    tokens, merges = [*"abc"], []
-    while len(merges) < 9:
+    tokens, merges = [*"abc"[: chance.randint(2, 3)]], []
+    while len(merges) < 12:
+        # Few letters and short tokens give many ways to the same token, which is where the argument is delicate.
         pair = chance.choice(tokens), chance.choice(tokens)
         if pair not in merges and len("".join(pair)) <= 4:
             merges.append(pair)

@@ -122,7 +122,11 @@ RESPELLINGS = [
     (
         "the model's own settings",
         CHAT,
-        edited(CHAT, ("config.json", "num_layers", 2), ("generation_config.json", {"temperature": 0.7})),
+        edited(
+            CHAT,
+            ("config.json", "num_layers", 2),
+            ("generation_config.json", {"temperature": 0.7, "eos_token_id": 319}),
+        ),
     ),
     ("one stop ID as a list", CHAT, edited(CHAT, ("config.json", "eos_token_id", lambda id: [id]))),
     (

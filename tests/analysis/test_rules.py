@@ -1,4 +1,4 @@
-"""Each rule has a pair that gives that finding and no other. Rows marked "reported" are kinds of change seen in public."""
+"""Each rule has a pair that gives that finding and no other. "Reported" rows are kinds of change seen in public."""
 
 import pytest
 
@@ -260,6 +260,13 @@ PAIRS = [
         chat((CONFIG, "additional_special_tokens", ["<|start|>"])),
         chat((CONFIG, "extra_special_tokens", ["<|start|>"])),
         "reader-raised",
+        None,
+    ),
+    (
+        "a generation config with no stop ID",
+        CHAT,
+        chat(("generation_config.json", {"top_k": 5})),
+        "stop-ids-unstated",
         None,
     ),
     ("offsets", BPE, edited(BPE, ("post_processor", tiny.BYTE_LEVEL)), "offsets-changed", None),

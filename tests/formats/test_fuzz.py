@@ -1,6 +1,8 @@
 """The parsers that we wrote either read their input or refuse it with an error of ours.
 
-Run this file as a script to fuzz the same functions with atheris: python -m tests.formats.test_fuzz ranks -max_total_time=180
+Run this file as a script to fuzz the same functions with atheris:
+
+    python -m tests.formats.test_fuzz ranks -max_total_time=180
 """
 
 import contextlib

@@ -21,7 +21,7 @@ class BrokenTemplate(BrokenFile):
 def read_template(
     engines: Engines, bundle: Bundle, template: Template, constants: Mapping[str, str], strict: bool
 ) -> dict[str, Any]:
-    """The template's canonical form and what it mentions. If it does not compile: an error if `strict`, else nothing."""
+    """The template's canonical form and what it mentions. One that does not compile raises only if `strict`."""
     facts = _call(engines, bundle, template, "read", template.text, dict(constants))
     if "error" in facts and strict:
         raise _broken(

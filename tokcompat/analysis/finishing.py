@@ -8,6 +8,7 @@ from dataclasses import replace
 import msgspec
 
 from tokcompat.analysis.draft import Draft, data
+from tokcompat.analysis.witness.search import CAVEAT
 from tokcompat.catalog import RULES
 from tokcompat.contract import Bundle, Spot
 from tokcompat.findings import Finding, Location, Witness, fingerprint
@@ -35,7 +36,7 @@ def _verdict(draft: Draft, options: Options) -> Verdict:
 
 
 def _without_echoes(drafts: list[Draft], options: Options) -> list[Draft]:
-    """An echo leaves its evidence with the finding that it folds into, so that a waiver covers no more than was seen."""
+    """An echo leaves its evidence with the finding that it folds into, so that a waiver cannot stretch over it."""
 
     def covers(host: Draft, echo: Draft) -> bool:
         # An override that relaxes a rule reaches its echoes too, and one that tightens the echo's own rule keeps it.
@@ -72,8 +73,8 @@ def _folded(host: Draft, echo: Draft) -> Draft:
 
 def _finding(draft: Draft, new: Bundle, options: Options) -> Finding:
     witness, samples = draft.witness, draft.samples
-    if witness and ("transformers", 4) in witness.options:
-        # A witness is promised to replay on the current release.
+    if witness and CAVEAT in dict(witness.options):
+        # A witness is promised to replay, so this one is only described.
         samples, witness = (*samples, _in_words(witness)), None
     return Finding(
         rule=draft.rule,
@@ -90,7 +91,9 @@ def _finding(draft: Draft, new: Bundle, options: Options) -> Finding:
 
 
 def _in_words(witness: Witness) -> str:
-    return f"Under transformers 4, {data(witness.input)} goes from {data(witness.old)} to {data(witness.new)}."
+    return (
+        f"{dict(witness.options)[CAVEAT]}, {data(witness.input)} goes from {data(witness.old)} to {data(witness.new)}."
+    )
 
 
 def _location(bundle: Bundle, spot: Spot) -> Location:

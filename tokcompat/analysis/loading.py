@@ -59,7 +59,9 @@ def open_bundle(source: Source, engines: Engines | None) -> Bundle:
     if bundle.own.format == "tokenizer.json 2.0" and _tokenizers_release() < (1,):
         cause = f"The file is in format 2.0, which tokenizers {metadata.version('tokenizers')} cannot read."
         raise Unavailable(
-            cause, 'Install "tokenizers>=1", which needs Python 3.11 or later.', _path(bundle, bundle.own)
+            cause,
+            'Install "tokenizers>=1", which needs Python 3.11 or later. In the Action, set `tokenizers: 1`.',
+            _path(bundle, bundle.own),
         )
     if engines:
         engines.of(bundle.own)
@@ -124,7 +126,7 @@ def _explained(bundle: Bundle, contract: Contract, failure: EngineFailed) -> Tok
     if (
         contract.library == "tokenizers"
         and _tokenizers_release() >= (1,)
-        and re.search("slim JSON|v1 cannot|needs a BPE|not supported", reason)
+        and re.search("slim JSON|v1 cannot|needs a BPE|not supported|<0x", reason)
     ):
         # Release 1 has dropped pipelines that earlier ones run, so the file itself may be sound.
         cause = f"tokenizers {metadata.version('tokenizers')} cannot load the file: {reason.partition('. ')[0]}."

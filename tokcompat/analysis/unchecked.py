@@ -39,7 +39,10 @@ def _gaps(case: Case) -> Iterator[str]:
         if "added" not in side.unknown and not states_added_tokens(side, other):
             yield f"added tokens beyond the model's own pieces: the {side.format} does not say"
     if (case.own.old.library == "sentencepiece") != (case.own.new.library == "sentencepiece"):
-        yield "text that holds a special token, U+0085 or ▁, and combining marks under a character map: the two libraries treat these differently in any conversion"
+        yield (
+            "text with a special token, U+0085 or ▁, and combining marks under a character map: "
+            "the two libraries treat these differently in any conversion"
+        )
     if case.resolved is None:
         described = [side for side in (case.old, case.new) if side.side_files]
         if described or not (view.old.roles.keys() & view.new.roles.keys()) >= {"bos", "eos"}:
@@ -50,6 +53,6 @@ def _gaps(case: Case) -> Iterator[str]:
         if classes.has_custom_code(bundle.side_files):
             yield "the behaviour of custom code (auto_map): it is compared as bytes and never run"
         elif bundle.tokenizer_class != classes.GENERIC and not has_known_pipeline(bundle):
-            yield f"the pipeline that transformers builds for {data(bundle.tokenizer_class)}: its settings are compared as data"
+            yield f"the pipeline of the class {data(bundle.tokenizer_class)}: its settings are compared as data"
     if view.tokens.fresh and not case.new.embedding.rows:
         yield "embedding rows: there is no config.json with vocab_size, and no safetensors file at hand"

@@ -1,4 +1,4 @@
-"""Runs in the child: a parsed template in a form that comments, quoting and the names of local variables do not reach."""
+"""Runs in the child: a parsed template in a form that ignores comments, quoting and local variables' names."""
 
 from __future__ import annotations
 

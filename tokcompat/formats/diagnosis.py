@@ -16,8 +16,10 @@ from tokcompat.formats.spelling import ALPHABET
 from tokcompat.quoting import quoted, shorten
 
 _TYPES = {
-    "normalizer": "BertNormalizer ByteLevel Lowercase NFC NFD NFKC NFKD Nmt Precompiled Prepend Replace Strip StripAccents",
-    "pre_tokenizer": "BertPreTokenizer ByteLevel CharDelimiterSplit Digits FixedLength Metaspace Punctuation Split UnicodeScripts Whitespace WhitespaceSplit",
+    "normalizer": "BertNormalizer ByteLevel Lowercase NFC NFD NFKC NFKD Nmt Precompiled "
+    "Prepend Replace Strip StripAccents",
+    "pre_tokenizer": "BertPreTokenizer ByteLevel CharDelimiterSplit Digits FixedLength Metaspace Punctuation "
+    "Split UnicodeScripts Whitespace WhitespaceSplit",
     "post_processor": "BertProcessing ByteLevel RobertaProcessing TemplateProcessing",
     "decoder": "BPEDecoder ByteFallback ByteLevel CTC Fuse Metaspace Replace Strip WordPiece",
 }

@@ -41,8 +41,9 @@ def in_v5(own: Contract, files: SideFiles, settings: Settings, name: str) -> Con
         values = {key: value for key, value in values.items() if key not in ("add_bos_token", "add_eos_token")}
     if recipe and own.library == "sentencepiece":
         own = _converted(own, name, values)
-    # A class with a recipe starts from the bare vocabulary, so a token listed only in tokenizer.json can vanish.
-    kept = own.added if not (recipe and from_json) else ()
+    # Any class but the generic one starts from the bare vocabulary, so a token listed only in the file can vanish.
+    rebuilt = name != classes.GENERIC and own.format == "tokenizer.json" and not classes.has_custom_code(files)
+    kept = () if rebuilt else own.added
     view = _with_tokens(own, kept, files, stated, name)
     if recipe:
         options, stages = recipe.build(values, own)
@@ -56,6 +57,7 @@ def in_v5(own: Contract, files: SideFiles, settings: Settings, name: str) -> Con
         stages={**view.stages, "post_processor": frame} if own.format != "tokenizer.json 2.0" else view.stages,
         unknown=view.unknown - {"framing", "length"},
         transformers=5,
+        approximate=not recipe and not (name == classes.GENERIC and from_json),
         upper_case=name == "Wav2Vec2CTCTokenizer" and bool(values.get("do_lower_case")),
         clean_up=bool(values.get("clean_up_tokenization_spaces")) and not own.algorithm.endswith("BPE"),
         split_special=bool(values.get("split_special_tokens")),

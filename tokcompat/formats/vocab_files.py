@@ -14,7 +14,7 @@ from tokcompat.formats.locate import broken_at
 
 UNSTATED = frozenset({"added", "normalizer", "pre_tokenizer", "decoder", "options", "framing", "length"})
 # Unicode's White_Space, which the library trims. Python's own idea of whitespace takes in U+001C to U+001F too.
-WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u2028\u2029\u202f\u205f\u3000"
+WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 
 
 def load_wordpiece(name: str, data: bytes, path: str) -> Contract:

@@ -46,7 +46,7 @@ def draft_of(
     settings: Iterable[str],
     samples: tuple[str, ...],
 ) -> Draft:
-    """`messages` are for a proven and an unproven change. It lies at `keys` in the file, unless `settings` caused it."""
+    """`messages` are for a proven and an unproven change. It lies at `keys`, unless `settings` caused it."""
     change, witness = showing
     causes = case.changed_settings(settings) if change.view.new.transformers else []
     by_class = change.view.new.transformers and case.old.tokenizer_class != case.new.tokenizer_class

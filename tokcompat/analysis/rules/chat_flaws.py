@@ -66,7 +66,7 @@ def flaws_of(case: Case, bundle: Bundle) -> Iterator[tuple[tuple[str, str], Flaw
         and prompt.startswith(bos)
         and any(framing(view)["single"][:1] == [(view.ids.get(bos), 0)] for view in (bundle.own, contract))
     ):
-        message = f"The chat template and the post-processor both add {token(contract, bos)}, so an encoded prompt starts with two."
+        message = f"The chat template and the post-processor both add {token(contract, bos)}, so prompts get two."
         yield ("double-bos", ""), Flaw(message, template.spot)
     ending = prompt.partition(_ANSWER)[2]
     closers = sorted(
@@ -75,7 +75,8 @@ def flaws_of(case: Case, bundle: Bundle) -> Iterator[tuple[tuple[str, str], Flaw
     )
     stops = stop_ids(bundle)
     if closers and stops and stops.isdisjoint(each.id for each in closers):
-        message = f"The template ends the assistant's turn with {token(contract, closers[0].text)} ({closers[0].id}), which does not stop generation."
+        closer = f"{token(contract, closers[0].text)} ({closers[0].id})"
+        message = f"The template ends the assistant's turn with {closer}, which does not stop generation."
         stated = bundle.model_ids.get("eos_token_id")
         yield (
             ("stop-misses-turn-end", closers[0].text),

@@ -69,7 +69,7 @@ def _disagreement(case: Case, now: View, was: View | None, causes: list[Draft]) 
         main, other = now.old.file, now.new.file
         yield Draft(
             "files-disagree",
-            f"{data(other)} and {data(main)} now give different IDs for the same text, so it matters which one a library reads.",
+            f"{data(other)} and {data(main)} now give different IDs for the same text, so readers will differ.",
             [
                 other,
                 sorted(_odd_tokens(now).items()),

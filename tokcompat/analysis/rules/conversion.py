@@ -51,8 +51,10 @@ def sweep(case: Case, found: list[Draft]) -> Sweep:
         for swept, text in enumerate(candidates, 1):  # noqa: B007
             yield text
 
+    what = "the built-in probes and the vocabulary's tokens"
     candidates = chain(texts.common(case, view), texts.vocabulary(view.old))
     if view.across:
+        what = "the built-in probes, the vocabulary's tokens, short mixed strings and every character"
         stages = [pipeline.normalizer(side) + pipeline.pre_tokenizer(side) for side in (view.old, view.new)]
         characters = (part for chunk in probes.every_character() for part in _comparable_parts(view, chunk))
         candidates = chain(candidates, texts.for_steps(*stages), probes.short_strings(), characters)
@@ -60,7 +62,7 @@ def sweep(case: Case, found: list[Draft]) -> Sweep:
     if witness is None:
         return Sweep(
             _decoding(case, view),
-            f"{counted(swept, 'text')} got the same IDs from both formats: the built-in probes, each token of the vocabulary{', short mixed strings and every character' if view.across else ''}.",
+            f"{counted(swept, 'text')} got the same IDs from both formats: {what}.",
         )
     message = f"The {view.new.format} cuts text differently from the {view.old.format}."
     return Sweep(

@@ -32,7 +32,8 @@ def check(case: Case, found: list[Draft]) -> Iterator[Draft]:
     text = search.first(chain(islice(newcomers, 500), probes.PROBES), lost)
     if text is not None:
         text = search.shrink(text, lost)
-        message = f"{data(text)} used to survive encoding and decoding, and now comes back as {data(_round_trips(new, [text])[0])}."
+        (back,) = _round_trips(new, [text])
+        message = f"{data(text)} used to survive encoding and decoding, and now comes back as {data(back)}."
         witness = search.encoding(case, view, text)
         yield Draft(
             "coverage-lost",

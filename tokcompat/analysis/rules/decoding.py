@@ -33,7 +33,10 @@ def check(case: Case) -> Iterator[Draft]:
         )
     old, new = (side.side_files.get(_SPELLINGS) for side in (case.old, case.new))
     if case.resolved and old is not None and old != new:
-        message = f"{_SPELLINGS} {'is gone, so normalizing decoded text fails' if new is None else 'changed, so normalized transcripts are spelled differently'}."
+        effect = (
+            "is gone, so normalizing decoded text fails" if new is None else "changed, so transcripts are respelled"
+        )
+        message = f"{_SPELLINGS} {effect}."
         yield Draft(
             "decoder-changed", message, [_SPELLINGS, old, new], Spot(case.own.new.file if new is None else _SPELLINGS)
         )

@@ -30,7 +30,8 @@ def check(case: Case) -> Iterator[Draft]:
     if words:
         draft = _draft(case, words)
         if draft.witness and draft.witness.kind == "encode":
-            message = f"{counted(draft.count, 'ordinary token')} became or stopped being added or control tokens, so ordinary text is cut differently."
+            tokens = counted(draft.count, "ordinary token")
+            message = f"{tokens} joined or left the added tokens, so ordinary text is cut differently."
             draft = replace(draft, rule="word-matching-changed", message=message)
         yield draft
     if markers:
@@ -83,9 +84,10 @@ def _draft(case: Case, found: list[Change]) -> Draft:
     change, witness = shown(found, lambda each: _witness(case, each))
     count = len({text for each in found for text in each.old})
     effect = f"so text with {by_count(count, 'it', 'them')} is encoded or decoded differently"
+    effect = effect if witness else "and no text was found that shows it"
     return Draft(
         "token-flags-changed",
-        f"{counted(count, 'token')} {by_count(count, 'has', 'have')} other flags, {effect if witness else 'and no text was found that shows it'}.",
+        f"{counted(count, 'token')} {by_count(count, 'has', 'have')} other flags, {effect}.",
         [each[1:] for each in found],
         change.view.new.added_spot(next(iter(change.new))),
         witness,
@@ -119,11 +121,7 @@ def _witness(case: Case, change: Change) -> Witness | None:
     candidates = chain(
         (each for text in matched for each in probes.around(text)),
         texts.reaching(view.old, promoted),
-        (
-            each
-            for text in promoted
-            for each in texts.reaching(view.old, islice((word for word in view.old.vocab if text in word), 50))
-        ),
+        (each for text in promoted for each in texts.reaching(view.old, islice(_overlapping(view, text), 100))),
         # Where two added tokens overlap, flags decide which is cut out first.
         (
             each
@@ -135,6 +133,14 @@ def _witness(case: Case, change: Change) -> Witness | None:
     found = search.find_text(case, view, candidates, search.both(search.cuts_differently(case, view), uses_token))
     steady = [[view.new.ids[text]] for text in tried if view.old.ids[text] == view.new.ids[text]]
     return found or search.find_decoding(case, view, steady, skip_special=True)
+
+
+def _overlapping(view: View, text: str) -> Iterator[str]:
+    """Strings in which a token of the vocabulary holds this one, or lies across one of its ends."""
+    yield from (word for word in view.old.vocab if text in word)
+    for cut in range(1, len(text)):
+        yield from (word + text[cut:] for word in view.old.vocab if word.endswith(text[:cut]))
+        yield from (text[:cut] + word for word in view.old.vocab if word.startswith(text[cut:]))
 
 
 def _split_special(case: Case) -> Iterator[Draft]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tokcompat.analysis.case import Case
-from tokcompat.analysis.draft import Draft, by_count, counted, table, token
+from tokcompat.analysis.draft import Draft, counted, table, token
 from tokcompat.contract import Bundle, Contract, Spot
 from tokcompat.formats.framing import framing
 
@@ -19,7 +19,7 @@ def check(case: Case) -> Iterator[Draft]:
     old, new = conflicts(case.old), conflicts(case.new)
     if fresh := {key: conflict for key, conflict in new.items() if key not in old}:
         rows = table((token(case.new.own, text), what) for (text, _), (what, _) in fresh.items())
-        message = f"{counted(len(fresh), 'token')} will not get {by_count(len(fresh), 'an ID of its own, or not the one', 'IDs of their own, or not the ones')} that the files declare."
+        message = f"The library would give {counted(len(fresh), 'token')} a shared ID, or not the one declared."
         yield Draft(
             "id-conflict",
             message,
@@ -45,7 +45,9 @@ def _past_last_row(case: Case) -> Iterator[Draft]:
         old_rows = case.old.embedding.rows.get(source)
         # Where the old size is unknown, the old IDs are measured against the new size: they were no better off.
         if fresh := past.keys() - ids_from(case.old, old_rows.value if old_rows else rows).keys() if past else None:
-            message = f"{counted(len(fresh), 'ID')} {by_count(len(fresh), 'lies', 'lie')} past the {rows:,} embedding rows {description}, so the model will crash on {by_count(len(fresh), 'it', 'them')}."
+            message = (
+                f"The model will crash on {counted(len(fresh), 'ID')} past the {rows:,} embedding rows {description}."
+            )
             samples = table((past[id], f"ID {id}") for id in sorted(fresh))
             yield Draft("ids-exceed-embedding", message, [rows, sorted(fresh)], spot, samples=samples, count=len(fresh))
             return

@@ -53,7 +53,7 @@ def check(case: Case) -> Iterator[Draft]:
             changes(stored + settings),
         )
     elif settings:
-        message = f"{' and '.join(row[0] for row in settings)} changed, so long inputs are cut, or batches padded, differently."
+        message = f"{' and '.join(row[0] for row in settings)} changed, so inputs are cut or padded differently."
         echoes = () if case.changed_settings(SETTINGS) else {"class-changed"}
         yield Draft(
             "length-changed",

@@ -103,7 +103,7 @@ def _unreachable(view: View) -> Iterator[str]:
     contract = view.new
     table = {pair: rank for rank, pair in enumerate(merge_pairs(contract))}
     ordinary = (text for text in contract.vocab if text not in contract.added_by_text and text not in view.tokens.fresh)
-    return (text for text in ordinary if len(text) > 512 or len(bpe.run(text, table)[0]) > 1)
+    return (text for text in ordinary if len(text) > 512 or len(bpe.run(text, table).tokens) > 1)
 
 
 def _witness(case: Case, change: Change) -> Witness | None:

@@ -72,7 +72,7 @@ def _roles(case: Case) -> Iterator[Draft]:
     echoes = {"vocabulary-replaced"} | (set() if stated else {"class-changed", "model-changed", "token-removed"})
     yield Draft(
         "role-changed",
-        f"The token for {', '.join(names[:6])} changed, so code that asks for it gets one that the weights do not expect.",
+        f"The token for {', '.join(names[:6])} changed, so code that asks for it gets one the weights do not expect.",
         sorted([role, old, new] for role, (_, old, new) in changed.items()),
         case.setting_spot(key) if changed[first][0].new.transformers else Spot(case.own.new.file),
         samples=table(rows),
@@ -88,14 +88,13 @@ def _holder(contract: Contract, text: str | None) -> str:
 def _stop_ids(case: Case, view: View) -> Iterator[Draft]:
     old, new = stop_ids(case.old), stop_ids(case.new)
     generation = [side.side_files.get(GENERATION_CONFIG) for side in (case.old, case.new)]
-    if (
-        generation[0]
-        and generation[1] is not None
-        and generation[0].get(_STOP) is not None
-        and generation[1].get(_STOP) is None
-    ):
-        # generate() does not fall back on config.json once there is a generation config.
-        new = frozenset()
+    # generate() does not fall back on config.json once there is a generation config.
+    if generation[1] is not None and generation[1].get(_STOP) is None:
+        if generation[0] and generation[0].get(_STOP) is not None:
+            new = frozenset()
+        elif generation[0] is None and _STOP in case.new.model_ids:
+            message = f"The new {GENERATION_CONFIG} names no {_STOP}, and hides config.json's from generate()."
+            yield Draft("stop-ids-unstated", message, None, Spot(GENERATION_CONFIG))
     if new in (old, frozenset(map(view.tokens.follow, old))) or _STOP not in {
         **case.old.model_ids,
         **case.new.model_ids,

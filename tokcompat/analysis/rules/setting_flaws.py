@@ -41,7 +41,7 @@ def check(case: Case) -> Iterator[Draft]:
             )
     if pads_with_eos(case.new) and not pads_with_eos(case.old) and "pad" in case.old.effective.roles:
         eos = case.new.effective.roles["eos"] or ""
-        message = f"PAD is now the EOS token {token(case.new.effective, eos)}, so training masks EOS out and fine-tunes never learn to stop."
+        message = f"PAD is now the EOS token {token(case.new.effective, eos)}, so fine-tunes never learn to stop."
         yield Draft("pad-is-eos", message, eos, case.setting_spot("pad_token"))
 
 

@@ -65,7 +65,8 @@ def _compare(case: Case, name: str, old: Template | None, new: Template | None) 
     spot = _first_difference(old, new)
     if same_form and before.get("marked_form") != after.get("marked_form"):
         added = before["marked_form"] == before["form"]
-        message = f"{label} renders the same prompts, but {'now marks' if added else 'marks other'} text as the assistant's for training."
+        marks = "now marks" if added else "marks other"
+        message = f"{label} renders the same prompts, but {marks} text as the assistant's for training."
         yield Draft("offsets-changed" if added else _RULE, message, evidence, spot)
     if same_form and old_variables == new_variables:
         return

@@ -19,7 +19,8 @@ from tokcompat.formats.merge_lists import joined
 from tokcompat.formats.spelling import display
 
 _RESERVED = re.compile(
-    r"[\[<][|｜]?(unused|control|reserved|special|extra|placeholder|place▁holder|dummy|empty|pad)(_special)?(_token)?(▁no)?[_▁ ]?\d+[|｜]?[\]>]|madeupword\d+",
+    r"[\[<][|｜]?(unused|control|reserved|special|extra|placeholder|place▁holder|dummy|empty|pad)"
+    r"(_special)?(_token)?(▁no)?[_▁ ]?\d+[|｜]?[\]>]|madeupword\d+",
     re.I,
 )
 _TRIED_TOKENS = 24
@@ -167,11 +168,12 @@ def _moved(
         if tokens
     ]
     if causes:
-        message = f"{' and '.join(causes)} moved {counted(len(moved), 'ID')}, so the weights will read those tokens as others."
+        message = f"{' and '.join(causes)} moved {counted(len(moved), 'ID')}, so the weights will misread those tokens."
     elif len(moved) == 2 and len({frozenset(ids) for ids in moved.values()}) == 1:
         message = "2 tokens swapped IDs, so the weights will read each as the other."
     else:
-        message = f"{counted(len(moved), 'token')} {by_count(len(moved), 'has another ID, so the weights will read it as another', 'have other IDs, so the weights will read them as others')}."
+        verb, them = by_count(len(moved), "has another ID", "have other IDs"), by_count(len(moved), "it", "them")
+        message = f"{counted(len(moved), 'token')} {verb}, so the weights will misread {them}."
     first = dict(islice(moved.items(), 600))
     # Where there are too many to list, words make better samples than bytes do.
     order = sorted(first, key=lambda text: (len(first) > SAMPLES and not _is_word(view.new, text), first[text]))[
@@ -240,7 +242,8 @@ def _removed(case: Case, view: View, gone: dict[str, int]) -> Draft:
 
 def _added(case: Case, view: View, fresh: dict[str, int]) -> Draft:
     order = sorted(fresh, key=fresh.__getitem__)
-    message = f"{counted(len(fresh), 'new token')} {by_count(len(fresh), 'has an ID', 'have IDs')} that the weights were not trained on."
+    verb = by_count(len(fresh), "has an ID", "have IDs")
+    message = f"{counted(len(fresh), 'new token')} {verb} that the weights were not trained on."
     rows = ((token(view.new, text), f"new at {fresh[text]}") for text in order)
     evidence = [_sorted(fresh), _how_built(view.new, fresh)]
     return Draft(

@@ -10,7 +10,8 @@ from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
+from typing import NamedTuple
 
 from tokcompat.contract import Pair
 
@@ -21,19 +22,29 @@ _RIVALRIES = 60_000
 _LONGEST_TOKEN = 512
 
 
-def run(text: str, table: Table) -> tuple[list[str], Pair | None]:
-    """The tokens, and the last merge that fired."""
-    tokens, last = list(text), None
+class Run(NamedTuple):
+    tokens: list[str]
+    fired: list[Pair]
+
+
+def run(text: str, table: Table) -> Run:
+    tokens, fired = list(text), []
     while found := [(table[pair], index) for index, pair in enumerate(pairwise(tokens)) if pair in table]:
         index = min(found)[1]
-        last = tokens[index], tokens[index + 1]
-        tokens[index : index + 2] = ["".join(last)]
-    return tokens, last
+        fired.append((tokens[index], tokens[index + 1]))
+        tokens[index : index + 2] = ["".join(fired[-1])]
+    return Run(tokens, fired)
+
+
+def maker(token: str, table: Table) -> Pair | None:
+    """The merge that makes a token, if any does."""
+    tokens, fired = run(token, table)
+    return fired[-1] if fired and len(tokens) == 1 else None
 
 
 def can_fire(pair: Pair, table: Table) -> bool:
     text = "".join(pair)
-    return len(text) > _LONGEST_TOKEN or run(text, table) == ([text], pair)
+    return len(text) > _LONGEST_TOKEN or maker(text, table) == pair
 
 
 @dataclass(frozen=True)
@@ -77,33 +88,50 @@ class MergeDiff:
 
     def differing_strings(self) -> Iterator[str]:
         """Strings that the tables cut differently, in the vocabulary's spelling."""
-        suspects = []
-        for pair in self.live():
-            suspects.append(pair)
-            if self._differs("".join(pair)):
-                yield "".join(pair)
-        spans = (span for pair in suspects for span in self.rivalries(pair))
-        yield from filter(self._differs, islice(spans, _RIVALRIES))
+        yield from filter(self._differs, self._spans())
+        # Where the same tokens are reached by another route, a neighbour can tell the routes apart.
+        wider = (text for span in filter(self._diverges, self._spans()) for text in self._with_neighbours(span))
+        yield from filter(self._differs, islice(wider, _RIVALRIES))
+        # Any difference shows on some two tokens in a row. Short ones are the likeliest.
+        tokens = sorted(
+            {text for pair in self.old for text in (*pair, "".join(pair))}, key=lambda text: (len(text), text)
+        )
+        near = [text for pair in islice(self.live(), 4) for text in tokens if "".join(pair) in text][:40]
+        rows = (text for other in tokens for one in near for text in (one + other, other + one))
+        yield from filter(self._differs, islice(rows, _RIVALRIES // 4))
 
     def equivalent(self) -> bool:
-        suspects = []
-        for pair in self.live():
-            if pair not in self.old or pair not in self.new:
-                return False
-            suspects.append(pair)
-        spans = list(islice((span for pair in suspects for span in self.rivalries(pair)), _RIVALRIES + 1))
-        if len(spans) > _RIVALRIES or any(map(self._differs, [*spans, *map("".join, suspects)])):
+        # A live merge that only one table has makes its own span diverge.
+        if any(count == _RIVALRIES or self._diverges(span) for count, span in enumerate(self._spans(), 1)):
             return False
+        suspects = list(self.live())
         return not suspects or all(_in_order(table, suspects) for table in (self.old, self.new))
 
-    def rivalries(self, pair: Pair) -> Iterator[str]:
+    def _spans(self) -> Iterator[str]:
+        own = ("".join(pair) for pair in self.live())
+        return islice(chain(own, (span for pair in self.live() for span in self._rivalries(pair))), _RIVALRIES)
+
+    def _rivalries(self, pair: Pair) -> Iterator[str]:
         """The spans in which a merge competes with another that it has traded places with."""
         by_left, by_right = self._by_part
         yield from (pair[0] + "".join(other) for other in by_left.get(pair[1], ()) if self._traded(pair, other))
         yield from ("".join(other) + pair[1] for other in by_right.get(pair[0], ()) if self._traded(pair, other))
 
+    def _with_neighbours(self, span: str) -> Iterator[str]:
+        by_left, by_right = self._by_part
+        for size in range(len(span), 0, -1):
+            yield from (span + pair[1] for pair in by_left.get(span[-size:], ()))
+            yield from (pair[0] + span for pair in by_right.get(span[:size], ()))
+
     def _differs(self, text: str) -> bool:
-        return len(text) > 2 * _LONGEST_TOKEN or run(text, self.old)[0] != run(text, self.new)[0]
+        return len(text) > _LONGEST_TOKEN or run(text, self.old).tokens != run(text, self.new).tokens
+
+    def _diverges(self, text: str) -> bool:
+        """Whether other merges fire, even if they end in the same tokens."""
+        if len(text) > _LONGEST_TOKEN:
+            return True
+        old, new = run(text, self.old), run(text, self.new)
+        return old.tokens != new.tokens or sorted(old.fired) != sorted(new.fired)
 
     def _traded(self, one: Pair, other: Pair) -> bool:
         if not all(pair in table for pair in (one, other) for table in (self.old, self.new)):
@@ -131,8 +159,8 @@ def _in_order(table: Table, suspects: list[Pair]) -> bool:
     for pair, rank in table.items():
         for part in pair:
             if rank <= high and latest.get(part, rank) > rank and latest[part] >= low:
-                maker = run(part, table)[1]
-                if maker and table[maker] > rank and can_fire(pair, table):
+                made_by = maker(part, table)
+                if made_by and table[made_by] > rank and can_fire(pair, table):
                     return False
     return True
 

@@ -17,6 +17,8 @@ Text = TypeVar("Text", str, list[int])
 # Says of each of many candidates whether it shows what is looked for.
 Test = Callable[[list[Item]], list[bool]]
 
+# Marks a witness that the current release of its reader would not replay.
+CAVEAT = "caveat"
 _SHRINK_ROUNDS = 60
 
 
@@ -115,7 +117,9 @@ def witness(
 ) -> Witness:
     old_reader, reader = _reader(view.old), _reader(view.new)
     if view.new.transformers == 4:
-        options["transformers"] = 4
+        options[CAVEAT] = "Under transformers 4"
+    elif view.old.approximate or view.new.approximate:
+        options[CAVEAT] = "In the file's own pipeline"
     return Witness(
         kind,
         reader,
