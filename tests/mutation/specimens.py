@@ -2,8 +2,10 @@
 
 import base64
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from itertools import product
+from random import Random
 
 import tokenizers
 
@@ -37,6 +39,8 @@ class Specimen:
     # The groups of edits that apply.
     groups: tuple[str, ...]
     finish: Callable[[Side], Side] = lambda side: side
+    # For the judge, whatever the edit.
+    texts: tuple[str, ...] = ()
 
 
 def single(format, content, pattern=None):
@@ -110,7 +114,7 @@ def _with_pattern():
     return tiny.byte_bpe() | {"pre_tokenizer": conversions.split_then_bytes(conversions.LLAMA3_PATTERN)}
 
 
-def _with_character_map():
+def with_character_map():
     rules = base64.b64encode(tiny.sentencepiece().normalizer_spec.precompiled_charsmap).decode()
     return tiny.unigram() | {"normalizer": {"type": "Precompiled", "precompiled_charsmap": rules}}
 
@@ -127,6 +131,28 @@ def _without_json(name, document):
 def _like_llama_with_pieces():
     proto = _plain_pieces("bpe")
     return _of_class("LlamaTokenizer", conversions.pieces_to_document(proto)) | {"tokenizer.model": proto}
+
+
+def _like_albert():
+    document = tiny.unigram()
+    document["model"]["vocab"] += [["[CLS]", 0.0], ["[SEP]", 0.0], ["[MASK]", 0.0]]
+    return _of_class("AlbertTokenizer", tiny.appended(document, "<sep>"))
+
+
+def _crowded():
+    """Two letters and many ways to build each token, so that nearly every merge competes with another."""
+    random, tokens, merges = Random(0), ["a", "b"], []
+    while len(merges) < 30:
+        pair = random.choice(tokens), random.choice(tokens)
+        if pair not in merges and len(joined := "".join(pair)) <= 5:
+            merges.append(pair)
+            tokens += [joined] * (joined not in tokens)
+    return conversions.byte_level_document({token: id for id, token in enumerate(tokens)}, merges)
+
+
+def _exhaustively(name, root):
+    texts = tuple("".join(each) for size in range(1, 12) for each in product("ab", repeat=size))
+    return replace(single("json", _crowded)(name, root), groups=("json_lists",), texts=texts)
 
 
 def _characters():
@@ -148,7 +174,8 @@ _PIECES = {kind: single("pieces", lambda kind=kind: _plain_pieces(kind)) for kin
 TINY = {
     **_JSON,
     "split_bpe": single("json", _with_pattern),
-    "mapped_unigram": single("json", _with_character_map),
+    "crowded_bpe": _exhaustively,
+    "mapped_unigram": single("json", with_character_map),
     "pieces_unigram": single("pieces", lambda: tiny.sentencepiece(user_defined_symbols=["<sep>"])),
     "pieces_bpe": _PIECES["bpe"],
     "ranks": _RANKS,
@@ -162,7 +189,9 @@ TINY = {
     "folder_bert": folder(lambda: _of_class("BertTokenizer", tiny.wordpiece(), lists=True), "json", "folder"),
     "folder_gpt2": folder(lambda: _of_class("GPT2Tokenizer", tiny.byte_bpe(), lists=True), "json", "folder"),
     "folder_llama": folder(lambda: _of_class("LlamaTokenizer", tiny.metaspace_bpe()), "json", "folder"),
-    "folder_t5": folder(lambda: _of_class("T5Tokenizer", _with_character_map(), extra_ids=0), "json", "folder"),
+    "folder_t5": folder(lambda: _of_class("T5Tokenizer", with_character_map(), extra_ids=0), "json", "folder"),
+    # A class whose pipeline tokcompat does not rebuild.
+    "folder_albert": folder(_like_albert, "json", "folder"),
     "folder_bert_lines": folder(lambda: _without_json("BertTokenizer", tiny.wordpiece()), "lines", "folder"),
     "folder_beside_lines": folder(
         lambda: _of_class("BertTokenizer", tiny.wordpiece(), lists=True), "lines", companion="vocab.txt"

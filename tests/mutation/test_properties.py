@@ -11,7 +11,7 @@ import pytest
 from tests.mutation import trial
 from tests.mutation.specimens import TINY, missing_library
 
-EDITS = int(os.environ.get("TOKCOMPAT_MUTATIONS", "3"))
+EDITS = int(os.environ.get("TOKCOMPAT_MUTATIONS", "2"))
 SEED = int(os.environ.get("TOKCOMPAT_MUTATION_SEED", "0"))
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tests.mutation.edits import FAITHFUL, Edit, edits_for
 from tests.mutation.judge import CONDITIONAL, HARMLESS, Difference, judge, judge_conversion
 from tests.mutation.loading import readers_of
-from tests.mutation.readers import REFUSED
+from tests.mutation.readers import COMPILES, REFUSED
 from tests.mutation.replay import UNCHECKED, replay
 from tests.mutation.sides import Copy, NotApplicable, Side
 from tokcompat.analysis import compare
@@ -19,6 +19,8 @@ from tokcompat.options import Options
 from tokcompat.sources import RankSettings
 from tokcompat.sources.folder import from_path
 
+# Otherwise every file in format 2.0 would be blocked for its readers' sake, which would hide a miss.
+_OPTIONS = Options(oldest_tokenizers="1.0") if COMPILES else Options()
 # Originals come back pair after pair, while an edited side is needed only for its own.
 _original_readers = lru_cache(maxsize=2)(readers_of)
 _edited_readers = lru_cache(maxsize=1)(readers_of)
@@ -77,7 +79,7 @@ def make_pair(specimen, edit, lap, scratch):
     except NotApplicable:
         return None
     new = specimen.finish(copy.save(scratch / name))
-    return Pair(name, edit, specimen.old, specimen.base, new, tuple(aimed))
+    return Pair(name, edit, specimen.old, specimen.base, new, (*aimed, *specimen.texts))
 
 
 def ask_judge(pair) -> Difference | None:
@@ -91,7 +93,7 @@ def ask_judge(pair) -> Difference | None:
 def ask_analyzer(old, new):
     sources = [replace(from_path(side.path), ranks=RankSettings(pattern=side.pattern)) for side in (old, new)]
     try:
-        return Answer(compare(*sources, Options()))
+        return Answer(compare(*sources, _OPTIONS))
     except TokcompatError as error:
         return Answer(error=error)
     except Exception:

@@ -66,6 +66,36 @@ def change_role_in_the_map(copy):
     _optional(copy, "special_tokens_map.json")[copy.pick(_ROLES)] = _marker(copy)
 
 
+@breaking("folder")
+def write_role_with_flags(copy):
+    text, name = _marker(copy), copy.pick(["tokenizer_config.json", "special_tokens_map.json"])
+    flags = {flag: copy.pick([True, False]) for flag in ("lstrip", "rstrip", "single_word", "normalized")}
+    typed = {"__type": "AddedToken"} if name == "tokenizer_config.json" else {}
+    _optional(copy, name)[copy.pick(_ROLES)] = {"content": text, **flags, **typed}
+    return around(text)
+
+
+@breaking("folder")
+def list_special_token(copy):
+    text, name = copy.pick(["the", "E", _marker(copy)]), copy.pick(["tokenizer_config.json", "special_tokens_map.json"])
+    key = copy.pick(["additional_special_tokens", "extra_special_tokens"])
+    _optional(copy, name)[key] = [*_optional(copy, name).get(key, []), text]
+    return around(text)
+
+
+@breaking("folder", once=True)
+def list_no_added_tokens(copy):
+    copy.config["added_tokens_decoder"] = {}
+
+
+@breaking("folder")
+def change_model_type(copy):
+    require("tokenizer.json" in copy)
+    # Each model type has its own rules for this size, and transformers checks them before it reaches the tokenizer.
+    _optional(copy, "config.json").pop("hidden_size", None)
+    copy["config.json"]["model_type"] = copy.pick(["qwen2", "llama", "gpt_neox", "gemma", "bert", "mistral"])
+
+
 @conditional("folder")
 def cancel_role(copy):
     copy.config[copy.pick(["bos_token", "pad_token", "mask_token"])] = None

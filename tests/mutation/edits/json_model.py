@@ -42,6 +42,16 @@ def swap_ids(copy):
     return aimed_at(tokens)
 
 
+@breaking("json")
+def swap_ids_with_a_marker(copy):
+    """In the model alone, so the frame, the unknown ID and the list of added tokens keep the old numbers."""
+    vocab, known = copy.main["model"]["vocab"], tokens_of(copy.main)
+    tokens = [copy.pick(token for token in known if not is_plain(token)), copy.pick(_plain_tokens(copy))]
+    one, other = tokens if isinstance(vocab, dict) else map(known.index, tokens)
+    vocab[one], vocab[other] = vocab[other], vocab[one]
+    return aimed_at(tokens)
+
+
 @breaking("json", "json_lists")
 def remove_token(copy):
     vocab, token = copy.main["model"]["vocab"], _unmerged_token(copy)
