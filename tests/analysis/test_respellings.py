@@ -167,6 +167,7 @@ RESPELLINGS = [
         GPT2_FOLDER,
         {**GPT2_FOLDER, CONFIG: {"tokenizer_class": "GPT2Tokenizer", "backend": "tokenizers", "add_bos_token": False}},
     ),
+    ("a path to the file itself", CHAT, edited(CHAT, (CONFIG, "tokenizer_file", JSON), (CONFIG, "vocab_file", None))),
     ("a setting that the class ignores", CHAT, edited(CHAT, (CONFIG, "do_lower_case", True))),
     ("vocab.txt comes", BERT_FOLDER, {**BERT_FOLDER, "vocab.txt": vocab_txt(BERT)}),
     ("vocab.json and merges.txt come", GPT2_FOLDER, {**GPT2_FOLDER, **vocab_and_merges(BPE)}),

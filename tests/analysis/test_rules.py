@@ -246,6 +246,7 @@ PAIRS = [
         "chat-template-changed",
         "chat",
     ),
+    ("a path out of the folder", CHAT, chat((CONFIG, "tokenizer_file", "../other.json")), "unproven-change", None),
     ("an unknown setting", CHAT, chat((CONFIG, "split_digits", True)), "unproven-change", None),
     ("reported: merges as pairs", BPE, AS_PAIRS, "reader-raised", None),
     (
@@ -329,9 +330,9 @@ FLAWS = [
         ["chat-template-changed", "stop-misses-turn-end"],
     ),
     (
-        "a token that decodes to other text",
+        "a token that swallows a space",
         BPE,
-        tiny.appended(BPE, "señor", special=False),
+        tiny.appended(BPE, "fox", special=False, lstrip=True),
         ["token-added", "coverage-lost"],
     ),
 ]

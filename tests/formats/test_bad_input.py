@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests import tiny
-from tests.comparing import GONE, compared, edited, sequence, split, vocab_and_merges, vocab_txt
+from tests.comparing import GONE, HAS_TOKENIZERS_1, compared, edited, sequence, split, vocab_and_merges, vocab_txt
 from tests.formats.writers import tekken
 from tokcompat import limits
 from tokcompat.errors import TokcompatError
@@ -111,6 +111,7 @@ BAD = [
     ),
     ("negative ID", *in_json(("model", "vocab", "a", -1)), "outside the range"),
     ("huge ID", *in_json(("model", "vocab", "a", 4_000_000_000)), "outside the range"),
+    ("huge token", *in_json(("model", "vocab", "x" * 20_000, 400)), "20,000 characters"),
     ("ID as text", *in_json(("model", "vocab", "a", "1")), "wrong shape"),
     ("merge of an absent part", *in_json(("model", "merges", 3, "a zzz")), '"zzz", which is not in the vocabulary'),
     (
@@ -139,7 +140,7 @@ BAD = [
         )
         for value in (None, "", "junk", "BAAAAAAAAAA=", "/////wAAAAA=")
     ),
-    ("growing text", *in_json(("normalizer", GROWING)), "cannot run"),
+    ("growing text", *in_json(("normalizer", GROWING)), "memory|did not finish"),
     (
         "huge padding",
         *in_json(
@@ -236,6 +237,8 @@ def test_a_bad_candidate_is_an_error_with_its_file_cause_and_fix(name, content, 
 
 @pytest.mark.parametrize(("name", "content"), [pytest.param(*row[1:], id=row[0]) for row in HANGS])
 def test_a_hang_is_cut_short(name, content, monkeypatch):
+    if HAS_TOKENIZERS_1 and name == "tokenizer.json":
+        pytest.skip("the regex engine of tokenizers 1 does not backtrack on this")
     monkeypatch.setattr(limits, "CALL_SECONDS", 2)
     with pytest.raises(TokcompatError, match=r"did not finish|fails on the text") as caught:
         compared(*pair(name, content))

@@ -12,6 +12,25 @@ from tokcompat.engines.worker import attempt
 _SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 
 
+def _load(data: bytes) -> Any:
+    if hasattr(tokenizers.Tokenizer, "from_buffer"):
+        return tokenizers.Tokenizer.from_buffer(data)
+    try:
+        return tokenizers.Tokenizer.from_str(data.decode())
+    except ValueError:
+        # Release 1 does not look inside nested sequences of pre-tokenizers, which mean the same when laid flat.
+        import json
+
+        from tokcompat.formats.pipeline import flatten
+
+        document = json.loads(data)
+        steps = list(flatten(document.get("pre_tokenizer")))
+        flat = steps[0] if len(steps) == 1 else {"type": "Sequence", "pretokenizers": steps}
+        if not steps or flat == document["pre_tokenizer"] or "pretokenizers" not in document["pre_tokenizer"]:
+            raise
+        return tokenizers.Tokenizer.from_str(json.dumps({**document, "pre_tokenizer": flat}))
+
+
 class Runner:
     def __init__(self, program: dict[str, Any]) -> None:
         kind = tokenizers.Tokenizer

@@ -46,7 +46,8 @@ def sniff(name: str, head: bytes, *, chosen: bool = False) -> str | None:
             return "tekken"
         if named and (_FLAT_VOCABULARY.match(head) or name == "vocab.json"):
             return "vocab.json"
-        return "tokenizer.json" if name == "tokenizer.json" else None
+        # A long character map can push every telling key past the head.
+        return "tokenizer.json" if name == "tokenizer.json" or (chosen and b'"precompiled_charsmap"' in head) else None
     if name.endswith(("merges.txt", ".bpe")) or head.startswith(b"#version"):
         return "merges"
     if _RANK_LINES.match(head) and (chosen or suggests_tokenizer(name) or b"=" in head):

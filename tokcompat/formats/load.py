@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from tokcompat import limits
 from tokcompat.contract import Bundle, Contract, Stated, Template
@@ -26,7 +26,7 @@ from tokcompat.formats.embedding import read_embedding
 from tokcompat.formats.pipeline import is_byte_level
 from tokcompat.formats.recipes import recipe_for
 from tokcompat.sources import Source
-from tokcompat.sources.names import other_half
+from tokcompat.sources.names import SIDE_FILES, other_half
 
 # Told the main file's format and bytes before they are parsed, so that its library can load them meanwhile.
 HeadStart = Callable[[str, bytes], None]
@@ -48,6 +48,8 @@ def load(source: Source, head_start: HeadStart | None = None) -> Bundle:
     loaded = {
         name: _load_file(source, name, kinds, settings, head_start if name == names[0] else None) for name in names
     }
+    for name, (contract, _) in loaded.items():
+        _check_lengths(contract.ids, source.files[name].path)
     own = loaded[names[0]][0] if names else built_in.load(files, settings)
     if own is None:
         raise _nothing_here(source, kinds)
@@ -61,6 +63,7 @@ def load(source: Source, head_start: HeadStart | None = None) -> Bundle:
 
     name = classes.in_v5(files, is_byte_level(own))
     v5 = resolve.in_v5(own, files, settings, name)
+    _check_lengths(v5.added_by_text, source.path)
     return Bundle(
         source,
         # A bare vocabulary has no pipeline of its own: the class's is the one that runs it.
@@ -116,6 +119,12 @@ def _load_file(
     return loaders[kind](name, data, file.path), None
 
 
+def _check_lengths(tokens: Iterable[str], path: str) -> None:
+    if (longest := max(map(len, tokens), default=0)) > limits.TOKEN_CHARACTERS:
+        cause = f"A token has {longest:,} characters, more than the limit of {limits.TOKEN_CHARACTERS:,}."
+        raise BrokenFile(cause, "Check that it is the right file.", path)
+
+
 def _unknown_format(source: Source, name: str) -> BrokenFile:
     file = source.files[name]
     with file.open() as stream:
@@ -123,6 +132,8 @@ def _unknown_format(source: Source, name: str) -> BrokenFile:
     if head.startswith(b"\r\n") and b"\r\n" in head[2:6]:
         cause = "This binary model was damaged by line-end conversion."
         return BrokenFile(cause, "Restore it, and mark it `binary` in .gitattributes.", file.path)
+    if name in SIDE_FILES:
+        return BrokenFile("This is a side file, with no vocabulary of its own.", "Name its folder instead.", file.path)
     reject_accidents(head, file.path)
     if name.endswith(".json") and head.lstrip().startswith(b"{"):
         parse_object(read(file), file.path)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from difflib import get_close_matches
+from itertools import islice
 from typing import Any, NamedTuple
 
 from tokcompat.analysis.case import Case
@@ -98,7 +99,7 @@ def _stray_markers(case: Case, bundle: Bundle, template: Template) -> Iterator[t
     # Templates write tags such as <tools> as plain text on purpose, so those count only if they nearly spell a token.
     tags = [
         tag
-        for tag in dict.fromkeys(_TAG.findall(written))
+        for tag in islice(dict.fromkeys(_TAG.findall(written)), 100)
         if tag not in contract.ids and get_close_matches(tag, known, 1, 0.9)
     ]
     for marker in dict.fromkeys([*_BARRED_MARKER.findall(written), *tags]):

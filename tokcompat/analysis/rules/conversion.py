@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from tokcompat.analysis.case import CUTTING_PARTS, Case, View, can_lend
 from tokcompat.analysis.draft import CUTTING_RULES, Draft, changes, counted
 from tokcompat.analysis.rules.aspects import step_changes
+from tokcompat.analysis.rules.flag_diff import is_promoted_word
 from tokcompat.analysis.rules.model_options import effective_options
 from tokcompat.analysis.rules.vocabulary import is_retrained
 from tokcompat.analysis.witness import probes, search, texts
@@ -81,12 +82,7 @@ def comparable(view: View, candidates: Iterable[str]) -> Iterator[str]:
     """Without texts on which the two libraries differ by design, however faithful the conversion."""
     pairs = ((view.old, view.new), (view.new, view.old))
     # An ordinary word that only one side matches whole is a real difference.
-    added = {
-        text
-        for side, other in pairs
-        for text in side.added_by_text
-        if text in other.added_by_text or not (text in other.vocab and text.strip(" ▁").isalnum())
-    }
+    added = {text for side, other in pairs for text in side.added_by_text if not is_promoted_word(text, other)}
     starts = {text[0] for text in added}
     with_pieces = (view.old.library == "sentencepiece") != (view.new.library == "sentencepiece")
     for text in candidates:

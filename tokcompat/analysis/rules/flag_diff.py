@@ -14,6 +14,8 @@ from tokcompat.formats.added import FLAGS
 Flags = dict[str, bool]
 
 _NAMES = ("matched", *FLAGS)
+# The argument takes quadratic time, and is not attempted past these.
+_LONGEST_ARGUED, _MOST_ARGUED = 256, 4000
 
 
 def flag_changes(case: Case) -> list[Change]:
@@ -22,9 +24,9 @@ def flag_changes(case: Case) -> list[Change]:
     for view in case.views if not is_retrained(case.own) else ():
         old: dict[str, Flags] = {}
         new: dict[str, Flags] = {}
-        for text in {**view.old.added_by_text, **view.new.added_by_text} if view.states("added") else ():
+        for text in {**view.old.added_by_text, **view.new.added_by_text}:
             before, after = view.old.added_by_text.get(text), view.new.added_by_text.get(text)
-            names = _differing(view, before, after) if text in view.old.ids and text in view.new.ids else []
+            names = _differing(view, text, before, after) if text in view.old.ids and text in view.new.ids else []
             key = text, tuple((name, _flag(after, name)) for name in names)
             if names and key not in seen:
                 seen.add(key)
@@ -42,11 +44,20 @@ def differing_flags(contract: Contract, one: Added | None, other: Added | None) 
     return names
 
 
+def is_promoted_word(text: str, other: Contract) -> bool:
+    """Whether an added token is a word that `other` holds as an ordinary one. Only markers differ so by convention."""
+    return text in other.vocab and text not in other.added_by_text and text.strip(" ▁").isalnum()
+
+
 def _flag(entry: Added | None, name: str) -> bool:
     return bool(entry and getattr(entry, name))
 
 
-def _differing(view: View, before: Added | None, after: Added | None) -> list[str]:
+def _differing(view: View, text: str, before: Added | None, after: Added | None) -> list[str]:
+    if view.across and is_promoted_word(text, view.new if before else view.old):
+        return ["matched"]
+    if not view.states("added"):
+        return []
     if not view.across and (view.old.format == "tekken.json") == (view.new.format == "tekken.json"):
         # Asked of the new pipeline alone, since a changed normalizer has a finding of its own.
         return differing_flags(view.new, before, after)
@@ -61,6 +72,8 @@ def _differing(view: View, before: Added | None, after: Added | None) -> list[st
 def _order_shows(contract: Contract, text: str) -> bool:
     """Tokens that are not normalized are cut out first. That shows only where two can claim the same text, or where
     one token's flags look at the edge of another."""
+    if len(text) > _LONGEST_ARGUED or len(contract.added) > _MOST_ARGUED:
+        return True
     edges = "".join(each.text[0] + each.text[-1] for each in contract.added if each.text)
     if any(each.single_word for each in contract.added) and re.search(r"\w|[^ -~]", edges):
         return True

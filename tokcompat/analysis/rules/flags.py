@@ -26,7 +26,9 @@ def check(case: Case) -> Iterator[Draft]:
     roles = {text for view in case.views for side in (view.old, view.new) for text in side.roles.values()}
     found = flag_changes(case)
     offsets, found = _partition(found, lambda change, text: _moves_only_offsets(case, change, text))
-    words, markers = _partition(found, lambda change, text: text not in roles and _is_promoted_word(change.view, text))
+    words, markers = _partition(
+        found, lambda change, text: text not in roles and _is_ordinary_on_one_side(change.view, text)
+    )
     if words:
         draft = _draft(case, words)
         if draft.witness and draft.witness.kind == "encode":
@@ -57,8 +59,7 @@ def _partition(found: list[Change], test: Callable[[Change, str], bool]) -> tupl
     return groups[True], groups[False]
 
 
-def _is_promoted_word(view: View, text: str) -> bool:
-    """Ordinary text that only one side lists as an added token."""
+def _is_ordinary_on_one_side(view: View, text: str) -> bool:
     return (text in view.old.added_by_text) != (text in view.new.added_by_text) and not _MARKER.fullmatch(text)
 
 
@@ -116,7 +117,7 @@ def _witness(case: Case, change: Change) -> Witness | None:
         pairs = search.outputs(case, view, "encode", candidates, False)
         return [any(isinstance(side, list) and not ids.isdisjoint(side) for side in pair) for pair in pairs]
 
-    promoted = [text for text in tried if _is_promoted_word(view, text)]
+    promoted = [text for text in tried if _is_ordinary_on_one_side(view, text)]
     matched = [text for text in tried if text in promoted or change.old[text].keys() - {"special", "control"}]
     candidates = chain(
         (each for text in matched for each in probes.around(text)),

@@ -21,7 +21,6 @@ _READ_BY_OTHER_RULES = {
     "model_input_names",
     "clean_up_tokenization_spaces",
     "split_special_tokens",
-    "fast_tokenizer_files",
     *TOKEN_LISTS,
     *length.SETTINGS,
 }
@@ -40,14 +39,7 @@ _NOTES = {
         "use_fast",
         "is_fast",
     ),
-    *(
-        "tokenizer_file",
-        "special_tokens_map_file",
-        "vocab_file",
-        "merges_file",
-        "full_tokenizer_file",
-        "model_specific_special_tokens",
-    ),
+    *("special_tokens_map_file", "full_tokenizer_file", "model_specific_special_tokens"),
     *("max_length", "stride", "truncation_strategy", "pad_to_multiple_of", "pad_token_type_id"),
     *("processor_class", "return_attention_mask", "do_normalize", "errors", "use_default_system_prompt"),
 }
@@ -56,6 +48,8 @@ _PIPELINE_SETTINGS = {
     *("do_lower_case", "strip_accents", "tokenize_chinese_chars", "add_prefix_space", "legacy", "trim_offsets"),
     *("add_bos_token", "add_eos_token", "extra_ids", "language", "task", "predict_timestamps", "target_lang"),
 }
+# transformers follows these paths, even out of the folder. tokcompat does not.
+_PATHS = ("tokenizer_file", "vocab_file", "merges_file", "fast_tokenizer_files")
 # Defaults of transformers 4's slow classes, which it writes out on saving.
 _SLOW_DEFAULTS = {
     "do_basic_tokenize": True,
@@ -112,6 +106,7 @@ def _unknown_settings(case: Case) -> Iterator[Draft]:
             sorted((case.old.settings.keys() | case.new.settings.keys()) - understood)
         )
         if _effective(case.old, key) != _effective(case.new, key)
+        and not (key in _PATHS and _stays_in_folder(case.new, key, new))
         and not (key.endswith("_token") and all(value is None or text_of(value) is not None for value in (old, new)))
     ]
     if rows:
@@ -125,6 +120,17 @@ def _unknown_settings(case: Case) -> Iterator[Draft]:
             count=len(rows),
             unproven=True,
         )
+
+
+def _stays_in_folder(bundle: Bundle, key: str, value: Any) -> bool:
+    """Whether a path names nothing, or only files that were compared."""
+    if key == "fast_tokenizer_files" and isinstance(value, list):
+        return all(str(name) in (bundle.own.file, *bundle.companions) for name in value)
+    return (
+        value is None
+        or value in (bundle.own.file, "merges.txt")
+        or (key == "vocab_file" and str(value) in bundle.companions)
+    )
 
 
 def _effective(bundle: Bundle, key: str) -> Any:

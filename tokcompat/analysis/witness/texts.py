@@ -83,7 +83,7 @@ def for_steps(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> Iterator[
         yield from in_context(literal)
         yield from (f"it{literal}", f"IT{literal.upper()}", f"it{literal.upper()}s", f"a {literal} b", f"{literal}e")
     counts = {int(digits) for value in strings for digits in re.findall(r"\d{1,4}", str(value))}
-    for count, character in product(sorted(counts), " \n1aA.=中"):
+    for count, character in product(sorted(counts)[:40], " \n1aA.=中"):
         yield from (character * (count + more) + "x" * end for more in (0, 1, count) for end in (0, 1))
     maps = [_charsmap_rules(step.get("precompiled_charsmap")) for step in changed if step["type"] == "Precompiled"]
     rules = maps[0] ^ maps[1] if len(maps) == 2 else set().union(*maps)

@@ -23,6 +23,8 @@ class Lattice:
         self.backwards = sorted(piece[::-1] for piece in scores)
 
     def tipping_strings(self, piece: str, change: float) -> Iterator[str]:
+        if len(piece) > _LONGEST_PIECE:
+            return
         beam: list[_Context] = [("", "")]
         seen = set(beam)
         if self._distance(piece, ("", ""), change) == 0:
