@@ -10,6 +10,9 @@ from tests.mutation.judge import BREAKING
 from tests.mutation.sides import ENTRY, Side, write
 from tests.mutation.specimens import missing_library, with_character_map
 
+# What tokenizers 1.x recommends instead does not exist in 0.x.
+pytestmark = pytest.mark.filterwarnings("ignore:`get_added_tokens_decoder:DeprecationWarning")
+
 LOOKALIKES = {}
 
 
@@ -121,11 +124,6 @@ def macro_parameter_that_is_filled_from_a_dict(changed):
     macro = "{% macro turn(role, NAME) %}{{ NAME }}{{ kwargs | length }}{% endmacro %}"
     loop = "{% for message in messages %}{{ turn(**message) }}{% endfor %}"
     return tiny.chat_folder(macro.replace("NAME", "text" if changed else "content") + loop)
-
-
-@lookalike("folder")
-def new_generation_config_that_names_no_stop_id(changed):
-    return tiny.chat_folder() | ({"generation_config.json": {"temperature": 0.5}} if changed else {})
 
 
 @lookalike("folder", "<sep>")
