@@ -176,6 +176,13 @@ _RULES = (
         "Restore tokenizer_class, or check the code that loads the folder and declare it (tokcompat bump).",
     ),
     Rule(
+        "file-renamed",
+        _CONDITIONAL,
+        "A folder with configs keeps its vocabulary under a name that transformers does not look for.",
+        "Loading the folder fails, or silently gives a tokenizer with no vocabulary.",
+        "Restore the file's name, or point every reader at the new one and declare it (tokcompat bump).",
+    ),
+    Rule(
         "chat-template-changed",
         _CONDITIONAL,
         "A chat template renders another prompt, or was added or removed.",

@@ -165,7 +165,7 @@ class Bundle:
 
     source: Source
     own: Contract
-    # The folder as transformers 5 and 4 resolve it. A lone file has neither.
+    # The folder as transformers 5 and 4 resolve it. A lone file has neither, and release 4 cannot load every folder.
     v5: Contract | None = None
     v4: Contract | None = None
     # The folder's other vocabulary files, by name.

@@ -107,6 +107,8 @@ class Comparison:
     # Across formats: a sentence that says how much text was swept.
     swept: str | None = None
     impact: Impact | None = None
+    # The parts that were not compared because the old side states them and the new one does not.
+    no_longer_stated: tuple[str, ...] = ()
 
     @property
     def verdict(self) -> Verdict:

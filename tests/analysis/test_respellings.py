@@ -177,6 +177,7 @@ RESPELLINGS = [
         BPE,
         {JSON: BPE, "README.md": "Text", "trainer_state.json": {"epoch": 3}, "train.py": "raise SystemExit"},
     ),
+    ("spare copies", BPE, {JSON: BPE, "tokenizer.json.orig": BERT, "draft.json": BERT}),
     ("CRLF in vocab.txt", {"vocab.txt": vocab_txt(BERT)}, {"vocab.txt": vocab_txt(BERT).replace("\n", "\r\n")}),
     (
         "merges.txt without its header",

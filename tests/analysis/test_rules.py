@@ -247,6 +247,7 @@ PAIRS = [
         "chat",
     ),
     ("a path out of the folder", CHAT, chat((CONFIG, "tokenizer_file", "../other.json")), "unproven-change", None),
+    ("a name that transformers does not know", CHAT, chat((JSON, GONE), ("mine.json", BPE)), "file-renamed", None),
     ("an unknown setting", CHAT, chat((CONFIG, "split_digits", True)), "unproven-change", None),
     ("reported: merges as pairs", BPE, AS_PAIRS, "reader-raised", None),
     (

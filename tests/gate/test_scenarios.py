@@ -4,6 +4,8 @@ A scenario edits a branch of a guarded repository. `merge` puts what has been do
 says; `land` does so only if the gate passes it.
 """
 
+import json
+
 import pytest
 
 from tests.gate.repos import CHAT, Repo, codes, expect
@@ -180,6 +182,62 @@ def narrow_the_entry_to_one_file(repo):
     repo.write(f"{CHAT}/chat_template.jinja", "{{ messages[0].content }}")
 
 
+@scenario(1, "can no longer be compared", "chat templates")
+def move_the_folder_and_guard_one_file_of_it(repo):
+    repo.write(f"{CHAT}/chat_template.jinja", "{{ messages[0].content }}")
+    repo.set(baseline=None)
+    merge(repo)
+    repo.git("mv", CHAT, "models/moved")
+    repo.set(path="models/moved/tokenizer.json")
+    repo.write("models/moved/chat_template.jinja", "other")
+
+
+@scenario(1, "can no longer be compared", "the normalizer")
+def leave_only_a_bare_vocabulary(repo):
+    vocab = json.loads(repo.read(f"{CHAT}/tokenizer.json"))["model"]["vocab"]
+    repo.git("rm", "-r", CHAT)
+    repo.write(f"{CHAT}/vocab.json", json.dumps(vocab))
+
+
+@scenario(1, "token-moved")
+def break_again_behind_a_manifest_that_holds_only_waivers(repo):
+    repo.write("tokcompat.yaml", "schema: 1\nwaivers:\n  - {finding: 9c1d5e0b7a42, reason: rows were swapped}\n")
+    merge(repo)
+    repo.swap()
+
+
+@scenario(1, "was compared with nothing")
+def rename_entry_and_folder_around_a_break(repo):
+    repo.swap()
+    repo.git("mv", CHAT, "models/renamed")
+    repo.write("tokcompat.yaml", "schema: 1\ntokenizers:\n  renamed: {path: models/renamed, version: 1.0.0}\n")
+
+
+@scenario(0)
+def edit_a_word_list_with_no_manifest(repo):
+    repo.git("rm", "tokcompat.yaml")
+    repo.write("web/vocab.txt", "hello\nworld\n")
+    merge(repo)
+    repo.write("web/vocab.txt", "world\n")
+
+
+@scenario(0, "no entry guards models/chat/tokenizer.json")
+def leave_the_files_behind_in_plain_sight(repo):
+    repo.duplicate(CHAT, "models/copy")
+    repo.set(path="models/copy")
+
+
+@scenario(1, "cannot lower its own floor")
+def drop_the_floor_while_repairing_the_manifests_syntax(repo):
+    without_floor = repo.read()
+    with_floor(repo)
+    repo.write("tokcompat.yaml", repo.read().replace("tokenizers:", "stray: [\ntokenizers:") + "other: {\n")
+    merge(repo)
+    repo.write("tokcompat.yaml", without_floor)
+    repo.swap()
+    repo.set(version="2.0.0")
+
+
 @scenario(1, "cannot lower its own floor")
 def add_a_looser_entry_for_the_same_files(repo):
     with_floor(repo)
@@ -232,7 +290,7 @@ def waive_past_the_floor(repo):
     repo.waive(*repo.fingerprints())
 
 
-@scenario(1, "went down from 2.0.0 to 1.0.0")
+@scenario(1, "went down from 2.0.0")
 def lower_the_version(repo):
     repo.set(version="2.0.0")
     merge(repo)

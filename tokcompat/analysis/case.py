@@ -77,12 +77,7 @@ class Case:
     def views(self) -> tuple[View, ...]:
         if self.resolved is None:
             return (self.own,)
-        # transformers 4 has no such class, so nothing that it would do with the folder matters.
-        readable = all(
-            side.side_files.get(CONFIG, {}).get("tokenizer_class") != "TokenizersBackend"
-            for side in (self.old, self.new)
-        )
-        older = [aligned(self.old.v4, self.new.v4)] if readable and self.old.v4 and self.new.v4 else []
+        older = [aligned(self.old.v4, self.new.v4)] if self.old.v4 and self.new.v4 else []
         return self.own, self.resolved, *older
 
     def engines_of(self, view: View) -> tuple[Engine, Engine]:

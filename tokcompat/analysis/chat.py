@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from tokcompat.contract import Bundle, Template
@@ -30,9 +31,17 @@ def read_template(
     return {} if "error" in facts else dict(facts)
 
 
-def render(engines: Engines, bundle: Bundle, template: Template, conversations: list[dict[str, Any]]) -> list[Any]:
+def render(
+    engines: Engines,
+    bundle: Bundle,
+    template: Template,
+    conversations: list[dict[str, Any]],
+    now: datetime | None = None,
+) -> list[Any]:
     """For each conversation the prompt, or {"error": message}."""
-    return list(_call(engines, bundle, template, "render", template.text, conversations, bundle.template_variables))
+    return list(
+        _call(engines, bundle, template, "render", template.text, conversations, bundle.template_variables, now)
+    )
 
 
 def _call(engines: Engines, bundle: Bundle, template: Template, method: str, *arguments: Any) -> Any:

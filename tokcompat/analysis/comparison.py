@@ -34,7 +34,7 @@ from tokcompat.analysis.rules import (
     templates,
     vocabulary,
 )
-from tokcompat.analysis.unchecked import not_compared
+from tokcompat.analysis.unchecked import no_longer_stated, not_compared
 from tokcompat.engines.engine import Engines
 from tokcompat.engines.worker import PANIC
 from tokcompat.errors import BrokenFile
@@ -81,7 +81,9 @@ def compare(old: Source, new: Source, options: Options) -> Comparison:
             drafts, swept = _strict(case) if options.profile == "strict" else ([], None)
             costs, growth = impact.measure(case, drafts)
             drafts += [draft for draft in (outcome, growth) if draft]
-        return Comparison(finish(drafts, candidate, options), flow, not_compared(case), swept, costs)
+        return Comparison(
+            finish(drafts, candidate, options), flow, not_compared(case), swept, costs, no_longer_stated(case)
+        )
 
 
 def validate(source: Source) -> None:

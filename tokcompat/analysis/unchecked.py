@@ -28,6 +28,16 @@ def not_compared(case: Case) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_gaps(case)))
 
 
+def no_longer_stated(case: Case) -> tuple[str, ...]:
+    view = case.resolved or case.own
+    lost = [name for part, name in _PARTS.items() if part in view.new.unknown - view.old.unknown]
+    if case.old.side_files and case.resolved is None:
+        lost.append("roles and settings")
+    if case.old.templates and not case.new.templates and case.resolved is None:
+        lost.append("chat templates")
+    return tuple(lost)
+
+
 def _gaps(case: Case) -> Iterator[str]:
     view = case.resolved or case.own
     for side, other in ((view.old, view.new), (view.new, view.old)):

@@ -18,7 +18,7 @@ from tokcompat import limits
 from tokcompat.engines import template_form
 from tokcompat.engines.worker import attempt, describe
 
-# The day that every template is told, so that runs agree. Each field differs, so that a changed format shows.
+# The day on which searches run, so that runs agree. Each field differs, so that a changed format shows.
 FROZEN_NOW = datetime(2025, 3, 14, 15, 9, 26)
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 
@@ -53,7 +53,7 @@ class Runner:
             trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
         )
         self.environment.filters["tojson"] = _to_json
-        self.environment.globals |= {"raise_exception": _raise_exception, "strftime_now": FROZEN_NOW.strftime}
+        self.environment.globals["raise_exception"] = _raise_exception
         self.compile = lru_cache(maxsize=None)(self.environment.from_string)
 
     def read(self, template: str, constants: dict[str, str]) -> dict[str, Any]:
@@ -67,8 +67,11 @@ class Runner:
                 "line": error.lineno if isinstance(error, jinja2.TemplateError) and hasattr(error, "lineno") else None,
             }
 
-    def render(self, template: str, conversations: list[dict[str, Any]], variables: dict[str, str]) -> list[Any]:
-        return [attempt(self._render, template, {**variables, **conversation}) for conversation in conversations]
+    def render(
+        self, template: str, conversations: list[dict[str, Any]], variables: dict[str, str], now: datetime | None = None
+    ) -> list[Any]:
+        given = {"strftime_now": (now or FROZEN_NOW).strftime, **variables}
+        return [attempt(self._render, template, given | conversation) for conversation in conversations]
 
     def _render(self, template: str, context: dict[str, Any]) -> str:
         context = {"tools": None, "documents": None, "add_generation_prompt": False, **context}

@@ -33,13 +33,7 @@ def _load(data: bytes) -> Any:
 
 class Runner:
     def __init__(self, program: dict[str, Any]) -> None:
-        kind = tokenizers.Tokenizer
-        # A buffer spares two copies of a large file, but release 1 takes only a string.
-        loaded = (
-            kind.from_buffer(program.pop("json"))
-            if hasattr(kind, "from_buffer")
-            else kind.from_str(program.pop("json").decode())
-        )
+        loaded = _load(program.pop("json"))
         self.program = program
         self.model = type(loaded.model).__name__
         self.compiles = hasattr(loaded, "compile")

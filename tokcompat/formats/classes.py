@@ -36,6 +36,10 @@ def declared(files: SideFiles) -> str | None:
     return _canonical(str(name)) if name else None
 
 
+def loads_in_v4(files: SideFiles, format: str) -> bool:
+    return files.get(CONFIG, {}).get("tokenizer_class") != GENERIC and format != "tokenizer.json 2.0"
+
+
 def in_v4(files: SideFiles) -> str:
     model_type = _model_type(files)
     return declared(files) or ("LlamaTokenizer" if model_type in _LLAMA_IN_V4 else _registered(model_type) or GENERIC)

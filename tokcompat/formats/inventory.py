@@ -28,6 +28,7 @@ _FLAT_VOCABULARY = re.compile(rb'\s*\{\s*("([^"\\]|\\.)*"\s*:\s*\d+\s*[,}]\s*)+'
 _RANK_LINES = re.compile(rb"(\xef\xbb\xbf)?\s*(([A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2} \d+\s*(\n|\Z)){2}")
 # A first piece: its length, then its text's tag and length, the text, and the tag of its score or type.
 _FIRST_PIECE = re.compile(rb"\n(.)\n(.)", re.S)
+_SPECIAL_TOKEN = re.compile(rb"[<\[]\|?(unk|pad|endoftext)\|?[>\]]", re.I)
 _CONFIG_ONLY = re.compile(rb'"(ByT5|Canine)Tokenizer"|"model_type"\s*:\s*"(byt5|canine)"')
 
 
@@ -68,16 +69,19 @@ def formats(source: Source) -> dict[str, str]:
                 found[name] = "gguf"
         elif chosen or _worth_a_look(name, file):
             kind = sniff(name, _head(file), chosen=chosen)
-            if kind or chosen or _CONVENTIONAL.fullmatch(name):
+            if kind or chosen or is_conventional(name):
                 found[name] = kind or "broken"
     return found
 
 
+def is_conventional(name: str) -> bool:
+    """Whether libraries look for a vocabulary under this name."""
+    return _CONVENTIONAL.fullmatch(name) is not None
+
+
 def in_precedence(kinds: dict[str, str]) -> tuple[str, ...]:
     names = [name for name in kinds if kinds[name] != "merges"]
-    return tuple(
-        sorted(names, key=lambda name: (_PRECEDENCE.index(kinds[name]), not _CONVENTIONAL.fullmatch(name), name))
-    )
+    return tuple(sorted(names, key=lambda name: (not is_conventional(name), _PRECEDENCE.index(kinds[name]), name)))
 
 
 def vocabulary_files(source: Source) -> tuple[str, ...]:
@@ -95,6 +99,14 @@ def holds_tokenizer(source: Source) -> bool:
         if name in source.files
     ]
     return any(_CONFIG_ONLY.search(config) for config in configs) or _names_custom_code(source)
+
+
+def is_only_a_word_list(source: Source) -> bool:
+    """Whether nothing but a name suggests a tokenizer, as with the vocab.txt of a spelling checker."""
+    kinds = formats(source)
+    if not kinds or SIDE_FILES & source.files.keys() or set(kinds.values()) - {"vocab.txt", "vocab.json"}:
+        return False
+    return not any(_SPECIAL_TOKEN.search(_head(source.files[name], _CONFIG_BYTES)) for name in kinds)
 
 
 def tokenizer_files(source: Source) -> frozenset[str]:

@@ -69,7 +69,7 @@ def load(source: Source, head_start: HeadStart | None = None) -> Bundle:
         # A bare vocabulary has no pipeline of its own: the class's is the one that runs it.
         own=v5 if own.unknown >= vocab_files.UNSTATED and recipe_for(name, own) else own,
         v5=v5,
-        v4=resolve.in_v4(own, v5, files, settings),
+        v4=resolve.in_v4(own, v5, files, settings) if classes.loads_in_v4(files, own.format) else None,
         companions={other: loaded[other][0] for other in names[1:]},
         tokenizer_class=name,
         settings=settings,

@@ -131,7 +131,7 @@ RECIPES = {
     "GemmaTokenizer": Recipe(_BPE, _gemma),
     "T5Tokenizer": Recipe(("Unigram",), _unigram(2, obeys_prefix=False), _t5_frame),
     "XLMRobertaTokenizer": Recipe(("Unigram",), _unigram(3, obeys_prefix=True), _xlm_roberta_frame),
-    "Wav2Vec2CTCTokenizer": Recipe(("WordLevel",), _characters),
+    "Wav2Vec2CTCTokenizer": Recipe(("WordLevel",), _characters, lambda *_: added_bos_and_eos({}, {})),
     "ByT5Tokenizer": Recipe(("BPE",), _as_loaded, _t5_frame),
     "CanineTokenizer": Recipe(("WordLevel",), _as_loaded, _bert_frame),
 }

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from tokcompat import limits
 from tokcompat.contract import ROLES, Added, Contract, Spot, Stated
-from tokcompat.formats import added, classes, components, side_files
+from tokcompat.formats import added, classes, components, framing, side_files
 from tokcompat.formats.pipeline import flatten
 from tokcompat.formats.recipes import RECIPES, added_bos_and_eos, recipe_for
 from tokcompat.formats.side_files import CONFIG, TOKEN_LISTS, TOKEN_MAP, SideFiles, as_special, text_of
@@ -22,11 +23,21 @@ _V4_ADDS_BOS = {
     "CohereTokenizer": True,
     "GPTNeoXTokenizer": False,
 }
+_IN_PYTHON = ("Wav2Vec2CTCTokenizer", "ByT5Tokenizer")
 _WITH_SENTINELS = ("T5Tokenizer", "ByT5Tokenizer")
 
 
 def in_v5(own: Contract, files: SideFiles, settings: Settings, name: str) -> Contract:
     from_json = own.format.startswith("tokenizer.json")
+    if own.format == "tokenizer.json 2.0" and name in RECIPES:
+        # Recipes are written in format 1.0, and keep little of the file's pipeline but its post-processor.
+        frame = framing.framing(own)
+        kept_stages = {
+            "version": "1.0",
+            "piece_normalizer": None,
+            "post_processor": framing.template(frame["single"], frame["pair"]),
+        }
+        own = replace(own, format="tokenizer.json", stages={**own.stages, **kept_stages})
     wanted = RECIPES[name].algorithms[0] if name in RECIPES else None
     if own.format == "tokenizer.json" and wanted in ("BPE", "WordPiece") and wanted != own.algorithm:
         # The class runs its own algorithm on whatever vocabulary it finds.
@@ -57,7 +68,9 @@ def in_v5(own: Contract, files: SideFiles, settings: Settings, name: str) -> Con
         stages={**view.stages, "post_processor": frame} if own.format != "tokenizer.json 2.0" else view.stages,
         unknown=view.unknown - {"framing", "length"},
         transformers=5,
-        approximate=not recipe and not (name == classes.GENERIC and from_json),
+        # Release 5 applies another word delimiter to decoding only.
+        approximate=not (recipe or (name == classes.GENERIC and from_json))
+        or values.get("word_delimiter_token", "|") != "|",
         upper_case=name == "Wav2Vec2CTCTokenizer" and bool(values.get("do_lower_case")),
         clean_up=bool(values.get("clean_up_tokenization_spaces")) and not own.algorithm.endswith("BPE"),
         split_special=bool(values.get("split_special_tokens")),
@@ -73,7 +86,7 @@ def in_v4(own: Contract, v5: Contract, files: SideFiles, settings: Settings) -> 
     if own.format == "tokenizer.json":
         view = replace(_with_tokens(own, own.added, files, stated, name, v4=True), stages=_patched(own, name, values))
     stages = view.stages
-    if name in _V4_ADDS_BOS and own.format != "tokenizer.json 2.0":
+    if name in _V4_ADDS_BOS:
         stages = {
             **stages,
             "post_processor": added_bos_and_eos({"add_bos_token": _V4_ADDS_BOS[name], **values}, view.role_ids),
@@ -111,6 +124,10 @@ def _with_tokens(
     tokens = [replace(token, special=True) if token.text in special else token for token in (*listed, *fresh.values())]
     if name == "Wav2Vec2CTCTokenizer":
         tokens = _long_tokens_matched_whole(own, tokens)
+    if name in _IN_PYTHON:
+        # These classes keep a declared ID, and tokenizers can be given one only through its vocabulary.
+        declared = {token.text: id for token in listed if (id := token.declared_id) and 0 < id <= limits.HIGHEST_ID}
+        own = replace(own, vocab={**declared, **own.vocab}, token_spot=_or_added(own, listed))
     # IDs that a rank file's settings state are taken as they are.
     fixed = {token.text: token.id for token in kept} if own.library == "tiktoken" else {}
     size = max(len(own.scores or own.vocab), max(fixed.values(), default=0) + 1)
@@ -120,6 +137,11 @@ def _with_tokens(
         roles=dict.fromkeys(ROLES) | {role: token.text for role, token in roles.items()},
         unknown=own.unknown - {"added"} if tokens else own.unknown,
     )
+
+
+def _or_added(own: Contract, tokens: list[Added]) -> Callable[[str], Spot]:
+    spots = {token.text: token.spot for token in tokens}
+    return lambda text: own.token_spot(text) if text in own.vocab else spots[text]
 
 
 def _roles(stated: Settings, custom_keys: bool) -> dict[str, Added]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tokcompat.catalog import RULES
-from tokcompat.errors import NoTokenizer, TokcompatError
+from tokcompat.errors import BrokenFile, NoTokenizer, TokcompatError
 from tokcompat.findings import Comparison, Finding, Location, fingerprint
 from tokcompat.gate.sides import Side, holds_tokenizer, same_files, vocabularies
 from tokcompat.options import Options
@@ -44,14 +44,21 @@ class Comparer:
             return Comparison((own_finding("tokenizer-deleted", self.options, old.path, message, Location(new.path)),))
         from tokcompat import analysis
 
-        return analysis.compare(_source(old, "old"), _source(new, "new"), self.options)
+        try:
+            return analysis.compare(_source(old, "old"), _source(new, "new"), self.options)
+        except BrokenFile as error:
+            if error.side is None and any(error.path == file.path for file in self.options.corpus):
+                error.fix += " The corpus is read from the target, so merge its repair first."
+            raise
 
 
-def own_finding(rule_id: str, options: Options, path: str, message: str, location: Location) -> Finding:
-    """A finding that the gate makes itself, about the tokenizer that the target has at `path`."""
+def own_finding(rule_id: str, options: Options, evidence: str, message: str, location: Location) -> Finding:
+    """A finding that the gate makes itself. Its evidence is the tokenizer's path, with whatever else it is about."""
     rule = RULES[rule_id]
     verdict = options.rules.get(rule_id, rule.verdict)
-    return Finding(rule_id, verdict, message, rule.action, fingerprint(options.name, rule_id, encode(path)), location)
+    return Finding(
+        rule_id, verdict, message, rule.action, fingerprint(options.name, rule_id, encode(evidence)), location
+    )
 
 
 def _is_gone(old: Side, new: Side) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Iterable
 
-from tokcompat.gate.sides import Side, holds_tokenizer, same_files, side_at, vocabularies
+from tokcompat.gate.sides import Side, holds_tokenizer, is_only_a_word_list, same_files, side_at, vocabularies
 from tokcompat.sources import RankSettings
 from tokcompat.sources.names import TEMPLATE_FOLDER
 from tokcompat.sources.snapshot import Snapshot, join, parent
@@ -42,7 +42,7 @@ def _folders(files: Iterable[str]) -> list[str]:
 def _tokenizers_in(folder: str, snapshot: Snapshot, other: Snapshot | None = None) -> list[str]:
     """Two revisions must divide a folder alike, so it is taken file by file if either has it so."""
     side = plain_side(snapshot, folder)
-    if side.members is None or side.members.only or not holds_tokenizer(side):
+    if side.members is None or side.members.only or not holds_tokenizer(side) or is_only_a_word_list(side):
         return []
     if _is_a_collection(side) or (other and _is_a_collection(plain_side(other, folder))):
         return [join(folder, name) for name in vocabularies(side)] or [folder]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tokcompat.decision import Note
 from tokcompat.errors import BrokenFile, NoTokenizer, TokcompatError
-from tokcompat.findings import Comparison
+from tokcompat.findings import Comparison, Finding, Location
 from tokcompat.gate.comparer import IDENTICAL, Comparer, own_finding
 from tokcompat.gate.corpus import corpus_files
 from tokcompat.gate.pins import compare_with_pin, movable_pin_note
@@ -38,7 +38,8 @@ def target(trial: Trial, comparer: Comparer, notes: list[Note]) -> Reference | N
         # An entry that points at nothing is a mistake in the manifest, not a deletion to declare.
         comparer.ensure_it_runs(trial.candidate)
     try:
-        return _as_target(trial, comparer.compare(trial.on_target, trial.candidate))
+        comparison = comparer.compare(trial.on_target, trial.candidate)
+        return _as_target(trial, _with_what_was_lost(trial, comparison, comparer.options))
     except BrokenFile as error:
         if error.side != "old":
             raise
@@ -73,9 +74,28 @@ def with_entry_dropped(trial: Trial, reference: Reference | None, options: Optio
     what = f"The entry {guard.name} was dropped" if manifest.tree else f"{manifest.path} was deleted"
     message = f"{what}, so {guard.path} would no longer be guarded as {guard.name}."
     drop = own_finding("entry-dropped", options, guard.path, message, manifest.locate("tokenizers"))
-    comparison = reference.comparison if reference else IDENTICAL
-    findings = sorted((drop, *comparison.findings), key=lambda finding: -finding.verdict)
-    return _as_target(trial, replace(comparison, findings=tuple(findings)))
+    return _as_target(trial, _with(reference.comparison if reference else IDENTICAL, drop))
+
+
+def _with_what_was_lost(trial: Trial, comparison: Comparison, options: Options) -> Comparison:
+    """A conversion may say less than its source. But a guarded tokenizer that says less could hide anything."""
+    if not comparison.no_longer_stated or options.profile != "strict":
+        return comparison
+    lost = ", ".join(comparison.no_longer_stated)
+    message = f"What the target states can no longer be compared, since nothing here states it: {lost}."
+    place = (
+        trial.context.after.locate("tokenizers", trial.subject.guard.name)
+        if trial.subject.kind == "kept"
+        else Location(trial.candidate.path)
+    )
+    finding = own_finding(
+        "unproven-change", options, "\0".join((trial.candidate.path, *comparison.no_longer_stated)), message, place
+    )
+    return _with(comparison, replace(finding, unproven=True))
+
+
+def _with(comparison: Comparison, finding: Finding) -> Comparison:
+    return replace(comparison, findings=tuple(sorted((finding, *comparison.findings), key=lambda each: -each.verdict)))
 
 
 def _compare_what_remains(old: Side, new: Side, error: BrokenFile, comparer: Comparer) -> Comparison | None:

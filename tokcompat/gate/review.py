@@ -30,7 +30,11 @@ def review(change: Change, progress: Callable[[str], None] | None) -> Report:
     if is_unrelated and not change.is_proposed:
         context = replace(context, audit=True)
         trials = [replace(trial, context=context) for trial in trials]
-    notes += [*_about_the_run(context, broken_before), *manifest_edits(before, after)]
+    notes += [
+        *_about_the_run(context, broken_before),
+        *manifest_edits(before, after),
+    ]
+    notes += [*unlisted.left_unguarded(context, trials), *unlisted.without_a_past(trials)]
     # Any tokenizer may depend on a waiver that came or went.
     try_all = context.audit or before.waivers.keys() != after.waivers.keys()
     judged = {trial: judge(trial) for trial in trials if try_all or trial.is_touched}

@@ -87,6 +87,15 @@ def holds_tokenizer(side: Side) -> bool:
         return True
 
 
+def is_only_a_word_list(side: Side) -> bool:
+    from tokcompat.formats import inventory
+
+    try:
+        return inventory.is_only_a_word_list(side.source)
+    except TokcompatError:
+        return False
+
+
 def vocabularies(side: Side) -> tuple[str, ...]:
     from tokcompat.formats.inventory import vocabulary_files
 

@@ -73,6 +73,11 @@ class Manifest:
     # None where there is no such file.
     tree: Node | None = field(default=None, compare=False)
 
+    @property
+    def lists_tokenizers(self) -> bool:
+        """A manifest that holds only waivers or policy has not chosen what to guard, so everything still is."""
+        return self.tree is not None and isinstance(self.tree.value, dict) and "tokenizers" in self.tree.value
+
     def locate(self, *keys: str | int) -> Location:
         return locate(self.tree, self.path, keys) if self.tree else Location(self.path)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from fractions import Fraction
+from math import inf
 from typing import Any
 
 from tokcompat import limits
@@ -20,6 +21,7 @@ from tokcompat.sources import File, RankSettings
 from tokcompat.verdict import Verdict
 
 RANK_KEYS = ("pattern", "special_tokens", "encoding")
+_MOST_BAD_LINES = 8
 
 
 def content_of(file: File) -> bytes:
@@ -42,7 +44,7 @@ def read(content: bytes, path: str) -> Manifest:
 def salvage(content: bytes, path: str) -> Manifest:
     """What still stands in a broken manifest, so that a typo on the target does not switch off its floors and pins."""
     with suppress(BrokenFile):
-        root = tree.parse(decode(content, path).text, path, repeats_allowed=True)
+        root = _parse_what_can_be(decode(content, path).text, path)
         data = canonical(tree.plain(root))
         if isinstance(data, dict):
             data["schema"] = 1
@@ -51,6 +53,29 @@ def salvage(content: bytes, path: str) -> Manifest:
                 data = _without(data, {problem.keys for problem in found})
             return _manifest(data, path, root)
     return Manifest(path)
+
+
+def _parse_what_can_be(text: str, path: str) -> tree.Node:
+    """Leave out lines until the rest is YAML: each time the one without which the parser gets furthest."""
+    lines = re.sub(r"(?m)^(<{7}|={7}|>{7}).*", "", text).split("\n")
+
+    def reach(without: int | None) -> float:
+        try:
+            tree.parse(
+                "\n".join("" if at == without else line for at, line in enumerate(lines)), path, repeats_allowed=True
+            )
+        except BrokenFile as error:
+            return error.line or 0
+        return inf
+
+    for _ in range(_MOST_BAD_LINES):
+        # The parser may stumble some lines after the fault.
+        stop = reach(None)
+        suspects = [at for at, line in enumerate(lines) if at < stop < inf and line.strip()][-_MOST_BAD_LINES:]
+        if not suspects:
+            break
+        lines[max(reversed(suspects), key=reach)] = ""
+    return tree.parse("\n".join(lines), path, repeats_allowed=True)
 
 
 def _complete_versions(entries: Any) -> None:

@@ -15,7 +15,8 @@ def outcome_of(undecided: Outcome, case: Case, manifest: Manifest, entry: str, v
     notes = []
     if ruling.version_went_down:
         message = (
-            f"The version of {entry} went down from {case.lowest_version} to {case.version}. "
+            f"The version of {entry} went down from {case.lowest_version} (on the target or in its pin) "
+            f"to {case.version}. "
             "Versions never go down: to revert, restore the files and bump forward."
         )
         notes.append(Note("version-lowered", "error", message, manifest.locate("tokenizers", entry, "version")))

@@ -28,12 +28,14 @@ def way_through(name: str, case: Case, ruling: Ruling, manifest: Manifest, versi
             f"Restore the entry for {name}. To retire or rename it, keep {manifest.path} (`tokenizers: {{}}` is valid)"
         )
         yield Step(f"{text} and add this waiver:", _waivers(manifest, drops, "say why it needs no guard"))
+    is_deleted = any(finding.rule == "tokenizer-deleted" for finding in changes)
+    if is_deleted and versioning == "entry":
+        yield Step(f"If the files only moved, set the `path` of {name} in {manifest.path} to their new place.")
     if versioning == "entry" and (changes or ruling.version_went_down):
         text = f"Set the version of {name} to {ruling.required_version} in {manifest.path}"
         yield Step(
             f"{text}{' to declare the change' if changes else ''}, or run:", f"tokcompat bump {shlex.quote(name)}"
         )
-    is_deleted = any(finding.rule == "tokenizer-deleted" for finding in changes)
     if is_deleted and versioning == "unlisted":
         yield Step("Restore the files.")
     elif changes and versioning == "unlisted":
@@ -64,5 +66,7 @@ def _past_the_floor(name: str, case: Case, ruling: Ruling, manifest: Manifest) -
 def _waivers(manifest: Manifest, findings: Iterable[Finding], reason: str) -> str:
     rules = {finding.fingerprint: finding.rule for finding in findings}
     items = (f"  - finding: {inline(each)}  # {rule}\n    reason: {reason}" for each, rule in rules.items())
-    opening = ["schema: 1", "waivers:"] if manifest.tree is None else ["waivers:"]
-    return "\n".join((*opening, *items))
+    # A second `waivers:` would be a repeated key.
+    opening = "# under the `waivers:` that is there" if manifest.waivers else "waivers:"
+    opening = f"schema: 1\n{opening}" if manifest.tree is None else opening
+    return "\n".join((opening, *items))

@@ -71,6 +71,12 @@ def is_quiet(report: Report) -> bool:
     return report.passed and not noteworthy(report) and not all_notes(report)
 
 
+def repeats_impact(judged: Judged, outcome: Outcome) -> bool:
+    """Whether an earlier comparison of this tokenizer has the very same figures."""
+    earlier = outcome.comparisons[: outcome.comparisons.index(judged)]
+    return any(each.comparison.findings and each.comparison.impact == judged.comparison.impact for each in earlier)
+
+
 def level(listed: Listed) -> Level:
     if listed.status == "blocking":
         return "error"
@@ -83,5 +89,6 @@ def known_verdict(subject: Report | Outcome) -> Verdict | None:
     return None if failed and subject.verdict is not Verdict.INCOMPATIBLE else subject.verdict
 
 
-def _urgency(listed: Listed) -> tuple[int, int]:
-    return _URGENCY.index(listed.status), -listed.finding.verdict
+def _urgency(listed: Listed) -> tuple[int, bool, int]:
+    """What this change did comes before what earlier ones did."""
+    return _URGENCY.index(listed.status), listed.against == ("baseline",), -listed.finding.verdict

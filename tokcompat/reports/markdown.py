@@ -76,7 +76,9 @@ def _parts(report: Report) -> Iterator[_Part]:
     judgements = [(each, judged) for each in outcomes for judged in each.comparisons if judged.comparison.findings]
     for outcome, judged in judgements:
         subject = f" ({outcome.name} against {wording.reference(judged)})" if len(judgements) > 1 else ""
-        yield from ((_Need.DETAIL, part) for part in _background(judged, text(subject)))
+        yield from (
+            (_Need.DETAIL, part) for part in _background(judged, text(subject), listing.repeats_impact(judged, outcome))
+        )
     yield from ((_Need.DETAIL, prose(caveat)) for caveat in wording.caveats(report))
 
 
@@ -155,9 +157,13 @@ def _token(token: Token) -> str:
     return f"<b>{drawn}</b>" if token.changed else drawn
 
 
-def _background(judged: Judged, subject: str) -> Iterator[str]:
+def _background(judged: Judged, subject: str, impact_shown: bool) -> Iterator[str]:
     comparison = judged.comparison
-    if comparison.impact and (sentences := "<br>".join(map(text, costs.sentences(comparison.impact)))):
+    if (
+        comparison.impact
+        and not impact_shown
+        and (sentences := "<br>".join(map(text, costs.sentences(comparison.impact))))
+    ):
         yield "\n\n".join((f"#### Impact{subject}", sentences, *_impact_table(comparison.impact)))
     if comparison.swept:
         yield prose(comparison.swept)

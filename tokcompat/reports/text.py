@@ -53,7 +53,7 @@ def _outcome(outcome: Outcome, report: Report, paint: Paint) -> Iterator[list[st
         yield list(_finding(listed, outcome, report, paint))
     for judged in outcome.comparisons:
         if judged.comparison.findings:
-            yield _background(judged, len(outcome.comparisons) > 1, paint)
+            yield _background(judged, outcome, paint)
 
 
 def _finding(listed: Listed, outcome: Outcome, report: Report, paint: Paint) -> Iterator[str]:
@@ -92,18 +92,22 @@ def _witness(witness: Witness, paint: Paint) -> Iterator[str]:
         yield f"  {label:<{width}}  {shown}"
 
 
-def _background(judged: Judged, name_reference: bool, paint: Paint) -> list[str]:
+def _background(judged: Judged, outcome: Outcome, paint: Paint) -> list[str]:
     from tokcompat.reports import costs
 
     comparison = judged.comparison
     lines = []
-    if comparison.impact:
+    if comparison.impact and not listing.repeats_impact(judged, outcome):
         table = costs.impact_table(comparison.impact)
         lines += [visible(sentence) for sentence in costs.sentences(comparison.impact)]
         lines += [f"  {line}" for line in columns([[visible(cell) for cell in row] for row in table])]
     remarks = [*([wording.flow(comparison.emep)] if comparison.emep else []), *wording.limits(comparison)]
     lines += [paint(visible(remark), DIM) for remark in remarks]
-    return [f"Against the {visible(wording.reference(judged))}:", *lines] if lines and name_reference else lines
+    return (
+        [f"Against the {visible(wording.reference(judged))}:", *lines]
+        if lines and len(outcome.comparisons) > 1
+        else lines
+    )
 
 
 def _decision(report: Report, paint: Paint) -> Iterator[str]:

@@ -55,7 +55,8 @@ def headline(report: Report) -> str:
         return f"{_some([each.name for each in subjects])} are {how}{worst}."
     compared = [each.name for each in report.tokenizers if each.comparisons]
     if not compared:
-        return "no tokenizer changed, so the verdict is COMPATIBLE."
+        guarded = "guarded " * any(note.code == "tokenizer-not-covered" for note in report.notes)
+        return f"no {guarded}tokenizer changed, so the verdict is COMPATIBLE."
     return f"{_some(compared)} {'is' if len(compared) == 1 else 'are'} COMPATIBLE."
 
 
@@ -138,6 +139,12 @@ def _about(report: Report, outcome: Outcome) -> str:
     if report.command == "diff":
         sentence += f" with {outcome.comparisons[0].reference}" if outcome.comparisons else ""
         return f"{sentence}, which is allowed." if outcome.passed and outcome.verdict else f"{sentence}."
+    own = next((each.comparison.verdict for each in outcome.comparisons if each.against == ("target",)), None)
+    if own is not None and own < outcome.verdict:
+        # The rest is the doing of earlier changes.
+        sentence += f" with its baseline, and this change is {own}"
+        if not own:
+            return f"{sentence}."
     if outcome.declared and outcome.passed:
         return f"{sentence}, declared by version {outcome.version}."
     return f"{sentence}{result(outcome).removeprefix('passed')}." if outcome.passed else f"{sentence}."

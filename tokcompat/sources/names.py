@@ -24,7 +24,9 @@ _OTHER_ENDINGS = (
     ".jpg .js .jsonl .lock .log .md .mlmodel .mp3 .mp4 .msgpack .nemo .npy .npz .onnx .onnx_data .ot .parquet .pb "
     ".pdf .pickle .pkl .png .pt .pth .pyc .rs .rst .sh .svg .tar .tflite .toml .ts .tsv .wav .webp .xml .yaml .yml .zip"
 )
-_NEVER_TOKENIZERS = tuple(_OTHER_ENDINGS.split(" "))
+# What editors and merge tools leave behind. No library looks for these.
+_LEFTOVERS = (".bak", ".old", ".orig", ".rej", ".swp", ".tmp", "~")
+_NEVER_TOKENIZERS = (*_OTHER_ENDINGS.split(" "), *_LEFTOVERS)
 _TOKENIZER_WORDS = re.compile(r"tok|vocab|merges|piece|spm|bpe|tekken|encoder\.json|\.model(\.|$)|\.gguf$", re.I)
 
 

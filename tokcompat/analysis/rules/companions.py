@@ -31,7 +31,8 @@ def check(case: Case, found: list[Draft], file_rules: Callable[[Case], Iterable[
         # A pair of files that was there before can only have come to disagree through a change that has a finding.
         causes = [draft for draft in (*found, *changed) if draft.rule in _SAME_CAUSE | {"token-flags-changed"}]
         paired_before = before is not None and case.old.own.file == case.new.own.file
-        if causes or not paired_before:
+        # A second file of the main one's format is a spare copy, which no library would pick.
+        if (causes or not paired_before) and companion.format != case.new.own.format:
             case.progress(f"Comparing {name} with {case.new.own.file}")
             was = aligned(case.old.own, before) if before and paired_before else None
             yield from _disagreement(case, aligned(case.new.own, companion), was, causes)

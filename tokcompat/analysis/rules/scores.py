@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, product
 
 from tokcompat.analysis.case import Case, View
 from tokcompat.analysis.draft import Draft, counted, table, token
@@ -96,3 +96,6 @@ def suspect_texts(view: View, changed: dict[str, tuple[float, float]]) -> Iterat
     for text, (before, after) in islice(changed.items(), _DEEP_SEARCHES):
         for string in lattice.tipping_strings(text, after - before):
             yield from (each for core in islice(texts.as_text(spell(string)), 3) for each in texts.in_context(core))
+    # When many scores move alike, the best cut changes where the number of pieces can.
+    pairs = (one + other for one, other in product(list(changed)[:250], repeat=2))
+    yield from (text for pair in pairs for text in islice(texts.as_text(spell(pair)), 1))

@@ -11,6 +11,7 @@ from tokcompat.analysis.draft import Draft, changes, data, table
 from tokcompat.analysis.rules import length
 from tokcompat.contract import Bundle, Spot
 from tokcompat.formats import classes
+from tokcompat.formats.inventory import is_conventional
 from tokcompat.formats.recipes import recipe_for
 from tokcompat.formats.side_files import MODEL_CONFIG, TOKEN_LISTS, text_of
 
@@ -66,6 +67,7 @@ def check(case: Case) -> Iterator[Draft]:
     if case.resolved:
         yield from _tokenizer_class(case)
         yield from _unknown_settings(case)
+        yield from _renamed_file(case)
     if case.old.source.only is None and case.new.source.only is None:
         yield from _custom_code(case)
 
@@ -94,6 +96,15 @@ def _tokenizer_class(case: Case) -> Iterator[Draft]:
             f"transformers loads the folder as {data(new)}, not {data(old)}, with that class's defaults and pipeline."
         )
         yield Draft("class-changed", message, [old, new], spot, echoes={"vocabulary-replaced"})
+
+
+def _renamed_file(case: Case) -> Iterator[Draft]:
+    """tokcompat knows a vocabulary by its content, but transformers by its name."""
+    old, new = case.old.own.file, case.new.own.file
+    by_name = is_conventional(new) or new.endswith(".gguf") or case.changed_settings(["fast_tokenizer_files"])
+    if is_conventional(old) and not by_name:
+        message = f"The vocabulary went from {data(old)} to {data(new)}, a name that transformers does not look for."
+        yield Draft("file-renamed", message, [old, new], Spot(new))
 
 
 def _unknown_settings(case: Case) -> Iterator[Draft]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from typing import Any
 
 from tokcompat.analysis.case import Case
@@ -137,26 +138,25 @@ def _search(
         return None
     while less := search.first((each for each in smaller(found) if tools in (None, "tools" in each)), test):
         found = less
-    witness = _witness(case, name, old, new, found)
     # A template that prints something random shows nothing.
-    return witness if witness == _witness(case, name, old, new, found) else None
+    return _witness(case, name, old, new, found) if rendered([found]) == rendered([found]) else None
 
 
 def _witness(
     case: Case, name: str, old: Template | None, new: Template | None, conversation: Conversation
 ) -> Witness | None:
-    before, after = (
-        render(case.engines, side, template, [conversation])[0]
-        if template
-        else {"error": "there is no such chat template"}
-        for side, template in ((case.old, old), (case.new, new))
-    )
-    options = () if name in ("default", "tool_use") else (("chat_template", name),)
-    return (
-        Witness("chat", "transformers", conversation, before, after, options=options)
-        if isinstance(before, str) or isinstance(after, str)
-        else None
-    )
+    # Shown with today's date if it can be, so that it replays.
+    for now in (datetime.now(), None):
+        before, after = (
+            render(case.engines, side, template, [conversation], now)[0]
+            if template
+            else {"error": "there is no such chat template"}
+            for side, template in ((case.old, old), (case.new, new))
+        )
+        if before != after and (isinstance(before, str) or isinstance(after, str)):
+            options = () if name in ("default", "tool_use") else (("chat_template", name),)
+            return Witness("chat", "transformers", conversation, before, after, options=options)
+    return None
 
 
 def _first_difference(old: Template, new: Template) -> Spot:

@@ -21,6 +21,7 @@ PROBES = (
     "UPPER lower Title camelCase PascalCase snake_case SCREAMING_SNAKE eBay NaOH iPhone",
     "don't I'm we're they've she'll he'd it's DON'T I'M We'Re o'clock ‘curly’ it’s",
     "a , b . c ? d ! e ' f do n't I 'm it 's we 've you 're",
+    "IT ' S A . B , DO N'T",
     "wait... what?! (yes) [no] {maybe} \"quoted\" 'single' «guillemets» — dash – range",
     # Digits
     "x  1",
