@@ -20,9 +20,16 @@ def peak_memory(command, folder, status):
     peak = 0
     while process.poll() is None:
         peak = max(peak, _resident(process.pid))
-        time.sleep(0.005)
+        time.sleep(0.01)
     assert process.returncode == status, command
     return peak
+
+
+def timed_with_memory(command, folder, status):
+    """Both from one run, for work so long that the sampling does not show."""
+    start = time.perf_counter()
+    peak = peak_memory(command, folder, status)
+    return time.perf_counter() - start, peak
 
 
 def _resident(pid):

@@ -13,7 +13,7 @@ from tokcompat.analysis.draft import CUTTING_RULES, Draft, changes, counted
 from tokcompat.analysis.rules.aspects import step_changes
 from tokcompat.analysis.rules.flag_diff import is_promoted_word
 from tokcompat.analysis.rules.model_options import effective_options
-from tokcompat.analysis.rules.vocabulary import is_retrained
+from tokcompat.analysis.rules.vocabulary_causes import is_retrained
 from tokcompat.analysis.witness import probes, search, texts
 from tokcompat.contract import Contract, Spot
 from tokcompat.formats import pipeline

@@ -6,7 +6,7 @@ import re
 
 from tokcompat.analysis.case import Case, View
 from tokcompat.analysis.rules.aspects import Change
-from tokcompat.analysis.rules.vocabulary import is_retrained
+from tokcompat.analysis.rules.vocabulary_causes import is_retrained
 from tokcompat.contract import Added, Contract
 from tokcompat.formats import pipeline
 from tokcompat.formats.added import FLAGS

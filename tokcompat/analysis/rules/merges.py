@@ -8,7 +8,7 @@ from itertools import chain, islice
 from tokcompat.analysis.case import Case, View
 from tokcompat.analysis.draft import Draft, counted, table, token
 from tokcompat.analysis.rules.isolation import with_only_model
-from tokcompat.analysis.rules.vocabulary import is_retrained
+from tokcompat.analysis.rules.vocabulary_causes import is_retrained
 from tokcompat.analysis.witness import search, texts
 from tokcompat.analysis.witness.bpe import MergeDiff, Table
 from tokcompat.contract import Contract, Pair, Spot

@@ -9,7 +9,7 @@ from itertools import chain, islice, product
 from tokcompat.analysis.case import Case, View
 from tokcompat.analysis.draft import Draft, counted, table, token
 from tokcompat.analysis.rules.isolation import with_only_model
-from tokcompat.analysis.rules.vocabulary import is_retrained
+from tokcompat.analysis.rules.vocabulary_causes import is_retrained
 from tokcompat.analysis.witness import probes, search, texts
 from tokcompat.analysis.witness.unigram import Lattice
 from tokcompat.formats.spelling import speller

@@ -27,19 +27,8 @@ _READ_BY_OTHER_RULES = {
 }
 # Where a tokenizer was saved from and how it was last called, and settings of the processor around it.
 _NOTES = {
-    *(
-        "name_or_path",
-        "_name_or_path",
-        "_commit_hash",
-        "backend",
-        "is_local",
-        "local_files_only",
-        "transformers_version",
-        "vocab_size",
-        "from_slow",
-        "use_fast",
-        "is_fast",
-    ),
+    *("name_or_path", "_name_or_path", "_commit_hash", "backend", "is_local", "local_files_only"),
+    *("transformers_version", "vocab_size", "from_slow", "use_fast", "is_fast"),
     *("special_tokens_map_file", "full_tokenizer_file", "model_specific_special_tokens"),
     *("max_length", "stride", "truncation_strategy", "pad_to_multiple_of", "pad_token_type_id"),
     *("processor_class", "return_attention_mask", "do_normalize", "errors", "use_default_system_prompt"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 
 from tokcompat.analysis.case import Case
@@ -31,7 +32,7 @@ def check(case: Case) -> Iterator[Draft]:
     for stage, name, describe, effect in _STAGES:
         if found := changes_in(case, stage, describe):
             case.progress(f"Searching for a text that shows the change to the {name}")
-            showing = shown(found, lambda change, stage=stage: _witness(case, change, stage))  # type: ignore[misc]
+            showing = shown(found, partial(_witness, case, stage))
             messages = (
                 f"The {name} {effect}, so the same input gets other IDs.",
                 f"The {name} changed, and no text was found that shows it.",
@@ -41,7 +42,7 @@ def check(case: Case) -> Iterator[Draft]:
             )
 
 
-def _witness(case: Case, change: Change, stage: str) -> Witness | None:
+def _witness(case: Case, stage: str, change: Change) -> Witness | None:
     view = change.view
     candidates = chain(texts.common(case, view), texts.for_steps(change.old, change.new), texts.everything(view.old))
     return search.find_cut(case, view, candidates, with_only_stage(view, stage))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
@@ -11,6 +10,7 @@ from typing import Any
 
 from tokcompat.analysis.case import Case, View
 from tokcompat.analysis.draft import SAMPLES, Draft, by_count, counted, table, token
+from tokcompat.analysis.rules.vocabulary_causes import is_retrained, sort_by_cause
 from tokcompat.analysis.token_diff import TokenDiff
 from tokcompat.analysis.witness import search, texts
 from tokcompat.contract import Contract, Spot
@@ -18,11 +18,6 @@ from tokcompat.findings import Witness
 from tokcompat.formats.merge_lists import joined
 from tokcompat.formats.spelling import display
 
-_RESERVED = re.compile(
-    r"[\[<][|｜]?(unused|control|reserved|special|extra|placeholder|place▁holder|dummy|empty|pad)"
-    r"(_special)?(_token)?(▁no)?[_▁ ]?\d+[|｜]?[\]>]|madeupword\d+",
-    re.I,
-)
 _TRIED_TOKENS = 24
 
 
@@ -43,24 +38,9 @@ def check(case: Case) -> Iterator[Draft]:
             reported |= {*diff.moved, *diff.gone, *diff.fresh}
 
 
-def is_retrained(view: View) -> bool:
-    """So much went and came that listing merges or scores as well would only repeat it."""
-    diff, size = view.tokens, len(view.old.ids)
-    ordinary = sum(not _is_slot(view.old, text) for text in diff.gone)
-    return min(ordinary, len(diff.fresh)) >= max(10, size / 20) and len(diff.moved) + ordinary > size / 4
-
-
-def is_reserved(text: str) -> bool:
-    return _RESERVED.fullmatch(text) is not None
-
-
 def _is_word(contract: Contract, text: str) -> bool:
     word = display(contract, text).strip()
     return len(word) > 2 and word.isalpha()
-
-
-def _is_slot(contract: Contract, text: str) -> bool:
-    return is_reserved(text) or (text in contract.added_by_text and contract.added_by_text[text].special)
 
 
 def _without(diff: TokenDiff, reported: set[str]) -> TokenDiff:
@@ -76,60 +56,20 @@ def _drafts(case: Case, view: View, diff: TokenDiff) -> Iterator[Draft]:
     if is_retrained(view):
         yield _retrained(case, view, diff)
         return
-    moved, gone, fresh = dict(diff.moved), dict(diff.gone), dict(diff.fresh)
-    newcomers = {id: text for text, id in fresh.items()}
-    if any(is_reserved(text) and id in newcomers for text, id in gone.items()):
-        # Naming one reserved slot often renumbers the names of those after it, which is still only renaming.
-        for text, (old_id, new_id) in diff.moved.items():
-            if is_reserved(text) and is_reserved(view.old.tokens.get(new_id, "")):
-                del moved[text]
-                gone[text], fresh[text], newcomers[new_id] = old_id, new_id, text
-    in_place = {id: (text, newcomers[id]) for text, id in gone.items() if id in newcomers}
-    gone = {text: id for text, id in gone.items() if id not in in_place}
-    fresh = {text: id for text, id in fresh.items() if id not in in_place}
-    if moved and not (gone or fresh):
-        yield _moved(case, view, moved, {}, {})
-    elif moved:
-        # Tokens that came or went below the moved ones are what moved them.
-        old_ids, new_ids = zip(*moved.values(), strict=True)
-        inserted = (
-            {text: id for text, id in fresh.items() if min(old_ids) <= id < max(new_ids)}
-            if fresh and max(new_ids) > max(old_ids) - len(gone)
-            else {}
-        )
-        dropped = (
-            {text: id for text, id in gone.items() if min(new_ids) <= id < max(old_ids)}
-            if gone and min(new_ids) < min(old_ids) + len(fresh)
-            else {}
-        )
-        yield _moved(case, view, moved, inserted, dropped)
-        gone = {text: id for text, id in gone.items() if text not in dropped}
-        fresh = {text: id for text, id in fresh.items() if text not in inserted}
-    slots = {id: names for id, names in in_place.items() if _is_slot(view.old, names[0])}
-    if replaced := {id: names for id, names in in_place.items() if id not in slots}:
-        yield _in_place(
-            case,
-            view,
-            replaced,
-            "token-replaced",
-            "ID",
-            "now stands for other text, so the weights will misread it",
-            "now stand for other text, so the weights will misread them",
-        )
-    if gone:
-        yield _removed(case, view, gone)
-    if slots:
-        yield _in_place(
-            case,
-            view,
-            slots,
-            "slot-renamed",
-            "reserved or control slot",
-            "has a new name, which its row was not trained for",
-            "have new names, which their rows were not trained for",
-        )
-    if fresh:
-        yield _added(case, view, fresh)
+    causes = sort_by_cause(view.old, diff)
+    if causes.moved:
+        yield _moved(case, view, causes.moved, causes.inserted, causes.dropped)
+    if causes.replaced:
+        message = f"The text of {counted(len(causes.replaced), 'ID')} changed, so the weights will misread it."
+        yield _in_place(case, view, causes.replaced, "token-replaced", message)
+    if causes.removed:
+        yield _removed(case, view, causes.removed)
+    if causes.renamed_slots:
+        slots = counted(len(causes.renamed_slots), "reserved or control slot")
+        message = f"The name of {slots} changed, and the weights were not trained for the new meaning."
+        yield _in_place(case, view, causes.renamed_slots, "slot-renamed", message)
+    if causes.appended:
+        yield _added(case, view, causes.appended)
 
 
 def _retrained(case: Case, view: View, diff: TokenDiff) -> Draft:
@@ -195,13 +135,10 @@ def _moved(
     )
 
 
-def _in_place(
-    case: Case, view: View, names: dict[int, tuple[str, str]], rule: str, noun: str, one: str, many: str
-) -> Draft:
+def _in_place(case: Case, view: View, names: dict[int, tuple[str, str]], rule: str, message: str) -> Draft:
     order = sorted(names)
     rows = ((f"ID {id}", f"{token(view.old, names[id][0])} → {token(view.new, names[id][1])}") for id in order)
     newcomers = {names[id][1]: id for id in order}
-    message = f"{counted(len(names), noun)} {by_count(len(names), one, many)}."
     evidence = [[[id, *names[id]] for id in order], _how_built(view.new, newcomers)]
     return Draft(
         rule,

@@ -1,0 +1,81 @@
+"""Time and memory at the usual size and at ten times that. Linux only. Prints a Markdown table.
+
+python -m benchmarks.scale
+"""
+
+import json
+import os
+import tempfile
+from itertools import islice, product
+from pathlib import Path
+
+from benchmarks.processes import timed_with_memory
+from benchmarks.speed import TOKCOMPAT, repository, stage
+from tests import tiny
+from tests.comparing import edited
+from tests.formats.writers import gguf, gguf_keys
+
+BPE = tiny.byte_bpe()
+SWAPPED = tiny.swapped(BPE, "Ġcat", "Ġdog")
+
+
+def vocabulary(folder, size):
+    """Swapped IDs and an added token, so that the library loads both sides."""
+    words = ("".join(letters) for length in range(2, 6) for letters in product("bcdfghjklmnpqrstvwxz", repeat=length))
+    fresh = list(islice(words, size - 256))
+    vocab = {text: id for id, text in enumerate([*islice(BPE["model"]["vocab"], 256), *fresh])}
+    merges = [f"{word[:-1]} {word[-1]}" for word in fresh]
+    old = {**BPE, "added_tokens": [], "model": {**BPE["model"], "vocab": vocab, "merges": merges}}
+    for name, document in (("old", old), ("new", tiny.appended(tiny.swapped(old, "bc", "bd"), "<new>"))):
+        tiny.write(folder / name, {"tokenizer.json": json.dumps(document)})
+    return ["diff", "old", "new"]
+
+
+def manifest(folder, count):
+    repository(folder, count, BPE)
+    stage(folder, {f"t{index}/tokenizer.json": SWAPPED for index in range(count)})
+    return ["check", "--staged"]
+
+
+def corpus(folder, megabytes):
+    line = json.dumps({"text": tiny.TEXT * 4}) + "\n"
+    tiny.write(
+        folder,
+        {
+            "old/tokenizer.json": BPE,
+            "new/tokenizer.json": SWAPPED,
+            "corpus.jsonl": line * (megabytes * 10**6 // len(line)),
+        },
+    )
+    return ["diff", "old", "new", "--corpus", "corpus.jsonl"]
+
+
+def tensors(folder, gigabytes):
+    keys = gguf_keys(BPE)
+    for name, each in (("old", keys), ("new", edited(keys, ("merges", keys["merges"][:-1])))):
+        os.truncate(tiny.write(folder / name, gguf(each)) / "model.gguf", gigabytes * 10**9)
+    return ["diff", "old", "new"]
+
+
+ROWS = {
+    "Tokens in a BPE tokenizer.json": (vocabulary, 200_000),
+    "Tokenizers in a manifest, all changed": (manifest, 20),
+    "MB of corpus": (corpus, 10),
+    "GB of tensors in a GGUF file": (tensors, 4),
+}
+
+
+def main():
+    os.environ.pop("GITHUB_ACTIONS", None)
+    print("| Input | Size | Time | Memory | Size | Time | Memory |\n" + "|---" * 7 + "|")
+    for name, (build, usual) in ROWS.items():
+        cells = []
+        for size in (usual, usual * 10):
+            with tempfile.TemporaryDirectory() as scratch:
+                seconds, memory = timed_with_memory([*TOKCOMPAT, *build(Path(scratch), size)], scratch, 1)
+            cells += [f"{size:,}", f"{seconds:.1f} s", f"{memory / 2**20:.0f} MiB"]
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
