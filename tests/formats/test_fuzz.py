@@ -100,12 +100,18 @@ def test_the_locator_finds_every_token(tokens, indent, ascii_only):
 
 
 if __name__ == "__main__":
+    import inspect
     import tempfile
     from pathlib import Path
 
     import atheris
 
-    atheris.instrument_all()
+    for name in ("ranks", "gguf", "gguf_metadata", "locate", "accidents"):
+        module = sys.modules[f"tokcompat.formats.{name}"]
+        for holder in (module, *(each for _, each in inspect.getmembers(module, inspect.isclass))):
+            for _, function in inspect.getmembers(holder, inspect.isfunction):
+                if function.__module__ == module.__name__:
+                    atheris.instrument_func(function)
     with tempfile.TemporaryDirectory() as corpus:
         Path(corpus, "seed").write_bytes(SEEDS[sys.argv[1]])
         atheris.Setup([sys.argv[0], corpus, *sys.argv[2:]], TARGETS[sys.argv[1]])

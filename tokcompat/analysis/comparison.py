@@ -77,6 +77,8 @@ def compare(old: Source, new: Source, options: Options) -> Comparison:
                 engines.renumber(reference.own, candidate.own, case.own.tokens.new_id_of)
             engines.of(reference.own)
             flow, outcome = emep.analyze(case)
+            # Indexed now, while the library is still loading and there is nothing else to do.
+            _ = case.own.old.tokens, case.own.new.tokens
             _require_running(case)
             drafts, swept = _strict(case) if options.profile == "strict" else ([], None)
             costs, growth = impact.measure(case, drafts)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import metadata
 from typing import Any
 
 from tokcompat.analysis.chat import BrokenTemplate
@@ -56,8 +55,8 @@ def explaining_failures(engines: Engines, sides: dict[str | None, Bundle]) -> It
 def open_bundle(source: Source, engines: Engines | None) -> Bundle:
     """With `engines`, the library starts to load the main file at once."""
     bundle = load(source, engines.head_start if engines else None)
-    if bundle.own.format == "tokenizer.json 2.0" and _tokenizers_release() < (1,):
-        cause = f"The file is in format 2.0, which tokenizers {metadata.version('tokenizers')} cannot read."
+    if bundle.own.format == "tokenizer.json 2.0" and _tokenizers_version().startswith("0."):
+        cause = f"The file is in format 2.0, which tokenizers {_tokenizers_version()} cannot read."
         raise Unavailable(
             cause,
             'Install "tokenizers>=1", which needs Python 3.11 or later. In the Action, set `tokenizers: 1`.',
@@ -125,11 +124,11 @@ def _explained(bundle: Bundle, contract: Contract, failure: EngineFailed) -> Tok
     reason = failure.reason.rstrip(".")
     if (
         contract.library == "tokenizers"
-        and _tokenizers_release() >= (1,)
+        and not _tokenizers_version().startswith("0.")
         and re.search("slim JSON|v1 cannot|needs a BPE|not supported|<0x", reason)
     ):
         # Release 1 has dropped pipelines that earlier ones run, so the file itself may be sound.
-        cause = f"tokenizers {metadata.version('tokenizers')} cannot load the file: {reason.partition('. ')[0]}."
+        cause = f"tokenizers {_tokenizers_version()} cannot load the file: {reason.partition('. ')[0]}."
         return Unavailable(cause, 'If earlier releases load it, install "tokenizers<1" beside tokcompat.', path)
     if not failure.loading:
         return BrokenFile(
@@ -148,5 +147,7 @@ def _path(bundle: Bundle, contract: Contract) -> str:
     return bundle.source.files[contract.file].path
 
 
-def _tokenizers_release() -> tuple[int, ...]:
-    return tuple(int(part) for part in re.findall(r"\d+", metadata.version("tokenizers"))[:2])
+def _tokenizers_version() -> str:
+    from importlib.metadata import version
+
+    return version("tokenizers")

@@ -26,7 +26,7 @@ def is_renumbering(view: View) -> bool:
     named = {item for item, _ in (*frame["single"], *frame["pair"])}
     if frame["other"] or old.stage("padding") or not named.isdisjoint(moves):
         return False
-    return len(set(old.ids.values())) == len(old.ids) and view.same_merges and scores_follow_tokens(view)
+    return len(old.tokens) == len(old.ids) and view.same_merges and scores_follow_tokens(view)
 
 
 def _rest(contract: Contract) -> tuple[object, ...]:

@@ -41,17 +41,18 @@ class Child:
             env={**os.environ, **_SINGLE_THREADED},
         )
         self._seconds = 0.0
-        self._sender: threading.Thread | None = None
         self._timed_out = False
 
     def send(self, seconds: float, method: str, *arguments: Any) -> None:
+        assert self._process.stdin
         self._seconds = seconds
-        # A large request fills the pipe long before the child has started to read it.
-        self._sender = threading.Thread(target=self._write, args=((seconds, method, arguments),), daemon=True)
-        self._sender.start()
+        # If the child has died, `receive` says so.
+        with suppress(OSError):
+            pickle.dump((seconds, method, arguments), self._process.stdin, pickle.HIGHEST_PROTOCOL)
+            self._process.stdin.flush()
 
     def receive(self) -> Any:
-        assert self._process.stdout and self._sender
+        assert self._process.stdout
         timer = threading.Timer(self._seconds, self._time_out)
         timer.daemon = True
         timer.start()
@@ -62,7 +63,6 @@ class Child:
             raise ChildFailed(late if self._timed_out else "it crashed or ran out of memory", fatal=True) from None
         finally:
             timer.cancel()
-        self._sender.join()
         if not done:
             raise ChildFailed(answer, fatal=False)
         return answer
@@ -73,19 +73,10 @@ class Child:
     def close(self) -> None:
         self.kill()
         self._process.wait()
-        if self._sender:
-            self._sender.join()
         for pipe in (self._process.stdin, self._process.stdout):
             with suppress(OSError):
                 assert pipe
                 pipe.close()
-
-    def _write(self, request: Any) -> None:
-        assert self._process.stdin
-        # If the child has died, `receive` says so.
-        with suppress(OSError):
-            pickle.dump(request, self._process.stdin, pickle.HIGHEST_PROTOCOL)
-            self._process.stdin.flush()
 
     def _time_out(self) -> None:
         self._timed_out = True
