@@ -4,6 +4,8 @@ import base64
 import json
 import re
 from datetime import datetime
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import sentencepiece
 import tiktoken
@@ -12,8 +14,8 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from tests.mutation.spelling import spell
 
-# Templates that print the date are told the day that witnesses are made on.
-TODAY = datetime(2025, 3, 14, 15, 9, 26)
+# Templates that print the time are told the same one on both sides.
+TODAY = datetime.now()
 COMPILES = hasattr(tokenizers.Tokenizer, "compile")
 REFUSED = "refused by the library"
 
@@ -118,9 +120,8 @@ class Transformers:
 
     def chat(self, conversation, **options):
         variables = {key: value for key, value in conversation.items() if key != "messages"}
-        return self.tokenizer.apply_chat_template(
-            conversation["messages"], tokenize=False, strftime_now=TODAY.strftime, **variables, **options
-        )
+        with patch("transformers.utils.chat_template_utils.datetime", SimpleNamespace(now=lambda: TODAY)):
+            return self.tokenizer.apply_chat_template(conversation["messages"], tokenize=False, **variables, **options)
 
     def template_names(self):
         return list(self.tokenizer.chat_template) if isinstance(self.tokenizer.chat_template, dict) else []
