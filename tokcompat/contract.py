@@ -90,6 +90,8 @@ class Contract:
     unknown: frozenset[str] = frozenset()
     # Whatever else the file holds that might matter, to be compared as data.
     extras: Mapping[str, Any] = field(default_factory=dict)
+    # By name, in a format that holds its own.
+    templates: Mapping[str, Template] | None = None
     # Set where the family does not follow from the algorithm.
     family: str | None = None
     # The major version of transformers whose view this is; None for the file as its own library runs it.

@@ -55,9 +55,8 @@ def fuzz_ranks(data):
 
 def fuzz_gguf(data):
     with contextlib.suppress(TokcompatError):
-        keys = gguf.read(File("g", len(data), lambda: io.BytesIO(data)))
-        contract = gguf.load("g", keys, "g")
-        assert all(isinstance(template.text, str) for template in gguf.templates("g", keys).values())
+        contract = gguf.load("g", gguf.read(File("g", len(data), lambda: io.BytesIO(data))), "g")
+        assert all(isinstance(template.text, str) for template in contract.templates.values())
         assert all(len(pair) == 2 for pair in (contract.merges.pairs if contract.merges else ()))
 
 

@@ -80,3 +80,9 @@ def test_the_chat_template_is_compared_with_the_folders():
     keys = edited(KEYS, ("bos_token_id", GONE))
     assert compared(folder, gguf(keys, tiny.CHAT_TEMPLATE)).verdict == Verdict.COMPATIBLE
     assert only(compared(folder, gguf(keys, tiny.CHAT_TEMPLATE + "x"))).witness.kind == "chat"
+
+
+def test_a_gguf_beside_the_main_file_is_compared_with_its_own_past():
+    old, new = ({"tokenizer.json": BPE, **gguf(KEYS, template)} for template in ("a", "b"))
+    finding = only(compared(old, new))
+    assert (finding.rule, finding.location.path.endswith("model.gguf")) == ("chat-template-changed", True)

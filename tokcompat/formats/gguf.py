@@ -54,7 +54,7 @@ def read(file: File) -> dict[str, Any]:
     return keys
 
 
-def templates(name: str, keys: Mapping[str, Any]) -> dict[str, Template]:
+def _templates(name: str, keys: Mapping[str, Any]) -> dict[str, Template]:
     return {
         key.partition(".")[2] or "default": Template(str(text), Spot(name))
         for key, text in keys.items()
@@ -107,6 +107,7 @@ def load(name: str, stated: Mapping[str, Any], path: str) -> Contract:
         options=options,
         stages={**stages, "post_processor": frame},
         roles=roles,
+        templates=_templates(name, stated),
         unknown=frozenset(unstated),
         extras={f"tokenizer.ggml.{key}": value for key, value in {**keys, "model": model}.items()},
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 
 from tokcompat import limits
-from tokcompat.contract import Bundle, Contract, Stated, Template
+from tokcompat.contract import Bundle, Contract, Stated
 from tokcompat.errors import BrokenFile, NoTokenizer
 from tokcompat.formats import (
     built_in,
@@ -48,14 +48,13 @@ def load(source: Source, head_start: HeadStart | None = None) -> Bundle:
     loaded = {
         name: _load_file(source, name, kinds, settings, head_start if name == names[0] else None) for name in names
     }
-    for name, (contract, _) in loaded.items():
+    for name, contract in loaded.items():
         _check_lengths(contract.ids, source.files[name].path)
-    own = loaded[names[0]][0] if names else built_in.load(files, settings)
+    own = loaded[names[0]] if names else built_in.load(files, settings)
     if own is None:
         raise _nothing_here(source, kinds)
-    embedded = loaded[names[0]][1] if names else None
     if source.only is not None:
-        return Bundle(source, own, templates=embedded)
+        return Bundle(source, own, templates=own.templates)
     if "merges" in own.unknown:
         raise BrokenFile(
             "This BPE vocabulary has no merges.txt beside it.", "Restore that file.", source.files[own.file].path
@@ -70,10 +69,10 @@ def load(source: Source, head_start: HeadStart | None = None) -> Bundle:
         own=v5 if own.unknown >= vocab_files.UNSTATED and recipe_for(name, own) else own,
         v5=v5,
         v4=resolve.in_v4(own, v5, files, settings) if classes.loads_in_v4(files, own.format) else None,
-        companions={other: loaded[other][0] for other in names[1:]},
+        companions={other: loaded[other] for other in names[1:]},
         tokenizer_class=name,
         settings=settings,
-        templates=embedded or side_files.templates(source, files),
+        templates=own.templates or side_files.templates(source, files),
         model_ids=side_files.model_values(files, r"\w+_token_(id|index)"),
         embedding=read_embedding(source, files),
         side_files=files,
@@ -92,31 +91,29 @@ def _vocabulary_names(source: Source, kinds: dict[str, str], settings: Mapping[s
 
 def _load_file(
     source: Source, name: str, kinds: dict[str, str], settings: Mapping[str, Stated], head_start: HeadStart | None
-) -> tuple[Contract, dict[str, Template] | None]:
-    """A file's contract, and the chat templates in it if its format can hold any."""
+) -> Contract:
     file, kind = source.files[name], kinds[name]
     if kind == "gguf":
-        keys = gguf.read(file)
-        return gguf.load(name, keys, file.path), gguf.templates(name, keys)
+        return gguf.load(name, gguf.read(file), file.path)
     data = read(file)
     if head_start:
         head_start(kind, data)
     if kind == "ranks":
-        return ranks.load(name, data, file.path, source.ranks), None
+        return ranks.load(name, data, file.path, source.ranks)
     if kind == "vocab.json":
         half = other_half(name) or ""
         merges = None
         if half in source.files:
             merges = vocab_files.load_merges(half, read(source.files[half]), source.files[half].path)
         language = side_files.text_of(settings["target_lang"].value) if "target_lang" in settings else None
-        return vocab_files.load_json(name, data, file.path, merges, language), None
+        return vocab_files.load_json(name, data, file.path, merges, language)
     loaders = {
         "tokenizer.json": tokenizer_json.load,
         "sentencepiece": sentencepiece_model.load,
         "tekken": tekken.load,
         "vocab.txt": vocab_files.load_wordpiece,
     }
-    return loaders[kind](name, data, file.path), None
+    return loaders[kind](name, data, file.path)
 
 
 def _check_lengths(tokens: Iterable[str], path: str) -> None:

@@ -24,9 +24,11 @@ def check(case: Case, found: list[Draft], file_rules: Callable[[Case], Iterable[
         before = case.old.own if name == case.old.own.file else case.old.companions.get(name)
         changed: list[Draft] = []
         if before and not is_unchanged(before, companion):
-            changed = list(
-                file_rules(replace(case, old=Bundle(case.old.source, before), new=Bundle(case.new.source, companion)))
+            old, new = (
+                Bundle(side.source, each, templates=each.templates)
+                for side, each in ((case.old, before), (case.new, companion))
             )
+            changed = list(file_rules(replace(case, old=old, new=new)))
             yield from (replace(draft, echoes={*draft.echoes, draft.rule}) for draft in changed)
         # A pair of files that was there before can only have come to disagree through a change that has a finding.
         causes = [draft for draft in (*found, *changed) if draft.rule in _SAME_CAUSE | {"token-flags-changed"}]

@@ -49,9 +49,12 @@ def _witness(case: Case, change: Change) -> Witness | None:
     unsteady = {*view.tokens.gone.values(), *view.tokens.new_id_of}
     encoded = case.engines.of(view.old).encode([*probes.PROBES, *islice(texts.for_steps(change.old, change.new), 3000)])
     steady = [id for id in islice(view.old.tokens, _TRIED_IDS) if id not in unsteady]
+    from_texts = [[id for id in ids if id not in unsteady] for ids in encoded if isinstance(ids, list)]
     sequences = chain(
-        ([id for id in ids if id not in unsteady] for ids in encoded if isinstance(ids, list)),
+        from_texts,
         (steady[start : start + 32] for start in range(0, len(steady), 32)),
         ([id, id] for id in steady[:5000]),
     )
-    return search.find_decoding(case, view, filter(None, sequences))
+    found = search.find_decoding(case, view, filter(None, sequences))
+    # Leaving out special tokens brings other ones side by side.
+    return found or search.find_decoding(case, view, filter(None, from_texts), skip_special=True)
