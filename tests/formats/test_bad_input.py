@@ -1,4 +1,4 @@
-"""Bad files end in an error that names the file, the cause and the fix, in a real process with bounded memory."""
+"""Bad files end in an error that names the file, the cause and the fix, within a cap on time and memory."""
 
 import json
 import os
@@ -217,6 +217,25 @@ HANGS = [
     ),
     ("a power in a dead branch", "chat_template.jinja", "{% if false %}{{ 9**(9**9) }}{% endif %}"),
 ]
+
+
+@pytest.fixture(autouse=True)
+def capped():
+    """A hang or a runaway allocation in the parent fails the test instead of the machine."""
+    if sys.platform != "linux":
+        yield
+        return
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (in_use + 2048 * limits.MIB, before[1]))
+    handler = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("It hung."))
+    signal.alarm(180)
+    yield
+    signal.alarm(0)
+    signal.signal(signal.SIGALRM, handler)
+    resource.setrlimit(resource.RLIMIT_AS, before)
 
 
 def pair(name, content):

@@ -18,7 +18,7 @@ def is_renumbering(view: View) -> bool:
         view.tokens.gone
         or view.tokens.fresh
         or len(moves) < len(view.tokens.moved)
-        or moves.keys() != set(moves.values())
+        or not all(map(moves.__contains__, moves.values()))
     ):
         return False
     # Framing and padding name IDs, not tokens.
@@ -26,7 +26,8 @@ def is_renumbering(view: View) -> bool:
     named = {item for item, _ in (*frame["single"], *frame["pair"])}
     if frame["other"] or old.stage("padding") or not named.isdisjoint(moves):
         return False
-    return len(old.tokens) == len(old.ids) and view.same_merges and scores_follow_tokens(view)
+    distinct = len(old.tokens) == len(new.tokens) == len(old.ids)
+    return distinct and view.same_merges and scores_follow_tokens(view)
 
 
 def _rest(contract: Contract) -> tuple[object, ...]:

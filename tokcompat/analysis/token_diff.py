@@ -54,9 +54,13 @@ def diff_tokens(old: Contract, new: Contract) -> TokenDiff:
     before, after = respelled_ids(old, new), new.ids
     if before is after or before == after:
         return TokenDiff({}, {}, {})
-    changed = dict(compress(before.items(), map(ne, before.values(), map(after.get, before))))
-    moved = {token: (id, now) for token, id in changed.items() if (now := after.get(token)) is not None}
-    gone = {} if len(moved) == len(changed) else {token: id for token, id in changed.items() if token not in after}
+    # Written without a loop, because a large vocabulary spends most of a comparison here.
+    now = list(map(after.get, before))
+    pairs = zip(before, zip(before.values(), now, strict=True), strict=True)
+    moved: dict[str, Any] = dict(compress(pairs, map(ne, before.values(), now)))
+    gone = {token: ids[0] for token, ids in moved.items() if ids[1] is None} if None in now else {}
+    for token in gone:
+        del moved[token]
     all_kept = len(before) - len(gone) == len(after)
     fresh = {} if all_kept else {token: id for token, id in after.items() if token not in before}
     return TokenDiff(moved, _stated(gone, old, new), _stated(fresh, new, old))

@@ -80,5 +80,11 @@ def characters(delimiter: str | None = None, pad: str | None = None) -> Stages:
     return {
         "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": delimiter},
         "pre_tokenizer": split,
-        "decoder": {"type": "CTC", "pad_token": str(pad), "word_delimiter_token": delimiter, "cleanup": False},
+        "decoder": sequence(
+            "decoders",
+            {"type": "CTC", "pad_token": str(pad), "word_delimiter_token": delimiter, "cleanup": False},
+            {"type": "Replace", "pattern": {"String": delimiter}, "content": " "},
+            {"type": "Fuse"},
+            {"type": "Replace", "pattern": {"Regex": r"\A +| +\z"}, "content": ""},
+        ),
     }

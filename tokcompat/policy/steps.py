@@ -8,6 +8,7 @@ from typing import Literal
 
 from tokcompat.decision import Step
 from tokcompat.findings import Finding
+from tokcompat.manifest import DEFAULT_PATH
 from tokcompat.manifest.model import Manifest
 from tokcompat.manifest.writing import inline
 from tokcompat.policy.ruling import ONLY_WAIVABLE, Case, Ruling
@@ -33,9 +34,7 @@ def way_through(name: str, case: Case, ruling: Ruling, manifest: Manifest, versi
         yield Step(f"If the files only moved, set the `path` of {name} in {manifest.path} to their new place.")
     if versioning == "entry" and (changes or ruling.version_went_down):
         text = f"Set the version of {name} to {ruling.required_version} in {manifest.path}"
-        yield Step(
-            f"{text}{' to declare the change' if changes else ''}, or run:", f"tokcompat bump {shlex.quote(name)}"
-        )
+        yield Step(f"{text}{' to declare the change' if changes else ''}, or run:", _command("bump", name, manifest))
     if is_deleted and versioning == "unlisted":
         yield Step("Restore the files.")
     elif changes and versioning == "unlisted":
@@ -57,10 +56,15 @@ def _past_the_floor(name: str, case: Case, ruling: Ruling, manifest: Manifest) -
         version = f" with version {ruling.required_version}" if ruling.required_version else ""
         yield Step(
             f"{text} It takes three changes: merge `floor: {verdict}` alone; merge this one{version}; "
-            f"then run `tokcompat pin {shlex.quote(name)}` and restore the floor."
+            f"then run `{_command('pin', name, manifest)}` and restore the floor."
         )
     text = f"A waiver counts against the floor once merged, so you may instead first add only this to {manifest.path}:"
     yield Step(text, _waivers(manifest, [*ruling.below_floor, *ruling.undeclared], "say why the weights are safe"))
+
+
+def _command(verb: str, name: str, manifest: Manifest) -> str:
+    where = [] if manifest.path == DEFAULT_PATH else ["--manifest", manifest.path]
+    return shlex.join(["tokcompat", verb, name, *where])
 
 
 def _waivers(manifest: Manifest, findings: Iterable[Finding], reason: str) -> str:

@@ -235,4 +235,5 @@ def _witness(case: Case, view: View, holder: Contract, tokens: Mapping[str, int]
 
 
 def _sorted(tokens: Mapping[str, Any]) -> list[Any]:
+    # In a file that lists tokens by ID, this is the order that they are already in.
     return sorted(tokens.items(), key=itemgetter(1, 0))
