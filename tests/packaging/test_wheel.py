@@ -45,3 +45,10 @@ def test_it_passes_and_blocks(origin, beside, wheel, project, tmp_path):
     (finding,) = report["tokenizers"][0]["comparisons"][0]["findings"]
     assert finding["rule"] == "token-moved"
     assert finding["witness"]["old"] != finding["witness"]["new"]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="tokenizers 1 needs Python 3.11")
+def test_the_actions_installer_takes_either_release_of_tokenizers(project, tmp_path):
+    for major in ("0", "1"):
+        python = run(sys.executable, project / "action" / "install.py", tmp_path / "environment", major).stdout.strip()
+        assert run(python, "-c", "import tokenizers; print(tokenizers.__version__)").stdout.startswith(f"{major}.")

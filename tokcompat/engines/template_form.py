@@ -25,8 +25,9 @@ def describe(tree: nodes.Template, constants: dict[str, str]) -> dict[str, Any]:
     marked = writer.block(tree.body, {})
     strings = [node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str)]
     return {
-        "form": repr(_without_marks(marked)),
-        "marked_form": repr(marked),
+        # Fingerprints rest on these, and what repr() escapes depends on the version of Python.
+        "form": ascii(_without_marks(marked)),
+        "marked_form": ascii(marked),
         "variables": sorted(survey.free),
         "fields": sorted({node.attr for node in tree.find_all(nodes.Getattr)} | set(_subscripts(tree))),
         "tested": sorted({(name, value) for name, value in _comparisons(tree)}, key=repr),
@@ -97,7 +98,7 @@ class _Writer:
         return [
             (
                 "statement",
-                repr(node),
+                ascii(node),
                 sorted((name.name, scope.get(name.name, "")) for name in node.find_all(nodes.Name)),
             )
         ]
