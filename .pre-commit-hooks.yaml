@@ -3,8 +3,6 @@
   description: Block commits that break a tokenizer.
   entry: tokcompat check --staged
   language: python
-  # As in the Action. For format 2.0 of tokenizer.json, replace it with tokenizers>=1.
-  additional_dependencies: ["tokenizers<1"]
   # pre-commit never passes deleted paths, so a hook that filters by name would miss a deleted tokenizer.
   always_run: true
   pass_filenames: false

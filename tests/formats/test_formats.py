@@ -275,6 +275,7 @@ def test_character_vocabularies():
         only(compared(LETTERS, edited(LETTERS, ("vocab.json", "A", 6), ("vocab.json", "B", 5)))).rule == "token-moved"
     )
     assert only(compared(LETTERS, {**LETTERS, CONFIG: {"do_lower_case": True}})).rule == "normalizer-changed"
+    assert only(compared(LETTERS, {**LETTERS, CONFIG: {"additional_special_tokens": ["A"]}})).witness.new == ""
 
 
 def test_tokenizers_that_have_only_a_config():

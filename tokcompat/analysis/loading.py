@@ -129,7 +129,9 @@ def _explained(bundle: Bundle, contract: Contract, failure: EngineFailed) -> Tok
     ):
         # Release 1 has dropped pipelines that earlier ones run, so the file itself may be sound.
         cause = f"tokenizers {_tokenizers_version()} cannot load the file: {reason.partition('. ')[0]}."
-        return Unavailable(cause, 'If earlier releases load it, install "tokenizers<1" beside tokcompat.', path)
+        return Unavailable(
+            cause, 'If earlier releases load it, install "tokenizers<1" (in the hook: additional_dependencies).', path
+        )
     if not failure.loading:
         return BrokenFile(
             f"{contract.library} cannot run the tokenizer: {reason}.",

@@ -22,7 +22,7 @@ def with_tokens(
     """`kept` are the tokens that the class starts with, and `stated` its settings with their defaults."""
     roles = _roles(stated, custom_keys=not v4)
     extras = _extra_tokens(files, stated, name, v4)
-    special = {token.text for token in (*roles.values(), *(extras if v4 else ()))}
+    special = {token.text for token in (*roles.values(), *(extras if v4 or name in _IN_PYTHON else ()))}
     listed = side_files.listed_tokens(files, own.added, special | {token.text for token in extras})
     # A role makes a token special only as the token is added, which an unchanged entry of the file is not.
     present = {token.unplaced() for token in kept}
@@ -33,7 +33,9 @@ def with_tokens(
     if name == "Wav2Vec2CTCTokenizer":
         # Under split_special_tokens it matches none of them, as tokenizers does with special ones.
         splits_all = "split_special_tokens" in stated and stated["split_special_tokens"].value
-        tokens = _long_tokens_matched_whole(own, tokens, own.vocab if splits_all else special)
+        tokens = _long_tokens_matched_whole(
+            own, tokens, own.vocab if splits_all else special, text_of(stated["word_delimiter_token"].value)
+        )
     if name in _IN_PYTHON:
         # These classes keep a declared ID, and tokenizers can be given one only through its vocabulary.
         declared = {token.text: id for token in listed if (id := token.declared_id) and 0 < id <= limits.HIGHEST_ID}
@@ -85,11 +87,15 @@ def _extra_tokens(files: SideFiles, stated: Settings, name: str, v4: bool) -> li
     return tokens
 
 
-def _long_tokens_matched_whole(own: Contract, tokens: list[Added], special: Container[str]) -> list[Added]:
+def _long_tokens_matched_whole(
+    own: Contract, tokens: list[Added], special: Container[str], delimiter: str | None
+) -> list[Added]:
     """wav2vec2 adds every token longer than a character, with the same flags whatever the files say."""
     long = [
         Added(text, -1, own.token_spot(text), special=text in special, lstrip=True, rstrip=True)
         for text in own.vocab
         if len(text) > 1
     ]
-    return [*(token for token in tokens if token.text not in own.vocab), *long]
+    # Of the characters, the word delimiter is special in one release and not in the other, to no effect on text.
+    letters = {text for text in own.vocab if len(text) == 1 and text in special and text != delimiter}
+    return [*(token for token in tokens if token.text not in own.vocab or token.text in letters), *long]

@@ -91,8 +91,9 @@ def list_no_added_tokens(copy):
 @breaking("folder")
 def change_model_type(copy):
     require("tokenizer.json" in copy)
-    # Each model type has its own rules for this size, and transformers checks them before it reaches the tokenizer.
-    _optional(copy, "config.json").pop("hidden_size", None)
+    # Each model type has its own rules for these sizes, and transformers checks them before it reaches the tokenizer.
+    for size in ("hidden_size", "num_attention_heads", "num_key_value_heads"):
+        _optional(copy, "config.json").pop(size, None)
     copy["config.json"]["model_type"] = copy.pick(["qwen2", "llama", "gpt_neox", "gemma", "bert", "mistral"])
 
 
