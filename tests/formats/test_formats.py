@@ -217,6 +217,18 @@ def test_ranks_against_byte_level_bpe():
     assert only(compared(RANKS, edited(BPE, ("model", "merges", -1, GONE)))).rule == "merges-changed"
 
 
+def test_a_pattern_that_tokenizers_1_takes_for_llama_3s_does_not_pass():
+    document = edited(
+        BPE, ("added_tokens", []), ("model", "vocab", "34", 320), ("model", "merges", lambda each: [*each, "3 4"])
+    )
+    document = edited(document, *(("model", "vocab", entry["content"], GONE) for entry in BPE["added_tokens"]))
+    files, llama = {"tokenizer.model": tiny.ranks(document)}, (RankSettings(pattern=patterns.LLAMA3), None)
+    assert rules(compared(files, with_pattern(document, patterns.LLAMA3), llama)) == []
+    assert rules(compared(files, with_pattern(document, patterns.LLAMA3.replace("{1,3}", "+")), llama)) == [
+        "conversion-differs"
+    ]
+
+
 def test_tekken_uses_only_the_entries_that_its_config_declares():
     spare = edited(TEKKEN, ("tekken.json", "vocab", lambda each: [*each, {"rank": len(each), "token_bytes": "enp6"}]))
     assert rules(compared(TEKKEN, spare)) == []

@@ -119,7 +119,7 @@ def with_stages_of(base: Contract, donor: Contract, parts: Iterable[str]) -> Con
 
 def can_lend(borrower: Contract, lender: Contract) -> bool:
     if borrower.library == "tiktoken":
-        return _lone_pattern(lender) is not None
+        return lone_pattern(lender) is not None
     return borrower.library == lender.library and borrower.algorithm[-3:] == lender.algorithm[-3:]
 
 
@@ -127,7 +127,7 @@ def _borrowing(borrower: Contract, lender: Contract, parts: frozenset[str]) -> C
     if not parts & CUTTING_PARTS or not can_lend(borrower, lender):
         return borrower
     if borrower.library == "tiktoken":
-        stages = ranks.stages(_lone_pattern(lender) or "")
+        stages = ranks.stages(lone_pattern(lender) or "")
         return borrower if stages == borrower.stages else borrower.edited(stages=stages)
     borrower = with_stages_of(borrower, lender, parts & _STAGES_OF.keys())
     if "options" in parts and lender.options.get("unk_token") in (
@@ -138,7 +138,7 @@ def _borrowing(borrower: Contract, lender: Contract, parts: frozenset[str]) -> C
     return borrower
 
 
-def _lone_pattern(contract: Contract) -> str | None:
+def lone_pattern(contract: Contract) -> str | None:
     steps = pipeline.pre_tokenizer(contract)
     if [step["type"] for step in steps] != ["Split", "ByteLevel"]:
         return None

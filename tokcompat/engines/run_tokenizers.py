@@ -12,11 +12,15 @@ from tokcompat.engines.worker import attempt
 _SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 
 
-def _load(data: bytes) -> Any:
-    if hasattr(tokenizers.Tokenizer, "from_buffer"):
-        return tokenizers.Tokenizer.from_buffer(data)
+def _load(data: bytes) -> tuple[Any, Any]:
+    """The tokenizer as read, and what encodes. Before release 1 they are one object."""
+    if not hasattr(tokenizers.Tokenizer, "compile"):
+        loaded = tokenizers.Tokenizer.from_buffer(data)
+        return loaded, loaded
+    tokenizers.set_max_threads(1)
     try:
-        return tokenizers.Tokenizer.from_str(data.decode())
+        loaded = tokenizers.Tokenizer.from_str(data.decode())
+        return loaded, loaded.compile()
     except ValueError:
         # Release 1 does not look inside nested sequences of pre-tokenizers, which mean the same when laid flat.
         import json
@@ -28,25 +32,23 @@ def _load(data: bytes) -> Any:
         flat = steps[0] if len(steps) == 1 else {"type": "Sequence", "pretokenizers": steps}
         if not steps or flat == document["pre_tokenizer"] or "pretokenizers" not in document["pre_tokenizer"]:
             raise
-        return tokenizers.Tokenizer.from_str(json.dumps({**document, "pre_tokenizer": flat}))
+        return _load(json.dumps({**document, "pre_tokenizer": flat}).encode())
 
 
 class Runner:
     def __init__(self, program: dict[str, Any]) -> None:
-        loaded = _load(program.pop("json"))
+        loaded, self.tokenizer = _load(program.pop("json"))
         self.program = program
         self.model = type(loaded.model).__name__
         self.compiles = hasattr(loaded, "compile")
         if self.compiles:
-            tokenizers.set_max_threads(1)
-            self.tokenizer = loaded.compile()
             self.plain = {
                 "padding": None,
                 "truncation": None,
                 "encode_special_tokens": program.get("split_special", False),
             }
         else:
-            self.tokenizer, self.plain = loaded, {}
+            self.plain = {}
             self.truncation, self.padding = loaded.truncation, loaded.padding
             loaded.encode_special_tokens = program.get("split_special", False)
             self._clear_lengths()

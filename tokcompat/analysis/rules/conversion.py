@@ -8,15 +8,15 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from tokcompat.analysis.case import CUTTING_PARTS, Case, View, can_lend
-from tokcompat.analysis.draft import CUTTING_RULES, Draft, changes, counted
+from tokcompat.analysis.case import CUTTING_PARTS, Case, View, can_lend, lone_pattern
+from tokcompat.analysis.draft import CUTTING_RULES, Draft, changes, counted, data
 from tokcompat.analysis.rules.aspects import step_changes
 from tokcompat.analysis.rules.flag_diff import is_promoted_word
 from tokcompat.analysis.rules.model_options import effective_options
 from tokcompat.analysis.rules.vocabulary_causes import is_retrained
 from tokcompat.analysis.witness import probes, search, texts
 from tokcompat.contract import Contract, Spot
-from tokcompat.formats import pipeline
+from tokcompat.formats import pipeline, ranks
 
 _EXPLAINING = CUTTING_RULES | {"token-flags-changed"}
 
@@ -62,7 +62,7 @@ def sweep(case: Case, found: list[Draft]) -> Sweep:
     witness = search.find_cut(case, view, counting(comparable(view, candidates)))
     if witness is None:
         return Sweep(
-            _decoding(case, view),
+            _patterns_apart(case, view) or _decoding(case, view),
             f"{counted(swept, 'text')} got the same IDs from both formats: {what}.",
         )
     message = f"The {view.new.format} cuts text differently from the {view.old.format}."
@@ -106,6 +106,21 @@ def _libraries_differ(view: View, text: str) -> bool:
 def _comparable_parts(view: View, chunk: str) -> list[str]:
     """One character that cannot be compared should not take its neighbours with it."""
     return [chunk] if any(comparable(view, [chunk])) else [chunk[index] for index in range(0, len(chunk), 2)]
+
+
+def _patterns_apart(case: Case, view: View) -> list[Draft]:
+    """tokenizers 1.0 takes some patterns for well-known ones that they only resemble, so tiktoken tries both too."""
+    ranked = next((side for side in (view.old, view.new) if side.library == "tiktoken"), None)
+    old, new = lone_pattern(view.old), lone_pattern(view.new)
+    if ranked is None or old is None or new is None or old == new:
+        return []
+    apart = View(*(ranked.edited(stages=ranks.stages(pattern)) for pattern in (old, new)))
+    witness = search.find_cut(case, apart, comparable(view, chain(probes.PROBES, probes.short_strings())))
+    if witness is None:
+        return []
+    message = f"The two patterns cut {data(witness.input)} differently in tiktoken, though not in this tokenizers."
+    spot = Spot(view.new.file, ("pre_tokenizer",))
+    return [Draft("conversion-differs", message, _evidence(view), spot, samples=_likely_causes(view), unproven=True)]
 
 
 def _decoding(case: Case, view: View) -> list[Draft]:
