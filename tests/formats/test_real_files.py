@@ -152,7 +152,7 @@ def test_llama_3s_ranks_against_their_conversion():
     right = from_ranks(real("llama3").read_bytes(), patterns.LLAMA3)
     comparison = compared(real("llama3"), {"tokenizer.json": json.dumps(right)}, (LLAMA3, None))
     assert (rules(comparison), comparison.swept is not None) == ([], True)
-    wrong = json.dumps(right).replace("{1,3}", "{1,2}")
+    wrong = json.dumps(right).replace("{1,3}", "")
     witness = only(compared(real("llama3"), {"tokenizer.json": wrong}, (LLAMA3, None))).witness
     assert (witness.input.isdigit(), witness.old_reader, witness.reader) == (True, "tiktoken", "tokenizers")
 
