@@ -44,6 +44,11 @@ class View:
         """Whether the two are so unlike that their stages cannot be compared one by one."""
         return self.old.library != self.new.library or (self.old.format == "GGUF") != (self.new.format == "GGUF")
 
+    @property
+    def same_format(self) -> bool:
+        """Both versions of tokenizer.json count as one format."""
+        return self.old.format.removesuffix(" 2.0") == self.new.format.removesuffix(" 2.0")
+
     def states(self, part: str) -> bool:
         # Two GGUF files have the same stand-ins unless their own keys differ.
         return part not in self.old.unknown | self.new.unknown or self.old.format == self.new.format == "GGUF"

@@ -14,7 +14,7 @@ from tokcompat.contract import Bundle, Contract
 from tokcompat.engines.engine import Engine, Engines
 from tokcompat.formats.merge_lists import joined, merge_pairs
 from tokcompat.formats.pipeline import is_byte_level
-from tokcompat.formats.spelling import ALPHABET, FALLBACK_BYTE, display
+from tokcompat.formats.spelling import ALPHABET, FALLBACK_BYTE, TEXT_BYTES, display
 from tokcompat.measures import Usage
 from tokcompat.options import Options
 from tokcompat.quoting import quoted
@@ -22,8 +22,6 @@ from tokcompat.quoting import quoted
 _FERTILITY = 2
 _LONG_CHARACTERS = 32
 _EXAMPLES = 5
-# The other 13 never occur in UTF-8.
-_UTF8_BYTES = (*range(0xC0), *range(0xC2, 0xF5))
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,7 @@ def _byte_coverage(contract: Contract) -> Iterator[Flag]:
     if not byte_level and not contract.options.get("byte_fallback"):
         yield Flag("missing-bytes", "There is no byte fallback, so a character outside the vocabulary is lost.")
         return
-    names = {byte: f"<0x{byte:02X}>" for byte in _UTF8_BYTES}
+    names = {byte: f"<0x{byte:02X}>" for byte in TEXT_BYTES}
     missing = [name for byte, name in names.items() if (ALPHABET[byte] if byte_level else name) not in contract.vocab]
     if missing:
         yield _about_tokens("missing-bytes", "These bytes have no token, so text that holds one is lost.", missing)

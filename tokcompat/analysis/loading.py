@@ -14,11 +14,10 @@ from tokcompat.engines.engine import EngineFailed, Engines
 from tokcompat.engines.worker import PANIC
 from tokcompat.errors import BrokenFile, TokcompatError, Unavailable
 from tokcompat.formats.diagnosis import diagnose
+from tokcompat.formats.documents import RESAVE
 from tokcompat.formats.load import load
 from tokcompat.quoting import quoted, shorten
 from tokcompat.sources import Source
-
-_FIX = "Restore the file, or save it again with its library."
 
 
 @contextmanager
@@ -79,7 +78,7 @@ def try_out(bundle: Bundle, engines: Engines, contract: Contract | None = None) 
         # A model with no type is tried as each kind in turn, and nearly anything passes for WordLevel.
         raise diagnose(contract, _path(bundle, contract)) or BrokenFile(
             f"The model lacks a field of {contract.algorithm}, so tokenizers would run it as another kind.",
-            _FIX,
+            RESAVE,
             _path(bundle, contract),
         )
     encoded = engine.encode(PROBES, framed=True)
@@ -101,7 +100,7 @@ def try_out(bundle: Bundle, engines: Engines, contract: Contract | None = None) 
 def cannot_run(bundle: Bundle, contract: Contract, text: str, reason: str) -> BrokenFile:
     path = _path(bundle, contract)
     return diagnose(contract, path) or BrokenFile(
-        f"{contract.library} fails on the text {quoted(shorten(text, 40))}: {reason.rstrip('.')}.", _FIX, path
+        f"{contract.library} fails on the text {quoted(shorten(text, 40))}: {reason.rstrip('.')}.", RESAVE, path
     )
 
 
@@ -141,7 +140,7 @@ def _explained(bundle: Bundle, contract: Contract, failure: EngineFailed) -> Tok
     place = re.search(r" at line (\d+) column (\d+)$", reason)
     line = int(place[1]) if place and contract.verbatim else None
     return BrokenFile(
-        f"{contract.library} cannot load the file: {reason[: place.start()] if place else reason}.", _FIX, path, line
+        f"{contract.library} cannot load the file: {reason[: place.start()] if place else reason}.", RESAVE, path, line
     )
 
 

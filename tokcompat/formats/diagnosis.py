@@ -12,7 +12,7 @@ from tokcompat.errors import BrokenFile
 from tokcompat.formats.locate import broken_at
 from tokcompat.formats.merge_lists import joined
 from tokcompat.formats.pipeline import flatten
-from tokcompat.formats.spelling import ALPHABET
+from tokcompat.formats.spelling import ALPHABET, TEXT_BYTES
 from tokcompat.quoting import quoted, shorten
 
 _TYPES = {
@@ -45,8 +45,8 @@ def diagnose(contract: Contract, path: str) -> BrokenFile | None:
 
 
 def _rank_faults(contract: Contract) -> Iterator[Fault]:
-    for byte, character in enumerate(ALPHABET):
-        if character not in contract.vocab and (byte < 0xC0 or 0xC2 <= byte < 0xF5):
+    for byte in TEXT_BYTES:
+        if ALPHABET[byte] not in contract.vocab:
             yield (
                 f"The byte 0x{byte:02X} has no rank, so tiktoken crashes on text that holds it.",
                 "Restore its line.",

@@ -16,6 +16,8 @@ ALPHABET = "".join(chr(byte if byte in _PRINTABLE else next(_STAND_INS)) for byt
 _TO_BYTES = {ord(character): byte for byte, character in enumerate(ALPHABET)}
 _ALL_IN_ALPHABET = re.compile(f"[{re.escape(ALPHABET)}]*")
 
+# The other 13 never occur in UTF-8.
+TEXT_BYTES = (*range(0xC0), *range(0xC2, 0xF5))
 FALLBACK_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 
 

@@ -37,7 +37,7 @@ def sweep(case: Case, found: list[Draft]) -> Sweep:
         or any(draft.rule in _EXPLAINING and (draft.witness or not view.across) for draft in found)
     ):
         return Sweep([])
-    if view.old.format.removesuffix(" 2.0") == view.new.format.removesuffix(" 2.0"):
+    if view.same_format:
         # The canonical forms are equal, so this should find nothing. If it does, the library is right.
         witness = search.find_cut(case, view, probes.PROBES)
         message = "The library cuts text differently, though no single part of the file accounts for it."
@@ -85,19 +85,19 @@ def comparable(view: View, candidates: Iterable[str]) -> Iterator[str]:
     added = {text for side, other in pairs for text in side.added_by_text if not is_promoted_word(text, other)}
     starts = {text[0] for text in added}
     with_pieces = (view.old.library == "sentencepiece") != (view.new.library == "sentencepiece")
+    mapped = any(step["type"] == "Precompiled" for step in pipeline.normalizer(view.old))
     for text in candidates:
         folded = unicodedata.normalize("NFKC", text) if with_pieces else text
         if not starts.isdisjoint(text + folded) and any(each in text or each in folded for each in added):
             continue
-        if not (with_pieces and _libraries_differ(view, text)):
+        if not (with_pieces and _libraries_differ(text, mapped)):
             yield text
 
 
-def _libraries_differ(view: View, text: str) -> bool:
+def _libraries_differ(text: str, mapped: bool) -> bool:
     if "\x85" in text or "▁" in text or "<0x" in text:
         return True
     # tokenizers applies a character map to whole graphemes, and sentencepiece to the longest match.
-    mapped = any(step["type"] == "Precompiled" for step in pipeline.normalizer(view.old))
     return mapped and any(
         unicodedata.category(each) in ("Mn", "Mc", "Me", "Cf") or _JOINS.match(each) for each in text[1:]
     )

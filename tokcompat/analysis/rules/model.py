@@ -11,7 +11,7 @@ from tokcompat.analysis.case import Case, View
 from tokcompat.analysis.draft import VOCABULARY_RULES, Draft, changes
 from tokcompat.analysis.rules.aspects import Change, changes_in, draft_of, shown
 from tokcompat.analysis.rules.isolation import with_only_options
-from tokcompat.analysis.rules.model_options import effective_options
+from tokcompat.analysis.rules.model_options import effective_options, is_affixed
 from tokcompat.analysis.witness import bpe, search, texts
 from tokcompat.contract import Contract
 from tokcompat.findings import Witness
@@ -83,7 +83,7 @@ def _what_matters(change: Change) -> Change | None:
         keys.discard("unk_token")
     if (
         "ignore_merges" in keys
-        and not (old.get("dropout") or _is_affixed(view.new))
+        and not (old.get("dropout") or is_affixed(view.new))
         and next(_unreachable(view), None) is None
     ):
         keys.discard("ignore_merges")
@@ -94,16 +94,12 @@ def _what_matters(change: Change) -> Change | None:
     )
 
 
-def _is_affixed(contract: Contract) -> bool:
-    return bool(contract.options.get("continuing_subword_prefix") or contract.options.get("end_of_word_suffix"))
-
-
 def _unreachable(view: View) -> Iterator[str]:
     """Tokens that the merges do not build from their own text. ignore_merges matters for these alone."""
     contract = view.new
     table = {pair: rank for rank, pair in enumerate(merge_pairs(contract))}
     ordinary = (text for text in contract.vocab if text not in contract.added_by_text and text not in view.tokens.fresh)
-    return (text for text in ordinary if len(text) > 512 or len(bpe.run(text, table).tokens) > 1)
+    yield from (text for text in ordinary if len(text) > 512 or len(bpe.run(text, table).tokens) > 1)
 
 
 def _witness(case: Case, change: Change) -> Witness | None:

@@ -6,11 +6,9 @@ from typing import Any
 
 from tokcompat.contract import Contract
 from tokcompat.formats import pipeline
-from tokcompat.formats.spelling import ALPHABET
+from tokcompat.formats.spelling import ALPHABET, TEXT_BYTES
 
-# No UTF-8 text holds the other bytes.
-_TEXT_BYTES = (*range(0xC0), *range(0xC2, 0xF5))
-_FALLBACK_TOKENS = [f"<0x{byte:02X}>" for byte in _TEXT_BYTES]
+_FALLBACK_TOKENS = [f"<0x{byte:02X}>" for byte in TEXT_BYTES]
 
 
 def effective_options(contract: Contract) -> dict[str, Any]:
@@ -40,12 +38,15 @@ def can_meet_unknown(contract: Contract) -> bool:
     return not (falls_back or _has_every_byte(contract))
 
 
+def is_affixed(contract: Contract) -> bool:
+    return bool(contract.options.get("continuing_subword_prefix") or contract.options.get("end_of_word_suffix"))
+
+
 def _has_every_byte(contract: Contract) -> bool:
     """Whether every character that reaches the model is in the vocabulary."""
-    affixed = contract.options.get("continuing_subword_prefix") or contract.options.get("end_of_word_suffix")
     last = pipeline.pre_tokenizer(contract)[-1:]
     return (
         last == [{"type": "ByteLevel"}]
-        and not affixed
-        and all(ALPHABET[byte] in contract.vocab for byte in _TEXT_BYTES)
+        and not is_affixed(contract)
+        and all(ALPHABET[byte] in contract.vocab for byte in TEXT_BYTES)
     )

@@ -144,7 +144,7 @@ def _effective(bundle: Bundle, key: str) -> Any:
 
 def _file_extras(case: Case) -> Iterator[Draft]:
     old, new = case.own.old, case.own.new
-    if old.format.removesuffix(" 2.0") == new.format.removesuffix(" 2.0"):
+    if case.own.same_format:
         rows = [
             (key, old.extras.get(key), new.extras.get(key)) for key in sorted(old.extras.keys() | new.extras.keys())
         ]
