@@ -10,7 +10,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 PYTEST := -m pytest -n auto $(ARGS)
 LOCK := uv pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: demo test lint test-matrix test-packaging test-action test-docker test-readers docs snapshots lock clean
+.PHONY: demo test lint test-matrix test-packaging test-action test-docker test-readers test-llama docs snapshots lock clean
 
 demo:
 	@echo "Installing tokcompat into .venv-demo"
@@ -44,6 +44,10 @@ test-docker: .venv/ready
 # Installs a dozen old releases of tokenizers and transformers, to check the reader rule's thresholds.
 test-readers: .venv/ready
 	$(DEV)/python -m pytest -m installs tests/formats/test_old_releases.py $(ARGS)
+
+# Needs llama.cpp's llama-tokenize on PATH.
+test-llama: .venv/ready
+	$(DEV)/python -m pytest -m installs tests/formats/test_llama_cpp.py $(ARGS)
 
 docs: .venv/ready
 	$(DEV)/tokcompat explain --format markdown > docs/rules.md

@@ -3,14 +3,19 @@ import io
 import pytest
 
 from tests import tiny
-from tests.comparing import GONE, compared, edited, only, rules
+from tests.comparing import GONE, compared, edited, only, rules, with_pattern
 from tests.formats.writers import gguf, gguf_keys
+from tokcompat.formats import patterns
 from tokcompat.formats.gguf_metadata import read_metadata
 from tokcompat.verdict import Verdict
 
 package = pytest.importorskip("gguf")
 BPE = tiny.byte_bpe()
 KEYS = gguf_keys(BPE) | {"eos_token_id": BPE["model"]["vocab"]["<|end|>"], "add_bos_token": False, "bos_token_id": 317}
+
+
+def named(name, *changes):
+    return gguf(edited(KEYS, ("pre", name), *changes))
 
 
 @pytest.mark.parametrize("endianess", list(package.GGUFEndian))
@@ -40,11 +45,45 @@ def test_a_faithful_conversion_passes_and_a_swap_does_not(family):
     assert compared(document, gguf(swapped)).findings[0].witness
 
 
-def test_a_pre_tokenizer_that_is_only_a_name_is_listed_as_not_compared():
-    assert (
-        'the pre-tokenizer (split pattern): the GGUF only names it, as "gpt-2"'
-        in compared(BPE, gguf(KEYS)).not_compared
+@pytest.mark.parametrize(("name", "rest"), [("falcon", ""), ("gpt-2", ", so the usual pattern of that name stands in")])
+def test_a_pre_tokenizer_that_is_only_a_name_is_listed_as_not_compared(name, rest):
+    gap = f'the pre-tokenizer (split pattern): the GGUF only names it, as "{name}"{rest}'
+    assert gap in compared(BPE, named(name)).not_compared
+
+
+def test_a_change_between_known_names_has_a_witness_unless_they_are_synonyms():
+    comparison = compared(named("gpt-2"), named("llama-bpe"))
+    assert (comparison.verdict, bool(only(comparison).witness)) == (Verdict.INCOMPATIBLE, True)
+    assert rules(compared(named("llama3"), named("llama-bpe"))) == []
+
+
+@pytest.mark.parametrize(("old", "new"), [("gpt-2", "falcon"), ("falcon", "llama-bpe"), ("falcon", "falcon3")])
+def test_a_change_from_or_to_an_unknown_name_is_unproven(old, new):
+    finding = only(compared(named(old), named(new)))
+    assert (finding.rule, finding.unproven) == ("pre-tokenizer-changed", True)
+
+
+@pytest.mark.parametrize(("name", "expected"), [("gpt-2", []), ("llama-bpe", ["framing-changed"])])
+def test_the_name_decides_whether_bos_is_added_when_the_file_does_not_say(name, expected):
+    assert rules(compared(named(name, ("add_bos_token", GONE)), named(name))) == expected
+
+
+@pytest.mark.parametrize(("name", "expected"), [("llama-bpe", []), ("dbrx", []), ("gpt-2", ["conversion-differs"])])
+def test_a_conversion_under_the_name_of_another_pattern_differs(name, expected):
+    assert rules(compared(with_pattern(BPE, patterns.LLAMA3), named(name))) == expected
+
+
+@pytest.mark.parametrize(("name", "pattern"), [("tekken", patterns.TEKKEN), ("gpt-4o", patterns.O200K)])
+def test_llama_cpps_own_approximation_is_no_fault_of_a_conversion(name, pattern):
+    assert rules(compared(with_pattern(BPE, pattern), named(name))) == []
+
+
+@pytest.mark.parametrize(("ignore_merges", "expected"), [(True, []), (False, ["conversion-differs"])])
+def test_a_name_that_ignores_merges_reaches_a_token_that_no_merge_builds(ignore_merges, expected):
+    document = edited(
+        with_pattern(BPE, patterns.LLAMA3), ("model", "merges", -1, GONE), ("model", "ignore_merges", ignore_merges)
     )
+    assert rules(compared(document, named("llama-bpe", ("merges", -1, GONE)))) == expected
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,8 @@ def gguf_to_document(keys):
         for token, kind in zip(keys["tokens"], keys["token_type"], strict=True)
         if kind in (CONTROL, USER_DEFINED)
     ]
-    return byte_level_document(vocab, merge_pairs(keys)) | {"added_tokens": added}
+    as_llama3 = {"pattern": LLAMA3_PATTERN, "ignore_merges": True} if keys.get("pre") == "llama-bpe" else {}
+    return byte_level_document(vocab, merge_pairs(keys), **as_llama3) | {"added_tokens": added}
 
 
 def pieces_to_gguf(proto):

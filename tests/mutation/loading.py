@@ -58,7 +58,7 @@ class _MatchingMarkers(SentencePiece):
 
 
 def _gguf(side):
-    """llama.cpp is not at hand, so the metadata goes back to the library that it was converted from."""
+    """llama.cpp reads one text a process, so the metadata goes back to the library that it was converted from."""
     keys = gguf_files.metadata(side.path)
     if keys["model"] == "llama":
         reader = _MatchingMarkers(conversions.gguf_to_pieces(keys).SerializeToString())

@@ -11,6 +11,7 @@ from tokcompat.analysis.token_diff import TokenDiff, diff_tokens
 from tokcompat.contract import Bundle, Contract, Spot
 from tokcompat.engines.engine import Engine, Engines
 from tokcompat.formats import pipeline, ranks
+from tokcompat.formats.gguf_names import as_meant, has_known_pattern
 from tokcompat.formats.side_files import CONFIG
 from tokcompat.options import Options
 
@@ -105,7 +106,7 @@ class Case:
 def aligned(old: Contract, new: Contract) -> View:
     """A part that one side does not state is borrowed from the other, so that it cannot pass for a difference."""
     if old.format == new.format == "GGUF":
-        return View(old, new)
+        return _by_names(old, new)
     new = _borrowing(new, old, new.unknown)
     return View(_borrowing(old, new, old.unknown - new.unknown), new)
 
@@ -128,8 +129,23 @@ def can_lend(borrower: Contract, lender: Contract) -> bool:
     return borrower.library == lender.library and borrower.algorithm[-3:] == lender.algorithm[-3:]
 
 
+def _by_names(old: Contract, new: Contract) -> View:
+    """Two GGUF files. Where a name's pattern is not known, both run as the other name says."""
+    if not old.algorithm == new.algorithm == "BPE" or (has_known_pattern(old) and has_known_pattern(new)):
+        return View(old, new)
+    donor = new if has_known_pattern(new) else old
+    return View(
+        *(replace(with_stages_of(side, donor, ["pre_tokenizer"]), options=donor.options) for side in (old, new))
+    )
+
+
+def _names_another_pattern(gguf: Contract, other: Contract) -> bool:
+    comparable = has_known_pattern(gguf) and "pre_tokenizer" not in other.unknown
+    return comparable and pipeline.pre_tokenizer(as_meant(gguf)) != pipeline.pre_tokenizer(other)
+
+
 def _borrowing(borrower: Contract, lender: Contract, parts: frozenset[str]) -> Contract:
-    if not parts & CUTTING_PARTS or not can_lend(borrower, lender):
+    if not parts & CUTTING_PARTS or not can_lend(borrower, lender) or _names_another_pattern(borrower, lender):
         return borrower
     if borrower.library == "tiktoken":
         stages = ranks.stages(lone_pattern(lender) or "")
@@ -139,7 +155,8 @@ def _borrowing(borrower: Contract, lender: Contract, parts: frozenset[str]) -> C
         None,
         *borrower.vocab.keys() & {lender.options.get("unk_token")},
     ):
-        borrower = replace(borrower, options=lender.options)
+        by_name = {"ignore_merges": borrower.options["ignore_merges"]} if has_known_pattern(borrower) else {}
+        borrower = replace(borrower, options={**lender.options, **by_name})
     return borrower
 
 

@@ -8,7 +8,8 @@ from tokcompat.analysis.case import Case
 from tokcompat.analysis.draft import data
 from tokcompat.analysis.rules.settings import has_known_pipeline
 from tokcompat.analysis.token_diff import states_added_tokens
-from tokcompat.formats import classes
+from tokcompat.contract import Contract
+from tokcompat.formats import classes, gguf_names
 
 _PARTS = {
     "vocabulary": "the vocabulary",
@@ -38,14 +39,19 @@ def no_longer_stated(case: Case) -> tuple[str, ...]:
     return tuple(lost)
 
 
+def _what_it_says(side: Contract, part: str) -> str:
+    name = side.extras.get(gguf_names.KEY) if part == "pre_tokenizer" else None
+    if not name:
+        return "does not say"
+    stand_in = ", so the usual pattern of that name stands in" * gguf_names.has_known_pattern(side)
+    return f"only names it, as {data(name)}{stand_in}"
+
+
 def _gaps(case: Case) -> Iterator[str]:
     view = case.resolved or case.own
     for side, other in ((view.old, view.new), (view.new, view.old)):
         for part in (part for part in _PARTS if part in side.unknown):
-            name = side.extras.get("tokenizer.ggml.pre") if part == "pre_tokenizer" else None
-            yield f"{_PARTS[part]}: the {side.format} " + (
-                f"only names it, as {data(name)}" if name else "does not say"
-            )
+            yield f"{_PARTS[part]}: the {side.format} {_what_it_says(side, part)}"
         if "added" not in side.unknown and not states_added_tokens(side, other):
             yield f"added tokens beyond the model's own pieces: the {side.format} does not say"
     if (case.own.old.library == "sentencepiece") != (case.own.new.library == "sentencepiece"):

@@ -1,7 +1,7 @@
 """The tokenizer in a GGUF file.
 
 Its real reader is llama.cpp, which keeps normalizers and patterns in code and picks them by name. Here the vocabulary
-runs on tokenizers with stand-ins for those, and the name is compared as data.
+runs on tokenizers with stand-ins for those. A name whose pattern is not known is compared as data.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any
 
 from tokcompat.contract import Added, Algorithm, Contract, Merges, Pair, Spot, Template
 from tokcompat.errors import BrokenFile, NoTokenizer
-from tokcompat.formats import components
+from tokcompat.formats import components, gguf_names
 from tokcompat.formats.accidents import reject_accidents
 from tokcompat.formats.documents import check_size
 from tokcompat.formats.gguf_metadata import read_metadata
@@ -146,26 +146,29 @@ def _stand_ins(
     algorithm: Algorithm, keys: dict[str, Any], unknown: str, fallback: bool
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     if algorithm == "BPE":
-        return {}, components.byte_level()
+        name = str(keys.get("pre"))
+        options = {"ignore_merges": name in gguf_names.IGNORE_MERGES}
+        return options, gguf_names.STAGES.get(name, components.byte_level())
     if algorithm == "WordPiece":
         return components.wordpiece_options(unknown), components.bert()
     if algorithm == "WordLevel":
         return {"unk_token": unknown}, {"pre_tokenizer": {"type": "WhitespaceSplit"}}
     prefix = bool(keys.pop("add_space_prefix", True))
-    options = {"unk_token": unknown, "byte_fallback": fallback}
+    unknowns = {"unk_token": unknown, "byte_fallback": fallback}
     if algorithm == "ScoredBPE":
-        return {**options, "fuse_unk": True}, components.spaces_as_marks(prefix)
+        return {**unknowns, "fuse_unk": True}, components.spaces_as_marks(prefix)
     charsmap = keys.pop("precompiled_charsmap", None)
     rules = (
         base64.b64encode(bytes(byte & 0xFF for byte in charsmap)).decode()
         if isinstance(charsmap, list) and all(isinstance(byte, int) for byte in charsmap)
         else None
     )
-    return options, components.marked_words(rules, prefix)
+    return unknowns, components.marked_words(rules, prefix)
 
 
 def _frame(keys: dict[str, Any], algorithm: Algorithm, ids: Mapping[str, int]) -> dict[str, Any]:
-    by_default = {"bos": algorithm in ("ScoredBPE", "WordPiece"), "eos": algorithm == "Unigram"}
+    by_name = algorithm == "BPE" and str(keys.get("pre")) in gguf_names.ADD_BOS
+    by_default = {"bos": by_name or algorithm in ("ScoredBPE", "WordPiece"), "eos": algorithm == "Unigram"}
     return added_bos_and_eos(
         {f"add_{role}_token": keys.pop(f"add_{role}_token", default) for role, default in by_default.items()}, ids
     )

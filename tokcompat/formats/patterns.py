@@ -18,6 +18,7 @@ O200K = "|".join(
         _SPACES,
     ]
 )
+TEKKEN = O200K.replace(f"(?i:{_CONTRACTIONS})?", "").replace("{1,3}", "")
 # Unlike Llama 3's pattern, tiktoken's keeps a run of whitespace whole at the end of the text.
 _CL100K = LLAMA3.replace(r"\s*[\r\n]+|", r"\s++$|\s*[\r\n]+|")
 
@@ -55,3 +56,8 @@ ENCODINGS: dict[str, tuple[str, dict[str, int]]] = {
         _O200K_SPECIAL | {_HARMONY.get(id, f"<|reserved_{id}|>"): id for id in (199998, *range(200000, 201088))},
     ),
 }
+
+
+def with_ascii_case(pattern: str) -> str:
+    """A letter outside ASCII counts as both upper and lower case, and a mark as neither."""
+    return pattern.replace(_UPPER, r"[^\P{L}a-z]").replace(_LOWER, r"[^\P{L}A-Z]")

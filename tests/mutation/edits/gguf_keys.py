@@ -43,7 +43,7 @@ def flip_space_prefix(copy):
     copy.main["add_space_prefix"] ^= True
 
 
-@conditional("gguf")
+@breaking("gguf")
 def change_pattern_name(copy):
     require(copy.main.pop("pre", None))
     copy.main.update(copy.pick([{}, {"pre": "llama-bpe"}]))

@@ -10,7 +10,7 @@ from tokcompat.analysis.case import Case
 from tokcompat.analysis.draft import Draft, changes, data, table
 from tokcompat.analysis.rules import length
 from tokcompat.contract import Bundle, Spot
-from tokcompat.formats import classes
+from tokcompat.formats import classes, gguf_names
 from tokcompat.formats.inventory import is_conventional
 from tokcompat.formats.recipes import recipe_for
 from tokcompat.formats.side_files import MODEL_CONFIG, TOKEN_LISTS, text_of
@@ -48,7 +48,6 @@ _SLOW_DEFAULTS = {
     "add_bos_token": False,
     "add_eos_token": False,
 }
-_PRE = "tokenizer.ggml.pre"
 
 
 def check(case: Case) -> Iterator[Draft]:
@@ -148,16 +147,18 @@ def _file_extras(case: Case) -> Iterator[Draft]:
         rows = [
             (key, old.extras.get(key), new.extras.get(key)) for key in sorted(old.extras.keys() | new.extras.keys())
         ]
-        rows = [row for row in rows if row[1] != row[2]]
+        # Other rules compare what two known names stand for.
+        understood = {gguf_names.KEY} if all(map(gguf_names.has_known_pattern, (old, new))) else set()
+        rows = [row for row in rows if row[1] != row[2] and row[0] not in understood]
     else:
         # Without a name, llama.cpp splits byte-level text by a pattern of its own choosing.
         rows = (
-            [(_PRE, "stated in the file", None)]
-            if new.format == "GGUF" and new.algorithm == "BPE" and _PRE not in new.extras
+            [(gguf_names.KEY, "stated in the file", None)]
+            if new.format == "GGUF" and new.algorithm == "BPE" and gguf_names.KEY not in new.extras
             else []
         )
     if rows:
-        by_name = any(key == _PRE for key, _, _ in rows)
+        by_name = any(key == gguf_names.KEY for key, _, _ in rows)
         message = (
             "The name by which llama.cpp picks its split pattern changed, so it may cut text differently."
             if by_name
