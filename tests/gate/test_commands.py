@@ -157,6 +157,13 @@ def test_without_a_manifest_any_downgrade_blocks_and_init_is_the_way_through(ung
     expect(unguarded.check(), 0, "declared by version 1.1.0")
 
 
+def test_a_tokenizer_at_the_root_is_not_called_by_a_lone_dot(unguarded):
+    unguarded.add_tokenizer(".")
+    unguarded.squash_into_main()
+    unguarded.swap(folder=".")
+    expect(unguarded.check(), 1, "the tokenizer in ./ is INCOMPATIBLE.")
+
+
 def test_without_a_manifest_a_move_passes_and_a_deletion_does_not(unguarded):
     unguarded.move(CHAT, "models/talk")
     assert "tokenizer-moved" in codes(expect(unguarded.check(), 0))

@@ -8,10 +8,11 @@ import pytest
 from tests import runner
 from tests.reports.examples import NOTICE, SWAP, TEMPLATE, blocked, checked, finding, report_of
 from tokcompat import reports
+from tokcompat.amounts import percent
 from tokcompat.decision import Outcome, Report
 from tokcompat.errors import TokcompatError
 from tokcompat.findings import Location, Witness
-from tokcompat.reports import github, markdown, wording
+from tokcompat.reports import github, markdown
 from tokcompat.reports.drawing import draw
 
 LONG = "😀|" * 5000
@@ -85,4 +86,4 @@ def test_a_long_witness_is_cut_down_to_where_it_differs():
 
 
 def test_an_overlap_below_the_threshold_never_rounds_up_to_it():
-    assert [wording.percent(share) for share in (0.979999, 0.98, 0.95, 1.0)] == ["97.99%", "98%", "95%", "100%"]
+    assert [percent(share) for share in (0.979999, 0.98, 0.95, 1.0)] == ["97.99%", "98%", "95%", "100%"]

@@ -50,10 +50,6 @@ CUTTING_RULES = frozenset(
 )
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def by_count(count: int, one: str, many: str) -> str:
     return one if count == 1 else many
 

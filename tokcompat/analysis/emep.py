@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+from tokcompat.amounts import counted, percent
 from tokcompat.analysis.case import Case, View
-from tokcompat.analysis.draft import VOCABULARY_RULES, Draft, counted, token
+from tokcompat.analysis.draft import VOCABULARY_RULES, Draft, token
 from tokcompat.analysis.rules.roles import stated_roles
 from tokcompat.analysis.token_diff import states_added_tokens
 from tokcompat.catalog import RULES
@@ -48,7 +49,7 @@ def analyze(case: Case) -> tuple[Emep, Draft | None]:
     forms = _dimension("Unicode normalization", case.own, "normalizer", pipeline.unicode_form)
     special, added = _special_tokens(case), _added_tokens(case)
 
-    short = f"the vocabularies overlap by {_percent(overlap)}, less than {_percent(threshold)}"
+    short = f"the vocabularies overlap by {percent(float(overlap))}, less than {percent(float(threshold))}"
     between = f"The family changed from {families[0]} to {families[1]}, and"
     differing = sorted(map(bytes.hex, gone)), sorted(map(bytes.hex, fresh))
     too_little = _Outcome("emep-overlap", f"Within one family, {short}.", differing, Spot(new.file, ("model", "vocab")))
@@ -87,7 +88,7 @@ def analyze(case: Case) -> tuple[Emep, Draft | None]:
         verdict=RULES[outcome.rule].verdict if outcome else Verdict.COMPATIBLE,
         reason=outcome.reason
         if outcome
-        else f"The vocabularies overlap by {_percent(overlap)}, and no special or added token differs.",
+        else f"The vocabularies overlap by {percent(float(overlap))}, and no special or added token differs.",
         action=RULES[outcome.rule].action if outcome else None,
         overlap=float(overlap),
         dimensions=(
@@ -216,8 +217,3 @@ def _added_tokens(case: Case) -> tuple[Dimension, _Outcome]:
     return Dimension("Added tokens", before, after, not differing if all(stated) else None), _Outcome(
         "emep-added-tokens", reason, differing, spot
     )
-
-
-def _percent(share: Fraction) -> str:
-    """Rounded down, so that a share below a threshold never reads as the threshold itself."""
-    return f"{int(share * 10_000) / 100:g}%"

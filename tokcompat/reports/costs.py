@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
+from tokcompat.amounts import counted
 from tokcompat.measures import EmbeddingCost, Impact, ImpactRow, Usage
-from tokcompat.reports.wording import count
 
 _BAR_CELLS = 10
 
@@ -72,9 +72,8 @@ def sentences(impact: Impact) -> Iterator[str]:
 def _changed(rows: list[ImpactRow], noun: str) -> str:
     changed, texts = sum(row.changed_texts for row in rows), sum(row.old.texts for row in rows)
     old, new = sum(row.old.tokens for row in rows), sum(row.new.tokens for row in rows)
-    sentence = (
-        f"{f'{changed:,}' if changed else 'None'} of {count(texts, noun)} {'gets' if changed < 2 else 'get'} other IDs"
-    )
+    how_many = f"{changed:,}" if changed else "None"
+    sentence = f"{how_many} of {counted(texts, noun)} {'gets' if changed < 2 else 'get'} other IDs"
     if old in (0, new):
         return f"{sentence}."
     return f"{sentence}, with {_rate(abs(new - old), old)} {'more' if new > old else 'fewer'} tokens."
@@ -93,8 +92,8 @@ def _embedding(cost: EmbeddingCost) -> str:
         return "The embedding matrix already has a row for every ID."
     sharing = "tied to the output layer" if cost.tied else "in both the input and the untied output layer"
     return (
-        f"The model needs {count(cost.rows, 'more embedding row')} of width {cost.width:,}, {sharing}: "
-        f"{count(cost.parameters, 'parameter')}, {_size(cost.bytes)} in {cost.dtype}."
+        f"The model needs {counted(cost.rows, 'more embedding row')} of width {cost.width:,}, {sharing}: "
+        f"{counted(cost.parameters, 'parameter')}, {_size(cost.bytes)} in {cost.dtype}."
     )
 
 

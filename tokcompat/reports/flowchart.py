@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from tokcompat.amounts import percent
 from tokcompat.findings import Emep
-from tokcompat.reports.wording import percent
 
 # Each question's node, and where "no" and "yes" lead.
 _QUESTIONS = {

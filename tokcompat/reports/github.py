@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
+from tokcompat.amounts import counted
 from tokcompat.decision import Report
 from tokcompat.findings import Location
-from tokcompat.reports import listing, wording
+from tokcompat.reports import listing
 from tokcompat.reports.alerts import alerts
 from tokcompat.reports.escape import without_log_commands
 
@@ -30,7 +31,7 @@ def all_annotations(report: Report, workspace: str | None = None) -> Iterator[st
         for alert in shown:
             yield annotation(level, alert.title, "\n".join(alert.lines), _relative(alert.location, workspace))
         if hidden := len(of_level) - len(shown):
-            yield annotation(level, "tokcompat", f"And {wording.count(hidden, f'more {level}')}: see the job summary.")
+            yield annotation(level, "tokcompat", f"And {counted(hidden, f'more {level}')}: see the job summary.")
 
 
 def annotation(level: str, title: str, message: str, location: Location | None = None) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from enum import IntEnum
 
+from tokcompat.amounts import counted
 from tokcompat.decision import Judged, Note, Outcome, Report, Step
 from tokcompat.findings import Emep, Witness
 from tokcompat.measures import Impact
@@ -52,7 +53,7 @@ def _fit(parts: list[_Part], limit: int) -> str:
             kept.add(at)
     blocks = [part for at, (_, part) in enumerate(parts) if at in kept]
     if missing := len(parts) - len(kept):
-        blocks.append(_LEFT_OUT.format(wording.count(missing, "section")))
+        blocks.append(_LEFT_OUT.format(counted(missing, "section")))
     return "\n\n".join(blocks) + "\n"
 
 
@@ -171,7 +172,7 @@ def _background(judged: Judged, subject: str, impact_shown: bool) -> Iterator[st
         yield folded(wording.flow(comparison.emep) + subject, _flow(comparison.emep))
     if comparison.not_compared:
         items = "\n".join(f"- {prose(each)}" for each in comparison.not_compared)
-        yield folded(f"Not compared: {wording.count(len(comparison.not_compared), 'item')}{subject}", [items])
+        yield folded(f"Not compared: {counted(len(comparison.not_compared), 'item')}{subject}", [items])
 
 
 def _impact_table(impact: Impact) -> Iterator[str]:

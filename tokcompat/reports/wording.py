@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from tokcompat.amounts import counted, percent
 from tokcompat.decision import Judged, Outcome, Report
 from tokcompat.reports import listing
 from tokcompat.reports.listing import Listed
@@ -19,15 +20,6 @@ _ANSWERS = {
     "same-special-tokens": ("other special tokens", "same special tokens"),
     "same-added-tokens": ("other added tokens", "same added tokens"),
 }
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def percent(share: float) -> str:
-    """Rounded down, so that a share below a threshold never looks equal to it."""
-    return f"{int(round(share * 10_000, 6)) / 100:g}%"
 
 
 def place(location: Location) -> str:
@@ -135,7 +127,7 @@ def caveats(report: Report) -> list[str]:
 
 
 def _about(report: Report, outcome: Outcome) -> str:
-    sentence = f"{outcome.name} is {outcome.verdict}"
+    sentence = f"{_some([outcome.name])} is {outcome.verdict}"
     if report.command == "diff":
         sentence += f" with {outcome.comparisons[0].reference}" if outcome.comparisons else ""
         return f"{sentence}, which is allowed." if outcome.passed and outcome.verdict else f"{sentence}."
@@ -152,5 +144,7 @@ def _about(report: Report, outcome: Outcome) -> str:
 
 def _some(names: list[str]) -> str:
     if len(names) > 3:
-        return count(len(names), "tokenizer")
+        return counted(len(names), "tokenizer")
+    # A tokenizer without an entry goes by its path, and a lone dot would read as a full stop.
+    names = ["the tokenizer in ./" if name == "." else name for name in names]
     return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))

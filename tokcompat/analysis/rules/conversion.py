@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from tokcompat.amounts import counted
 from tokcompat.analysis.case import CUTTING_PARTS, Case, View, can_lend, lone_pattern
-from tokcompat.analysis.draft import CUTTING_RULES, Draft, changes, counted, data
+from tokcompat.analysis.draft import CUTTING_RULES, Draft, changes, data
 from tokcompat.analysis.rules.aspects import step_changes
 from tokcompat.analysis.rules.flag_diff import is_promoted_word
 from tokcompat.analysis.rules.model_options import effective_options

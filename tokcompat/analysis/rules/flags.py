@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 
+from tokcompat.amounts import counted
 from tokcompat.analysis.case import Case, View
-from tokcompat.analysis.draft import VOCABULARY_RULES, Draft, by_count, counted, data, table, token
+from tokcompat.analysis.draft import VOCABULARY_RULES, Draft, by_count, data, table, token
 from tokcompat.analysis.rules.aspects import Change, shown
 from tokcompat.analysis.rules.flag_diff import Flags, flag_changes
 from tokcompat.analysis.witness import probes, search, texts

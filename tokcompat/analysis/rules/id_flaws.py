@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from tokcompat.amounts import counted
 from tokcompat.analysis.case import Case
-from tokcompat.analysis.draft import Draft, counted, table, token
+from tokcompat.analysis.draft import Draft, table, token
 from tokcompat.contract import Bundle, Contract, Spot
 from tokcompat.formats.framing import framing
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
+from tokcompat.amounts import counted
 from tokcompat.analysis.case import Case, View
-from tokcompat.analysis.draft import Draft, counted, table, token
+from tokcompat.analysis.draft import Draft, table, token
 from tokcompat.analysis.rules.isolation import with_only_model
 from tokcompat.analysis.rules.vocabulary_causes import is_retrained
 from tokcompat.analysis.witness import search, texts

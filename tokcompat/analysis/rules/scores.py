@@ -6,8 +6,9 @@ from array import array
 from collections.abc import Iterator
 from itertools import chain, islice, product
 
+from tokcompat.amounts import counted
 from tokcompat.analysis.case import Case, View
-from tokcompat.analysis.draft import Draft, counted, table, token
+from tokcompat.analysis.draft import Draft, table, token
 from tokcompat.analysis.rules.isolation import with_only_model
 from tokcompat.analysis.rules.vocabulary_causes import is_retrained
 from tokcompat.analysis.witness import probes, search, texts

@@ -8,8 +8,9 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any
 
+from tokcompat.amounts import counted
 from tokcompat.analysis.case import Case, View
-from tokcompat.analysis.draft import SAMPLES, Draft, by_count, counted, table, token
+from tokcompat.analysis.draft import SAMPLES, Draft, by_count, table, token
 from tokcompat.analysis.rules.vocabulary_causes import is_retrained, sort_by_cause
 from tokcompat.analysis.token_diff import TokenDiff
 from tokcompat.analysis.witness import search, texts
