@@ -9,6 +9,7 @@ from pathlib import Path
 
 FACTS = Path(__file__).parent.parent / "tokcompat" / "formats" / "class_facts.json"
 FILE_ARGUMENTS = ("vocab", "merges", "_spm_precompiled_charsmap")
+EVERY_CLASS = ("tokenizer.json", "tokenizer.model", "tokenizer_config.json")
 
 
 def defaults_of(tokenizer_class):
@@ -34,11 +35,12 @@ def collect():
 
     model_types = {kind: short(name) for kind, name in auto.TOKENIZER_MAPPING_NAMES.items() if name}
     exported = {name for name in dir(transformers) if name.endswith("Tokenizer") and name[0].isupper()}
-    aliases, defaults = {}, {}
+    aliases, defaults, files = {}, {}, {}
     for name in sorted((exported | set(model_types.values())) - {"AutoTokenizer", "PreTrainedTokenizer"}):
         try:
             found = auto.tokenizer_class_from_name(name)
             defaults[found.__name__] = defaults_of(found)
+            files[found.__name__] = [each for each in found.vocab_files_names.values() if each not in EVERY_CLASS]
         except (ImportError, AttributeError):
             # The class needs a package that is not installed, or is no tokenizer.
             continue
@@ -49,6 +51,7 @@ def collect():
         "defaults": defaults,
         "model_types": model_types,
         "overriding_model_types": dict.fromkeys(auto.MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS, True),
+        "vocabulary_files": {name: names for name, names in files.items() if names},
         "whisper_languages": {name: list(LANGUAGES).index(code) for name, code in TO_LANGUAGE_CODE.items()}
         | {code: index for index, code in enumerate(LANGUAGES)},
     }

@@ -86,6 +86,8 @@ class Contract:
     stages: Mapping[str, Any] = field(default_factory=dict)
     # A role that is stated to have no token maps to None; one that is not stated is left out.
     roles: Mapping[str, str | None] = field(default_factory=dict)
+    # The tokens that transformers lists as special without a role.
+    extra_special: frozenset[str] = frozenset()
     # Parts that the format does not state. A stand-in fills each, so that the contract still runs.
     unknown: frozenset[str] = frozenset()
     # Whatever else the file holds that might matter, to be compared as data.

@@ -141,6 +141,21 @@ def test_the_processors_template_counts_too():
     )
 
 
+@pytest.mark.parametrize("place", [{"chat_template.json": {"chat_template": BASE}}, {"chat_template.jinja": BASE}])
+def test_a_processor_does_not_fall_back_on_the_tokenizers_config(place):
+    in_config = tiny.chat_folder(processor_class="LlavaProcessor")
+    assert "a processor does not read" in only(compared({**in_config, **place}, in_config)).message
+    assert compared(in_config, {**in_config, **place}).verdict == Verdict.COMPATIBLE
+    assert compared({**in_config, **place}, {**in_config, "chat_template.jinja": BASE}).verdict == Verdict.COMPATIBLE
+
+
+def test_a_template_in_the_processors_config_wins():
+    old = {**tiny.chat_folder(), "chat_template.json": {"chat_template": BASE}, "processor_config.json": {"size": 1}}
+    assert rules(compared(old, edited(old, ("processor_config.json", "size", 2)))) == []
+    finding = only(compared(old, edited(old, ("processor_config.json", "chat_template", "x"))))
+    assert (finding.witness.new, finding.location.path.endswith("processor_config.json")) == ("x", True)
+
+
 def test_a_finding_points_at_the_first_changed_line():
     old, new = ({**tiny.chat_folder(), "chat_template.jinja": f"one\ntwo\n{word}\nfour"} for word in ("three", "3"))
     assert only(compared(old, new)).location.line == 3

@@ -17,8 +17,21 @@ def observed(folder, texts):
     }
 
 
+def behaviour(folder, texts):
+    """More than `observed`, and for folders that may not load."""
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        return observed(folder, texts) | {
+            "special": sorted(tokenizer.all_special_ids),
+            "truncated": tokenizer(texts, truncation=True)["input_ids"],
+        }
+    except Exception:
+        return "fails"
+
+
 if __name__ == "__main__":
     request = json.load(sys.stdin)
     for folder, copy in request.get("resave", []):
         transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(copy)
-    print(json.dumps([observed(folder, request["texts"]) for folder in request.get("observe", [])]))
+    answers = [observed(folder, request["texts"]) for folder in request.get("observe", [])]
+    print(json.dumps(answers + [behaviour(folder, request["texts"]) for folder in request.get("attempt", [])]))

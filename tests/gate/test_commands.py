@@ -6,6 +6,8 @@ from base64 import b64encode
 import pytest
 import yaml
 
+from tests import tiny
+from tests.comparing import vocab_txt
 from tests.gate.repos import CHAT, TEMPLATE, codes, expect
 
 RANKS = "".join(f"{b64encode(bytes([byte])).decode()} {byte}\n" for byte in range(256))
@@ -171,6 +173,54 @@ def test_without_a_manifest_a_move_passes_and_a_deletion_does_not(unguarded):
     (outcome,) = expect(unguarded.check(), 1, "tokenizer-deleted").tokenizers
     unguarded.write("tokcompat.yaml", outcome.way_through[-1].snippet)
     expect(unguarded.check(), 0, "Waived: ")
+
+
+def test_without_a_manifest_a_tokenizer_that_is_edited_as_it_moves_is_compared(unguarded):
+    unguarded.move(CHAT, "archive/chat")
+    unguarded.resave("archive/chat")
+    unguarded.add_tokenizer("archive/base")
+    unguarded.append(folder="archive/base")
+    expect(unguarded.check(), 0)
+    unguarded.swap(folder="archive/chat")
+    expect(unguarded.check(), 1, "token-moved", "archive/chat/tokenizer.json")
+
+
+def test_without_a_manifest_one_new_tokenizer_cannot_stand_for_two_that_went(unguarded):
+    unguarded.add_tokenizer("models/base")
+    unguarded.squash_into_main()
+    unguarded.remove("models/base")
+    unguarded.move(CHAT, "archive/chat")
+    unguarded.resave("archive/chat")
+    expect(unguarded.check(), 1, "tokenizer-deleted")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="links need privileges on Windows")
+@pytest.mark.parametrize(
+    ("link", "destination"), [("chat_template.jinja", "shared/chat.jinja"), ("additional_chat_templates", "shared")]
+)
+def test_without_a_manifest_an_edit_behind_a_link_is_seen(unguarded, link, destination):
+    unguarded.write("shared/chat.jinja", "{{ messages[0].content }}")
+    (unguarded.root / CHAT / link).symlink_to(f"../../{destination}")
+    unguarded.squash_into_main()
+    unguarded.write("shared/chat.jinja", "{{ messages[0].role }}")
+    expect(unguarded.check(), 1, "chat-template-changed")
+
+
+@pytest.mark.parametrize("model_config", [{"config.json": {"model_type": "bert"}}, {}])
+def test_a_new_config_counts_in_a_folder_with_two_vocabularies(unguarded, model_config):
+    files = {"vocab.txt": vocab_txt(tiny.wordpiece()), "entity_vocab.json": {"[PAD]": 0, "Paris": 1}, **model_config}
+    tiny.write(unguarded.root / "bert", files)
+    unguarded.squash_into_main()
+    unguarded.write("bert/tokenizer_config.json", '{"tokenizer_class": "BertTokenizer", "do_lower_case": false}')
+    expect(unguarded.check(), 1, "bert/tokenizer_config.json")
+
+
+def test_a_file_that_only_the_class_reads_is_guarded(unguarded):
+    files = {"vocab.txt": "the 5\ncat 3\n", "config.json": {"model_type": "bartpho"}, "dict.txt": "a 1\nb 1\n"}
+    tiny.write(unguarded.root / "bartpho", files)
+    unguarded.squash_into_main()
+    unguarded.write("bartpho/dict.txt", "b 1\na 1\n")
+    expect(unguarded.check(), 1, "unproven-change", "dict.txt")
 
 
 def test_without_a_manifest_a_tokenizer_is_found_by_its_content(unguarded):

@@ -39,6 +39,7 @@ from tokcompat.engines.engine import Engines
 from tokcompat.engines.worker import PANIC
 from tokcompat.errors import BrokenFile
 from tokcompat.findings import Comparison
+from tokcompat.formats.refusals import reject_new_refusals
 from tokcompat.options import Options
 from tokcompat.sources import Source
 
@@ -108,6 +109,7 @@ def _require_running(case: Case) -> None:
     """A version bump can declare any finding, so a candidate that newly fails has to be an error."""
     old, new, engines = case.old, case.new, case.engines
     with blaming("new", new.source):
+        reject_new_refusals(old, new)
         for name in old.companions.keys() & new.source.files.keys() - {new.own.file, *new.companions, *new.opaque}:
             if not new.source.files[name].remote:
                 raise BrokenFile(

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from pathlib import PurePosixPath
 
+from tokcompat.formats.lookup import is_read_by_a_class
 from tokcompat.sources import File, Source
 from tokcompat.sources.names import SIDE_FILES, TEMPLATE_FOLDER, suggests_tokenizer
 
@@ -14,12 +16,13 @@ KNOWN_FORMATS = (
 )
 # In the order in which a folder's main file is chosen.
 _PRECEDENCE = ("tokenizer.json", "tekken", "sentencepiece", "ranks", "vocab.json", "vocab.txt", "gguf", "broken")
+BARE_LISTS = frozenset({"vocab.txt", "vocab.json"})
 _HEAD_BYTES = 8192
 _CONFIG_BYTES = 1 << 26
 
 # A file with such a name is never passed over: if it is broken, that is an error.
 _CONVENTIONAL = re.compile(
-    r"tokenizer\.(json|model)|spiece\.model|sentencepiece.*\.model|vocab\.(txt|json)|tekken\.json|.*\.(tiktoken|spm)"
+    r"tokenizer\.json|(tokenizer|spiece|spm|sentencepiece.*)\.model|vocab\.(txt|json)|tekken\.json|.*\.(tiktoken|spm)"
 )
 _PIPELINE_KEY = re.compile(rb'"(added_tokens|pre_tokenizer|post_processor)"\s*:\s*(null|[\[{])')
 _MODEL_KEY = re.compile(rb'"model"\s*:\s*\{[^{}\[\]]*"(vocab|merges)"\s*:\s*[\[{]')
@@ -71,6 +74,8 @@ def formats(source: Source) -> dict[str, str]:
             kind = sniff(name, _head(file), chosen=chosen)
             if kind or chosen or is_conventional(name):
                 found[name] = kind or "broken"
+    if any(map(is_conventional, found)):
+        return {name: kind for name, kind in found.items() if not _is_another_list(name, kind, source.files[name])}
     return found
 
 
@@ -79,9 +84,11 @@ def is_conventional(name: str) -> bool:
     return _CONVENTIONAL.fullmatch(name) is not None
 
 
-def in_precedence(kinds: dict[str, str]) -> tuple[str, ...]:
-    names = [name for name in kinds if kinds[name] != "merges"]
-    return tuple(sorted(names, key=lambda name: (not is_conventional(name), _PRECEDENCE.index(kinds[name]), name)))
+def in_precedence(kinds: dict[str, str], preferred: Container[str] = ()) -> tuple[str, ...]:
+    def rank(name: str) -> tuple[bool, bool, int, str]:
+        return name not in preferred, not is_conventional(name), _PRECEDENCE.index(kinds[name]), name
+
+    return tuple(sorted((name for name in kinds if kinds[name] != "merges"), key=rank))
 
 
 def vocabulary_files(source: Source) -> tuple[str, ...]:
@@ -104,9 +111,9 @@ def holds_tokenizer(source: Source) -> bool:
 def is_only_a_word_list(source: Source) -> bool:
     """Whether nothing but a name suggests a tokenizer, as with the vocab.txt of a spelling checker."""
     kinds = formats(source)
-    if not kinds or SIDE_FILES & source.files.keys() or set(kinds.values()) - {"vocab.txt", "vocab.json"}:
+    if not kinds or SIDE_FILES & source.files.keys() or set(kinds.values()) - BARE_LISTS:
         return False
-    return not any(_SPECIAL_TOKEN.search(_head(source.files[name], _CONFIG_BYTES)) for name in kinds)
+    return not any(_has_special_token(source.files[name]) for name in kinds)
 
 
 def tokenizer_files(source: Source) -> frozenset[str]:
@@ -115,6 +122,7 @@ def tokenizer_files(source: Source) -> frozenset[str]:
         return frozenset(source.files)
     names = {name for name in source.files if name in SIDE_FILES or name.startswith(f"{TEMPLATE_FOLDER}/")}
     names |= {name for name, file in source.files.items() if name.endswith(".safetensors") and not file.remote}
+    names |= set(filter(is_read_by_a_class, source.files))
     return frozenset(names | set(formats(source)) | custom_files(source))
 
 
@@ -140,6 +148,16 @@ def _names_custom_code(source: Source) -> bool:
         config is not None
         and re.search(rb'"auto_map"\s*:\s*(\[|\{[^}]*"AutoTokenizer")', _head(config, _CONFIG_BYTES)) is not None
     )
+
+
+def _is_another_list(name: str, kind: str, file: File) -> bool:
+    """Whether a file beside the vocabulary only shares the word "vocab" with it, as a classifier's labels do."""
+    is_known = is_conventional(name) or is_read_by_a_class(name) or name == "encoder.json"
+    return kind in BARE_LISTS and not is_known and not _has_special_token(file)
+
+
+def _has_special_token(file: File) -> bool:
+    return _SPECIAL_TOKEN.search(_head(file, _CONFIG_BYTES)) is not None
 
 
 def _worth_a_look(name: str, file: File) -> bool:

@@ -12,6 +12,7 @@ from tokcompat.formats import (
     classes,
     gguf,
     inventory,
+    lookup,
     ranks,
     resolve,
     sentencepiece_model,
@@ -40,7 +41,7 @@ def load(source: Source, head_start: HeadStart | None = None) -> Bundle:
     if custom:
         # Custom code may keep anything under a conventional name.
         kinds = {name: kind for name, kind in kinds.items() if kind != "broken" or name == "tokenizer.json"}
-    names = _vocabulary_names(source, kinds, settings)
+    names = _vocabulary_names(source, kinds, settings, classes.in_v5(files, byte_level=False))
     for name in names:
         if kinds[name] == "broken":
             raise _unknown_format(source, name)
@@ -63,6 +64,7 @@ def load(source: Source, head_start: HeadStart | None = None) -> Bundle:
     name = classes.in_v5(files, is_byte_level(own))
     v5 = resolve.in_v5(own, files, settings, name)
     _check_lengths(v5.added_by_text, source.path)
+    opaque = (custom - kinds.keys()) | _unparsed_class_files(source, name, names)
     return Bundle(
         source,
         # A bare vocabulary has no pipeline of its own: the class's is the one that runs it.
@@ -76,17 +78,29 @@ def load(source: Source, head_start: HeadStart | None = None) -> Bundle:
         model_ids=side_files.model_values(files, r"\w+_token_(id|index)"),
         embedding=read_embedding(source, files),
         side_files=files,
-        opaque={other: read(source.files[other]).replace(b"\r\n", b"\n") for other in sorted(custom - kinds.keys())},
+        opaque={other: read(source.files[other]).replace(b"\r\n", b"\n") for other in sorted(opaque)},
     )
 
 
-def _vocabulary_names(source: Source, kinds: dict[str, str], settings: Mapping[str, Stated]) -> list[str]:
-    names = list(inventory.in_precedence(kinds))
+def _vocabulary_names(
+    source: Source, kinds: dict[str, str], settings: Mapping[str, Stated], tokenizer_class: str
+) -> list[str]:
+    # The generic class is also what a folder gets that is not meant for transformers at all.
+    preferred = () if tokenizer_class == classes.GENERIC else lookup.names_tried(tokenizer_class)
+    names = list(inventory.in_precedence(kinds, preferred))
     # A GGUF beside another vocabulary is weights, which are never downloaded.
     names = names[:1] + [name for name in names[1:] if not (kinds[name] == "gguf" and source.files[name].remote)]
     chosen = settings["fast_tokenizer_files"].value if "fast_tokenizer_files" in settings else None
     versioned = sorted(name for name in names if isinstance(chosen, list) and name in chosen)
     return versioned[-1:] + [name for name in names if name not in versioned[-1:]]
+
+
+def _unparsed_class_files(source: Source, tokenizer_class: str, parsed: list[str]) -> set[str]:
+    """Files that the class reads in a format of its own, such as BERTweet's bpe.codes."""
+    understood = {*parsed, *map(other_half, parsed), *SIDE_FILES}
+    # Beside a tokenizer.json, merges without their vocab.json are a leftover.
+    understood |= {"merges.txt"} if "tokenizer.json" in parsed else set()
+    return {name for name in lookup.names_tried(tokenizer_class) if name in source.files and name not in understood}
 
 
 def _load_file(

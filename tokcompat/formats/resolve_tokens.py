@@ -47,6 +47,7 @@ def with_tokens(
         own,
         added=added.numbered([*kept, *tokens], {**own.vocab, **fixed} if fixed else own.vocab, size),
         roles=dict.fromkeys(ROLES) | {role: token.text for role, token in roles.items()},
+        extra_special=frozenset(token.text for token in extras),
         unknown=own.unknown - {"added"} if tokens else own.unknown,
     )
 
@@ -59,12 +60,21 @@ def _or_added(own: Contract, tokens: list[Added]) -> Callable[[str], Spot]:
 def _roles(stated: Settings, custom_keys: bool) -> dict[str, Added]:
     keys = [f"{role}_token" for role in ROLES] + [key for key in stated if custom_keys and key.endswith("_token")]
     named = {key: stated[key] for key in keys if key in stated}
-    if "extra_special_tokens" in stated and isinstance(stated["extra_special_tokens"].value, Mapping):
-        table, spot = stated["extra_special_tokens"]
-        named |= {key: Stated(value, Spot(spot.file, (*spot.keys, key))) for key, value in table.items()}
+    named |= _named_in(stated, "extra_special_tokens")
+    # Saving writes this copy of the custom roles, and loading reads it only if the config names none of its own.
+    custom = (each for key, each in named.items() if key.removesuffix("_token") not in ROLES)
+    if custom_keys and not any(isinstance(each.value, str) for each in custom):
+        named |= _named_in(stated, "model_specific_special_tokens")
     return {
         key.removesuffix("_token"): as_special(*each) for key, each in named.items() if text_of(each.value) is not None
     }
+
+
+def _named_in(stated: Settings, setting: str) -> dict[str, Stated]:
+    if setting not in stated or not isinstance(stated[setting].value, Mapping):
+        return {}
+    table, spot = stated[setting]
+    return {key: Stated(value, Spot(spot.file, (*spot.keys, key))) for key, value in table.items()}
 
 
 def _extra_tokens(files: SideFiles, stated: Settings, name: str, v4: bool) -> list[Added]:

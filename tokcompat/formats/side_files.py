@@ -19,9 +19,12 @@ from tokcompat.sources.names import SIDE_FILES, TEMPLATE_FOLDER
 CONFIG, TOKEN_MAP, ADDED_TOKENS = "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"
 MODEL_CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 TEMPLATE_FILE, PROCESSOR_TEMPLATE_FILE = "chat_template.jinja", "chat_template.json"
+PROCESSOR_CONFIG = "processor_config.json"
 # The name under which the template that only processors read is listed.
 PROCESSOR_TEMPLATE = PROCESSOR_TEMPLATE_FILE
 TOKEN_LISTS = ("extra_special_tokens", "additional_special_tokens")
+# transformers writes about 1e30 for "no limit".
+UNLIMITED_LENGTH = 1e20
 
 SideFiles = Mapping[str, Mapping[str, Any]]
 
@@ -31,7 +34,7 @@ def read_all(source: Source) -> SideFiles:
         return {}
     names = sorted(name for name in SIDE_FILES & source.files.keys() if name.endswith(".json"))
     files = {name: read_object(source.files[name]) for name in names}
-    for name in (CONFIG, TOKEN_MAP, ADDED_TOKENS, PROCESSOR_TEMPLATE_FILE):
+    for name in (CONFIG, TOKEN_MAP, ADDED_TOKENS, PROCESSOR_TEMPLATE_FILE, PROCESSOR_CONFIG):
         for key, value in files.get(name, {}).items():
             if expected := _expected_shape(name, key, value):
                 file = source.files[name]
@@ -99,13 +102,22 @@ def templates(source: Source, files: SideFiles) -> dict[str, Template]:
             label = "default" if name == TEMPLATE_FILE else name.partition("/")[2].removesuffix(".jinja")
             found[label] = Template(decode(data, file.path), Spot(name, line=1))
     found = found or _embedded(files, CONFIG)
-    if processor := _embedded(files, PROCESSOR_TEMPLATE_FILE).get("default"):
+    if processor := (_embedded(files, PROCESSOR_CONFIG) or _embedded(files, PROCESSOR_TEMPLATE_FILE)).get("default"):
         found[PROCESSOR_TEMPLATE] = processor
     for template in found.values():
         if len(template.text) > limits.TEMPLATE_BYTES:
             cause = f"A chat template is longer than the limit of {limits.TEMPLATE_BYTES // limits.MIB} MiB."
             raise BrokenFile(cause, "Shorten it.", source.files[template.spot.file].path)
     return found
+
+
+def has_processor(source: Source, files: SideFiles) -> bool:
+    """Whether the folder is a multimodal model's, whose prompts a processor builds."""
+    return (
+        bool(files.get(CONFIG, {}).get("processor_class"))
+        or not source.files.keys().isdisjoint((PROCESSOR_CONFIG, "preprocessor_config.json"))
+        or not files.get(MODEL_CONFIG, {}).keys().isdisjoint(("vision_config", "audio_config"))
+    )
 
 
 def model_values(
@@ -139,6 +151,8 @@ def _expected_shape(name: str, key: str, value: Any) -> str | None:
     """What a value should have been, if transformers would fail on it."""
     if name == ADDED_TOKENS:
         return None if type(value) is int else "an ID"
+    if name == PROCESSOR_CONFIG and key != "chat_template":
+        return None
     if key == "added_tokens_decoder":
         sound = isinstance(value, dict) and all(
             re.fullmatch(r"\d{1,12}", id) and isinstance(entry, dict) and text_of(entry) is not None

@@ -38,6 +38,10 @@ def load(name: str, data: bytes, path: str) -> Contract:
         raise invalid_json(data, path, str(error)) from None
 
 
+def lists_added_tokens(contract: Contract) -> bool:
+    return bool(contract.added) or "added_tokens" in msgspec.json.decode(contract.data, type=_Sections)
+
+
 def _load(name: str, data: bytes, path: str) -> Contract:
     sections = msgspec.json.decode(data, type=_Sections)
     if "model" not in sections:

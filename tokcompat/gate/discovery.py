@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 
+from tokcompat.errors import BrokenFile
 from tokcompat.gate.sides import Side, holds_tokenizer, is_only_a_word_list, same_files, side_at, vocabularies
 from tokcompat.sources import RankSettings
-from tokcompat.sources.names import TEMPLATE_FOLDER
+from tokcompat.sources.members import differing
+from tokcompat.sources.names import SIDE_FILES, TEMPLATE_FOLDER
 from tokcompat.sources.snapshot import Snapshot, join, parent
 
 # With one of these a folder is a single tokenizer, however many copies of its vocabulary it holds.
@@ -27,7 +30,23 @@ def changed_tokenizers(target: Snapshot, candidate: Snapshot, files: Iterable[st
         before = _tokenizers_in(folder, target, candidate)
         changed += [path for path in before if not same_files(plain_side(target, path), plain_side(candidate, path))]
         new += [path for path in _tokenizers_in(folder, candidate, target) if path not in before]
+        if (
+            before
+            and folder not in before
+            and _is_reconfigured(plain_side(target, folder), plain_side(candidate, folder))
+        ):
+            changed.append(folder)
     return changed, new
+
+
+def links_to(snapshot: Snapshot, files: Collection[str]) -> Iterator[str]:
+    """The links that lead to one of these files, or to its folder. A tokenizer changes when what it links to does."""
+    destinations = {*files, *map(parent, files)}
+    for path in snapshot.walk() if files else ():
+        if snapshot.listing(parent(path))[posixpath.basename(path)].kind == "link":
+            with suppress(BrokenFile):
+                if (found := snapshot.resolve(path)) and found[0] in destinations:
+                    yield path
 
 
 def plain_side(snapshot: Snapshot, path: str) -> Side:
@@ -52,4 +71,17 @@ def _tokenizers_in(folder: str, snapshot: Snapshot, other: Snapshot | None = Non
 def _is_a_collection(side: Side) -> bool:
     if side.members is None or side.is_empty or _MARKS_OF_ONE.intersection(side.members.by_name):
         return False
-    return len(vocabularies(side)) > 1
+    return len(vocabularies(side)) > 1 and not ("config.json" in side.members.by_name and _loads_by_name(side))
+
+
+def _is_reconfigured(old: Side, new: Side) -> bool:
+    """Side files are no part of any one file of a collection, but they do bear on the one that libraries load."""
+    if old.members is None or new.members is None:
+        return False
+    return not SIDE_FILES.isdisjoint(differing(old.members, new.members)) and _loads_by_name(old)
+
+
+def _loads_by_name(side: Side) -> bool:
+    from tokcompat.formats.inventory import is_conventional
+
+    return any(map(is_conventional, vocabularies(side)))

@@ -61,9 +61,9 @@ def listed_subjects(context: Context) -> Iterator[Subject]:
             yield _without_its_entry("dropped", guard, newcomers.get(guard.path))
 
 
-def unlisted_subject(context: Context, path: str) -> Subject:
+def unlisted_subject(context: Context, path: str, moved_to: str | None = None) -> Subject:
     entry = Entry(path, path, FIRST, policy=context.before.policy)
-    return Subject("unlisted", entry, entry, "unlisted")
+    return Subject("unlisted", entry, replace(entry, path=moved_to or path), "unlisted")
 
 
 def _without_its_entry(kind: Kind, guard: Entry, successor: Entry | None) -> Subject:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tokcompat.decision import Note
 from tokcompat.findings import Location
-from tokcompat.gate.discovery import changed_tokenizers, plain_side
+from tokcompat.gate.discovery import changed_tokenizers, links_to, plain_side
 from tokcompat.gate.sides import Side, holds_tokenizer, same_files
 from tokcompat.gate.subjects import Context, unlisted_subject
 from tokcompat.gate.triage import could_be_tokenizer_file, is_named_like_tokenizer_file
 from tokcompat.gate.trial import Trial, open_trial
+from tokcompat.sources.members import differing
 
 
 def review(context: Context, listed: Sequence[Trial]) -> tuple[list[Trial], list[Note]]:
@@ -21,18 +23,27 @@ def review(context: Context, listed: Sequence[Trial]) -> tuple[list[Trial], list
     is_of_interest = could_be_tokenizer_file if guards_all else is_named_like_tokenizer_file
     covered = _covered_files(context, listed)
     files = [path for path in candidate.changes if path not in covered and is_of_interest(path)]
+    files += list(links_to(target, files)) if guards_all else []
     changed, new = changed_tokenizers(target, candidate, files)
     if not guards_all:
         return [], [_warning(context, path) for path in (*changed, *new)]
     trials, notes = [], []
     destinations = [*new, *(trial.candidate.path for trial in listed if trial.subject.kind == "new")]
+    unclaimed = [
+        to for to in new if not any(same_files(plain_side(target, path), plain_side(candidate, to)) for path in changed)
+    ]
     for path in changed:
         old = plain_side(target, path)
         is_gone = not holds_tokenizer(plain_side(candidate, path))
         if moved := next((to for to in destinations if is_gone and same_files(old, plain_side(candidate, to))), None):
             notes.append(Note("tokenizer-moved", "notice", f"The tokenizer at {path} moved to {moved}, unchanged."))
         else:
-            trials.append(open_trial(context, unlisted_subject(context, path)))
+            edited = _likeliest_move(context, old, unclaimed) if is_gone else None
+            if edited:
+                unclaimed.remove(edited)
+                new.remove(edited)
+                notes.append(Note("tokenizer-moved", "notice", f"The tokenizer at {path} is taken to be {edited} now."))
+            trials.append(open_trial(context, unlisted_subject(context, path, moved_to=edited)))
     return trials + [open_trial(context, unlisted_subject(context, path)) for path in new], notes
 
 
@@ -69,6 +80,17 @@ def without_a_past(trials: Sequence[Trial]) -> Iterator[Note]:
                 f"If it is the same tokenizer, give it a baseline with `path: {old.path}`."
             )
             yield replace(trial.note("nothing-to-compare", message, "path"), leads=True)
+
+
+def _likeliest_move(context: Context, old: Side, paths: Sequence[str]) -> str | None:
+    """Where a tokenizer went that was edited on the way. The two are then compared, so a wrong guess passes nothing."""
+
+    def likeness(path: str) -> tuple[int, bool]:
+        new = plain_side(context.change.candidate, path)
+        same = old.members.by_name.keys() - differing(old.members, new.members) if old.members and new.members else ()
+        return len(same), posixpath.basename(path) == posixpath.basename(old.path)
+
+    return max(paths, key=likeness, default=None)
 
 
 def _real_paths(side: Side) -> set[str]:

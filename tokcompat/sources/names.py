@@ -14,6 +14,7 @@ SIDE_FILES = frozenset(
         "config.json",
         "generation_config.json",
         "normalizer.json",
+        "processor_config.json",
         "special_tokens_map.json",
         "tokenizer_config.json",
     }

@@ -13,6 +13,7 @@ from tokcompat.analysis.rules import conversion, merges, scores
 from tokcompat.analysis.witness import probes, search, texts
 from tokcompat.contract import Bundle, Contract, Spot
 from tokcompat.findings import Witness
+from tokcompat.formats.inventory import BARE_LISTS, is_conventional
 from tokcompat.formats.pipeline import normalizer, pre_tokenizer
 
 _SAME_CAUSE = VOCABULARY_RULES | CUTTING_RULES
@@ -33,8 +34,7 @@ def check(case: Case, found: list[Draft], file_rules: Callable[[Case], Iterable[
         # A pair of files that was there before can only have come to disagree through a change that has a finding.
         causes = [draft for draft in (*found, *changed) if draft.rule in _SAME_CAUSE | {"token-flags-changed"}]
         paired_before = before is not None and case.old.own.file == case.new.own.file
-        # A second file of the main one's format is a spare copy, which no library would pick.
-        if (causes or not paired_before) and companion.format != case.new.own.format:
+        if (causes or not paired_before) and _stands_in_for(companion, case.new.own):
             case.progress(f"Comparing {name} with {case.new.own.file}")
             was = aligned(case.old.own, before) if before and paired_before else None
             yield from _disagreement(case, aligned(case.new.own, companion), was, causes)
@@ -48,6 +48,12 @@ def is_unchanged(old: Contract, new: Contract) -> bool:
         and old.stages == new.stages
         and old.added == new.added
     )
+
+
+def _stands_in_for(companion: Contract, main: Contract) -> bool:
+    """No library picks a spare copy in the main file's format, and a list such as entity_vocab.json has its own job."""
+    has_own_job = companion.format in BARE_LISTS and not companion.merges and not is_conventional(companion.file)
+    return companion.format != main.format and not has_own_job
 
 
 def _disagreement(case: Case, now: View, was: View | None, causes: list[Draft]) -> Iterator[Draft]:

@@ -15,6 +15,7 @@ from tokcompat.analysis.rules.flag_diff import Flags, flag_changes
 from tokcompat.analysis.witness import probes, search, texts
 from tokcompat.findings import Witness
 from tokcompat.formats import pipeline
+from tokcompat.formats.side_files import TOKEN_LISTS
 from tokcompat.formats.vocab_files import WHITESPACE
 
 _MARKER = re.compile(r"\s*▁?(<.+>|\[.+\]|__.+__)\s*", re.S)
@@ -47,6 +48,7 @@ def check(case: Case) -> Iterator[Draft]:
         spot = offsets[0].view.new.added_spot(next(iter(offsets[0].new)))
         yield Draft("offsets-changed", message, [change[1:] for change in offsets], spot, samples=_rows(offsets[0]))
     yield from _split_special(case)
+    yield from _no_longer_listed(case, reported={text for change in (*words, *markers) for text in change.old})
 
 
 def _partition(found: list[Change], test: Callable[[Change, str], bool]) -> tuple[list[Change], list[Change]]:
@@ -143,6 +145,31 @@ def _overlapping(view: View, text: str) -> Iterator[str]:
     for cut in range(1, len(text)):
         yield from (word + text[cut:] for word in view.old.vocab if word.endswith(text[:cut]))
         yield from (text[:cut] + word for word in view.old.vocab if word.startswith(text[cut:]))
+
+
+def _no_longer_listed(case: Case, reported: set[str]) -> Iterator[Draft]:
+    """transformers takes all_special_ids from the config's list and the roles, whatever a token's own flag says."""
+    view = case.resolved
+    if view is None:
+        return
+    dropped = (
+        view.old.extra_special
+        - view.new.extra_special
+        - {*view.old.roles.values(), *view.new.roles.values()}
+        - reported
+    )
+    if kept := sorted(dropped & view.new.ids.keys()):
+        key = next((key for key in TOKEN_LISTS if key in case.new.settings), TOKEN_LISTS[0])
+        yield Draft(
+            "token-flags-changed",
+            f"{counted(len(kept), 'token')} left the list of special tokens, so masks and filters that go by "
+            f"all_special_ids take {by_count(len(kept), 'it', 'them')} for ordinary text.",
+            ["all_special_ids", kept],
+            case.setting_spot(key),
+            samples=table((token(view.new, text), "no longer listed") for text in kept),
+            count=len(kept),
+            echoes={"class-changed", "vocabulary-replaced"},
+        )
 
 
 def _split_special(case: Case) -> Iterator[Draft]:

@@ -11,14 +11,13 @@ from tokcompat.analysis.witness import search
 from tokcompat.contract import Bundle, Contract, Spot
 from tokcompat.findings import Witness
 from tokcompat.formats import classes
+from tokcompat.formats.side_files import UNLIMITED_LENGTH
 
 SETTINGS = ("model_max_length", "max_len", "padding_side", "truncation_side")
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "truncation": {"direction": "Right", "stride": 0, "strategy": "LongestFirst"},
     "padding": {"pad_to_multiple_of": None},
 }
-# transformers writes about 1e30 for "no limit".
-_UNLIMITED = 1e20
 _LONGEST_WITNESS = 20_000
 
 
@@ -70,7 +69,7 @@ def max_length(bundle: Bundle) -> Any:
     """None where there is no limit."""
     stated = [bundle.settings[key].value for key in SETTINGS[:2] if key in bundle.settings]
     length = stated[0] if stated else classes.defaults(bundle.tokenizer_class).get("model_max_length")
-    return None if isinstance(length, int | float) and length >= _UNLIMITED else length
+    return None if isinstance(length, int | float) and length >= UNLIMITED_LENGTH else length
 
 
 def _stored(contract: Contract, stage: str) -> dict[str, Any] | None:

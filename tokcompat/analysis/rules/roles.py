@@ -12,6 +12,8 @@ from tokcompat.contract import ROLES, Bundle, Contract, Spot
 from tokcompat.formats.side_files import GENERATION_CONFIG, MODEL_CONFIG
 
 _STOP = "eos_token_id"
+# generate() takes these from generation_config.json alone, if there is one.
+_STEERING = ("decoder_start_token_id", "forced_bos_token_id", "forced_eos_token_id")
 
 
 def check(case: Case) -> Iterator[Draft]:
@@ -35,7 +37,8 @@ def stated_roles(contract: Contract, other: Contract) -> Mapping[str, str | None
 def stop_ids(bundle: Bundle) -> frozenset[Any]:
     """Where the model's configs name none, servers stop at the tokenizer's EOS."""
     if _STOP in bundle.model_ids:
-        return as_ids(bundle.model_ids[_STOP].value)
+        suppressed = bundle.side_files.get(GENERATION_CONFIG, {}).get("suppress_tokens") or []
+        return as_ids(bundle.model_ids[_STOP].value) - as_ids(suppressed)
     return frozenset(id for role, id in bundle.effective.role_ids.items() if role == "eos")
 
 
@@ -128,10 +131,11 @@ def _model_ids(case: Case, view: View) -> Iterator[Draft]:
     """Roles that the model's own configs name by ID, such as image_token_id."""
     rows = []
     for key in sorted((case.old.model_ids.keys() | case.new.model_ids.keys()) - {_STOP}):
-        old, new = (_model_id(side, key) for side in (case.old, case.new))
         both_say = MODEL_CONFIG in case.old.side_files and MODEL_CONFIG in case.new.side_files
-        if new not in (old, view.tokens.follow(old)) and (both_say or None not in (old, new)):
-            rows.append((key, old, new))
+        for old, new in zip(_readings(case.old, key), _readings(case.new, key), strict=True):
+            if new not in (old, view.tokens.follow(old)) and (both_say or None not in (old, new)):
+                rows.append((key, old, new))
+                break
     if rows:
         key = rows[0][0]
         spot = (
@@ -151,6 +155,21 @@ def _model_ids(case: Case, view: View) -> Iterator[Draft]:
             count=len(rows),
             echoes={"role-changed", "vocabulary-replaced"},
         )
+
+
+def _readings(bundle: Bundle, key: str) -> list[Any]:
+    """The ID as each of its readers finds it."""
+    either = _model_id(bundle, key)
+    if key not in _STEERING:
+        return [either]
+    generation = bundle.side_files.get(GENERATION_CONFIG)
+    generating = either if generation is None else generation.get(key)
+    if key != "decoder_start_token_id":
+        return [generating]
+    # Without a start token generate() takes BOS, and training takes the one in config.json.
+    start = (generation or {}).get("bos_token_id") if generating is None and either is not None else generating
+    training = bundle.side_files.get(MODEL_CONFIG, {}).get(key)
+    return [start, either if training is None else training]
 
 
 def _model_id(bundle: Bundle, key: str) -> Any:

@@ -12,6 +12,7 @@ from tokcompat.analysis.rules import length
 from tokcompat.contract import Bundle, Spot
 from tokcompat.formats import classes, gguf_names
 from tokcompat.formats.inventory import is_conventional
+from tokcompat.formats.lookup import finds_vocabulary
 from tokcompat.formats.recipes import recipe_for
 from tokcompat.formats.side_files import MODEL_CONFIG, TOKEN_LISTS, text_of
 
@@ -22,6 +23,7 @@ _READ_BY_OTHER_RULES = {
     "model_input_names",
     "clean_up_tokenization_spaces",
     "split_special_tokens",
+    "model_specific_special_tokens",
     *TOKEN_LISTS,
     *length.SETTINGS,
 }
@@ -29,7 +31,7 @@ _READ_BY_OTHER_RULES = {
 _NOTES = {
     *("name_or_path", "_name_or_path", "_commit_hash", "backend", "is_local", "local_files_only"),
     *("transformers_version", "vocab_size", "from_slow", "use_fast", "is_fast"),
-    *("special_tokens_map_file", "full_tokenizer_file", "model_specific_special_tokens"),
+    *("special_tokens_map_file", "full_tokenizer_file"),
     *("max_length", "stride", "truncation_strategy", "pad_to_multiple_of", "pad_token_type_id"),
     *("processor_class", "return_attention_mask", "do_normalize", "errors", "use_default_system_prompt"),
 }
@@ -37,6 +39,7 @@ _NOTES = {
 _PIPELINE_SETTINGS = {
     *("do_lower_case", "strip_accents", "tokenize_chinese_chars", "add_prefix_space", "legacy", "trim_offsets"),
     *("add_bos_token", "add_eos_token", "extra_ids", "language", "task", "predict_timestamps", "target_lang"),
+    "unk_id",
 }
 # transformers follows these paths, even out of the folder. tokcompat does not.
 _PATHS = ("tokenizer_file", "vocab_file", "merges_file", "fast_tokenizer_files")
@@ -87,12 +90,19 @@ def _tokenizer_class(case: Case) -> Iterator[Draft]:
 
 
 def _renamed_file(case: Case) -> Iterator[Draft]:
-    """tokcompat knows a vocabulary by its content, but transformers by its name."""
     old, new = case.old.own.file, case.new.own.file
-    by_name = is_conventional(new) or new.endswith(".gguf") or case.changed_settings(["fast_tokenizer_files"])
-    if is_conventional(old) and not by_name:
-        message = f"The vocabulary went from {data(old)} to {data(new)}, a name that transformers does not look for."
-        yield Draft("file-renamed", message, [old, new], Spot(new))
+    if new.endswith(".gguf") or case.changed_settings(["fast_tokenizer_files"]):
+        return
+    if classes.has_custom_code(case.new.side_files):
+        is_lost = old not in case.new.source.files
+    elif finds_vocabulary(case.old):
+        is_lost = not finds_vocabulary(case.new)
+    else:
+        is_lost = is_conventional(old) and not is_conventional(new) and not finds_vocabulary(case.new)
+    if is_lost:
+        moved = "" if old == new else f", not {data(old)}"
+        message = f"The vocabulary is in {data(new)}{moved}. transformers does not look for this kind under that name."
+        yield Draft("file-renamed", message, [old, new], Spot(new), echoes={"class-changed"} if old == new else ())
 
 
 def _unknown_settings(case: Case) -> Iterator[Draft]:
@@ -133,11 +143,9 @@ def _stays_in_folder(bundle: Bundle, key: str, value: Any) -> bool:
 
 
 def _effective(bundle: Bundle, key: str) -> Any:
-    value = (
-        bundle.settings[key].value
-        if key in bundle.settings
-        else {**_SLOW_DEFAULTS, **classes.defaults(bundle.tokenizer_class)}.get(key)
-    )
+    # Converting a SentencePiece model writes its unknown piece's ID into the config.
+    defaults = {**_SLOW_DEFAULTS, "unk_id": bundle.own.role_ids.get("unk"), **classes.defaults(bundle.tokenizer_class)}
+    value = bundle.settings[key].value if key in bundle.settings else defaults.get(key)
     return None if value in ({}, []) else value
 
 
@@ -183,7 +191,7 @@ def _custom_code(case: Case) -> Iterator[Draft]:
     )
     if names := sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name)):
         rows = ((data(name), "removed" if name not in new else "changed" if name in old else "new") for name in names)
-        message = "The tokenizer's custom code, or a file that it reads, changed. tokcompat never runs it."
+        message = "The tokenizer's own code, or a file that only that code can read, changed. tokcompat never runs it."
         spot = Spot(names[0]) if names[0] in new else case.setting_spot("auto_map")
         evidence = [[name, old.get(name), new.get(name)] for name in names]
         yield Draft("unproven-change", message, evidence, spot, samples=table(rows), count=len(names), unproven=True)

@@ -13,7 +13,7 @@ from tokcompat.analysis.witness import search
 from tokcompat.analysis.witness.conversations import USER, Conversation, conversations, smaller
 from tokcompat.contract import Spot, Template
 from tokcompat.findings import Witness
-from tokcompat.formats.side_files import PROCESSOR_TEMPLATE
+from tokcompat.formats.side_files import CONFIG, PROCESSOR_TEMPLATE, has_processor
 
 _RULE = "chat-template-changed"
 # Without one of these, its callers get the default template.
@@ -32,6 +32,14 @@ def check(case: Case) -> Iterator[Draft]:
         if texts not in seen:
             seen.add(texts)
             yield from _compare(case, name, before, after)
+    had, has = _read_by_processor(old), _read_by_processor(new)
+    if had and not has and "default" in new and has_processor(case.new.source, case.new.side_files):
+        message = f"The chat template is now only in {CONFIG}, which a processor does not read, so its prompts fail."
+        yield Draft(_RULE, message, [PROCESSOR_TEMPLATE, None], new["default"].spot)
+
+
+def _read_by_processor(templates: Mapping[str, Template]) -> bool:
+    return any(name in templates and templates[name].spot.file != CONFIG for name in (PROCESSOR_TEMPLATE, "default"))
 
 
 def _both_can_say(case: Case) -> bool:
