@@ -42,11 +42,7 @@ CASES = {
     "ranks renamed": (*rename(RANKS, "tokenizer.model", "model.tiktoken"), "file-renamed"),
     "JSON under a model's name": (*rename(GPT2, JSON, "tokenizer.model"), "file-renamed"),
     "a name that every class tries": (*rename(T5, "spiece.model", "tokenizer.model"), None),
-    "files that the class reads": (
-        {**GPT2, **vocab_and_merges(BPE)},
-        edited({**GPT2, **vocab_and_merges(BPE)}, (JSON, GONE)),
-        None,
-    ),
+    "files that the class reads": (*edit({**LISTING, **vocab_and_merges(BPE)}, (JSON, GONE)), None),
     "labels as text": (WORDS, LABELLED, None),
     "labels as JSON": (*edit(WORDS, ("label_vocab.json", {"[PAD]": 0, "O": 1})), None),
     "labels edited": (*edit(LABELLED, ("label_vocab.txt", "B-PER\nO\n")), None),
@@ -118,6 +114,12 @@ def test_a_file_in_a_format_of_the_classs_own_is_compared_as_bytes():
     old = {"vocab.txt": "the 5\ncat 3\n", "bpe.codes": "t h 9\n", CONFIG: {"tokenizer_class": "BertweetTokenizer"}}
     assert rules(compared(old, {**old, "bpe.codes": "t h 9\r\n"})) == []
     assert only(compared(old, {**old, "bpe.codes": "c a 9\n"})).unproven
+
+
+def test_a_class_with_several_vocabularies_needs_them_all():
+    halves = dict.fromkeys(("source.spm", "target.spm"), tiny.sentencepiece())
+    old = {**halves, "vocab.json": {"<unk>": 0, "▁the": 1}, CONFIG: {"tokenizer_class": "MarianTokenizer"}}
+    assert '"target.spm" is gone' in only(compared(*edit(old, ("target.spm", GONE)))).message
 
 
 START = {"decoder_start_token_id": 0, "eos_token_id": 1}

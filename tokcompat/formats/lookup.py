@@ -27,6 +27,11 @@ def is_read_by_a_class(name: str) -> bool:
     return any(name in names for names in classes.facts()["vocabulary_files"].values())
 
 
+def needed_files(bundle: Bundle) -> tuple[str, ...]:
+    """A tokenizer.json is complete in itself. Without one, the class may need each file that it names."""
+    return () if bundle.own.file in _COMMON else names_tried(bundle.tokenizer_class)[len(_COMMON) :]
+
+
 def finds_vocabulary(bundle: Bundle) -> bool:
     """Whether the folder's class would open its main file, and as the format that it is in."""
     name = bundle.own.file

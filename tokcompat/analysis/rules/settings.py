@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator
 from typing import Any
 
 from tokcompat.analysis.case import Case
-from tokcompat.analysis.draft import Draft, changes, data, table
+from tokcompat.analysis.draft import Draft, changes, data
 from tokcompat.analysis.rules import length
 from tokcompat.contract import Bundle, Spot
 from tokcompat.formats import classes, gguf_names
-from tokcompat.formats.inventory import is_conventional
-from tokcompat.formats.lookup import finds_vocabulary
 from tokcompat.formats.recipes import recipe_for
 from tokcompat.formats.side_files import MODEL_CONFIG, TOKEN_LISTS, text_of
 
@@ -58,9 +55,6 @@ def check(case: Case) -> Iterator[Draft]:
     if case.resolved:
         yield from _tokenizer_class(case)
         yield from _unknown_settings(case)
-        yield from _renamed_file(case)
-    if case.old.source.only is None and case.new.source.only is None:
-        yield from _custom_code(case)
 
 
 def has_known_pipeline(bundle: Bundle) -> bool:
@@ -87,22 +81,6 @@ def _tokenizer_class(case: Case) -> Iterator[Draft]:
             f"transformers loads the folder as {data(new)}, not {data(old)}, with that class's defaults and pipeline."
         )
         yield Draft("class-changed", message, [old, new], spot, echoes={"vocabulary-replaced"})
-
-
-def _renamed_file(case: Case) -> Iterator[Draft]:
-    old, new = case.old.own.file, case.new.own.file
-    if new.endswith(".gguf") or case.changed_settings(["fast_tokenizer_files"]):
-        return
-    if classes.has_custom_code(case.new.side_files):
-        is_lost = old not in case.new.source.files
-    elif finds_vocabulary(case.old):
-        is_lost = not finds_vocabulary(case.new)
-    else:
-        is_lost = is_conventional(old) and not is_conventional(new) and not finds_vocabulary(case.new)
-    if is_lost:
-        moved = "" if old == new else f", not {data(old)}"
-        message = f"The vocabulary is in {data(new)}{moved}. transformers does not look for this kind under that name."
-        yield Draft("file-renamed", message, [old, new], Spot(new), echoes={"class-changed"} if old == new else ())
 
 
 def _unknown_settings(case: Case) -> Iterator[Draft]:
@@ -182,16 +160,3 @@ def _file_extras(case: Case) -> Iterator[Draft]:
             count=len(rows),
             unproven=True,
         )
-
-
-def _custom_code(case: Case) -> Iterator[Draft]:
-    old, new = (
-        {name: hashlib.sha256(content).hexdigest() for name, content in side.opaque.items()}
-        for side in (case.old, case.new)
-    )
-    if names := sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name)):
-        rows = ((data(name), "removed" if name not in new else "changed" if name in old else "new") for name in names)
-        message = "The tokenizer's own code, or a file that only that code can read, changed. tokcompat never runs it."
-        spot = Spot(names[0]) if names[0] in new else case.setting_spot("auto_map")
-        evidence = [[name, old.get(name), new.get(name)] for name in names]
-        yield Draft("unproven-change", message, evidence, spot, samples=table(rows), count=len(names), unproven=True)
