@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from tokcompat.errors import BrokenFile
 from tokcompat.gate.sides import Side, holds_tokenizer, is_only_a_word_list, same_files, side_at, vocabularies
+from tokcompat.gate.triage import is_named_like_tokenizer_file
 from tokcompat.sources import RankSettings
 from tokcompat.sources.members import differing
 from tokcompat.sources.names import SIDE_FILES, TEMPLATE_FOLDER
@@ -43,7 +44,10 @@ def links_to(snapshot: Snapshot, files: Collection[str]) -> Iterator[str]:
     """The links that lead to one of these files, or to its folder. A tokenizer changes when what it links to does."""
     destinations = {*files, *map(parent, files)}
     for path in snapshot.walk() if files else ():
-        if snapshot.listing(parent(path))[posixpath.basename(path)].kind == "link":
+        name = posixpath.basename(path)
+        # In a partial clone, each link that is followed is a download.
+        is_of_interest = name == TEMPLATE_FOLDER or is_named_like_tokenizer_file(name)
+        if is_of_interest and snapshot.listing(parent(path))[name].kind == "link":
             with suppress(BrokenFile):
                 if (found := snapshot.resolve(path)) and found[0] in destinations:
                     yield path
