@@ -22,6 +22,7 @@ DEBERTA = {"spm.model": tiny.sentencepiece(), CONFIG: {"tokenizer_class": "Deber
 RANKS = {"tokenizer.model": tiny.ranks(), CONFIG: {"tokenizer_class": "PreTrainedTokenizerFast"}}
 NO_ADDED = edited(tiny.chat_folder(), (JSON, "added_tokens", []))
 IMAGE = edited(GPT2, (CONFIG, "model_specific_special_tokens", {"image_token": "<|start|>"}))
+SENTINELS = [f"<extra_id_{index}>" for index in range(2)]
 UNTYPED = {"content": "<|endoftext|>"}
 
 
@@ -55,6 +56,10 @@ CASES = {
     "no limit": (*edit(named(BPE, "GPT2"), (CONFIG, "model_max_length", 1e30)), None),
     "a size in quotes": (*edit(GPT2, (MODEL, "vocab_size", "512")), "error"),
     "no added_tokens": (*edit(NO_ADDED, (JSON, "added_tokens", GONE)), "error"),
+    "some sentinels listed": (*edit(FOLDERS["T5"], (MAP, {"additional_special_tokens": SENTINELS[:1]})), "error"),
+    "all sentinels listed": (*edit(FOLDERS["T5"], (MAP, {"additional_special_tokens": SENTINELS})), None),
+    "some sentinels beside a model": (*edit(T5, (MAP, {"additional_special_tokens": SENTINELS[:1]})), None),
+    "no sentinel for ByT5": (*edit(FOLDERS["ByT5"], (MAP, {"additional_special_tokens": ["<x>"]})), "error"),
     "unlisted": (*edit(LISTING, (CONFIG, "additional_special_tokens", ["<|end|>"])), "token-flags-changed"),
     "listed in another order": (*edit(LISTING, (CONFIG, "additional_special_tokens", lambda each: each[::-1])), None),
     "a saved role": (*edit(IMAGE, (CONFIG, "model_specific_special_tokens", "image_token", "<|end|>")), "role-changed"),

@@ -9,7 +9,15 @@ from tokcompat.contract import ROLES, Bundle, Spot
 from tokcompat.formats import classes
 from tokcompat.formats.documents import read
 from tokcompat.formats.locate import broken_at
-from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, TOKEN_LISTS, UNLIMITED_LENGTH, model_values
+from tokcompat.formats.side_files import (
+    CONFIG,
+    MODEL_CONFIG,
+    TOKEN_LISTS,
+    TOKEN_MAP,
+    UNLIMITED_LENGTH,
+    model_values,
+    text_of,
+)
 from tokcompat.formats.tokenizer_json import lists_added_tokens
 
 
@@ -32,6 +40,7 @@ def reject_new_refusals(old: Bundle, new: Bundle) -> None:
 def _refusals(bundle: Bundle) -> Iterator[Refusal]:
     yield from _untyped_tokens(bundle)
     yield from _not_whole_numbers(bundle)
+    yield from _miscounted_sentinels(bundle)
     own = bundle.own
     if own.format == "tokenizer.json" and "added_tokens_decoder" not in bundle.settings and not lists_added_tokens(own):
         yield Refusal(Spot(own.file), 'transformers cannot load a file with no "added_tokens".', "Add an empty list.")
@@ -48,6 +57,21 @@ def _untyped_tokens(bundle: Bundle) -> Iterator[Refusal]:
         if any(isinstance(token, Mapping) and token.get("__type") != "AddedToken" for token in tokens):
             cause = f'transformers 5 cannot load a token in {key!r} that is an object with no "__type".'
             yield Refusal(spot, cause, 'Write the token as its text, or add "__type": "AddedToken".')
+
+
+def _miscounted_sentinels(bundle: Bundle) -> Iterator[Refusal]:
+    """The class counts only the map's list, since the config's reaches it under another name."""
+    key, name = "additional_special_tokens", bundle.tokenizer_class
+    listed = bundle.side_files.get(TOKEN_MAP, {}).get(key)
+    if name not in ("T5Tokenizer", "ByT5Tokenizer") or not listed or "added_tokens_decoder" in bundle.settings:
+        return
+    wanted = {**classes.defaults(name), **bundle.side_files.get(CONFIG, {})}["extra_ids"]
+    count = sum("<extra_id_" in str(text_of(token)) for token in listed)
+    # T5 fills in the sentinels if none is listed, or if it converts a SentencePiece model.
+    is_filled_in = name == "T5Tokenizer" and (not count or bundle.own.library == "sentencepiece")
+    if wanted and count != wanted and not is_filled_in:
+        cause = f"transformers cannot load the folder: extra_ids is {wanted}, but this list has {count} of them."
+        yield Refusal(Spot(TOKEN_MAP, (key,)), cause, "List every <extra_id_N>, or correct extra_ids.")
 
 
 def _not_whole_numbers(bundle: Bundle) -> Iterator[Refusal]:

@@ -21,7 +21,7 @@ def with_tokens(
 ) -> Contract:
     """`kept` are the tokens that the class starts with, and `stated` its settings with their defaults."""
     roles = _roles(stated, custom_keys=not v4)
-    extras = _extra_tokens(files, stated, name, v4)
+    extras = _extra_tokens(files, stated, name, v4, converted=own.format == "SentencePiece")
     special = {token.text for token in (*roles.values(), *(extras if v4 or name in _IN_PYTHON else ()))}
     listed = side_files.listed_tokens(files, own.added, special | {token.text for token in extras})
     # A role makes a token special only as the token is added, which an unchanged entry of the file is not.
@@ -77,7 +77,7 @@ def _named_in(stated: Settings, setting: str) -> dict[str, Stated]:
     return {key: Stated(value, Spot(spot.file, (*spot.keys, key))) for key, value in table.items()}
 
 
-def _extra_tokens(files: SideFiles, stated: Settings, name: str, v4: bool) -> list[Added]:
+def _extra_tokens(files: SideFiles, stated: Settings, name: str, v4: bool, converted: bool) -> list[Added]:
     lists = [
         stated[key]
         for key in TOKEN_LISTS
@@ -91,7 +91,9 @@ def _extra_tokens(files: SideFiles, stated: Settings, name: str, v4: bool) -> li
         for values, spot in lists
         for index, value in enumerate(values)
     ]
-    if name in _WITH_SENTINELS and not any("<extra_id_" in token.text for token in tokens):
+    # Converting a SentencePiece model discards any sentinels that the map lists.
+    counted = [token for token in tokens if not (converted and token.spot.file == TOKEN_MAP)]
+    if name in _WITH_SENTINELS and not any("<extra_id_" in token.text for token in counted):
         count, spot = stated["extra_ids"]
         tokens += [as_special(f"<extra_id_{index}>", spot) for index in range(count or 0)]
     return tokens
