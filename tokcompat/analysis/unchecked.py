@@ -44,7 +44,7 @@ def _what_it_says(side: Contract, part: str) -> str:
     name = side.extras.get(gguf_names.KEY) if part == "pre_tokenizer" else None
     if not name:
         return "does not say"
-    stand_in = ", so the usual pattern of that name stands in" * gguf_names.has_known_pattern(side)
+    stand_in = ", so the usual pattern of that name stands in" if gguf_names.has_known_pattern(side) else ""
     return f"only names it, as {data(name)}{stand_in}"
 
 

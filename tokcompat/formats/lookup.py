@@ -20,7 +20,7 @@ _FORMATS_BY_ENDING = {
 
 
 def names_tried(tokenizer_class: str | None) -> tuple[str, ...]:
-    return *_COMMON, *classes.facts()["vocabulary_files"].get(tokenizer_class or classes.GENERIC, ())
+    return *_COMMON, *_own_names(tokenizer_class)
 
 
 def is_read_by_a_class(name: str) -> bool:
@@ -29,7 +29,7 @@ def is_read_by_a_class(name: str) -> bool:
 
 def needed_files(bundle: Bundle) -> tuple[str, ...]:
     """A tokenizer.json is complete in itself. Without one, the class may need each file that it names."""
-    return () if bundle.own.file in _COMMON else names_tried(bundle.tokenizer_class)[len(_COMMON) :]
+    return () if bundle.own.file in _COMMON else _own_names(bundle.tokenizer_class)
 
 
 def finds_vocabulary(bundle: Bundle) -> bool:
@@ -37,3 +37,7 @@ def finds_vocabulary(bundle: Bundle) -> bool:
     name = bundle.own.file
     formats = next((formats for ending, formats in _FORMATS_BY_ENDING.items() if name.endswith(ending)), ())
     return name in names_tried(bundle.tokenizer_class) and bundle.own.format in formats
+
+
+def _own_names(tokenizer_class: str | None) -> tuple[str, ...]:
+    return tuple(classes.facts()["vocabulary_files"].get(tokenizer_class or classes.GENERIC, ()))

@@ -9,6 +9,7 @@ from tokcompat.contract import ROLES, Bundle, Spot
 from tokcompat.formats import classes
 from tokcompat.formats.documents import read
 from tokcompat.formats.locate import broken_at
+from tokcompat.formats.resolve_tokens import WITH_SENTINELS
 from tokcompat.formats.side_files import (
     CONFIG,
     MODEL_CONFIG,
@@ -31,8 +32,10 @@ def reject_new_refusals(old: Bundle, new: Bundle) -> None:
     """A value that was refused before shows that the team reads its files in some other way."""
     if not new.side_files or classes.has_custom_code(new.side_files):
         return
-    for spot, cause, fix in _refusals(new):
-        if all(spot != before.spot for before in _refusals(old)):
+    refusals = list(_refusals(new))
+    refused_before = {each.spot for each in _refusals(old)} if refusals else set()
+    for spot, cause, fix in refusals:
+        if spot not in refused_before:
             file = new.source.files[spot.file]
             raise broken_at(cause, fix, file.path, read(file), spot.keys)
 
@@ -63,7 +66,7 @@ def _miscounted_sentinels(bundle: Bundle) -> Iterator[Refusal]:
     """The class counts only the map's list, since the config's reaches it under another name."""
     key, name = "additional_special_tokens", bundle.tokenizer_class
     listed = bundle.side_files.get(TOKEN_MAP, {}).get(key)
-    if name not in ("T5Tokenizer", "ByT5Tokenizer") or not listed or "added_tokens_decoder" in bundle.settings:
+    if name not in WITH_SENTINELS or not listed or "added_tokens_decoder" in bundle.settings:
         return
     wanted = {**classes.defaults(name), **bundle.side_files.get(CONFIG, {})}["extra_ids"]
     count = sum("<extra_id_" in str(text_of(token)) for token in listed)

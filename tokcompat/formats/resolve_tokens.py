@@ -13,7 +13,7 @@ from tokcompat.formats.side_files import TOKEN_LISTS, TOKEN_MAP, SideFiles, as_s
 Settings = Mapping[str, Stated]
 
 _IN_PYTHON = ("Wav2Vec2CTCTokenizer", "ByT5Tokenizer")
-_WITH_SENTINELS = ("T5Tokenizer", "ByT5Tokenizer")
+WITH_SENTINELS = ("T5Tokenizer", "ByT5Tokenizer")
 
 
 def with_tokens(
@@ -93,7 +93,7 @@ def _extra_tokens(files: SideFiles, stated: Settings, name: str, v4: bool, conve
     ]
     # Converting a SentencePiece model discards any sentinels that the map lists.
     counted = [token for token in tokens if not (converted and token.spot.file == TOKEN_MAP)]
-    if name in _WITH_SENTINELS and not any("<extra_id_" in token.text for token in counted):
+    if name in WITH_SENTINELS and not any("<extra_id_" in token.text for token in counted):
         count, spot = stated["extra_ids"]
         tokens += [as_special(f"<extra_id_{index}>", spot) for index in range(count or 0)]
     return tokens

@@ -45,9 +45,9 @@ def links_to(snapshot: Snapshot, files: Collection[str]) -> Iterator[str]:
     destinations = {*files, *map(parent, files)}
     for path in snapshot.walk() if files else ():
         name = posixpath.basename(path)
+        is_link = snapshot.listing(parent(path))[name].kind == "link"
         # In a partial clone, each link that is followed is a download.
-        is_of_interest = name == TEMPLATE_FOLDER or is_named_like_tokenizer_file(name)
-        if is_of_interest and snapshot.listing(parent(path))[name].kind == "link":
+        if is_link and (name == TEMPLATE_FOLDER or is_named_like_tokenizer_file(name)):
             with suppress(BrokenFile):
                 if (found := snapshot.resolve(path)) and found[0] in destinations:
                     yield path

@@ -27,24 +27,7 @@ def review(context: Context, listed: Sequence[Trial]) -> tuple[list[Trial], list
     changed, new = changed_tokenizers(target, candidate, files)
     if not guards_all:
         return [], [_warning(context, path) for path in (*changed, *new)]
-    trials, notes = [], []
-    destinations = [*new, *(trial.candidate.path for trial in listed if trial.subject.kind == "new")]
-    unclaimed = [
-        to for to in new if not any(same_files(plain_side(target, path), plain_side(candidate, to)) for path in changed)
-    ]
-    for path in changed:
-        old = plain_side(target, path)
-        is_gone = not holds_tokenizer(plain_side(candidate, path))
-        if moved := next((to for to in destinations if is_gone and same_files(old, plain_side(candidate, to))), None):
-            notes.append(Note("tokenizer-moved", "notice", f"The tokenizer at {path} moved to {moved}, unchanged."))
-        else:
-            edited = _likeliest_move(context, old, unclaimed) if is_gone else None
-            if edited:
-                unclaimed.remove(edited)
-                new.remove(edited)
-                notes.append(Note("tokenizer-moved", "notice", f"The tokenizer at {path} is taken to be {edited} now."))
-            trials.append(open_trial(context, unlisted_subject(context, path, moved_to=edited)))
-    return trials + [open_trial(context, unlisted_subject(context, path)) for path in new], notes
+    return _trials(context, listed, changed, new)
 
 
 def left_unguarded(context: Context, trials: Sequence[Trial]) -> Iterator[Note]:
@@ -80,6 +63,30 @@ def without_a_past(trials: Sequence[Trial]) -> Iterator[Note]:
                 f"If it is the same tokenizer, give it a baseline with `path: {old.path}`."
             )
             yield replace(trial.note("nothing-to-compare", message, "path"), leads=True)
+
+
+def _trials(
+    context: Context, listed: Sequence[Trial], changed: list[str], new: list[str]
+) -> tuple[list[Trial], list[Note]]:
+    """A tokenizer that is gone is followed to a new one, as a copy or else by likeness."""
+    target, candidate = context.change.target, context.change.candidate
+    old = {path: plain_side(target, path) for path in changed}
+    gone = {path for path in changed if not holds_tokenizer(plain_side(candidate, path))}
+    arrivals = [*new, *(trial.candidate.path for trial in listed if trial.subject.kind == "new")] if gone else []
+    copies = {path: [to for to in arrivals if same_files(old[path], plain_side(candidate, to))] for path in changed}
+    trials, notes, taken = [], [], set[str]()
+    for path in changed:
+        if path in gone and copies[path]:
+            message = f"The tokenizer at {path} moved to {copies[path][0]}, unchanged."
+            notes.append(Note("tokenizer-moved", "notice", message))
+            continue
+        claimed = taken.union(*copies.values())
+        edited = _likeliest_move(context, old[path], [to for to in new if to not in claimed]) if path in gone else None
+        if edited:
+            taken.add(edited)
+            notes.append(Note("tokenizer-moved", "notice", f"The tokenizer at {path} is taken to be {edited} now."))
+        trials.append(open_trial(context, unlisted_subject(context, path, moved_to=edited)))
+    return trials + [open_trial(context, unlisted_subject(context, path)) for path in new if path not in taken], notes
 
 
 def _likeliest_move(context: Context, old: Side, paths: Sequence[str]) -> str | None:

@@ -129,9 +129,9 @@ def _stop_ids(case: Case, view: View) -> Iterator[Draft]:
 
 def _model_ids(case: Case, view: View) -> Iterator[Draft]:
     """Roles that the model's own configs name by ID, such as image_token_id."""
+    both_say = MODEL_CONFIG in case.old.side_files and MODEL_CONFIG in case.new.side_files
     rows = []
     for key in sorted((case.old.model_ids.keys() | case.new.model_ids.keys()) - {_STOP}):
-        both_say = MODEL_CONFIG in case.old.side_files and MODEL_CONFIG in case.new.side_files
         for old, new in zip(_readings(case.old, key), _readings(case.new, key), strict=True):
             if new not in (old, view.tokens.follow(old)) and (both_say or None not in (old, new)):
                 rows.append((key, old, new))
