@@ -11,11 +11,13 @@ TOKEN_CHARACTERS = 16_384
 JSON_DEPTH = 64
 CORPUS_LINE_CHARACTERS = 16 * MIB
 
-# For the child process that runs the real libraries.
+# For the child process that runs the real libraries. Its seconds are CPU time.
 CALL_SECONDS = 10
 CALL_SECONDS_PER_MIB = 20
 LOAD_SECONDS = 20
 LOAD_SECONDS_PER_MIB = 2
+# Behind those, for a child that waits instead of working.
+WALL_SECONDS_PER_CPU_SECOND = 30
 CHILD_MEMORY_BYTES = 2048 * MIB
 CHILD_MEMORY_PER_FILE_BYTE = 100
 PROMPT_CHARACTERS = 4 * MIB

@@ -205,7 +205,7 @@ BAD = [
         "template: huge output",
         "chat_template.jinja",
         "{% for i in range(99999) %}{{ 'x' * 99999 }}{% endfor %}",
-        "memory",
+        "a prompt is longer than the limit",
     ),
 ]
 HANGS = [

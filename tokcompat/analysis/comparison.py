@@ -37,7 +37,7 @@ from tokcompat.analysis.rules import (
 )
 from tokcompat.analysis.unchecked import no_longer_stated, not_compared
 from tokcompat.engines.engine import Engines
-from tokcompat.engines.worker import PANIC
+from tokcompat.engines.worker import PANICS
 from tokcompat.errors import BrokenFile
 from tokcompat.findings import Comparison
 from tokcompat.formats.refusals import reject_new_refusals
@@ -100,7 +100,7 @@ def validate(source: Source) -> None:
                 if panics := [
                     each
                     for each in try_out(bundle, engines, contract)
-                    if each[1] == PANIC and contract.library != "tiktoken"
+                    if each[1] in PANICS and contract.library != "tiktoken"
                 ]:
                     raise cannot_run(bundle, contract, *panics[0])
             for template in (bundle.templates or {}).values():

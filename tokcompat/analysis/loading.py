@@ -11,7 +11,7 @@ from tokcompat.analysis.chat import BrokenTemplate
 from tokcompat.analysis.witness.probes import PROBES
 from tokcompat.contract import Bundle, Contract
 from tokcompat.engines.engine import EngineFailed, Engines
-from tokcompat.engines.worker import PANIC
+from tokcompat.engines.worker import PANICS, SLOW_PATTERN
 from tokcompat.errors import BrokenFile, TokcompatError, Unavailable
 from tokcompat.formats.diagnosis import diagnose
 from tokcompat.formats.documents import RESAVE
@@ -91,7 +91,7 @@ def try_out(bundle: Bundle, engines: Engines, contract: Contract | None = None) 
             broken += _refusals(texts, engine.call("encode_pairs", [(text, text) for text in texts[:3]]))
             if contract.stages.get("truncation") or contract.stages.get("padding"):
                 broken += [
-                    each for each in _refusals(texts, engine.call("encode_as_stored", texts)) if each[1] == PANIC
+                    each for each in _refusals(texts, engine.call("encode_as_stored", texts)) if each[1] in PANICS
                 ]
         return refused + broken
     raise cannot_run(bundle, contract, *refused[0])
@@ -99,8 +99,9 @@ def try_out(bundle: Bundle, engines: Engines, contract: Contract | None = None) 
 
 def cannot_run(bundle: Bundle, contract: Contract, text: str, reason: str) -> BrokenFile:
     path = _path(bundle, contract)
+    fix = "Rewrite the pattern so that no repetition holds another." if reason == SLOW_PATTERN else RESAVE
     return diagnose(contract, path) or BrokenFile(
-        f"{contract.library} fails on the text {quoted(shorten(text, 40))}: {reason.rstrip('.')}.", RESAVE, path
+        f"{contract.library} fails on the text {quoted(shorten(text, 40))}: {reason.rstrip('.')}.", fix, path
     )
 
 

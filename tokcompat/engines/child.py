@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from tokcompat import limits
 
 # -I keeps the working directory off the path: a module in the checked repository must never be imported.
 _START = "import sys; sys.path[:] = sys.argv[1:]; from tokcompat.engines.worker import serve; serve()"
@@ -22,11 +25,11 @@ _SINGLE_THREADED = {
 
 
 class ChildFailed(Exception):
-    """The child refused a request, or died of it. `fatal` means that it crashed or ran past a limit."""
+    """The child refused a request, or died of it."""
 
-    def __init__(self, reason: str, fatal: bool) -> None:
+    def __init__(self, reason: str) -> None:
         super().__init__(reason)
-        self.reason, self.fatal = reason, fatal
+        self.reason = reason
 
 
 class Child:
@@ -44,6 +47,7 @@ class Child:
         self._timed_out = False
 
     def send(self, seconds: float, method: str, *arguments: Any) -> None:
+        """`seconds` is CPU time, so that a busy machine does not turn a sound file into a refused one."""
         assert self._process.stdin
         self._seconds = seconds
         # If the child has died, `receive` says so.
@@ -53,18 +57,17 @@ class Child:
 
     def receive(self) -> Any:
         assert self._process.stdout
-        timer = threading.Timer(self._seconds, self._time_out)
+        timer = threading.Timer(self._seconds * limits.WALL_SECONDS_PER_CPU_SECOND, self._time_out)
         timer.daemon = True
         timer.start()
         try:
             done, answer = pickle.load(self._process.stdout)
         except (EOFError, pickle.UnpicklingError):
-            late = f"it did not finish within {self._seconds:.0f} seconds"
-            raise ChildFailed(late if self._timed_out else "it crashed or ran out of memory", fatal=True) from None
+            raise ChildFailed(self._cause_of_death()) from None
         finally:
             timer.cancel()
         if not done:
-            raise ChildFailed(answer, fatal=False)
+            raise ChildFailed(answer)
         return answer
 
     def kill(self) -> None:
@@ -77,6 +80,14 @@ class Child:
             with suppress(OSError):
                 assert pipe
                 pipe.close()
+
+    def _cause_of_death(self) -> str:
+        status = self._process.wait()
+        if self._timed_out:
+            return f"it did not finish within {self._seconds * limits.WALL_SECONDS_PER_CPU_SECOND:.0f} seconds"
+        if sys.platform != "win32" and status == -signal.SIGPROF:
+            return f"it did not finish within {self._seconds:.0f} seconds of CPU time"
+        return "it crashed or ran out of memory"
 
     def _time_out(self) -> None:
         self._timed_out = True

@@ -16,7 +16,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tokcompat import limits
 from tokcompat.engines import template_form
-from tokcompat.engines.worker import attempt, describe
+from tokcompat.engines.worker import PastLimit, attempt, describe
 
 # The day on which searches run, so that runs agree. Each field differs, so that a changed format shows.
 FROZEN_NOW = datetime(2025, 3, 14, 15, 9, 26)
@@ -81,7 +81,7 @@ class Runner:
             chunks.append(chunk)
             length += len(chunk)
             if length > limits.PROMPT_CHARACTERS:
-                raise MemoryError
+                raise PastLimit(f"a prompt is longer than the limit of {limits.PROMPT_CHARACTERS:,} characters")
         return "".join(chunks)
 
 

@@ -14,7 +14,14 @@ from typing import Any
 
 # An output in place of which the library raised.
 Refusal = dict[str, str]
-PANIC = "the library failed internally"
+_PANIC = "the library failed internally"
+SLOW_PATTERN = "a regular expression backtracks so much that the library gave up"
+# What `describe` makes of a Rust panic.
+PANICS = (_PANIC, SLOW_PATTERN)
+
+
+class PastLimit(Exception):
+    """Fails the whole request, where any other exception refuses one input."""
 
 
 def serve() -> None:
@@ -27,7 +34,7 @@ def serve() -> None:
             seconds, method, arguments = pickle.load(sys.stdin.buffer)
         except EOFError:
             os._exit(0)
-        _die_after(int(seconds) + 5)
+        _limit_cpu_time(seconds)
         try:
             if method == "load":
                 runner, result = _load(*arguments), None
@@ -38,7 +45,7 @@ def serve() -> None:
             os._exit(1)
         except BaseException as error:
             answer = False, describe(error)
-        _die_after(0)
+        _limit_cpu_time(0)
         pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
         answers.flush()
 
@@ -47,7 +54,7 @@ def attempt(call: Callable[..., Any], *arguments: Any) -> Any:
     """A call's result, or a Refusal. A Rust panic is no Exception."""
     try:
         return call(*arguments)
-    except (MemoryError, KeyboardInterrupt):
+    except (MemoryError, KeyboardInterrupt, PastLimit):
         raise
     except BaseException as error:
         return {"error": describe(error)}
@@ -55,7 +62,7 @@ def attempt(call: Callable[..., Any], *arguments: Any) -> Any:
 
 def describe(error: BaseException) -> str:
     if type(error).__name__ == "PanicException":
-        return PANIC
+        return SLOW_PATTERN if re.search("retry-limit|BacktrackLimit", str(error)) else _PANIC
     text = re.sub(
         r"\S+\.cc\(\d+\) (\[.*?\] )?|^(INTERNAL|Internal|Cannot instantiate Tokenizer from buffer): ",
         "",
@@ -76,7 +83,8 @@ def _load(module: str, memory: int, program: Any) -> Any:
     return runner
 
 
-def _die_after(seconds: int) -> None:
-    """With no handler the alarm ends even native code, so a hang does not outlive a parent that was killed."""
+def _limit_cpu_time(seconds: float) -> None:
+    """With no handler the signal ends even native code, and does so after the parent was killed too. 0 is no limit."""
     if sys.platform != "win32":
-        signal.alarm(seconds)
+        signal.signal(signal.SIGPROF, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_PROF, seconds)
