@@ -92,6 +92,8 @@ class Contract:
     unknown: frozenset[str] = frozenset()
     # Whatever else the file holds that might matter, to be compared as data.
     extras: Mapping[str, Any] = field(default_factory=dict)
+    # A GGUF's whole header. llama.cpp also obeys keys that are not the tokenizer's own.
+    metadata: Mapping[str, Any] = field(default_factory=dict)
     # By name, in a format that holds its own.
     templates: Mapping[str, Template] | None = None
     # Set where the family does not follow from the algorithm.

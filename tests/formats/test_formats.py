@@ -243,7 +243,7 @@ def test_tekken_uses_only_the_entries_that_its_config_declares():
         (tekken(BPE, special=("<unk>", "<s>", "</s>", "[INST]", "[/INST]")), "token-moved"),
         (tekken(BPE, special=("<unk>", "<s>", "</s>", "[ASK]")), "slot-renamed"),
         (tekken(BPE, pattern=r"\w+|\W"), "pre-tokenizer-changed"),
-        (edited(tekken(BPE), ("config", "version", "v11")), "unproven-change"),
+        (edited(tekken(BPE), ("config", "version", "v11")), "chat-template-changed"),
     ],
 )
 def test_tekken_against_itself(new, rule):

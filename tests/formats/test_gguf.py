@@ -95,7 +95,7 @@ def test_a_name_that_ignores_merges_reaches_a_token_that_no_merge_builds(ignore_
         (("eos_token_id", 318), "role-changed"),
         (("add_bos_token", True), "framing-changed"),
         (("token_type", -1, 4), "token-flags-changed"),
-        (("eot_token_id", 318), "unproven-change"),
+        (("eot_token_id", 318), "stop-ids-changed"),
     ],
 )
 def test_each_key_is_compared(change, rule):

@@ -32,6 +32,8 @@ class Draft:
     echoes: Collection[str] = ()
     # What the finding that it folds into should then add.
     aside: str | None = None
+    # The rule that goes into the fingerprint, where released waivers know this finding under another.
+    fingerprint_rule: str | None = None
 
 
 VOCABULARY_RULES = frozenset(

@@ -76,12 +76,13 @@ def _finding(draft: Draft, new: Bundle, options: Options) -> Finding:
     if witness and CAVEAT in dict(witness.options):
         # A witness is promised to replay, so this one is only described.
         samples, witness = (*samples, _in_words(witness)), None
+    evidence = msgspec.json.encode(draft.evidence, order="deterministic")
     return Finding(
         rule=draft.rule,
         verdict=_verdict(draft, options),
         message=draft.message,
         action=(_UNPROVEN if draft.unproven else RULES[draft.rule]).action,
-        fingerprint=fingerprint(options.name, draft.rule, msgspec.json.encode(draft.evidence, order="deterministic")),
+        fingerprint=fingerprint(options.name, draft.fingerprint_rule or draft.rule, evidence),
         location=_location(new, draft.spot),
         witness=witness,
         samples=samples,

@@ -7,7 +7,9 @@ runs on tokenizers with stand-ins for those. A name whose pattern is not known i
 from __future__ import annotations
 
 import base64
+import re
 from collections.abc import Mapping
+from types import UnionType
 from typing import Any
 
 from tokcompat.contract import Added, Algorithm, Contract, Merges, Pair, Spot, Template
@@ -19,7 +21,8 @@ from tokcompat.formats.gguf_metadata import read_metadata
 from tokcompat.formats.recipes import added_bos_and_eos
 from tokcompat.sources import File
 
-_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
+_TOKENS = "tokenizer.ggml.tokens"
 _ALGORITHMS: dict[str, Algorithm] = {"gpt2": "BPE", "llama": "ScoredBPE", "t5": "Unigram", "bert": "WordPiece"}
 # "seperator" is the format's own spelling.
 _ROLE_KEYS = {
@@ -35,23 +38,38 @@ _FIX = "Convert the model again."
 
 
 def read(file: File) -> dict[str, Any]:
-    """The keys under `tokenizer.`, without that prefix."""
     with file.open() as stream:
         head = stream.read(1024)
     if not head.startswith(b"GGUF"):
         reject_accidents(head, file.path)
     with file.open() as stream:
         metadata = read_metadata(stream, file.size, file.path)
-    keys = {
-        key.removeprefix("tokenizer.").removeprefix("ggml."): value
+    if _TOKENS not in metadata:
+        raise NoTokenizer("The GGUF file holds no tokenizer.", f"Point to the file that has {_TOKENS}.", file.path)
+    return metadata
+
+
+def has_vocabulary(file: File) -> bool:
+    """False for an adapter, an importance matrix or the like. Reading stops before the first token."""
+    with file.open() as stream:
+        return _TOKENS in read_metadata(stream, file.size, file.path, until=_TOKENS)
+
+
+def token_types(contract: Contract) -> dict[str, int]:
+    """By text. Empty for a file that does not say, and for any other format."""
+    types = contract.metadata.get("tokenizer.ggml.token_type")
+    return {text: types[id] for text, id in contract.vocab.items()} if types else {}
+
+
+def _tokenizer_keys(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Without their prefix. A key that lacks its `ggml.` keeps the rest, since llama.cpp would not find it."""
+    return {
+        key
+        if re.fullmatch(r"tokenizer\.(?!chat_template)\w+", key)
+        else re.sub(r"^tokenizer\.(ggml\.)?", "", key): value
         for key, value in metadata.items()
         if key.startswith("tokenizer.")
     }
-    if "tokens" not in keys:
-        raise NoTokenizer(
-            "The GGUF file holds no tokenizer.", "Point to the file that has tokenizer.ggml.tokens.", file.path
-        )
-    return keys
 
 
 def _templates(name: str, keys: Mapping[str, Any]) -> dict[str, Template]:
@@ -62,31 +80,34 @@ def _templates(name: str, keys: Mapping[str, Any]) -> dict[str, Template]:
     }
 
 
-def load(name: str, stated: Mapping[str, Any], path: str) -> Contract:
+def load(name: str, metadata: Mapping[str, Any], path: str) -> Contract:
+    stated = _tokenizer_keys(metadata)
     keys = {key: value for key, value in stated.items() if not key.startswith("chat_template")}
     texts = _array(keys, "tokens", str, None, path) or []
     check_size(len(texts), 0, len(texts), path)
     unstated = {"normalizer", "pre_tokenizer", "decoder", "options", "length", "flags"}
     unstated |= set() if "token_type" in keys else {"added"}
     unstated |= set() if {"add_bos_token", "add_eos_token"} & keys.keys() else {"framing"}
-    types = _array(keys, "token_type", int, len(texts), path) or [_NORMAL] * len(texts)
-    scores = _array(keys, "scores", float, len(texts), path)
+    types = _array(keys, "token_type", int, len(texts), path) or [NORMAL] * len(texts)
+    scores = [float(score) for score in _array(keys, "scores", int | float, len(texts), path) or ()]
     lines = _array(keys, "merges", str, None, path)
     model = str(keys.pop("model", None))
     algorithm = _ALGORITHMS.get(model, "BPE" if lines else "WordLevel")
     if algorithm == "WordPiece" and any(text.startswith("▁") for text in texts):
         texts = [_as_wordpiece(text, kind) for text, kind in zip(texts, types, strict=True)]
     # Converters fill the vocabulary up to the embedding's rows with tokens that nothing can produce.
-    vocab = {text: id for id, text in enumerate(texts) if not (text == f"[PAD{id}]" and types[id] != _NORMAL)}
+    vocab = {text: id for id, text in enumerate(texts) if not (text == f"[PAD{id}]" and types[id] != NORMAL)}
     roles = {}
     for role, key in _ROLE_KEYS.items():
         if (id := keys.pop(f"{key}_token_id", None)) is not None:
             if not (isinstance(id, int) and 0 <= id < len(texts)):
                 raise BrokenFile(f"tokenizer.ggml.{key}_token_id is {id}, which no token has.", _FIX, path)
             roles[role] = texts[id]
-    unknown = next((text for text, kind in zip(texts, types, strict=True) if kind == _UNKNOWN), roles.get("unk"))
-    options, stages = _stand_ins(algorithm, keys, unknown or next(iter(vocab), ""), _BYTE in types)
-    frame = _frame(keys, algorithm, {role: vocab[text] for role, text in roles.items() if text in vocab})
+    unknown = next((text for text, kind in zip(texts, types, strict=True) if kind == UNKNOWN), roles.get("unk"))
+    options, stages = _stand_ins(algorithm, keys, unknown or next(iter(vocab), ""), BYTE in types)
+    role_ids = {role: vocab[text] for role, text in roles.items() if text in vocab}
+    defaults = {role: id for role, id in gguf_names.DEFAULT_IDS.get(model, {}).items() if id < len(texts)}
+    frame = _frame(keys, algorithm, defaults | role_ids)
     if algorithm == "BPE" and lines is None:
         raise BrokenFile("The BPE tokenizer has no tokenizer.ggml.merges.", _FIX, path)
     return Contract(
@@ -97,23 +118,24 @@ def load(name: str, stated: Mapping[str, Any], path: str) -> Contract:
         vocab=vocab,
         token_spot=lambda _: Spot(name),
         added=tuple(
-            Added(text, id, Spot(name), special=types[id] != _USER_DEFINED)
+            Added(text, id, Spot(name), special=types[id] != USER_DEFINED)
             for text, id in vocab.items()
-            if types[id] in (_UNKNOWN, _CONTROL, _USER_DEFINED)
+            if types[id] in (UNKNOWN, CONTROL, USER_DEFINED)
         ),
         merges=_merges(name, lines or [], path) if algorithm == "BPE" else None,
         scores=(scores or [0.0] * len(texts)) if algorithm in ("ScoredBPE", "Unigram") else None,
-        piece_types={text: "UNUSED" for text, id in vocab.items() if types[id] == _UNUSED},
+        piece_types={text: "UNUSED" for text, id in vocab.items() if types[id] == UNUSED},
         options=options,
         stages={**stages, "post_processor": frame},
         roles=roles,
         templates=_templates(name, stated),
         unknown=frozenset(unstated),
         extras={f"tokenizer.ggml.{key}": value for key, value in {**keys, "model": model}.items()},
+        metadata=metadata,
     )
 
 
-def _array(keys: dict[str, Any], key: str, item: type, length: int | None, path: str) -> list[Any] | None:
+def _array(keys: dict[str, Any], key: str, item: type | UnionType, length: int | None, path: str) -> list[Any] | None:
     values = keys.pop(key, None)
     if values is None:
         return None
@@ -126,7 +148,7 @@ def _array(keys: dict[str, Any], key: str, item: type, length: int | None, path:
 
 def _as_wordpiece(text: str, kind: int) -> str:
     """llama.cpp marks the pieces that start a word, where WordPiece marks those that do not."""
-    if kind != _NORMAL or (text.startswith("[") and text.endswith("]")):
+    if kind != NORMAL or (text.startswith("[") and text.endswith("]")):
         return text
     return text[1:] if text.startswith("▁") else f"##{text}"
 
@@ -153,7 +175,7 @@ def _stand_ins(
         return components.wordpiece_options(unknown), components.bert()
     if algorithm == "WordLevel":
         return {"unk_token": unknown}, {"pre_tokenizer": {"type": "WhitespaceSplit"}}
-    prefix = bool(keys.pop("add_space_prefix", True))
+    prefix = bool(keys.pop("add_space_prefix", algorithm == "ScoredBPE"))
     unknowns = {"unk_token": unknown, "byte_fallback": fallback}
     if algorithm == "ScoredBPE":
         return {**unknowns, "fuse_unk": True}, components.spaces_as_marks(prefix)
@@ -168,7 +190,13 @@ def _stand_ins(
 
 def _frame(keys: dict[str, Any], algorithm: Algorithm, ids: Mapping[str, int]) -> dict[str, Any]:
     by_name = algorithm == "BPE" and str(keys.get("pre")) in gguf_names.ADD_BOS
-    by_default = {"bos": by_name or algorithm in ("ScoredBPE", "WordPiece"), "eos": algorithm == "Unigram"}
+    by_default = {
+        "bos": by_name or algorithm in ("ScoredBPE", "WordPiece"),
+        "eos": algorithm in ("Unigram", "WordPiece"),
+    }
+    if algorithm == "WordPiece" and "sep" in ids:
+        # llama.cpp closes BERT's input with SEP, whichever token is EOS.
+        ids = {**ids, "eos": ids["sep"]}
     return added_bos_and_eos(
         {f"add_{role}_token": keys.pop(f"add_{role}_token", default) for role, default in by_default.items()}, ids
     )

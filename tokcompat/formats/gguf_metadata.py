@@ -59,7 +59,8 @@ class _Reader:
         return BrokenFile(f"The GGUF header {what}.", _FIX, self.path)
 
 
-def read_metadata(stream: IO[bytes], size: int, path: str) -> dict[str, Any]:
+def read_metadata(stream: IO[bytes], size: int, path: str, until: str | None = None) -> dict[str, Any]:
+    """The key `until` is the last to be read, and its value is not."""
     reader = _Reader(stream, size, path)
     if reader.take(4) != b"GGUF":
         raise reader.broken("does not start with GGUF")
@@ -74,5 +75,7 @@ def read_metadata(stream: IO[bytes], size: int, path: str) -> dict[str, Any]:
         key = reader.string()
         if key in metadata:
             raise reader.broken(f"repeats the key {key!r}")
+        if key == until:
+            return metadata | {key: None}
         metadata[key] = reader.value(reader.number("I"))
     return metadata

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import msgspec
@@ -35,7 +36,6 @@ class _Entry(msgspec.Struct):
 class _Special(msgspec.Struct):
     rank: int
     token_str: str
-    is_control: bool = True
 
 
 class _Tekken(msgspec.Struct):
@@ -88,6 +88,29 @@ def load(name: str, data: bytes, path: str) -> Contract:
     )
 
 
+def misdecoded(contract: Contract) -> dict[int, str]:
+    """mistral-common encodes a special token by its rank, but decodes it by its place in the list."""
+    listed = contract.added if contract.format == "tekken.json" else ()
+    return {place: token.text for place, token in enumerate(listed) if token.id != place}
+
+
+def refusals(contract: Contract) -> set[str]:
+    """Why mistral-common would not load a file that tiktoken can run."""
+    document = msgspec.json.decode(contract.data)
+    version = re.fullmatch(r"v(\d{1,9})", str(document["config"].get("version")))
+    entries = document["vocab"][: len(contract.vocab)]
+    checks = {
+        'config.version is not of the form "v13"': version is None,
+        "a version after v7 must list its special_tokens": (
+            version and int(version[1]) > 7 and document.get("special_tokens") is None
+        ),
+        "each entry must have rank, token_bytes and token_str, and nothing else": any(
+            entry.keys() != {"rank", "token_bytes", "token_str"} for entry in entries
+        ),
+    }
+    return {cause for cause, applies in checks.items() if applies}
+
+
 def _extras(data: bytes) -> dict[str, Any]:
     sections = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
     rest = {key: msgspec.json.decode(raw) for key, raw in sections.items() if key not in ("vocab", "special_tokens")}
@@ -96,13 +119,14 @@ def _extras(data: bytes) -> dict[str, Any]:
 
 
 def _special_tokens(listed: list[_Special] | None, reserved: int, name: str, path: str) -> tuple[Added, ...]:
-    entries = listed or [_Special(id, text) for id, text in enumerate(_UNLISTED.split(" ")[:reserved])]
+    entries = (
+        [_Special(id, text) for id, text in enumerate(_UNLISTED.split(" ")[:reserved])] if listed is None else listed
+    )
     if len(entries) > reserved or len({entry.token_str for entry in entries}) < len(entries):
         raise BrokenFile("The special tokens repeat, or outnumber default_num_special_tokens.", RESAVE, path)
     fillers = [_Special(id, f"<SPECIAL_{id}>") for id in range(len(entries), reserved)]
+    # mistral-common never reads is_control.
     return tuple(
-        Added(
-            entry.token_str, entry.rank, Spot(name, ("special_tokens", index)), special=entry.is_control, matched=False
-        )
+        Added(entry.token_str, entry.rank, Spot(name, ("special_tokens", index)), special=True, matched=False)
         for index, entry in enumerate([*entries, *fillers])
     )

@@ -9,7 +9,7 @@ from itertools import chain, islice
 
 from tokcompat.analysis.case import Case, View, aligned
 from tokcompat.analysis.draft import CUTTING_RULES, VOCABULARY_RULES, Draft, data
-from tokcompat.analysis.rules import conversion, merges, scores
+from tokcompat.analysis.rules import conversion, gguf, merges, scores
 from tokcompat.analysis.witness import probes, search, texts
 from tokcompat.contract import Bundle, Contract, Spot
 from tokcompat.findings import Witness
@@ -38,6 +38,8 @@ def check(case: Case, found: list[Draft], file_rules: Callable[[Case], Iterable[
             case.progress(f"Comparing {name} with {case.new.own.file}")
             was = aligned(case.old.own, before) if before and paired_before else None
             yield from _disagreement(case, aligned(case.new.own, companion), was, causes)
+        if not paired_before and companion.format == "GGUF" != case.new.own.format:
+            yield from gguf.conversion_flaws(case, case.new, companion)
 
 
 def is_unchanged(old: Contract, new: Contract) -> bool:

@@ -9,6 +9,7 @@ from tokcompat.analysis.case import Case, View
 from tokcompat.analysis.draft import Draft, changes, data, table, token
 from tokcompat.analysis.rules.model_options import can_meet_unknown
 from tokcompat.contract import ROLES, Bundle, Contract, Spot
+from tokcompat.formats.gguf_names import comparable_roles
 from tokcompat.formats.side_files import GENERATION_CONFIG, MODEL_CONFIG
 
 _STOP = "eos_token_id"
@@ -24,7 +25,7 @@ def check(case: Case) -> Iterator[Draft]:
 
 
 def stated_roles(contract: Contract, other: Contract) -> Mapping[str, str | None]:
-    roles = dict(contract.roles)
+    roles = comparable_roles(contract, other) if contract.format == "GGUF" else dict(contract.roles)
     if not contract.transformers:
         if not can_meet_unknown(contract) and contract.format != "GGUF":
             roles.pop("unk", None)

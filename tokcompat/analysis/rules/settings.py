@@ -9,7 +9,7 @@ from tokcompat.analysis.case import Case
 from tokcompat.analysis.draft import Draft, changes, data
 from tokcompat.analysis.rules import length
 from tokcompat.contract import Bundle, Spot
-from tokcompat.formats import classes, gguf_names
+from tokcompat.formats import classes
 from tokcompat.formats.recipes import recipe_for
 from tokcompat.formats.side_files import MODEL_CONFIG, TOKEN_LISTS, text_of
 
@@ -51,7 +51,6 @@ _SLOW_DEFAULTS = {
 
 
 def check(case: Case) -> Iterator[Draft]:
-    yield from _file_extras(case)
     if case.resolved:
         yield from _tokenizer_class(case)
         yield from _unknown_settings(case)
@@ -125,38 +124,3 @@ def _effective(bundle: Bundle, key: str) -> Any:
     defaults = {**_SLOW_DEFAULTS, "unk_id": bundle.own.role_ids.get("unk"), **classes.defaults(bundle.tokenizer_class)}
     value = bundle.settings[key].value if key in bundle.settings else defaults.get(key)
     return None if value in ({}, []) else value
-
-
-def _file_extras(case: Case) -> Iterator[Draft]:
-    old, new = case.own.old, case.own.new
-    if case.own.same_format:
-        rows = [
-            (key, old.extras.get(key), new.extras.get(key)) for key in sorted(old.extras.keys() | new.extras.keys())
-        ]
-        # Other rules compare what two known names stand for.
-        understood = {gguf_names.KEY} if all(map(gguf_names.has_known_pattern, (old, new))) else set()
-        rows = [row for row in rows if row[1] != row[2] and row[0] not in understood]
-    else:
-        # Without a name, llama.cpp splits byte-level text by a pattern of its own choosing.
-        rows = (
-            [(gguf_names.KEY, "stated in the file", None)]
-            if new.format == "GGUF" and new.algorithm == "BPE" and gguf_names.KEY not in new.extras
-            else []
-        )
-    if rows:
-        by_name = any(key == gguf_names.KEY for key, _, _ in rows)
-        message = (
-            "The name by which llama.cpp picks its split pattern changed, so it may cut text differently."
-            if by_name
-            else "Parts of the file changed whose effect tokcompat cannot work out."
-        )
-        spot = Spot(new.file, tuple(rows[0][0].split(".")) if new.file.endswith(".json") else ())
-        yield Draft(
-            "pre-tokenizer-changed" if by_name else "unproven-change",
-            message,
-            rows,
-            spot,
-            samples=changes(rows),
-            count=len(rows),
-            unproven=True,
-        )
