@@ -32,6 +32,8 @@ class ImpactRow:
     new: Usage
     changed_texts: int
     newly_too_long: int
+    # A sentence for each way in which texts could not be measured as they are.
+    gaps: tuple[str, ...] = ()
 
     @property
     def growth(self) -> float:

@@ -17,7 +17,7 @@ HELLO = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "He
 def read(tmp_path):
     def read(content, name="corpus.jsonl"):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return list(records(disk_file(tmp_path / name)))
+        return [record.content for record in records(disk_file(tmp_path / name))]
 
     return read
 
@@ -56,6 +56,17 @@ def test_gzip(read):
         ({"question": "Why?", "answer": "Because.", "score": 3}, ["Why?\nBecause."]),
         ({"text": "cut \ud83c"}, ["cut \ufffd"]),
         ([{"text": "one"}, {"text": "two"}], ["one", "two"]),
+        ({"category": "x", "turns": ["one", "two"]}, ["x", "one\ntwo"]),
+        ({"translation": {"de": "eins", "en": "one"}}, ["eins\none"]),
+        ({"text": "Why?", "answers": [{"id": "a1", "by": {"body": "So."}}], "title": "Q"}, ["Why?", "So.\nQ"]),
+        (
+            {"prompt": "Hi", "chosen": HELLO, "rejected": HELLO[:1]},
+            ["Hi", Conversation(HELLO), Conversation(HELLO[:1])],
+        ),
+        ({"prompt": HELLO[:1], "completion": "Hello"}, [Conversation(HELLO[:1]), "Hello"]),
+        ({"system": "Be brief.", "messages": HELLO}, [Conversation(HELLO), "Be brief."]),
+        ({"messages": ["hi"]}, ["hi"]),
+        ([{"role": "user", "parts": ["Hi"]}], [Conversation([{"role": "user", "parts": ["Hi"]}]), "Hi"]),
         (HELLO, [Conversation(HELLO)]),
         ({"messages": HELLO, "tools": [{"type": "function"}]}, [Conversation(HELLO, [{"type": "function"}])]),
         ({"prompt": HELLO[:1], "completion": HELLO[1:]}, [Conversation(HELLO)]),
@@ -82,7 +93,7 @@ def test_the_name_decides_the_format_and_failing_that_the_content(read):
         (b'"one"\n\n{"text": "cut', 3, "not JSON"),
         (b'"one"\n{"id": 2}', 2, "neither a text nor"),
         (b"42", 1, "neither a text nor"),
-        (b'{"id": "7", "messages": ["hi"]}', 1, "neither a text nor"),
+        (b'{"id": 7, "messages": []}', 1, "neither a text nor"),
         (b'"one"\n"caf\xe9"', 2, "not UTF-8"),
         (b'"one"\n<<<<<<< HEAD\n', 2, "conflict marker"),
         (b"[" * 200_000, 1, "nested too deeply"),

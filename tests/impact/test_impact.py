@@ -78,9 +78,40 @@ def test_conversations_go_through_each_sides_template(sides):
     assert (row.changed_texts, row.newly_too_long, row.new.tokens - row.old.tokens) == (1, 1, new_length - old_length)
 
 
-def test_a_conversation_that_one_side_cannot_render_is_plain_text_on_both(sides):
+def test_a_conversation_that_a_side_has_no_template_for_is_plain_text_on_both(sides):
     row = corpus_row(*sides(tiny.chat_folder(None), tiny.chat_folder(), [CHAT]))
     assert (row.old.bytes, row.new.bytes, row.changed_texts) == (len("the cat"), len("the cat"), 0)
+    assert "measured as plain text (line 1: one side has no chat template for it)" in row.gaps[0]
+
+
+def test_without_a_template_calls_and_reasoning_are_measured_too(sides):
+    turn = {"role": "assistant", "content": "a", "thinking": "bb", "tool_calls": [{"function": {"name": "ccc"}}]}
+    row = corpus_row(*sides(tiny.byte_bpe(), tiny.byte_bpe(), [[turn]]))
+    assert (row.new.bytes, row.gaps) == (len("a") + len("ccc\nbb"), ())
+
+
+def test_a_conversation_that_one_side_cannot_render_is_reported_and_not_flattened(sides):
+    picky = "{% if messages[0].role == 'system' %}{{ raise_exception('No system turn.') }}{% endif %}"
+    instructed = [{"role": "system", "content": "the dog"}, *CHAT["messages"]]
+    old, new, corpus = sides(tiny.chat_folder(), tiny.chat_folder(picky + tiny.CHAT_TEMPLATE), ["cat", instructed])
+    row = corpus_row(old, new, corpus)
+    assert (row.new.texts, row.changed_texts, row.old.bytes, row.new.bytes) == (2, 1, 3, 3)
+    printed = command("diff", old, new, "--corpus", corpus, status=1).stdout
+    assert "1 conversation that the new side cannot render, left out of the token counts (line 2: No system" in printed
+
+
+def test_growth_in_text_beside_a_label_is_past_the_limit(sides):
+    corpus = [{"category": "7", "turns": TEXTS}]
+    old, new, corpus = sides(tiny.byte_bpe(), with_fewer_merges(tiny.byte_bpe()), corpus)
+    assert "token-growth" in rules(tokcompat.compare(old, new, corpus=corpus, max_token_growth=0.02))
+
+
+def test_text_beside_the_main_one_leaves_a_growths_fingerprint_alone(sides):
+    def fingerprint(record):
+        old, new, corpus = sides(tiny.byte_bpe(), with_fewer_merges(tiny.byte_bpe()), [record])
+        return tokcompat.compare(old, new, corpus=corpus, max_token_growth=0.02).findings[-1].fingerprint
+
+    assert fingerprint({"text": TEXTS[0], "also": TEXTS}) == fingerprint(TEXTS[0]) != fingerprint(TEXTS[2])
 
 
 def test_the_frame_counts_towards_the_maximum_length(sides):

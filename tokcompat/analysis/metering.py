@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from tokcompat.analysis import chat
-from tokcompat.analysis.corpus import Conversation
+from tokcompat.analysis.corpus import Conversation, Record
 from tokcompat.analysis.corpus import records as read_records
 from tokcompat.analysis.rules import length
 from tokcompat.analysis.samples import CONVERSATIONS, SAMPLES
@@ -16,8 +16,6 @@ from tokcompat.contract import Bundle, Contract
 from tokcompat.engines.engine import Engine, Engines
 from tokcompat.measures import Usage
 from tokcompat.sources import File
-
-Record = str | Conversation
 
 _BATCH_RECORDS, _BATCH_CHARACTERS = 1024, 1 << 18
 # transformers writes about 1e30 for "no limit".
@@ -31,6 +29,11 @@ class Reading(NamedTuple):
     ids: list[int] | None
     # In the order of Usage's fields.
     counts: tuple[int, ...]
+    # Why the template did not render the conversation, or else why the library refused the text.
+    failure: str | None
+    # Whether a conversation was read as its plain text.
+    unrendered: bool
+    record: Record
 
     @property
     def too_long(self) -> bool:
@@ -80,11 +83,11 @@ def max_length(bundle: Bundle) -> int | None:
 
 def read_all(meters: Sequence[Meter], corpus: Sequence[File], engines: Engines) -> Iterator[Portion]:
     """The built-in samples, then each file of the corpus a batch at a time."""
-    samples: dict[str, Sequence[Record]] = dict(SAMPLES)
+    samples: dict[str, Sequence[str | Conversation]] = dict(SAMPLES)
     if all("default" in (each.bundle.templates or {}) for each in meters):
         samples["Conversations"] = CONVERSATIONS
     # In one batch, since each call to an engine costs more than these few texts do.
-    sides = [iter(side) for side in _read(meters, list(chain(*samples.values())), engines)]
+    sides = [iter(side) for side in _read(meters, [Record(each) for each in chain(*samples.values())], engines)]
     for name, some in samples.items():
         yield Portion(name, True, [list(islice(side, len(some))) for side in sides])
     for file in corpus:
@@ -101,7 +104,7 @@ def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
     size = 0
     for record in records:
         batch.append(record)
-        size += len(record) if isinstance(record, str) else len(str(record))
+        size += len(str(record.content))
         if len(batch) >= _BATCH_RECORDS or size >= _BATCH_CHARACTERS:
             yield batch
             batch, size = [], 0
@@ -109,46 +112,58 @@ def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
         yield batch
 
 
-def _read(meters: Sequence[Meter], records: Sequence[Record], engines: Engines) -> list[list[Reading]]:
+def _read(meters: Sequence[Meter], records: list[Record], engines: Engines) -> list[list[Reading]]:
     prompts = [_prompts(each.bundle, records, engines) for each in meters]
-    # A conversation that one side cannot lay out is plain text on both, so that like is compared with like.
-    rendered = set.intersection(*map(set, prompts))
-    plain = [record if isinstance(record, str) else record.as_text() for record in records]
-    texts = [[own[at] if at in rendered else text for at, text in enumerate(plain)] for own in prompts]
-    outputs = _together(meters, "encode", texts, False)
-    ids = [[output if isinstance(output, list) else None for output in side] for side in outputs]
-    decoded = _together(meters, "decode", [[each or [] for each in side] for side in ids], False)
-    return [
-        [_reading(each, at not in rendered, *one) for at, one in enumerate(zip(*side, strict=True))]
-        for each, *side in zip(meters, texts, ids, decoded, strict=True)
+    # Unless every side renders a conversation, all read its plain text, so that like is compared with like.
+    rendered = {at for at in prompts[0] if all(isinstance(side.get(at), str) for side in prompts)}
+    records = records + [
+        Record(rest, record.line, main=False)
+        for at, record in enumerate(records)
+        if isinstance(record.content, Conversation) and at not in rendered and (rest := record.content.beyond_text())
     ]
+    plain = [record.as_text() for record in records]
+    texts = [[side[at] if at in rendered else text for at, text in enumerate(plain)] for side in prompts]
+    encoded = _together(meters, "encode", texts, False)
+    ids = [[output if isinstance(output, list) else [] for output in side] for side in encoded]
+    decoded = _together(meters, "decode", ids, False)
+
+    def reading(side: int, at: int) -> Reading:
+        output, record = encoded[side][at], records[at]
+        counts = _counts(meters[side], at not in rendered, texts[side][at], ids[side][at], decoded[side][at])
+        failure = _error(prompts[side].get(at)) or _error(output)
+        unrendered = isinstance(record.content, Conversation) and at not in rendered
+        return Reading(output if isinstance(output, list) else None, counts, failure, unrendered, record)
+
+    return [[reading(side, at) for at in range(len(records))] for side in range(len(meters))]
 
 
-def _reading(meter: Meter, framed: bool, text: str, ids: list[int] | None, decoded: Any) -> Reading:
-    tokens = ids or []
-    unknown = 0 if meter.unknown_id is None else tokens.count(meter.unknown_id)
-    fallback = sum(map(meter.fallback_ids.__contains__, tokens)) if meter.fallback_ids else 0
+def _error(output: object) -> str | None:
+    return output["error"] if isinstance(output, dict) else None
+
+
+def _counts(meter: Meter, framed: bool, text: str, ids: list[int], decoded: object) -> tuple[int, ...]:
+    unknown = 0 if meter.unknown_id is None else ids.count(meter.unknown_id)
+    fallback = sum(map(meter.fallback_ids.__contains__, ids)) if meter.fallback_ids else 0
     # A tokenizer that puts a space before every text has lost nothing of it.
     lost = decoded not in (text, f" {text}")
-    too_long = meter.max_length is not None and len(tokens) + meter.frame * framed > meter.max_length
-    return Reading(ids, (1, len(text.encode()), len(text.split()), len(tokens), unknown, fallback, lost, too_long))
+    too_long = meter.max_length is not None and len(ids) + meter.frame * framed > meter.max_length
+    return 1, len(text.encode()), len(text.split()), len(ids), unknown, fallback, lost, too_long
 
 
-def _prompts(bundle: Bundle, records: Sequence[Record], engines: Engines) -> dict[int, str]:
-    """By position, the conversations that the tokenizer's templates render."""
+def _prompts(bundle: Bundle, records: Sequence[Record], engines: Engines) -> dict[int, Any]:
+    """By position, each conversation's prompt or {"error": message}. Nothing where there is no template for it."""
     templates = bundle.templates or {}
     chosen: dict[str, dict[int, dict[str, Any]]] = {}
-    for at, record in enumerate(records):
-        if isinstance(record, Conversation):
-            name = "tool_use" if record.tools is not None and "tool_use" in templates else "default"
-            awaits_answer = record.messages[-1]["role"] != "assistant"
-            chosen.setdefault(name, {})[at] = {**record._asdict(), "add_generation_prompt": awaits_answer}
-    prompts: dict[int, str] = {}
+    for at, (content, _, _) in enumerate(records):
+        if isinstance(content, Conversation):
+            name = "tool_use" if content.tools is not None and "tool_use" in templates else "default"
+            awaits_answer = content.messages[-1]["role"] != "assistant"
+            chosen.setdefault(name, {})[at] = {**content._asdict(), "add_generation_prompt": awaits_answer}
+    prompts: dict[int, Any] = {}
     for name in chosen.keys() & templates.keys():
-        conversations = list(chosen[name].values())
-        outputs = chat.render(engines, bundle, templates[name], conversations)
-        usable = (each for each in zip(chosen[name], outputs, strict=True) if isinstance(each[1], str))
-        prompts |= {at: prompt.encode(errors="replace").decode() for at, prompt in usable}
+        outputs = chat.render(engines, bundle, templates[name], list(chosen[name].values()))
+        for at, output in zip(chosen[name], outputs, strict=True):
+            prompts[at] = output.encode(errors="replace").decode() if isinstance(output, str) else output
     return prompts
 
 

@@ -20,6 +20,10 @@ from tokcompat.sources.names import SIDE_FILES
 
 def corpus(trial: Trial, notes: list[Note]) -> tuple[File, ...]:
     context, subject = trial.context, trial.subject
+    if subject.proposal.policy.options.max_token_growth is not None and not subject.proposal.corpus:
+        name = subject.proposal.name
+        message = f"`max_token_growth` is not checked for {name}, which has no `corpus` to measure it on. Add one."
+        notes.append(Note("growth-not-checked", "warning", message, context.after.locate("tokenizers", name)))
     if not subject.is_on_target:
         return corpus_files(context.change.candidate, subject.guard, context.after)
     try:

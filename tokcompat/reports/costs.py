@@ -67,6 +67,7 @@ def sentences(impact: Impact) -> Iterator[str]:
     for built_in, noun in ((False, "corpus text"), (True, "built-in, model-written sample")):
         if rows := [row for row in impact.rows if row.built_in == built_in]:
             yield _changed(rows, noun)
+    yield from (gap for row in impact.rows if not row.built_in for gap in row.gaps)
 
 
 def _changed(rows: list[ImpactRow], noun: str) -> str:

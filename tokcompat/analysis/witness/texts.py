@@ -96,7 +96,7 @@ def common(case: Case, view: View) -> Iterator[str]:
     shared = (token for token in view.old.added if token.text in view.new.added_by_text)
     yield from (text for token in islice(shared, 8) for text in probes.around(token.text)[:11])
     for record in islice(chain.from_iterable(map(corpus.records, case.options.corpus)), _CORPUS_TEXTS):
-        yield (record if isinstance(record, str) else record.as_text())[:_CORPUS_TEXT_LENGTH]
+        yield record.as_text()[:_CORPUS_TEXT_LENGTH]
 
 
 def everything(contract: Contract) -> Iterator[str]:
