@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+
 
 class TokcompatError(Exception):
     """The check could not be made."""
@@ -39,3 +41,13 @@ class NoTokenizer(BrokenFile):
 
 class Unavailable(TokcompatError):
     """Content exists but is out of reach: a missing commit or LFS object, a Hub that does not answer."""
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def unwritable(what: str, error: OSError, path: str | None) -> Unavailable:
+    """`what` starts a sentence, as "The report" does."""
+    fix = "Free some space on the disk." if is_disk_full(error) else "Check the path and its permissions."
+    return Unavailable(f"{what} cannot be written: {error.strerror}.", fix, path)

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from tests import runner
+from tests import runner, tiny
 from tests.scratch import EXAMPLE, commit, environment, guarded_repository, run, swapped_copy, tokcompat
 from tokcompat.version import __version__
 
@@ -63,9 +63,10 @@ def test_an_error_comes_in_the_format_asked_for(args):
     assert (report["passed"], report["verdict"], len(report["errors"])) == (False, None, 1)
 
 
-def test_an_error_replaces_an_earlier_runs_file(tmp_path):
+@pytest.mark.parametrize("mistake", [(), ("--no-such-flag",)])
+def test_an_error_replaces_an_earlier_runs_file(tmp_path, mistake):
     (tmp_path / "report.json").write_text('{"passed": true}')
-    tokcompat("diff", "no/such", "b", "--write", "json=report.json", cwd=tmp_path, status=2)
+    tokcompat("diff", "no/such", "b", "--write", "json=report.json", *mistake, cwd=tmp_path, status=2)
     assert json.loads((tmp_path / "report.json").read_bytes())["passed"] is False
 
 
@@ -104,6 +105,18 @@ def test_a_report_that_cannot_be_written_is_no_pass():
     assert b"cannot be written" in done.stderr
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_is_named_as_that():
+    done = tokcompat("diff", EXAMPLE, EXAMPLE, "--write", "json=/dev/full", status=2)
+    assert "No space left on device. Free some space" in done.stderr
+
+
+def test_a_dump_commands_no_runner(tmp_path):
+    folder = tiny.write(tmp_path / "t", tiny.appended(tiny.wordpiece(), "##[error]x"))
+    assert "##[error]x" in tokcompat("inspect", folder, "--dump").stdout
+    assert not runner.commands(tokcompat("inspect", folder, "--dump", GITHUB_ACTIONS="true").stdout)
+
+
 @posix
 @pytest.mark.parametrize(("env", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False), ({"TERM": "dumb"}, False)])
 def test_only_a_willing_terminal_gets_colour(diff, env, coloured):
@@ -119,9 +132,10 @@ def test_only_a_willing_terminal_gets_colour(diff, env, coloured):
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
 def test_a_signal_leaves_no_process_and_no_verdict(diff, name, tmp_path):
     (tmp_path / "corpus.txt").write_text("the cat and the dog sat on the mat\n" * 1_000_000)
+    (tmp_path / "report.json").write_text('{"passed": true}')
     number = getattr(signal, name)
     with subprocess.Popen(
-        [*diff, "--corpus", tmp_path / "corpus.txt"],
+        [*diff, "--corpus", tmp_path / "corpus.txt", f"--write=json={tmp_path / 'report.json'}"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         env=environment(),
@@ -135,6 +149,7 @@ def test_a_signal_leaves_no_process_and_no_verdict(diff, name, tmp_path):
         stdout, stderr = process.communicate()
     assert (process.returncode, stdout) == (128 + number, b"")
     assert stderr == b"tokcompat: interrupted; nothing was decided.\n"
+    assert json.loads((tmp_path / "report.json").read_bytes())["passed"] is False
     for child in children:
         with pytest.raises(ProcessLookupError):
             os.kill(child, 0)

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 
 from tokcompat.cli import arguments, terminal
-from tokcompat.errors import TokcompatError
+from tokcompat.errors import TokcompatError, is_disk_full, unwritable
 
 
 class _Stopped(KeyboardInterrupt):
@@ -39,8 +39,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(words: list[str]) -> int:
-    args = None
+    args = arguments.salvage(words)
     try:
+        if args.write:
+            from tokcompat.cli.output import retract_earlier_reports
+
+            retract_earlier_reports(args)
         args = arguments.parse(words)
         command = arguments.COMMANDS[args.command]
         status: int = getattr(import_module(f"tokcompat.cli.{command.module}"), args.command)(args)
@@ -54,7 +58,7 @@ def _run(words: list[str]) -> int:
         from tokcompat.cli.output import publish_error
 
         failure = error if isinstance(error, TokcompatError) else _bug(error)
-        publish_error(failure, args or arguments.salvage(words))
+        publish_error(failure, args)
         return 2
 
 
@@ -65,6 +69,8 @@ def _bug(error: BaseException) -> TokcompatError:
         traceback.print_exception(error)
     if isinstance(error, MemoryError):
         return TokcompatError("There was not enough memory to finish.", "Run it on a machine with more.")
+    if isinstance(error, OSError) and is_disk_full(error):
+        return unwritable("A temporary file", error, error.filename and str(error.filename))
     frames = traceback.extract_tb(error.__traceback__)
     where = f" at {os.path.basename(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
     return TokcompatError(

@@ -6,6 +6,7 @@ import argparse
 from functools import partial
 from importlib import import_module
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from tokcompat.errors import TokcompatError
@@ -58,10 +59,13 @@ def parse(words: list[str]) -> argparse.Namespace:
 
 
 def salvage(words: list[str]) -> argparse.Namespace:
-    """What a command line that does not parse says about how to report that."""
-    split = [part for word in words for part in (word.split("=", 1) if word.startswith("--format=") else [word])]
+    """What a command line says about where its report goes, whether or not the rest of it parses."""
+    command = words[0] if words else None
+    split = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
     formats = [value for flag, value in pairwise(split) if flag == "--format"]
-    return argparse.Namespace(command=words[0] if words else None, format=formats[-1] if formats else None)
+    files = [value.partition("=") for flag, value in pairwise(split) if flag == "--write"]
+    write = [(format_, Path(path)) for format_, _, path in files if path and command in ("check", "diff")]
+    return argparse.Namespace(command=command, format=formats[-1] if formats else None, write=write)
 
 
 def _refuse_or_answer(words: list[str]) -> NoReturn:

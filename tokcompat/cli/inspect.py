@@ -8,6 +8,7 @@ from tokcompat import api
 from tokcompat.cli import terminal, values
 from tokcompat.formats.load import load
 from tokcompat.reports import dump, inspection, paint
+from tokcompat.reports.escape import without_log_commands
 
 
 def add_arguments(command: str, parser: ArgumentParser) -> None:
@@ -23,7 +24,8 @@ def add_arguments(command: str, parser: ArgumentParser) -> None:
 def inspect(args: Namespace) -> int:
     source = values.source(args, "source")
     if args.dump:
-        terminal.emit(dump.render(load(source)))
+        lines = dump.render(load(source))
+        terminal.emit(without_log_commands(lines) if terminal.on_github() else lines)
         return 0
     with terminal.progress():
         found = api.inspect(source, corpus=args.corpus)

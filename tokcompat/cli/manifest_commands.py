@@ -69,7 +69,7 @@ def init(args: Namespace) -> int:
             raise TokcompatError(
                 "It exists already.", "`tokcompat init --add` adds the tokenizers that it lacks.", path
             )
-        content = storage.load(repository, path) if args.add else None
+        content = loaded = storage.load(repository, path) if args.add else None
         manifest = Manifest(path) if content is None else reader.read(content, path)
         found = list(adoption.adopt(change, manifest))
         if not found and content is None:
@@ -84,7 +84,7 @@ def init(args: Namespace) -> int:
             content = edit(content, path, {("tokenizers", name): entry for name, entry in entries.items()})
         elif entries:
             content = edit(content, path, {("tokenizers",): entries})
-        _save(change, content)
+        _save(change, content, loaded)
     _say(f"Wrote {path}:" if found else f"{path} lists every tokenizer already.")
     for each in found:
         _say(f"  {each.name}: {each.path}, version 1.0.0, {_how_pinned(each)}")
@@ -108,7 +108,7 @@ def bump(args: Namespace) -> int:
         raised = {name: version for name, version in needed.items() if version > entries[name].version}
         edits: Edits = {("tokenizers", name, "version"): str(version) for name, version in raised.items()}
         if edits:
-            _save(change, edit(content, change.manifest_path, edits))
+            _save(change, edit(content, change.manifest_path, edits), content)
     for name, version in raised.items():
         _say(f"{name}: {entries[name].version} → {version}. Commit {change.manifest_path} with the change.")
     stuck = [each for each in outcomes if each.below_floor]
@@ -135,7 +135,7 @@ def pin(args: Namespace) -> int:
             except TokcompatError as error:
                 refusals.append(error)
         if edits:
-            _save(change, edit(content, change.manifest_path, edits))
+            _save(change, edit(content, change.manifest_path, edits), content)
     for entry in pinned:
         _say(f"{entry.name}: version {entry.version} is pinned to {change.description}. It applies once merged.")
     for refusal in refusals:
@@ -166,10 +166,10 @@ def _entries(change: Change, name: str | None) -> tuple[bytes, dict[str, Entry]]
     return content, {name: entries[name]}
 
 
-def _save(change: Change, content: bytes) -> None:
+def _save(change: Change, content: bytes, loaded: bytes | None) -> None:
     # Never leave behind a manifest that `check` would refuse.
     reader.read(content, change.manifest_path)
-    storage.save(change.target.repository, change.manifest_path, content)
+    storage.save(change.target.repository, change.manifest_path, content, loaded)
 
 
 def _how_pinned(adopted: adoption.Adopted) -> str:

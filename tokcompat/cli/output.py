@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import suppress
 from pathlib import Path
@@ -44,11 +45,23 @@ def publish(report: Report, args: Namespace) -> None:
 
 def publish_error(error: TokcompatError, args: Namespace) -> None:
     report = Report("diff" if args.command == "diff" else "check", error=error)
-    for format_, path in getattr(args, "write", ()):
-        # Leave no earlier run's pass behind. The error being reported may be that this file cannot be written.
-        with suppress(TokcompatError):
-            terminal.write_file(path, reports.render(report, format_))
+    _write_where_possible(report, getattr(args, "write", []))
     _to_standard_streams(report, args)
+
+
+def retract_earlier_reports(args: Namespace) -> None:
+    """Before any work, so that however the run is stopped, it leaves no earlier run's pass behind."""
+    error = TokcompatError("The run was stopped, or has not finished yet.", "Run it to its end.")
+    earlier = [(format_, path) for format_, path in args.write if os.path.isfile(path)]
+    _write_where_possible(Report(args.command, error=error), earlier)
+
+
+def _write_where_possible(report: Report, destinations: list[tuple[str, Path]]) -> None:
+    for format_, path in destinations:
+        # The error being reported may be that this very format is unknown, or that this file cannot be written.
+        if format_ in reports.FORMATS:
+            with suppress(TokcompatError):
+                terminal.write_file(path, reports.render(report, format_))
 
 
 def _to_standard_streams(report: Report, args: Namespace) -> None:

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
-from tokcompat.errors import TokcompatError
+from tokcompat.errors import TokcompatError, unwritable
 from tokcompat.reports.escape import without_log_commands
 
 # Stand-ins for the signs that reports draw with. Anything else that the terminal lacks becomes an escape.
@@ -50,8 +50,7 @@ def write_file(path: Path, text: str, mode: str = "w") -> None:
         with path.open(mode, encoding="utf-8", errors="backslashreplace", newline="\n") as file:
             file.write(text)
     except OSError as error:
-        cause = f"The report cannot be written: {error.strerror}."
-        raise TokcompatError(cause, "Check the path and its permissions.", path.as_posix()) from None
+        raise unwritable("The report", error, path.as_posix()) from None
 
 
 @contextmanager

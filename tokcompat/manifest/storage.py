@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import os
 import shutil
+import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tokcompat.errors import TokcompatError
+from filelock import FileLock
+
+from tokcompat.errors import TokcompatError, unwritable
 from tokcompat.manifest.reader import content_of
 from tokcompat.sources.folder import disk_file
 from tokcompat.sources.git import Repository
@@ -21,24 +25,40 @@ def load(repository: Repository, path: str) -> bytes:
     return content_of(replace(disk_file(place), path=path))
 
 
-def save(repository: Repository, path: str, content: bytes) -> None:
-    """Atomically: an interrupted run leaves the old file, and no other."""
+def save(repository: Repository, path: str, content: bytes, loaded: bytes | None) -> None:
+    """Replace what was `loaded`, or no file for None. An interrupted run leaves the old file, and no other."""
     place = _place(repository, path)
     draft = place.with_name(f".{place.name}.{os.getpid()}.tmp")
     try:
         place.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open("xb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            if place.exists():
-                shutil.copymode(place, draft)
-            draft.replace(place)
+            _write_draft(draft, content, place)
+            # The lock holds off other runs. An editor heeds none, so the look comes right before the replacement.
+            with FileLock(repository.git_dir / "tokcompat.lock", mode=0o666):
+                if (place.read_bytes() if place.exists() else None) not in (loaded, content):
+                    cause = "It was changed while this command ran, so nothing was written."
+                    raise TokcompatError(cause, "Run the command again.", path)
+                draft.replace(place)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise TokcompatError(f"It cannot be written: {error.strerror}.", "Check its permissions.", path) from None
+        raise unwritable("It", error, path) from None
+
+
+def _write_draft(draft: Path, content: bytes, original: Path) -> None:
+    with draft.open("xb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    if not original.exists():
+        return
+    if sys.platform != "win32":
+        status = original.stat()
+        # Only root may give a file away. Anyone may keep a group that they belong to.
+        with suppress(PermissionError):
+            os.chown(draft, -1, status.st_gid)
+            os.chown(draft, status.st_uid, -1)
+    shutil.copymode(original, draft)
 
 
 def _place(repository: Repository, path: str) -> Path:
