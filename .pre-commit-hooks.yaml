@@ -8,5 +8,5 @@
   pass_filenames: false
   # A pass can carry warnings, which pre-commit would hide. Without any, it is one line.
   verbose: true
-  stages: [pre-commit, pre-merge-commit, manual]
+  stages: [pre-commit, pre-merge-commit, pre-push, manual]
   minimum_pre_commit_version: "3.2.0"

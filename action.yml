@@ -75,6 +75,7 @@ runs:
         FAIL_ON_BLOCK: ${{ inputs.fail-on-block }}
         SARIF: ${{ inputs.sarif }}
         COMMENT: ${{ inputs.comment }}
+        TOKCOMPAT_COMMENT_KEY: ${{ toJSON(matrix) }}
         GITHUB_TOKEN: ${{ inputs.token }}
       run: |
         is_true() {

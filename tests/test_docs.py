@@ -95,6 +95,8 @@ def test_the_gitlab_job(tmp_path):
     assert shell(*job["script"], tmp_path, **env).returncode == 1
     (issue,) = json.loads((tmp_path / job["artifacts"]["reports"]["codequality"]).read_bytes())
     assert (issue["check_name"], issue["location"]["path"]) == ("token-moved", "models/chat/tokenizer.json")
+    # Code Quality shows what is new since the target branch's own report.
+    assert {"if": "$CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH"} in job["rules"]
 
 
 def test_the_actions_inputs_and_outputs_are_as_documented():

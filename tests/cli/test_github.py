@@ -66,3 +66,12 @@ def test_a_broken_file_is_annotated_and_has_no_verdict(pull_request):
     assert (outputs["verdict"], outputs["passed"]) == ("UNKNOWN", "false")
     assert (annotation.name, annotation.properties["file"]) == ("error", "models/chat/tokenizer.json")
     assert "Could not check" in summary
+
+
+def test_the_jobs_own_checkout_is_trusted_whoever_owns_it(tmp_path):
+    repository = guarded_repository(tmp_path / "workspace" / "code")
+    swap(repository / "models" / "chat")
+    # Git's own switch for testing what a `container:` job sees.
+    job = {"cwd": repository / "models", "GIT_TEST_ASSUME_DIFFERENT_OWNER": 1, "GITHUB_ACTIONS": "true"}
+    assert "token-moved" in tokcompat("check", status=1, GITHUB_WORKSPACE=tmp_path / "workspace", **job).stdout
+    assert "safe.directory" in tokcompat("check", status=2, GITHUB_WORKSPACE=tmp_path / "elsewhere", **job).stdout

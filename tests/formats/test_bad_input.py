@@ -371,3 +371,9 @@ def test_an_interrupted_run_leaves_nothing_behind(tmp_path, interruption):
     assert (process.returncode not in (0, 1), len(children) >= 2) == (True, True)
     assert not [child for child in children if Path("/proc", child).exists()]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new", "old"]
+
+
+@pytest.mark.parametrize("config", [{}, {"tokenizer_config.json": {"tokenizer_class": "BertTokenizer"}}])
+def test_line_ends_of_cr_alone_are_named(config):
+    with pytest.raises(TokcompatError, match=r"vocab\.txt:1: The lines end in CR alone"):
+        compared({"vocab.txt": vocab_txt(BERT), **config}, {"vocab.txt": vocab_txt(BERT).replace("\n", "\r"), **config})

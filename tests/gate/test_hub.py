@@ -23,7 +23,10 @@ class Hub(BaseHTTPRequestHandler):
         if server.hangs_on and server.hangs_on in self.path:
             server.released.wait()
             return
-        if self.headers.get("Authorization") != "Bearer hf_test":
+        if limited := next((stage for stage in server.rate_limited if stage in self.path), None):
+            server.rate_limited.remove(limited)
+            status, body = 429, b"{}"
+        elif self.headers.get("Authorization") != "Bearer hf_test":
             status, body = 401, b"{}"
         elif self.path.startswith("/api/models/team/chat"):
             siblings = [{"rfilename": name, "size": len(content)} for name, content in server.files.items()]
@@ -34,6 +37,8 @@ class Hub(BaseHTTPRequestHandler):
             status, body = 404, b"{}"
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
+        if status == 429:
+            self.send_header("Retry-After", server.retry_after)
         self.send_header("ETag", hashlib.sha256(body).hexdigest())
         self.send_header("X-Repo-Commit", COMMIT)
         self.end_headers()
@@ -52,6 +57,7 @@ def hub(origin, tmp_path):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.files = {"tokenizer.json": origin.read(f"{CHAT}/tokenizer.json").encode(), "model.safetensors": b"weights"}
     server.requests, server.hangs_on, server.released = [], None, threading.Event()
+    server.rate_limited, server.retry_after = [], 1
     server.env = {
         "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
         "HF_HOME": tmp_path / "cache",
@@ -93,6 +99,17 @@ def test_offline_mode_uses_the_cache_or_says_that_it_is_empty(origin, hub):
     hub.requests.clear()
     assert "token-moved" in check(origin, hub, 1, HF_HUB_OFFLINE=1)
     assert not hub.requests
+
+
+def test_a_rate_limit_is_waited_out(origin, hub):
+    hub.rate_limited = ["/api/models", "/resolve/"]
+    assert "token-moved" in check(origin, hub, 1)
+    assert not hub.rate_limited
+
+
+def test_a_long_rate_limit_is_named_at_once(origin, hub):
+    hub.rate_limited, hub.retry_after = ["/api/models"], 3600
+    assert "rate limit" in check(origin, hub, 2)
 
 
 def test_a_refusal_points_to_the_token(origin, hub):

@@ -54,3 +54,13 @@ def test_a_break_that_is_not_staged_blocks_nothing(repository):
     (repository / "notes.md").write_text("Notes")
     run("git", "add", "notes.md", cwd=repository)
     assert "no tokenizer changed" in git_commit(repository, status=0)
+
+
+def test_a_push_of_a_break_is_blocked(repository, tmp_path):
+    run("git", "clone", "--bare", repository, tmp_path / "remote")
+    run("git", "remote", "add", "origin", tmp_path / "remote", cwd=repository)
+    run("git", "fetch", "origin", cwd=repository)
+    run(sys.executable, "-m", "pre_commit", "install", "--hook-type", "pre-push", cwd=repository)
+    swap(repository / "models" / "chat")
+    git_commit(repository, "--all", "--no-verify", status=0)
+    assert "token-moved" in run("git", "push", "origin", "main", cwd=repository, status=1).stdout

@@ -11,6 +11,7 @@ from tests import runner
 from tests.reports.examples import REPORTS
 from tests.reports.test_limits import HUGE, blocked
 from tests.scratch import EXAMPLE, swapped_copy
+from tokcompat import limits
 from tokcompat.cli import comment, main
 
 TOKEN = "token-for-the-test"
@@ -45,6 +46,9 @@ class Api(BaseHTTPRequestHandler):
     do_GET = do_POST = do_PATCH = answer
 
     def reply(self, status, data, headers=()):
+        if self.command in self.server.lost_answers:
+            self.server.lost_answers.remove(self.command)
+            status, data = 502, {}
         self.send_response(status)
         for name, value in dict(headers).items():
             self.send_header(name, value)
@@ -57,10 +61,12 @@ class Api(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def api(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "FIRST_RETRY_SECONDS", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     (tmp_path / "event.json").write_text('{"pull_request": {"number": 7}}')
     with HTTPServer(("127.0.0.1", 0), Api) as server:
         server.comments, server.requests, server.user = [], [], BOT
+        server.lost_answers = []
         server.refusal, server.refused_methods = None, ("GET", "POST")
         server.env = {
             "GITHUB_API_URL": f"http://127.0.0.1:{server.server_port}",
@@ -94,6 +100,26 @@ def test_each_job_has_its_own_comment(api):
     for job in ("one", "two", "one"):
         comment.keep(REPORTS["blocked"], {**api.env, "GITHUB_JOB": job})
     assert len(api.comments) == 2
+
+
+def test_a_bad_gateway_is_retried_without_a_second_comment(api):
+    api.lost_answers = ["GET", "POST"]
+    assert comment.keep(REPORTS["blocked"], api.env) is None
+    assert (len(api.comments), api.lost_answers) == (1, [])
+
+
+def test_each_leg_of_a_matrix_has_its_own_comment(api, tmp_path, monkeypatch):
+    for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in {**api.env, "GITHUB_WORKSPACE": str(tmp_path)}.items():
+        monkeypatch.setenv(name, value)
+    legs = [("a", "null", "1" * 40), ("b", "null", "1" * 40), ("a", '{"os": "x"}', "1" * 40), ("a", "null", "2" * 40)]
+    for folder, matrix, commit in legs:
+        (tmp_path / folder).mkdir(exist_ok=True)
+        monkeypatch.chdir(tmp_path / folder)
+        monkeypatch.setenv("TOKCOMPAT_COMMENT_KEY", matrix)
+        assert main(["diff", f"no/{commit}", "such", "--format", "github", "--comment"]) == 2
+    assert len(api.comments) == 3
 
 
 def test_another_authors_copy_of_the_marker_is_left_alone(api):

@@ -94,7 +94,9 @@ def assert_inert(text):
     annotations = runner.commands("".join(github.all_annotations(report)))
     assert [each.name for each in annotations] == ["error", "error", "error", "warning", "notice"]
     assert all(set(each.properties) <= {"file", "line", "col", "endColumn", "title"} for each in annotations)
-    assert annotations[1].properties["file"] == f"models/{text}"
+    file = annotations[1].properties["file"]
+    assert not re.search(r"[\x00\x1b\x9b\u202e]", file)
+    assert visible(file) == visible(f"models/{text}")
 
     (comparison,) = json.loads(reports.render(report, "json"))["tokenizers"][0]["comparisons"]
     assert comparison["findings"][0]["witness"]["input"] == text

@@ -7,6 +7,7 @@ import pytest
 
 from tests import runner
 from tests.reports.examples import NOTICE, SWAP, TEMPLATE, blocked, checked, finding, report_of
+from tests.reports.test_hostile_text import saturated
 from tokcompat import reports
 from tokcompat.amounts import percent
 from tokcompat.decision import Outcome, Report
@@ -87,3 +88,13 @@ def test_a_long_witness_is_cut_down_to_where_it_differs():
 
 def test_an_overlap_below_the_threshold_never_rounds_up_to_it():
     assert [percent(share) for share in (0.979999, 0.98, 0.95, 1.0)] == ["97.99%", "98%", "95%", "100%"]
+
+
+def test_sarif_holds_nothing_that_code_scanning_ignores_or_warns_of():
+    report = saturated("x")
+    results = json.loads(reports.render(report, "sarif"))["runs"][0]["results"]
+    (judged,) = report.tokenizers[0].comparisons
+    unwaived = {each.fingerprint for each in judged.comparison.findings} - dict(judged.waived).keys()
+    listed = [each["partialFingerprints"] for each in results if each["ruleId"] == "token-moved"]
+    assert len(unwaived) == 2
+    assert sorted(listed, key=str) == [{"tokcompat/v1": each} for each in sorted(unwaived)]

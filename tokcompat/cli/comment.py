@@ -14,6 +14,7 @@ from urllib.request import Request, urlopen
 
 from tokcompat.decision import Report
 from tokcompat.reports import listing, markdown
+from tokcompat.sources.retries import HttpFailure, with_retries
 from tokcompat.version import __version__
 
 # The API refuses a body above 65,536 characters.
@@ -57,19 +58,31 @@ def keep(report: Report, env: Mapping[str, str], topic: str = "") -> str | None:
     job = json.dumps([env.get("GITHUB_WORKFLOW"), env.get("GITHUB_JOB"), topic])
     marker = f"<!-- tokcompat {hashlib.sha256(job.encode()).hexdigest()[:12]} -->"
     body = f"{marker}\n\n{markdown.render(report, _BODY_BYTES)}"
-    try:
+
+    def update() -> None:
         marked = (each for each in _comments(api, f"{issues}/{number}") if (each["body"] or "").startswith(marker))
         ours = next((each for each in marked if _is_ours(each, api)), None)
         if ours and ours["body"] != body:
             api.call("PATCH", f"{issues}/comments/{int(ours['id'])}", body)
         elif not ours and not listing.is_quiet(report):
             api.call("POST", f"{issues}/{number}/comments", body)
+
+    try:
+        # From the search onwards, because a POST that was answered with 502 may have gone through.
+        with_retries(update, _http_failure)
     except HTTPError as error:
         with error:
             return f"GitHub refused the comment with status {error.code}. {_advice(error)}"
     except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
         return f"GitHub's API gave no usable answer ({type(error).__name__}), so the comment was not written."
     return None
+
+
+def _http_failure(error: Exception) -> HttpFailure | None:
+    if not isinstance(error, HTTPError):
+        return None
+    error.close()
+    return HttpFailure(error.code, error.headers)
 
 
 def _pull_request(env: Mapping[str, str]) -> int | None:
@@ -95,6 +108,8 @@ def _is_ours(comment: dict[str, Any], api: _Api) -> bool:
     try:
         return bool(api.call("GET", "/user")[0]["login"] == author.get("login"))
     except HTTPError as error:
+        if error.code >= 429:
+            raise
         # A workflow's own token belongs to no user.
         error.close()
         return False

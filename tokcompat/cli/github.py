@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 from argparse import Namespace
 from pathlib import Path
@@ -21,11 +22,21 @@ def publish(report: Report, args: Namespace) -> None:
     if getattr(args, "comment", False):
         from tokcompat.cli import comment
 
-        if problem := comment.keep(report, env, topic=getattr(args, "manifest", None) or ""):
+        if problem := comment.keep(report, env, _topic(args)):
             terminal.emit(github.annotation("warning", "tokcompat: no comment", f"{problem} The verdict stands."))
     # Last, so that `passed` is never true for a run that then fails.
     if outputs := env.get("GITHUB_OUTPUT"):
         terminal.write_file(Path(outputs), github.outputs(report, str(_json_file(report, args))), "a")
+
+
+def _topic(args: Namespace) -> str:
+    """What sets this run apart from the job's other runs, such as the legs of a matrix, so that each has a comment."""
+    folder = os.path.relpath(os.getcwd(), os.path.realpath(os.environ.get("GITHUB_WORKSPACE", ".")))
+    given = [getattr(args, name, None) for name in ("manifest", "target", "old", "new")]
+    parts = [*given, folder, os.environ.get("TOKCOMPAT_COMMENT_KEY")]
+    # "null" is the Action's key outside a matrix. Commit ids change from push to push, and would each start a comment.
+    topic = " ".join(part for part in parts if part and part not in (".", "null"))
+    return re.sub(r"\b[0-9a-f]{40,64}\b", "", topic).strip()
 
 
 def _json_file(report: Report, args: Namespace) -> Path:

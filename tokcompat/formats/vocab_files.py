@@ -88,6 +88,9 @@ def _lines(data: bytes, path: str) -> list[str]:
         raise BrokenFile(
             "The file holds binary data, not lines of text.", RESAVE, path, line_at(data, data.find(b"\0"))
         )
+    if data.count(b"\r") > 2 * data.count(b"\n") + 1:
+        cause = "The lines end in CR alone, so tokenizers reads them as one line."
+        raise BrokenFile(cause, "Save the file with LF line ends.", path, 1)
     # Not splitlines(): U+2028 and U+0085 are tokens, not line ends.
     return decode(data, path).removesuffix("\n").split("\n")
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 
 from tokcompat.amounts import counted
 from tokcompat.decision import Report
 from tokcompat.findings import Location
+from tokcompat.quoting import visible
 from tokcompat.reports import listing
 from tokcompat.reports.alerts import alerts
 from tokcompat.reports.escape import without_log_commands
@@ -15,6 +17,8 @@ from tokcompat.reports.escape import without_log_commands
 # GitHub shows ten of each kind for a step, and a step that fails adds an error of its own.
 _SHOWN = {"error": 9, "warning": 10, "notice": 10}
 _TITLE_UNITS, _MESSAGE_UNITS = 255, 4096
+# The runner has an escape for line ends, and prints any other control character as it is.
+_CONTROL = re.compile(r"(?![\r\n])[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def fenced(log: str) -> str:
@@ -37,7 +41,7 @@ def all_annotations(report: Report, workspace: str | None = None) -> Iterator[st
 def annotation(level: str, title: str, message: str, location: Location | None = None) -> str:
     properties: dict[str, object] = {}
     if location:
-        properties = {"file": location.path, "line": location.line}
+        properties = {"file": _CONTROL.sub(lambda match: visible(match[0]), location.path), "line": location.line}
         if location.line and location.column:
             properties |= {"col": location.column, "endColumn": location.end_column}
     properties["title"] = _cut(without_log_commands(title), _TITLE_UNITS)

@@ -20,7 +20,8 @@ _LEVELS = {"error": "error", "warning": "warning", "notice": "note"}
 
 
 def render(report: Report) -> str:
-    found = alerts(report)
+    # Code scanning ignores `suppressions`, and would open an alert for a waived finding.
+    found = [alert for alert in alerts(report) if alert.waiver_reason is None]
     codes = list(dict.fromkeys(alert.code for alert in found))
     driver = {
         "name": "tokcompat",
@@ -62,13 +63,11 @@ def _result(alert: Alert, rule_index: int) -> dict[str, Any]:
         "level": _LEVELS[alert.level],
         "message": {"text": _message("\n".join(alert.lines))},
         "locations": [{"physicalLocation": _location(alert.location or FALLBACK_LOCATION)}],
-        # Code scanning reads only the first. Left to itself it would hash the line, which any re-save changes.
-        "partialFingerprints": {"primaryLocationLineHash": alert.fingerprint, "tokcompat/v1": alert.fingerprint},
+        # upload-sarif adds primaryLocationLineHash, and warns if it finds any but its own.
+        "partialFingerprints": {"tokcompat/v1": alert.fingerprint},
     }
     if alert.verdict is not None:
         result["properties"] = {"verdict": str(alert.verdict)}
-    if alert.waiver_reason is not None:
-        result["suppressions"] = [{"kind": "external", "status": "accepted", "justification": alert.waiver_reason}]
     return result
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import subprocess
 import threading
 from collections.abc import Mapping
@@ -24,6 +25,8 @@ _ENVIRONMENT = {
     "GIT_HTTP_LOW_SPEED_TIME": "20",
     "LC_ALL": "C",
 }
+_FIND_FOLDERS = ("rev-parse", "--show-toplevel", "--absolute-git-dir", "--git-common-dir", "--show-prefix")
+_FOREIGN_OWNER = re.compile("dubious ownership|unsafe repository")
 
 
 def decode(output: bytes) -> str:
@@ -59,7 +62,11 @@ class Repository:
         self.env = {**env, **_ENVIRONMENT}
         self.env.update({name: str(cwd / env[name]) for name in ("GIT_DIR", "GIT_WORK_TREE") if env.get(name)})
         self.root = cwd
-        found = self.run("rev-parse", "--show-toplevel", "--absolute-git-dir", "--git-common-dir", "--show-prefix")
+        found = self.run(*_FIND_FOLDERS)
+        if _FOREIGN_OWNER.search(decode(found.stderr)) and (checkout := _job_checkout(cwd, env)):
+            # Unlike safe.directory, naming the repository works for one process in every release of git.
+            self.env |= {"GIT_DIR": str(checkout / ".git"), "GIT_WORK_TREE": str(checkout)}
+            found = self.run(*_FIND_FOLDERS)
         if found.returncode:
             raise _no_repository(cwd, complaint(found.stderr))
         root, git_dir, common_dir, prefix = os.fsdecode(found.stdout).split("\n")[:4]
@@ -194,8 +201,17 @@ def _missing(oid: str) -> Unavailable:
     )
 
 
+def _job_checkout(cwd: Path, env: Mapping[str, str]) -> Path | None:
+    """The repository that a GitHub job checked out. In a `container:` job it belongs to the runner's user, not ours."""
+    if env.get("GITHUB_ACTIONS") != "true" or not env.get("GITHUB_WORKSPACE"):
+        return None
+    workspace, here = Path(env["GITHUB_WORKSPACE"]).resolve(), cwd.resolve()
+    inside = (folder for folder in (here, *here.parents) if folder.is_relative_to(workspace))
+    return next((folder for folder in inside if (folder / ".git").exists()), None)
+
+
 def _no_repository(cwd: Path, reason: str) -> TokcompatError:
-    if "dubious ownership" in reason:
+    if _FOREIGN_OWNER.search(reason):
         fix = "If you trust it, run `git config --global --add safe.directory` with the repository's path."
     else:
         fix = "Run this inside a git checkout. `tokcompat diff OLD NEW` compares two paths without one."

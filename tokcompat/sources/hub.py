@@ -16,10 +16,11 @@ from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import disable_progress_bars, logging  # type: ignore[attr-defined]
 
 from tokcompat import limits
-from tokcompat.errors import TokcompatError, Unavailable
+from tokcompat.errors import TokcompatError, Unavailable, is_disk_full, unwritable
 from tokcompat.sources import File, Source
 from tokcompat.sources.history import is_full_id, short
 from tokcompat.sources.names import may_matter, other_half
+from tokcompat.sources.retries import HttpFailure, with_retries
 
 T = TypeVar("T")
 
@@ -64,7 +65,7 @@ def _listing(name: str, revision: str) -> tuple[str, dict[str, int]]:
             raise _not_cached(f"hf:{name}@{revision}")
         cached = [each for each in snapshot.rglob("*") if each.is_file()]
         return commit, {each.relative_to(snapshot).as_posix(): each.stat().st_size for each in cached}
-    commit, sizes = _promptly(partial(_ask, name, revision), f"hf:{name}@{revision}", limits.REMOTE_ANSWER_SECONDS)
+    commit, sizes = _request(partial(_ask, name, revision), f"hf:{name}@{revision}", limits.REMOTE_ANSWER_SECONDS)
     if is_full_id(commit):
         _remember(lists / f"{commit}.json", json.dumps(sizes))
         if not commit.startswith(revision) and ".." not in revision:
@@ -96,10 +97,17 @@ def _remember(path: Path, text: str) -> None:
 def _open(name: str, commit: str, path: str, size: int) -> IO[bytes]:
     seconds = limits.REMOTE_ANSWER_SECONDS + size / limits.SLOWEST_BYTES_PER_SECOND
     download = partial(hf_hub_download, name, path, revision=commit)
-    return Path(str(_promptly(download, f"hf:{name}/{path}", seconds))).open("rb")
+    return Path(str(_request(download, f"hf:{name}/{path}", seconds))).open("rb")
 
 
-def _promptly(request: Callable[[], T], shown: str, seconds: float) -> T:
+def _request(request: Callable[[], T], shown: str, seconds: float) -> T:
+    try:
+        return with_retries(partial(_promptly, request, seconds), _http_failure)
+    except Exception as error:
+        raise _explain(error, shown) from None
+
+
+def _promptly(request: Callable[[], T], seconds: float) -> T:
     """Make a request under a deadline. The library's own timeouts yield to the environment, and it retries."""
     results: list[T] = []
     failures: list[Exception] = []
@@ -117,7 +125,12 @@ def _promptly(request: Callable[[], T], shown: str, seconds: float) -> T:
     thread.join(seconds)
     if results:
         return results[0]
-    raise _explain(failures[0] if failures else TimeoutError(), shown)
+    raise failures[0] if failures else TimeoutError()
+
+
+def _http_failure(error: Exception) -> HttpFailure | None:
+    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    return next((HttpFailure(each.status_code, each.headers) for each in responses if each is not None), None)
 
 
 def _explain(error: Exception, shown: str) -> TokcompatError:
@@ -125,8 +138,13 @@ def _explain(error: Exception, shown: str) -> TokcompatError:
         return TokcompatError("This is not the name of a Hub repository.", "Write it as ORG/NAME.", shown)
     if constants.HF_HUB_OFFLINE:
         return _not_cached(shown)
-    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
-    status = next((response.status_code for response in responses if response is not None), None)
+    if isinstance(error, OSError) and is_disk_full(error):
+        return unwritable("The Hugging Face cache", error, shown)
+    failure = _http_failure(error)
+    status = failure.status if failure else None
+    if status == 429:
+        cause = "The Hugging Face Hub's rate limit is reached (HTTP 429)."
+        return Unavailable(cause, "Try again in a few minutes. With HF_TOKEN set, the limit is higher.", shown)
     if status in (401, 403, 404):
         return Unavailable(
             f"The Hugging Face Hub has no such repository, revision or file, or refuses access (HTTP {status}).",
