@@ -3,9 +3,13 @@
 tokcompat never imports transformers, so it carries what it must know of each tokenizer class as data.
 """
 
+import ast
 import inspect
 import json
+from contextlib import suppress
 from pathlib import Path
+
+from tokcompat.formats.config_keys import PROCESSOR, effect_of
 
 FACTS = Path(__file__).parent.parent / "tokcompat" / "formats" / "class_facts.json"
 FILE_ARGUMENTS = ("vocab", "merges", "_spm_precompiled_charsmap")
@@ -25,9 +29,42 @@ def defaults_of(tokenizer_class):
     return defaults
 
 
+def literal_defaults(definition):
+    """A class's attributes and the defaults of its __init__, where they are plain values."""
+    pairs = []
+    for node in definition.body:
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+            pairs.append((node.targets[0].id, node.value))
+        elif isinstance(node, ast.FunctionDef) and node.name == "__init__":
+            names = [argument.arg for argument in node.args.args]
+            pairs += zip(reversed(names), reversed(node.args.defaults), strict=False)
+    found = {}
+    for name, value in pairs:
+        with suppress(ValueError, TypeError):
+            found[name] = json.loads(json.dumps(ast.literal_eval(value)))
+    ignored = ("model_input_names", "attributes")
+    return {
+        name: value
+        for name, value in sorted(found.items())
+        if value is not None and effect_of(PROCESSOR, name) and name not in ignored and not name.startswith("_")
+    }
+
+
+def processor_defaults(package):
+    """Read from source, since importing most of these classes needs torch."""
+    found = {}
+    for kind in ("processing", "image_processing", "video_processing", "feature_extraction"):
+        for path in sorted(package.glob(f"models/*/{kind}_*.py")):
+            for node in ast.parse(path.read_bytes()).body:
+                if isinstance(node, ast.ClassDef) and node.name.endswith(("Processor", "FeatureExtractor")):
+                    found[node.name] = literal_defaults(node)
+    return found
+
+
 def collect():
     import transformers
     from transformers.models.auto import tokenization_auto as auto
+    from transformers.models.auto.processing_auto import PROCESSOR_MAPPING_NAMES
     from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
     def short(name):
@@ -51,6 +88,8 @@ def collect():
         "defaults": defaults,
         "model_types": model_types,
         "overriding_model_types": dict.fromkeys(auto.MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS, True),
+        "processor_defaults": processor_defaults(Path(transformers.__file__).parent),
+        "processors": dict(PROCESSOR_MAPPING_NAMES),
         "vocabulary_files": {name: names for name, names in files.items() if names},
         "whisper_languages": {name: list(LANGUAGES).index(code) for name, code in TO_LANGUAGE_CODE.items()}
         | {code: index for index, code in enumerate(LANGUAGES)},

@@ -187,6 +187,8 @@ class Bundle:
     # Side files as parsed, and files that can only be compared as bytes, such as custom code.
     side_files: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     opaque: Mapping[str, bytes] = field(default_factory=dict)
+    # The configs of processors and of sentence-transformers, as parsed.
+    configs: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def effective(self) -> Contract:

@@ -6,7 +6,7 @@ import pytest
 
 from tests import tiny
 from tests.comparing import GONE, compared, edited, only, rules, vocab_and_merges, vocab_txt
-from tests.formats.test_transformers import BERT, BPE, CONFIG, FOLDERS, MAP, ask, named
+from tests.formats.test_transformers import BERT, BPE, CONFIG, FOLDERS, LIKE_LLAMA, MAP, ask, named
 from tokcompat.errors import BrokenFile
 from tokcompat.verdict import Verdict
 
@@ -44,6 +44,10 @@ CASES = {
     "JSON under a model's name": (*rename(GPT2, JSON, "tokenizer.model"), "file-renamed"),
     "a name that every class tries": (*rename(T5, "spiece.model", "tokenizer.model"), None),
     "files that the class reads": (*edit({**LISTING, **vocab_and_merges(BPE)}, (JSON, GONE)), None),
+    "a backup that the search finds": (T5, {**T5, "tokenizer.model.bak": T5["spiece.model"]}, "file-renamed"),
+    "a backup that it does not": (T5, {**T5, "spiece.model.bak": "stale"}, None),
+    "a backup where it does not search": (GPT2, {**GPT2, "tokenizer.model.bak": T5["spiece.model"]}, None),
+    "another model that it finds": (T5, {**T5, "tokenizer.model": tiny.sentencepiece()}, "file-renamed"),
     "labels as text": (WORDS, LABELLED, None),
     "labels as JSON": (*edit(WORDS, ("label_vocab.json", {"[PAD]": 0, "O": 1})), None),
     "labels edited": (*edit(LABELLED, ("label_vocab.txt", "B-PER\nO\n")), None),
@@ -137,14 +141,19 @@ SEQ2SEQ = {**T5, MODEL: START, GENERATION: START}
         ((GENERATION, "decoder_start_token_id", GONE), ["role-changed"]),
         ((MODEL, "decoder_start_token_id", 2), ["role-changed"]),
         ((GENERATION, GONE), []),
-        ((GENERATION, "suppress_tokens", [1]), ["stop-ids-changed"]),
-        ((GENERATION, "suppress_tokens", [7]), []),
+        ((GENERATION, "suppress_tokens", [1]), ["role-changed", "stop-ids-changed"]),
+        ((GENERATION, "suppress_tokens", [7]), ["role-changed"]),
     ],
 )
 def test_generation_reads_its_own_config_and_training_the_models(change, found):
     assert rules(compared(*edit(SEQ2SEQ, change))) == found
 
 
-def test_changed_stop_strings_are_named_as_not_compared():
-    comparison = compared(*edit(SEQ2SEQ, (GENERATION, "stop_strings", ["\n"])))
-    assert any("stop_strings" in line for line in comparison.not_compared)
+def test_a_faithful_json_beside_llamas_model_changes_nothing(tmp_path):
+    model = tiny.sentencepiece("bpe", remove_extra_whitespaces=False, **LIKE_LLAMA)
+    old = {**LLAMA, "tokenizer.model": model}
+    ask(4, resave=[(tiny.write(tmp_path / "old", old), tmp_path / "saved")])
+    new = {**old, JSON: (tmp_path / "saved" / JSON).read_bytes()}
+    before, after = ask(4, observe=[tmp_path / "old", tiny.write(tmp_path / "new", new)])
+    assert before == after
+    assert compared(old, new).verdict == compared(new, old).verdict == Verdict.COMPATIBLE

@@ -22,6 +22,7 @@ from tokcompat.engines.run_jinja import FROZEN_NOW
 from tokcompat.formats import classes
 from tokcompat.formats.load import load
 from tokcompat.sources.folder import from_path
+from tokcompat.sources.names import CALLERS_CONFIGS
 from tokcompat.verdict import Verdict
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="transformers is not installed")
@@ -167,8 +168,9 @@ def test_a_re_save_is_compatible_unless_it_really_changes_something(tmp_path, ve
     ask(version, resave=[(real(name), tmp_path / name) for name in HUB])
     found = {}
     for name in HUB:
-        for model_file in (*real(name).glob("config.json"), *real(name).glob("generation_config.json")):
-            shutil.copy(model_file, tmp_path / name)
+        for model_file in real(name).iterdir():
+            if model_file.name in ("config.json", "generation_config.json", *CALLERS_CONFIGS):
+                shutil.copy(model_file, tmp_path / name)
         found[name] = [
             finding
             for finding in compared(real(name), tmp_path / name).findings

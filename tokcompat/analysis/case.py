@@ -12,6 +12,7 @@ from tokcompat.contract import Bundle, Contract, Spot
 from tokcompat.engines.engine import Engine, Engines
 from tokcompat.formats import pipeline, ranks
 from tokcompat.formats.gguf_names import as_meant, has_known_pattern
+from tokcompat.formats.resolve import as_v4_converts
 from tokcompat.formats.side_files import CONFIG
 from tokcompat.options import Options
 
@@ -83,7 +84,8 @@ class Case:
     def views(self) -> tuple[View, ...]:
         if self.resolved is None:
             return (self.own,)
-        older = [aligned(self.old.v4, self.new.v4)] if self.old.v4 and self.new.v4 else []
+        old, new = _in_v4(self.old, self.new), _in_v4(self.new, self.old)
+        older = [aligned(old, new)] if old and new else []
         return self.own, self.resolved, *older
 
     def engines_of(self, view: View) -> tuple[Engine, Engine]:
@@ -166,6 +168,12 @@ def lone_pattern(contract: Contract) -> str | None:
         return None
     pattern = steps[0]["pattern"].get("Regex") if isinstance(steps[0]["pattern"], dict) else None
     return pattern if isinstance(pattern, str) else None
+
+
+def _in_v4(bundle: Bundle, other: Bundle) -> Contract | None:
+    """Beside a tokenizer.json, a SentencePiece model is taken as release 4 itself would convert it."""
+    converted = as_v4_converts(bundle) if other.own.format == "tokenizer.json" else None
+    return converted or bundle.v4
 
 
 def _as_numbered_by_class(bundle: Bundle) -> Contract:

@@ -16,6 +16,7 @@ from tokcompat.analysis.renumbering import is_renumbering
 from tokcompat.analysis.rules import (
     chat_flaws,
     companions,
+    configs,
     conversion,
     coverage,
     decoding,
@@ -146,6 +147,8 @@ def _strict(case: Case) -> tuple[list[Draft], str | None]:
         *companions.check(case, drafts, _file_rules),
         *chat_flaws.check(case, drafts),
         *coverage.check(case, drafts),
+        *configs.check(case),
+        *files.check_decoys(case),
     ], sweep.summary
 
 

@@ -12,6 +12,7 @@ from tokcompat.contract import Contract, Spot
 from tokcompat.findings import Witness
 from tokcompat.formats.spelling import display
 from tokcompat.quoting import quoted, shorten, visible
+from tokcompat.verdict import Verdict
 
 SAMPLES = 5
 
@@ -28,12 +29,16 @@ class Draft:
     count: int = 1
     # Neither a witness nor an equivalence was found.
     unproven: bool = False
+    # The verdict of an unproven change that could be worse than such changes are by default.
+    at_worst: Verdict | None = None
     # Rules that report the same cause. If one of them is there and at least as severe, this draft folds into it.
     echoes: Collection[str] = ()
     # What the finding that it folds into should then add.
     aside: str | None = None
     # The rule that goes into the fingerprint, where released waivers know this finding under another.
     fingerprint_rule: str | None = None
+    # Whether it has a cause of its own, so that no echo folds into it.
+    apart: bool = False
 
 
 VOCABULARY_RULES = frozenset(

@@ -31,26 +31,31 @@ def _default_verdict(draft: Draft) -> Verdict:
 
 
 def _verdict(draft: Draft, options: Options) -> Verdict:
-    fallback = options.rules.get(_UNPROVEN.id, _UNPROVEN.verdict) if draft.unproven else RULES[draft.rule].verdict
+    default = draft.at_worst or _default_verdict(draft)
+    fallback = options.rules.get(_UNPROVEN.id, default) if draft.unproven else default
     return options.rules.get(draft.rule, fallback)
 
 
 def _without_echoes(drafts: list[Draft], options: Options) -> list[Draft]:
-    """An echo leaves its evidence with the finding that it folds into, so that a waiver cannot stretch over it."""
+    """An echo leaves its evidence with the finding that it folds into, so that a waiver cannot stretch over it.
+
+    Policy has no say in what folds, since fingerprints would then depend on it. An override that relaxes a rule
+    reaches its echoes too. One that tightens an echo's own rule has it reported as well.
+    """
 
     def covers(host: Draft, echo: Draft) -> bool:
-        # An override that relaxes a rule reaches its echoes too, and one that tightens the echo's own rule keeps it.
-        tightened = echo.rule in options.rules and _verdict(echo, options) > _verdict(host, options)
-        return host.rule in echo.echoes and _default_verdict(host) >= _default_verdict(echo) and not tightened
+        return host.rule in echo.echoes and _default_verdict(host) >= _default_verdict(echo) and not host.apart
 
-    kept = list(drafts)
+    kept, tightened = list(drafts), []
     for index in reversed(range(len(kept))):
         echo = kept[index]
         host = next((at for at, other in enumerate(kept) if at != index and covers(other, echo)), None)
         if host is not None:
+            if echo.rule in options.rules and _verdict(echo, options) > _verdict(kept[host], options):
+                tightened.append(echo)
             kept[host] = _folded(kept[host], echo)
             del kept[index]
-    return kept
+    return kept + tightened[::-1]
 
 
 def _folded(host: Draft, echo: Draft) -> Draft:
@@ -105,7 +110,7 @@ def _location(bundle: Bundle, spot: Spot) -> Location:
         return Location(file.path, spot.line, 1)
     loaded = {contract.file: contract for contract in (bundle.own, *bundle.companions.values())}
     contract = loaded.get(spot.file)
-    is_json = spot.file in bundle.side_files or (contract and ".json" in contract.format)
+    is_json = spot.file in (*bundle.side_files, *bundle.configs) or (contract and ".json" in contract.format)
     if not (spot.keys and is_json):
         return Location(file.path)
     return Location(file.path, *locate(contract.data if contract and contract.data else read(file), spot.keys))

@@ -10,7 +10,6 @@ from tokcompat.analysis.rules.settings import has_known_pipeline
 from tokcompat.analysis.token_diff import states_added_tokens
 from tokcompat.contract import Contract
 from tokcompat.formats import classes, gguf_names
-from tokcompat.formats.side_files import GENERATION_CONFIG
 
 _PARTS = {
     "vocabulary": "the vocabulary",
@@ -71,10 +70,5 @@ def _gaps(case: Case) -> Iterator[str]:
             yield "the behaviour of custom code (auto_map): it is compared as bytes and never run"
         elif bundle.tokenizer_class != classes.GENERIC and not has_known_pipeline(bundle):
             yield f"the pipeline of the class {data(bundle.tokenizer_class)}: its settings are compared as data"
-    old_strings, new_strings = (
-        side.side_files.get(GENERATION_CONFIG, {}).get("stop_strings") for side in (case.old, case.new)
-    )
-    if old_strings != new_strings:
-        yield f"stop_strings in {GENERATION_CONFIG}: they differ, but are no part of the tokenizer"
     if view.tokens.fresh and not case.new.embedding.rows:
         yield "embedding rows: there is no config.json with vocab_size, and no safetensors file at hand"

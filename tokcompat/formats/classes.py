@@ -26,6 +26,11 @@ def defaults(name: str | None) -> Mapping[str, Any]:
     return dict(facts()["defaults"].get(name or GENERIC, {}))
 
 
+def processor_defaults(name: str) -> Mapping[str, Any]:
+    """Of a processor or of one of its parts."""
+    return dict(facts()["processor_defaults"].get(name, {}))
+
+
 def has_custom_code(files: SideFiles) -> bool:
     auto_map = files.get(CONFIG, {}).get("auto_map")
     return isinstance(auto_map, list) or (isinstance(auto_map, Mapping) and "AutoTokenizer" in auto_map)

@@ -43,7 +43,7 @@ def read_object(file: File) -> dict[str, Any]:
 
 
 def parse_object(data: bytes, path: str) -> dict[str, Any]:
-    value = _parse(data, path)
+    value = parse(data, path)
     if not isinstance(value, dict):
         raise BrokenFile("The file does not hold a JSON object.", RESAVE, path, 1)
     check_nesting(value, path)
@@ -57,7 +57,7 @@ def parse_object(data: bytes, path: str) -> dict[str, Any]:
 
 def invalid_json(data: bytes, path: str, complaint: str) -> BrokenFile:
     """Explain why a strict parser refused a file."""
-    _parse(data, path)
+    parse(data, path)
     escapes = rb"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F]\w\w)|\\."
     if lone := next((match for match in re.finditer(escapes, data) if match[1]), None):
         cause = f"The escape {lone[1].decode()} is half of a surrogate pair, which is not text."
@@ -90,7 +90,7 @@ def check_size(count: int, lowest: int, highest: int, path: str) -> None:
         raise BrokenFile(cause, "Number the tokens from 0.", path)
 
 
-def _parse(data: bytes, path: str) -> Any:
+def parse(data: bytes, path: str) -> Any:
     try:
         return json.loads(data.decode("utf-8"))
     except RecursionError:

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from tokcompat.formats.lookup import is_read_by_a_class
 from tokcompat.sources import File, Source
-from tokcompat.sources.names import SIDE_FILES, TEMPLATE_FOLDER, suggests_tokenizer
+from tokcompat.sources.names import SIDE_FILES, TEMPLATE_FOLDER, is_worth_reading, suggests_tokenizer
 
 KNOWN_FORMATS = (
     "Known formats: tokenizer.json, SentencePiece models, tiktoken rank files, tekken.json, GGUF, vocab.txt, "
@@ -139,7 +139,8 @@ def custom_files(source: Source) -> set[str]:
             if name not in found and re.search(rb"\b%s\b" % re.escape(stem.encode(errors="replace")), text):
                 found.add(name)
                 texts.append(_head(source.files[name], _CONFIG_BYTES))
-    return found | {name for name in source.files if suggests_tokenizer(name) and not name.endswith(".gguf")}
+    data_files = filter(is_worth_reading, source.files)
+    return found | {name for name in data_files if suggests_tokenizer(name) and not name.endswith(".gguf")}
 
 
 def _names_custom_code(source: Source) -> bool:
@@ -161,7 +162,12 @@ def _has_special_token(file: File) -> bool:
 
 
 def _worth_a_look(name: str, file: File) -> bool:
-    if name in SIDE_FILES or "/" in name or name.endswith((".py", ".safetensors", ".jinja")):
+    if (
+        name in SIDE_FILES
+        or "/" in name
+        or name.endswith((".py", ".safetensors", ".jinja"))
+        or not is_worth_reading(name)
+    ):
         return False
     return not file.remote or suggests_tokenizer(name)
 

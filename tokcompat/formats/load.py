@@ -78,6 +78,7 @@ def load(source: Source, head_start: HeadStart | None = None) -> Bundle:
         model_ids=side_files.model_values(files, r"\w+_token_(id|index)"),
         embedding=read_embedding(source, files),
         side_files=files,
+        configs=side_files.callers_configs(source),
         opaque={other: read(source.files[other]).replace(b"\r\n", b"\n") for other in sorted(opaque)},
     )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tokcompat.contract import Bundle
 from tokcompat.formats import classes
+from tokcompat.sources.names import VOCABULARY_PATTERN
 
 # Every class tries these before its own names.
 _COMMON = ("tokenizer.json", "tekken.json", "tokenizer.model", "tiktoken.model")
@@ -37,6 +38,21 @@ def finds_vocabulary(bundle: Bundle) -> bool:
     name = bundle.own.file
     formats = next((formats for ending, formats in _FORMATS_BY_ENDING.items() if name.endswith(ending)), ())
     return name in names_tried(bundle.tokenizer_class) and bundle.own.format in formats
+
+
+def decoys(bundle: Bundle) -> set[str]:
+    """Files whose names may lead transformers' search away from the vocabulary, to another one or to none."""
+    if any("tokenizer.json" in name for name in bundle.source.files):
+        return set()
+    matches = {name: match[0] for name in bundle.source.files if (match := VOCABULARY_PATTERN.search(name))}
+    return {name for name, opened in matches.items() if not _is_as_good(bundle, opened)}
+
+
+def _is_as_good(bundle: Bundle, name: str) -> bool:
+    if other := bundle.companions.get(name):
+        # One in another format is held to the main file by the rule on files that disagree.
+        return other.format != bundle.own.format or other.data == bundle.own.data
+    return name == bundle.own.file
 
 
 def _own_names(tokenizer_class: str | None) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from tokcompat.contract import Contract, Spot, Stated
+from tokcompat.contract import Bundle, Contract, Spot, Stated
 from tokcompat.formats import classes, components, framing
 from tokcompat.formats.pipeline import flatten
 from tokcompat.formats.recipes import RECIPES, added_bos_and_eos, recipe_for
@@ -80,6 +80,16 @@ def in_v4(own: Contract, v5: Contract, files: SideFiles, settings: Settings) -> 
         clean_up=bool(values.get("clean_up_tokenization_spaces")),
         split_special=v5.split_special,
     )
+
+
+def as_v4_converts(bundle: Bundle) -> Contract | None:
+    """Llama's SentencePiece model under transformers 4, where `legacy` marks spaces in the normalizer."""
+    values = {key: stated.value for key, stated in bundle.settings.items()}
+    is_llama = classes.in_v4(bundle.side_files) == "LlamaTokenizer" and bundle.own.library == "sentencepiece"
+    if not (bundle.v4 and is_llama and bundle.v4.library == "tokenizers" and values.get("legacy") is not False):
+        return None
+    stages = components.spaces_as_marks(prefix=values.get("add_prefix_space") is not False)
+    return bundle.v4.edited(stages={**bundle.v4.stages, **stages})
 
 
 def _as_the_class_takes_it(own: Contract, name: str) -> Contract:

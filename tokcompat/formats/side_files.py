@@ -11,10 +11,10 @@ from tokcompat.contract import ROLES, Added, Spot, Stated, Template
 from tokcompat.errors import BrokenFile
 from tokcompat.formats import added
 from tokcompat.formats.accidents import reject_accidents
-from tokcompat.formats.documents import decode, read, read_object
+from tokcompat.formats.documents import decode, parse, read, read_object
 from tokcompat.formats.locate import broken_at
 from tokcompat.sources import Source
-from tokcompat.sources.names import SIDE_FILES, TEMPLATE_FOLDER
+from tokcompat.sources.names import CALLERS_CONFIGS, IMAGE_CONFIG, MODULES, SIDE_FILES, TEMPLATE_FOLDER
 
 CONFIG, TOKEN_MAP, ADDED_TOKENS = "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"
 MODEL_CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
@@ -32,7 +32,7 @@ SideFiles = Mapping[str, Mapping[str, Any]]
 def read_all(source: Source) -> SideFiles:
     if source.only is not None:
         return {}
-    names = sorted(name for name in SIDE_FILES & source.files.keys() if name.endswith(".json"))
+    names = sorted(name for name in (SIDE_FILES - CALLERS_CONFIGS) & source.files.keys() if name.endswith(".json"))
     files = {name: read_object(source.files[name]) for name in names}
     for name in (CONFIG, TOKEN_MAP, ADDED_TOKENS, PROCESSOR_TEMPLATE_FILE, PROCESSOR_CONFIG):
         for key, value in files.get(name, {}).items():
@@ -46,6 +46,17 @@ def read_all(source: Source) -> SideFiles:
                     (key,),
                 )
     return files
+
+
+def callers_configs(source: Source) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name in sorted(CALLERS_CONFIGS & source.files.keys()):
+        file = source.files[name]
+        if name == MODULES:
+            found[name] = parse(read(file, limits.SIDE_FILE_BYTES), file.path)
+        else:
+            found[name] = read_object(file)
+    return found
 
 
 def settings(files: SideFiles) -> dict[str, Stated]:
@@ -92,14 +103,17 @@ def listed_tokens(files: SideFiles, file_tokens: tuple[Added, ...], special: set
 
 def templates(source: Source, files: SideFiles) -> dict[str, Template]:
     """Template files replace the config's templates entirely, even when they are empty."""
-    found = {}
-    for name, file in source.files.items():
+    found: dict[str, Template] = {}
+    # For the tokenizer, a default.jinja in the folder of templates wins. For a processor, the file beside it does.
+    for name, file in sorted(source.files.items(), key=lambda item: item[0] != TEMPLATE_FILE):
         if name == TEMPLATE_FILE or name.startswith(f"{TEMPLATE_FOLDER}/"):
             data = read(file, limits.TEMPLATE_BYTES)
             # A template may be empty or look like HTML, and a byte-order mark in it goes into the prompt.
             if data.strip() and not data.startswith((b"\xef\xbb\xbf", b"<?xml")):
                 reject_accidents(data, file.path)
             label = "default" if name == TEMPLATE_FILE else name.partition("/")[2].removesuffix(".jinja")
+            if label in found:
+                found[PROCESSOR_TEMPLATE] = found[label]
             found[label] = Template(decode(data, file.path), Spot(name, line=1))
     found = found or _embedded(files, CONFIG)
     if processor := (_embedded(files, PROCESSOR_CONFIG) or _embedded(files, PROCESSOR_TEMPLATE_FILE)).get("default"):
@@ -115,7 +129,7 @@ def has_processor(source: Source, files: SideFiles) -> bool:
     """Whether the folder is a multimodal model's, whose prompts a processor builds."""
     return (
         bool(files.get(CONFIG, {}).get("processor_class"))
-        or not source.files.keys().isdisjoint((PROCESSOR_CONFIG, "preprocessor_config.json"))
+        or not source.files.keys().isdisjoint((PROCESSOR_CONFIG, IMAGE_CONFIG))
         or not files.get(MODEL_CONFIG, {}).keys().isdisjoint(("vision_config", "audio_config"))
     )
 

@@ -6,8 +6,19 @@ import re
 
 TEMPLATE_FOLDER = "additional_chat_templates"
 
+IMAGE_CONFIG, VIDEO_CONFIG = "preprocessor_config.json", "video_preprocessor_config.json"
+AUDIO_CONFIG = "audio_tokenizer_config.json"
+MODULES, PROMPTS_CONFIG = "modules.json", "config_sentence_transformers.json"
+# sentence-transformers takes the first of these that it finds.
+SENTENCE_CONFIGS = tuple(
+    f"sentence_{model}_config.json"
+    for model in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+)
+# Not the tokenizer's own, but read by the code that calls it.
+CALLERS_CONFIGS = frozenset({IMAGE_CONFIG, VIDEO_CONFIG, AUDIO_CONFIG, MODULES, PROMPTS_CONFIG, *SENTENCE_CONFIGS})
 SIDE_FILES = frozenset(
     {
+        *CALLERS_CONFIGS,
         "added_tokens.json",
         "chat_template.jinja",
         "chat_template.json",
@@ -25,9 +36,11 @@ _OTHER_ENDINGS = (
     ".jpg .js .jsonl .lock .log .md .mlmodel .mp3 .mp4 .msgpack .nemo .npy .npz .onnx .onnx_data .ot .parquet .pb "
     ".pdf .pickle .pkl .png .pt .pth .pyc .rs .rst .sh .svg .tar .tflite .toml .ts .tsv .wav .webp .xml .yaml .yml .zip"
 )
-# What editors and merge tools leave behind. No library looks for these.
+# What editors and merge tools leave behind.
 _LEFTOVERS = (".bak", ".old", ".orig", ".rej", ".swp", ".tmp", "~")
 _NEVER_TOKENIZERS = (*_OTHER_ENDINGS.split(" "), *_LEFTOVERS)
+# Where there is no tokenizer.json, transformers searches the folder's listing for this, and opens what matched.
+VOCABULARY_PATTERN = re.compile(r"tekken\.json|tokenizer\.model\.*|tiktoken\.model")
 _TOKENIZER_WORDS = re.compile(r"tok|vocab|merges|piece|spm|bpe|tekken|encoder\.json|\.model(\.|$)|\.gguf$", re.I)
 
 
@@ -36,9 +49,14 @@ def may_matter(name: str) -> bool:
     folder, _, base = name.rpartition("/")
     if folder:
         return folder == TEMPLATE_FOLDER and base.endswith(".jinja")
-    if base.endswith(".bin"):
-        return suggests_tokenizer(base)
-    return not base.startswith(".") and not base.lower().endswith(_NEVER_TOKENIZERS)
+    return is_worth_reading(base) or VOCABULARY_PATTERN.search(base) is not None
+
+
+def is_worth_reading(name: str) -> bool:
+    """False for a file such as tokenizer.model.bak, which no library opens, though its name may mislead one."""
+    if name.endswith(".bin"):
+        return suggests_tokenizer(name)
+    return not name.startswith(".") and not name.lower().endswith(_NEVER_TOKENIZERS)
 
 
 def suggests_tokenizer(name: str) -> bool:

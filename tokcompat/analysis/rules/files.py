@@ -10,7 +10,7 @@ from tokcompat.analysis.draft import Draft, data, table
 from tokcompat.contract import Spot
 from tokcompat.formats import classes
 from tokcompat.formats.inventory import is_conventional
-from tokcompat.formats.lookup import finds_vocabulary, needed_files
+from tokcompat.formats.lookup import decoys, finds_vocabulary, needed_files
 
 
 def check(case: Case) -> Iterator[Draft]:
@@ -19,6 +19,15 @@ def check(case: Case) -> Iterator[Draft]:
         yield from _missing_files(case)
     if case.old.source.only is None and case.new.source.only is None:
         yield from _opaque_files(case)
+
+
+def check_decoys(case: Case) -> Iterator[Draft]:
+    if case.resolved and finds_vocabulary(case.new) and (names := sorted(decoys(case.new) - decoys(case.old))):
+        message = (
+            f"With no tokenizer.json, transformers picks the vocabulary by a pattern that {data(names[0])} also "
+            f"matches, so it may not load {data(case.new.own.file)}."
+        )
+        yield Draft("file-renamed", message, names, Spot(names[0]), count=len(names), apart=True)
 
 
 def _renamed_file(case: Case) -> Iterator[Draft]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from tokcompat.analysis.case import Case
@@ -12,6 +13,7 @@ from tokcompat.contract import Bundle, Spot
 from tokcompat.formats import classes
 from tokcompat.formats.recipes import recipe_for
 from tokcompat.formats.side_files import MODEL_CONFIG, TOKEN_LISTS, text_of
+from tokcompat.verdict import Verdict
 
 _READ_BY_OTHER_RULES = {
     "tokenizer_class",
@@ -21,22 +23,29 @@ _READ_BY_OTHER_RULES = {
     "clean_up_tokenization_spaces",
     "split_special_tokens",
     "model_specific_special_tokens",
+    *("from_slow", "errors", "processor_class"),
     *TOKEN_LISTS,
     *length.SETTINGS,
 }
 # Where a tokenizer was saved from and how it was last called, and settings of the processor around it.
 _NOTES = {
     *("name_or_path", "_name_or_path", "_commit_hash", "backend", "is_local", "local_files_only"),
-    *("transformers_version", "vocab_size", "from_slow", "use_fast", "is_fast"),
+    *("transformers_version", "vocab_size", "use_fast", "is_fast"),
     *("special_tokens_map_file", "full_tokenizer_file"),
     *("max_length", "stride", "truncation_strategy", "pad_to_multiple_of", "pad_token_type_id"),
-    *("processor_class", "return_attention_mask", "do_normalize", "errors", "use_default_system_prompt"),
+    *("return_attention_mask", "do_normalize", "use_default_system_prompt"),
 }
 # The classes whose pipeline is known either obey these, which then shows in it, or ignore them.
 _PIPELINE_SETTINGS = {
     *("do_lower_case", "strip_accents", "tokenize_chinese_chars", "add_prefix_space", "legacy", "trim_offsets"),
     *("add_bos_token", "add_eos_token", "extra_ids", "language", "task", "predict_timestamps", "target_lang"),
     "unk_id",
+}
+# Whatever the class, these leave alone how a text is cut.
+_AROUND_THE_TEXT = {
+    *("add_bos_token", "add_eos_token", "trim_offsets", "language", "task", "predict_timestamps"),
+    *("src_lang", "tgt_lang", "legacy_behaviour", "spaces_between_special_tokens"),
+    *("response_schema", "response_template"),
 }
 # transformers follows these paths, even out of the folder. tokcompat does not.
 _PATHS = ("tokenizer_file", "vocab_file", "merges_file", "fast_tokenizer_files")
@@ -84,7 +93,8 @@ def _tokenizer_class(case: Case) -> Iterator[Draft]:
 
 def _unknown_settings(case: Case) -> Iterator[Draft]:
     understood = _READ_BY_OTHER_RULES | _NOTES
-    if has_known_pipeline(case.old) and has_known_pipeline(case.new):
+    modelled = has_known_pipeline(case.old) and has_known_pipeline(case.new)
+    if modelled:
         understood = understood | _PIPELINE_SETTINGS
     rows = [
         (key, old, new)
@@ -96,16 +106,36 @@ def _unknown_settings(case: Case) -> Iterator[Draft]:
         and not (key.endswith("_token") and all(value is None or text_of(value) is not None for value in (old, new)))
     ]
     if rows:
-        message = "Settings changed whose effect tokcompat cannot work out."
-        yield Draft(
-            "unproven-change",
-            message,
-            rows,
-            case.setting_spot(rows[0][0]),
-            samples=changes(rows),
-            count=len(rows),
-            unproven=True,
-        )
+        yield _unproven_settings(case, rows, modelled)
+    if not modelled and (rows := _nulled_defaults(case, understood)):
+        yield replace(_unproven_settings(case, rows, modelled), apart=True)
+
+
+def _nulled_defaults(case: Case, understood: set[str]) -> list[tuple[str, Any, Any]]:
+    """An explicit null is not the same as no key, where the class's default is something else."""
+    defaults = classes.defaults(case.new.tokenizer_class)
+    keys = sorted((case.old.settings.keys() ^ case.new.settings.keys()) - understood)
+    return [
+        (key, _effective(case.old, key), _effective(case.new, key))
+        for key in keys
+        if defaults.get(key) and not key.endswith("_token") and not case.changed_settings([key])
+    ]
+
+
+def _unproven_settings(case: Case, rows: list[tuple[str, Any, Any]], modelled: bool) -> Draft:
+    keys = {key for key, _, _ in rows}
+    may_recut = "fix_mistral_regex" in keys or (not modelled and not keys <= _AROUND_THE_TEXT)
+    ending = ", and they could cut text differently." if may_recut else "."
+    return Draft(
+        "unproven-change",
+        f"Settings changed whose effect tokcompat cannot work out{ending}",
+        rows,
+        case.setting_spot(rows[0][0]),
+        samples=changes(rows),
+        count=len(rows),
+        unproven=True,
+        at_worst=Verdict.INCOMPATIBLE if may_recut else None,
+    )
 
 
 def _stays_in_folder(bundle: Bundle, key: str, value: Any) -> bool:
