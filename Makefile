@@ -10,7 +10,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 PYTEST := -m pytest -n auto $(ARGS)
 LOCK := uv pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: demo test lint test-matrix test-packaging test-action test-docker test-readers test-llama docs snapshots lock clean
+.PHONY: demo test lint test-matrix test-packaging test-action test-docker test-readers test-llama test-keys docs snapshots lock clean
 
 demo:
 	@echo "Installing tokcompat into .venv-demo"
@@ -48,6 +48,10 @@ test-readers: .venv/ready
 # Needs llama.cpp's llama-tokenize on PATH.
 test-llama: .venv/ready
 	$(DEV)/python -m pytest -m installs tests/formats/test_llama_cpp.py $(ARGS)
+
+# Edits every key of the real folders' configs, and holds the verdicts to transformers. Takes minutes.
+test-keys: .venv/ready
+	$(DEV)/python $(PYTEST) -m exhaustive tests/formats/test_every_key.py
 
 docs: .venv/ready
 	$(DEV)/tokcompat explain --format markdown > docs/rules.md

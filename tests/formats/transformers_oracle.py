@@ -1,13 +1,16 @@
 """Run as a script under either major version of transformers: what it makes of folders, as JSON."""
 
 import json
+import re
 import sys
+from pathlib import Path
 
 import transformers
 
+load = transformers.AutoTokenizer.from_pretrained
 
-def observed(folder, texts):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+
+def observed(tokenizer, texts):
     encoded = [tokenizer(text)["input_ids"] for text in texts]
     return {
         "roles": {key: value for key, value in tokenizer.special_tokens_map.items() if isinstance(value, str)},
@@ -20,8 +23,8 @@ def observed(folder, texts):
 def behaviour(folder, texts):
     """More than `observed`, and for folders that may not load."""
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-        return observed(folder, texts) | {
+        tokenizer = load(folder)
+        return observed(tokenizer, texts) | {
             "special": sorted(tokenizer.all_special_ids),
             "truncated": tokenizer(texts, truncation=True)["input_ids"],
         }
@@ -29,9 +32,33 @@ def behaviour(folder, texts):
         return "fails"
 
 
+def survey(folder, texts):
+    """All that a folder's configs can do to text and IDs, short of running its model."""
+    try:
+        tokenizer = load(folder)
+        found = observed(tokenizer, texts) | {
+            "special": sorted(tokenizer.all_special_ids),
+            "batch": dict(tokenizer(["a", "a b c"], ["d", "e"], padding=tokenizer.pad_token is not None)),
+            "length": [tokenizer.model_max_length, tokenizer.truncation_side],
+            "template": tokenizer.chat_template,
+        }
+        return {"tokenizer": found, "generation": generation(folder)}
+    except Exception:
+        return {"tokenizer": "fails"}
+
+
+def generation(folder):
+    """The settings of generate() that name tokens or strings."""
+    if not Path(folder, "generation_config.json").exists():
+        return None
+    settings = transformers.GenerationConfig.from_pretrained(folder).to_dict()
+    return {key: value for key, value in settings.items() if re.search(r"_ids?$|suppress|stop_strings", key)}
+
+
 if __name__ == "__main__":
     request = json.load(sys.stdin)
     for folder, copy in request.get("resave", []):
-        transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(copy)
-    answers = [observed(folder, request["texts"]) for folder in request.get("observe", [])]
+        load(folder).save_pretrained(copy)
+    answers = [observed(load(folder), request["texts"]) for folder in request.get("observe", [])]
+    answers += [survey(folder, request["texts"]) for folder in request.get("survey", [])]
     print(json.dumps(answers + [behaviour(folder, request["texts"]) for folder in request.get("attempt", [])]))

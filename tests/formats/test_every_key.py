@@ -1,0 +1,74 @@
+"""Edits every key of every config in the real folders, one at a time. What transformers notices must not pass."""
+
+import json
+import os
+
+import pytest
+
+from tests.comparing import GONE, compared, edited
+from tests.downloads import HUB, real
+from tests.formats.test_transformers import ask
+from tokcompat.errors import BrokenFile
+from tokcompat.verdict import Verdict
+
+pytestmark = [pytest.mark.real, pytest.mark.exhaustive]
+
+VERSIONS = (5, 4) if os.environ.get("TOKCOMPAT_TRANSFORMERS4_PYTHON") else (5,)
+OPPOSITES = {"left": "right", "right": "left"}
+
+
+def another(value):
+    """A different value of the same kind."""
+    if value is None or isinstance(value, bool):
+        return not value
+    if isinstance(value, int | float):
+        return value * 2 or type(value)(1)
+    if isinstance(value, str):
+        return OPPOSITES.get(value, f"x{value}")
+    if isinstance(value, list):
+        return value[:-1]
+    return {**value, "content": "<x>"} if "content" in value else dict(list(value.items())[:-1])
+
+
+def edits(folder):
+    for path in sorted({*folder.glob("*config*.json"), *folder.glob("special_tokens_map.json")}):
+        document = json.loads(path.read_bytes())
+        # This one describes the training data, and nothing loads it.
+        for key, value in document.items() if path.name != "data_config.json" else ():
+            yield path.name, f"{key} changed", edited(document, (key, another(value)))
+            yield path.name, f"{key} removed", edited(document, (key, GONE))
+
+
+def copy_with(folder, name, document, into):
+    into.mkdir()
+    for path in folder.iterdir():
+        if path.name != name:
+            (into / path.name).symlink_to(path)
+    (into / name).write_text(json.dumps(document))
+    return into
+
+
+def passes(old, new):
+    try:
+        return compared(old, new).verdict == Verdict.COMPATIBLE
+    except BrokenFile:
+        return False
+
+
+@pytest.mark.parametrize("name", HUB)
+def test_no_edit_that_transformers_notices_is_compatible(name, tmp_path):
+    folder = real(name)
+    copies = {
+        (file, what): copy_with(folder, file, document, tmp_path / str(index))
+        for index, (file, what, document) in enumerate(edits(folder))
+    }
+    # Loading costs less than comparing, so transformers goes first, and only what it notices is compared.
+    noticed = set()
+    for version in VERSIONS:
+        unnoticed = [edit for edit in copies if edit not in noticed]
+        before, *answers = ask(version, survey=[folder, *(copies[edit] for edit in unnoticed)])
+        assert before["tokenizer"] != "fails"
+        noticed |= {edit for edit, answer in zip(unnoticed, answers, strict=True) if answer != before}
+    print(f"{name}: {len(copies)} edits, {len(noticed)} noticed")
+    assert noticed
+    assert [edit for edit in sorted(noticed) if passes(folder, copies[edit])] == []
