@@ -71,8 +71,8 @@ def keep(report: Report, env: Mapping[str, str], topic: str = "") -> str | None:
         # From the search onwards, because a POST that was answered with 502 may have gone through.
         with_retries(update, _http_failure)
     except HTTPError as error:
-        with error:
-            return f"GitHub refused the comment with status {error.code}. {_advice(error)}"
+        error.close()
+        return f"GitHub refused the comment with status {error.code}. {_advice(error)}"
     except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
         return f"GitHub's API gave no usable answer ({type(error).__name__}), so the comment was not written."
     return None
