@@ -14,6 +14,8 @@ class Rule(NamedTuple):
     summary: str
     why: str
     action: str
+    # A flaw that fails for certain. No version declares it: it is fixed or waived.
+    defect: bool = False
 
 
 _BREAK, _CONDITIONAL, _NOTICE = Verdict.INCOMPATIBLE, Verdict.CONDITIONALLY_COMPATIBLE, Verdict.COMPATIBLE
@@ -216,6 +218,7 @@ _RULES = (
         "New flaw: there are IDs past the embedding's last row.",
         "The first text that uses such a token crashes the model with an index error.",
         "Resize the embedding and commit the new vocab_size in config.json with the tokens.",
+        defect=True,
     ),
     Rule(
         "files-disagree",
@@ -223,6 +226,7 @@ _RULES = (
         "New flaw: two files in the folder give different IDs for the same text.",
         "Each library reads a file of its own choice, so training and serving can use different tokenizers.",
         "Regenerate the stale file from the other, or delete it.",
+        defect=True,
     ),
     Rule(
         "id-conflict",
@@ -230,6 +234,7 @@ _RULES = (
         "New flaw: IDs collide, or the library would not assign them as declared.",
         "Two tokens share a row, or the ID in the file is not the one that the model gets.",
         "Give every token an ID of its own, and number added tokens in order from the end of the vocabulary.",
+        defect=True,
     ),
     Rule(
         "settings-disagree",

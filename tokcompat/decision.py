@@ -66,6 +66,8 @@ class Outcome:
     declared: bool = False
     # True when the floor blocks the change, so that no version could declare it.
     below_floor: bool = False
+    # True when a defect blocks the change, which no version could declare either.
+    has_defect: bool = False
     way_through: tuple[Step, ...] = ()
     notes: tuple[Note, ...] = ()
     # The policy that applied, as JSON data, and where it was read: "target", "candidate" or "default".

@@ -66,6 +66,8 @@ class Finding:
     samples: tuple[str, ...] = ()
     count: int = 1
     unproven: bool = False
+    # The rules of the defects that this finding is, or that have folded into it. No version declares such a finding.
+    defects: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

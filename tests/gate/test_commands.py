@@ -119,6 +119,8 @@ def test_bump_writes_only_the_version_and_only_once(repo, command):
 def test_the_waiver_that_a_report_prints_can_be_pasted(repo):
     repo.swap()
     repo.write("tokcompat.yaml", repo.read() + repo.check().tokenizers[0].way_through[-1].snippet)
+    expect(repo.check(), 1, "the report's placeholder")
+    repo.write("tokcompat.yaml", repo.read().replace("say why the weights are safe", "the rows were swapped too"))
     report = expect(repo.check(), 0, "Waived: ")
     assert [note.code for note in report.notes if note.leads] == ["waiver-added"]
 
@@ -171,7 +173,7 @@ def test_without_a_manifest_a_move_passes_and_a_deletion_does_not(unguarded):
     assert "tokenizer-moved" in codes(expect(unguarded.check(), 0))
     unguarded.remove("models/talk")
     (outcome,) = expect(unguarded.check(), 1, "tokenizer-deleted").tokenizers
-    unguarded.write("tokcompat.yaml", outcome.way_through[-1].snippet)
+    unguarded.write("tokcompat.yaml", outcome.way_through[-1].snippet.replace("say why", "we know that"))
     expect(unguarded.check(), 0, "Waived: ")
 
 
@@ -221,6 +223,17 @@ def test_a_file_that_only_the_class_reads_is_guarded(unguarded):
     unguarded.squash_into_main()
     unguarded.write("bartpho/dict.txt", "b 1\na 1\n")
     expect(unguarded.check(), 1, "unproven-change", "dict.txt")
+
+
+def test_without_a_manifest_a_module_that_custom_code_imports_is_guarded(unguarded):
+    config = {"auto_map": {"AutoTokenizer": ["tokenization_chat.Chat", None]}}
+    modules = {"tokenization_chat.py": "from .cleaning import clean\n", "cleaning.py": "clean = str\n", "train.py": ""}
+    tiny.write(unguarded.root / CHAT, {"tokenizer_config.json": config, **modules})
+    unguarded.squash_into_main()
+    unguarded.write(f"{CHAT}/train.py", "epochs = 2\n")
+    expect(unguarded.check(), 0, "no tokenizer changed")
+    unguarded.write(f"{CHAT}/cleaning.py", "clean = str.lower\n")
+    expect(unguarded.check(), 1, "unproven-change", "cleaning.py")
 
 
 def test_without_a_manifest_a_tokenizer_is_found_by_its_content(unguarded):

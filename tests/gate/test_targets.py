@@ -108,6 +108,89 @@ def test_pull_request_target_on_the_base_branch_is_refused(history, tmp_path):
     expect(history.origin.check(**event), 2, "holds the base branch")
 
 
+@pytest.mark.parametrize("event", ["pull_request", "workflow_run", "issue_comment", "merge_group"])
+@pytest.mark.parametrize("head", ["main", "fork"])
+def test_an_event_about_a_change_that_is_not_checked_out_is_refused(history, tmp_path, event, head):
+    clone = checkout(history.origin, getattr(history, head), tmp_path)
+    payload = {
+        "pull_request": pull_request(history),
+        "workflow_run": {"workflow_run": {"head_sha": history.feature}},
+        "issue_comment": {"issue": {"pull_request": {}}},
+        "merge_group": {"merge_group": {"base_sha": clone.head()}},
+    }
+    sha = history.main if event in ("workflow_run", "issue_comment") else history.test_merge
+    expect(clone.check(**github(tmp_path, event, sha, **payload[event])), 2, "holds the base branch")
+
+
+@pytest.mark.parametrize("event", ["workflow_run", "issue_comment"])
+def test_a_later_workflow_that_checks_out_the_change_finds_the_fork(history, tmp_path, event):
+    clone = checkout(history.origin, history.feature, tmp_path)
+    env = github(tmp_path, event, history.main, workflow_run={"head_sha": history.feature, "pull_requests": []})
+    assert history.fork.startswith(target_of(clone.check(**env)))
+
+
+@pytest.fixture
+def broken_branch(origin):
+    """Nothing is pinned, so only the right target shows the break."""
+    origin.set(baseline=None)
+    origin.commit()
+    origin.branch()
+    origin.swap()
+    origin.commit()
+    origin.git("switch", "main")
+    return origin
+
+
+def test_a_full_clone_of_one_branch_asks_the_remote(broken_branch, tmp_path):
+    clone = broken_branch.clone(tmp_path / "clone", "--single-branch", "--branch=feature")
+    expect(clone.check(), 1, "token-moved", f"Target: {broken_branch.head()[:7]}")
+    clone.git("remote", "set-url", "origin", tmp_path / "gone")
+    expect(clone.check(), 2, "--target")
+    clone.write("README.md", "Rewritten by an earlier step")
+    expect(clone.check(), 2, "--target")
+    clone.git("add", "--all")
+    assert not codes(expect(clone.check(staged=True), 0, f"Target: {clone.head()[:7]} (HEAD)"))
+
+
+@pytest.mark.parametrize("default", ["develop", "trunk", "stable"])
+@pytest.mark.parametrize("fetched", [[], ["feature"]])
+def test_init_and_fetch_finds_a_default_branch_of_any_name(broken_branch, tmp_path, default, fetched):
+    broken_branch.git("branch", "--move", default)
+    clone = Repo.create(tmp_path / "clone")
+    clone.git("remote", "add", "origin", broken_branch.root.as_uri())
+    clone.git("fetch", "origin", *fetched)
+    clone.git("reset", "--hard", "origin/feature")
+    expect(clone.check(), 1, "token-moved")
+
+
+def test_with_no_remote_the_default_branch_is_known_by_name_or_by_being_alone(broken_branch):
+    repo = broken_branch
+    repo.git("branch", "--move", "develop")
+    repo.git("switch", "feature")
+    expect(repo.check(), 1, "token-moved")
+    repo.git("branch", "--move", "develop", "stable")
+    expect(repo.check(), 2, "--target")
+    repo.git("branch", "--delete", "stable")
+    expect(repo.check(), 0, f"Target: {repo.head()[:7]} (HEAD; nothing differs from it)")
+
+
+@pytest.mark.parametrize(("remote", "track"), [("upstream", "--no-track"), ("source", "--track")])
+def test_a_fork_that_is_behind_is_not_blamed_for_upstreams_change(origin, tmp_path, remote, track):
+    fork = origin.clone(tmp_path / "fork")
+    origin.swap()
+    origin.commit()
+    fork.git("remote", "add", "--fetch", remote, origin.root.as_uri())
+    fork.git("switch", track, "--create", "feature", f"{remote}/main")
+    fork.write("README.md", "Edited")
+    expect(fork.check(), 0, f"Target: {origin.head()[:7]} (merge base with {remote}/")
+
+
+def test_a_remote_that_the_branch_was_deployed_to_is_no_target(broken_branch, tmp_path):
+    clone = broken_branch.clone(tmp_path / "clone", "--branch=feature")
+    clone.git("update-ref", "refs/remotes/staging/main", "HEAD")
+    expect(clone.check(), 1, "token-moved")
+
+
 def test_an_event_without_a_base_is_refused(history, tmp_path):
     expect(history.origin.check(**github(tmp_path, "merge_group", history.main)), 2, "--target")
 

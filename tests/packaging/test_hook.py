@@ -49,6 +49,29 @@ def test_a_commit_that_only_deletes_is_blocked(repository):
     assert "tokenizer-deleted" in git_commit(repository, "--all", status=1)
 
 
+@pytest.mark.parametrize("files", [["--all-files"], ["--files", "models/chat/tokenizer.json"]])
+def test_a_run_by_hand_sees_a_break_that_is_not_staged(repository, files):
+    swap(repository / "models" / "chat")
+    assert "token-moved" in run(sys.executable, "-m", "pre_commit", "run", *files, cwd=repository, status=1).stdout
+
+
+def test_a_merge_is_blocked_for_the_branchs_own_break_but_not_for_mains(repository):
+    run(sys.executable, "-m", "pre_commit", "install", "--hook-type=pre-merge-commit", cwd=repository)
+    run("git", "branch", "feature", cwd=repository)
+    run("git", "branch", "other", cwd=repository)
+    swap(repository / "models" / "chat")
+    git_commit(repository, "--all", "--no-verify", status=0)
+    run("git", "switch", "other", cwd=repository)
+    swap(repository / "models" / "chat")
+    run("git", "commit", "--all", "--no-verify", "--message=Not on main", cwd=repository)
+    run("git", "switch", "feature", cwd=repository)
+    (repository / "notes.md").write_text("Notes")
+    commit(repository, "Add notes")
+    assert "token-moved" in run("git", "merge", "--no-edit", "other", cwd=repository, status=1).stderr
+    run("git", "merge", "--abort", cwd=repository)
+    assert "no tokenizer changed" in run("git", "merge", "--no-edit", "main", cwd=repository).stderr
+
+
 def test_a_break_that_is_not_staged_blocks_nothing(repository):
     swap(repository / "models" / "chat")
     (repository / "notes.md").write_text("Notes")

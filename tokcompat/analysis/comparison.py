@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from tokcompat.analysis import emep, impact
 from tokcompat.analysis.case import Case
@@ -43,7 +44,7 @@ from tokcompat.analysis.unchecked import no_longer_stated, not_compared
 from tokcompat.engines.engine import Engines
 from tokcompat.engines.worker import PANICS
 from tokcompat.errors import BrokenFile
-from tokcompat.findings import Comparison
+from tokcompat.findings import Comparison, Finding
 from tokcompat.formats.refusals import reject_new_refusals
 from tokcompat.options import Options
 from tokcompat.sources import Source
@@ -98,8 +99,8 @@ def compare(old: Source, new: Source, options: Options) -> Comparison:
         )
 
 
-def validate(source: Source) -> None:
-    """Raise unless the tokenizer loads and runs, for when there is nothing to compare it with."""
+def validate(source: Source, options: Options) -> tuple[Finding, ...]:
+    """The defects of a tokenizer that has nothing to be compared with. Raises unless it loads and runs."""
     with Engines() as engines, blaming("new", source):
         bundle = open_bundle(source, engines)
         with explaining_failures(engines, {"new": bundle}):
@@ -112,6 +113,11 @@ def validate(source: Source) -> None:
                     raise cannot_run(bundle, contract, *panics[0])
             for template in (bundle.templates or {}).values():
                 read_template(engines, bundle, template, {}, strict=True)
+            if options.profile != "strict":
+                return ()
+            alone = Case(replace(bundle, companions={}), bundle, options, engines)
+            drafts = [*id_flaws.brought_in(None, bundle), *companions.check(alone, [], _file_rules)]
+        return finish(drafts, bundle, options)
 
 
 def _require_running(case: Case) -> None:

@@ -39,6 +39,8 @@ class Draft:
     fingerprint_rule: str | None = None
     # Whether it has a cause of its own, so that no echo folds into it.
     apart: bool = False
+    # The rules of the drafts that have folded into this one.
+    folded: tuple[str, ...] = ()
 
 
 VOCABULARY_RULES = frozenset(

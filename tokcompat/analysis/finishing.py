@@ -72,6 +72,7 @@ def _folded(host: Draft, echo: Draft) -> Draft:
         host,
         evidence=host.evidence if restates else [host.evidence, echo.rule, echo.evidence],
         samples=(*host.samples, *(aside for aside in asides if aside not in host.samples)),
+        folded=(*host.folded, echo.rule, *echo.folded),
         witness=host.witness or (None if host.unproven or restates else echo.witness),
     )
 
@@ -82,18 +83,34 @@ def _finding(draft: Draft, new: Bundle, options: Options) -> Finding:
         # A witness is promised to replay, so this one is only described.
         samples, witness = (*samples, _in_words(witness)), None
     evidence = msgspec.json.encode(draft.evidence, order="deterministic")
+    defects = _defects(draft, options)
     return Finding(
         rule=draft.rule,
         verdict=_verdict(draft, options),
         message=draft.message,
-        action=(_UNPROVEN if draft.unproven else RULES[draft.rule]).action,
         fingerprint=fingerprint(options.name, draft.fingerprint_rule or draft.rule, evidence),
+        action=_action(draft, defects),
         location=_location(new, draft.spot),
         witness=witness,
         samples=samples,
         count=draft.count,
         unproven=draft.unproven,
+        defects=defects,
     )
+
+
+def _defects(draft: Draft, options: Options) -> tuple[str, ...]:
+    """A policy that makes a rule a notice turns it off as a defect too."""
+    rules = dict.fromkeys((draft.rule, *draft.folded))
+    return tuple(rule for rule in rules if RULES[rule].defect and options.rules.get(rule) is not Verdict.COMPATIBLE)
+
+
+def _action(draft: Draft, defects: tuple[str, ...]) -> str:
+    own = (_UNPROVEN if draft.unproven else RULES[draft.rule]).action
+    if draft.rule in defects:
+        return f"{own} No version declares this defect."
+    first = (f"No version declares the defect {rule}, which comes with this. {RULES[rule].action}" for rule in defects)
+    return " ".join((*first, own))
 
 
 def _in_words(witness: Witness) -> str:

@@ -111,7 +111,7 @@ def bump(args: Namespace) -> int:
             _save(change, edit(content, change.manifest_path, edits), content)
     for name, version in raised.items():
         _say(f"{name}: {entries[name].version} → {version}. Commit {change.manifest_path} with the change.")
-    stuck = [each for each in outcomes if each.below_floor]
+    stuck = [each for each in outcomes if each.below_floor or each.has_defect]
     for each in stuck:
         _say(f"Still blocked. {each.way_through[0].text}")
     if not raised and not stuck:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+import posixpath
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from tokcompat.errors import TokcompatError
-from tokcompat.gate.target import Target, default_target, find_heads, fork_from
+from tokcompat.gate.target import Target, confirmed, find_heads, fork_from, target_in_clone
 from tokcompat.manifest import DEFAULT_PATH, paths
 from tokcompat.sources import snapshot
 from tokcompat.sources.git import Repository, from_system
-from tokcompat.sources.history import find_commit
+from tokcompat.sources.history import boundary, find_commit
+from tokcompat.sources.names import may_matter
 from tokcompat.sources.snapshot import Snapshot
 
 _CI_MARKS = ("GITHUB_EVENT_NAME", "GITLAB_CI", "CI_MERGE_REQUEST_DIFF_BASE_SHA", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME")
@@ -34,7 +36,9 @@ class Change(NamedTuple):
 def find_change(
     repository: Repository, *, staged: bool, target: str | None, manifest: str | None, env: Mapping[str, str]
 ) -> Change:
-    heads = find_heads(repository)
+    heads = find_heads(repository, env)
+    path = manifest_path(repository, manifest)
+    staged = staged and not _is_pre_commit_by_hand(env)
     pushed = None
     if not target and env.get("PRE_COMMIT_FROM_REF") and env.get("PRE_COMMIT_TO_REF"):
         # pre-commit does not check out --to-ref, so the files at hand may belong to another branch.
@@ -42,6 +46,10 @@ def find_change(
         if [commit] != heads[:1]:
             pushed, heads = commit, [commit]
     found = _find_target(repository, heads, target, env)
+    if staged and (found.is_guess or found.lost) and not pushed and _is_everyday_commit(repository, heads[0], path):
+        found = found._replace(lost=None)
+    else:
+        found = confirmed(repository, heads, found)
     untracked: frozenset[str] = frozenset()
     if pushed:
         candidate = snapshot.commit_over(repository, found.commit, pushed)
@@ -49,13 +57,17 @@ def find_change(
         candidate = snapshot.index(repository, found.commit)
     else:
         candidate, untracked = snapshot.working_tree(repository, found.commit)
+    is_proposed = len(candidate.changes) > len(untracked) and not found.scheduled
+    if [found.commit] == heads and not candidate.changes:
+        found = found._replace(how=f"{found.how}; nothing differs from it")
     return Change(
         Snapshot(repository, found.commit),
         candidate,
         str(found),
-        manifest_path(repository, manifest),
+        path,
         bool(manifest),
-        is_proposed=len(candidate.changes) > len(untracked) and not found.scheduled,
+        # With the target lost, a file that an earlier step rewrote must not pass for the change.
+        is_proposed=is_proposed and (staged or not found.lost),
         lost=found.lost,
     )
 
@@ -81,5 +93,18 @@ def _find_target(repository: Repository, heads: list[str], named: str | None, en
     if heads and any(map(env.get, _CI_MARKS)):
         from tokcompat.gate.events import event_target
 
-        return event_target(repository, heads, env)
-    return default_target(repository, heads)
+        return event_target(repository, heads, env)._replace(is_guess=False)
+    return target_in_clone(repository, heads)
+
+
+def _is_pre_commit_by_hand(env: Mapping[str, str]) -> bool:
+    """`pre-commit run --all-files` is about the files on disk. Only under `git commit` is the index what counts."""
+    from_git = ("GIT_INDEX_FILE", "PRE_COMMIT_FROM_REF", "PRE_COMMIT_REMOTE_NAME")
+    return "PRE_COMMIT" in env and not any(map(env.get, from_git))
+
+
+def _is_everyday_commit(repository: Repository, head: str, manifest: str) -> bool:
+    """Whether the staged files are so plainly no tokenizer's that the target is not worth a call to the remote."""
+    changed = snapshot.index(repository, head).changes
+    names = (posixpath.basename(path) for path in changed if not path.endswith(".py"))
+    return bool(changed) and manifest not in changed and not any(map(may_matter, names)) and not boundary(repository)

@@ -29,12 +29,14 @@ class Comparer:
         self._done.append((old, new, self._analyze(old, new)))
         return self._done[-1][2]
 
-    def ensure_it_runs(self, side: Side) -> None:
-        """A tokenizer with nothing to be compared with must at least load and encode."""
-        if not any(new is side for _, new, _ in self._done):
-            from tokcompat import analysis
+    def has_compared(self, side: Side) -> bool:
+        return any(new is side for _, new, _ in self._done)
 
-            analysis.validate(_source(side, "new"))
+    def defects(self, side: Side) -> tuple[Finding, ...]:
+        """Raises unless the tokenizer loads and encodes."""
+        from tokcompat import analysis
+
+        return analysis.validate(_source(side, "new"), self.options)
 
     def _analyze(self, old: Side, new: Side) -> Comparison:
         if _is_gone(old, new):

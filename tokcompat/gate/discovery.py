@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from tokcompat.errors import BrokenFile
 from tokcompat.gate.sides import Side, holds_tokenizer, is_only_a_word_list, same_files, side_at, vocabularies
-from tokcompat.gate.triage import is_named_like_tokenizer_file
+from tokcompat.gate.triage import could_be_custom_code, is_named_like_tokenizer_file
 from tokcompat.sources import RankSettings
 from tokcompat.sources.members import differing
 from tokcompat.sources.names import SIDE_FILES, TEMPLATE_FOLDER
@@ -47,7 +47,9 @@ def links_to(snapshot: Snapshot, files: Collection[str]) -> Iterator[str]:
         name = posixpath.basename(path)
         is_link = snapshot.listing(parent(path))[name].kind == "link"
         # In a partial clone, each link that is followed is a download.
-        if is_link and (name == TEMPLATE_FOLDER or is_named_like_tokenizer_file(name)):
+        if is_link and (
+            name == TEMPLATE_FOLDER or is_named_like_tokenizer_file(name) or could_be_custom_code(snapshot, path)
+        ):
             with suppress(BrokenFile):
                 if (found := snapshot.resolve(path)) and found[0] in destinations:
                     yield path

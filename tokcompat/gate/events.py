@@ -13,16 +13,29 @@ from tokcompat.gate.target import Target, default_target, fork_from
 from tokcompat.sources.git import Repository
 from tokcompat.sources.history import find_commit, parents, remote_refs
 
+_AFTER_OTHER_RUNS = ("workflow_run", "check_run", "check_suite")
+
 
 def event_target(repository: Repository, heads: list[str], env: Mapping[str, str]) -> Target:
     return (_on_github if env.get("GITHUB_EVENT_NAME") else _on_gitlab)(repository, heads, env)
 
 
 def _on_github(repository: Repository, heads: list[str], env: Mapping[str, str]) -> Target:
+    name, event = env["GITHUB_EVENT_NAME"], _payload(env)
+    target = _github_target(repository, heads, env, event)
+    if [target.commit] != heads or target.lost or target.scheduled:
+        return target
+    # HEAD is on the target branch. That is fine for a run by hand or for a tag, but not if the event is about a change.
+    about = _text(event, name, "head_sha") or (env.get("GITHUB_SHA") if name in ("push", "merge_group") else None)
+    if about not in (None, heads[0]) or name == "issue_comment":
+        raise _wrong_checkout(name)
+    return _without_base(repository, heads, env) if name in _AFTER_OTHER_RUNS else target
+
+
+def _github_target(repository: Repository, heads: list[str], env: Mapping[str, str], event: dict[str, Any]) -> Target:
     name = env["GITHUB_EVENT_NAME"]
     if name == "schedule":
         return Target(heads[0], "HEAD, on a scheduled run", scheduled=True)
-    event = _payload(env)
     default = _text(event, "repository", "default_branch")
     if name.startswith("pull_request"):
         return _pull_request(repository, heads, env, event)
@@ -37,34 +50,44 @@ def _on_github(repository: Repository, heads: list[str], env: Mapping[str, str])
         ref = _text(event, "ref") or env.get("GITHUB_REF")
         on_default = default is None or ref == f"refs/heads/{default}"
         return _push(repository, heads, _text(event, "before"), event.get("forced"), default, on_default)
-    return _fork_from_default(repository, heads, default)
+    return _fork_from_default(repository, heads, _text(event, name, "pull_requests", 0, "base", "ref") or default)
 
 
 def _pull_request(repository: Repository, heads: list[str], env: Mapping[str, str], event: dict[str, Any]) -> Target:
     name, head = env["GITHUB_EVENT_NAME"], heads[0]
     proposed, merged = _text(event, "pull_request", "head", "sha"), parents(repository, head)
     if name == "pull_request_target" and head == env.get("GITHUB_SHA") != proposed:
-        raise TokcompatError(
-            "Under pull_request_target the checkout holds the base branch, not the pull request.",
-            "Run the workflow on pull_request, which needs no token or secret.",
-        )
+        raise _wrong_checkout(name)
     # The event's base.sha can be older than what GitHub merged into, so the test merge itself is asked.
     if head == env.get("GITHUB_SHA") != proposed and len(merged) == 2:
         return Target(find_commit(repository, merged[0]), "first parent of the test merge")
     base = _text(event, "pull_request", "base", "sha")
-    branch = _text(event, "pull_request", "base", "ref") or env.get("GITHUB_BASE_REF")
-    if branch:
+    holds_it = head in (proposed, env.get("GITHUB_SHA")) or proposed in (*heads, *merged)
+    if branch := _text(event, "pull_request", "base", "ref") or env.get("GITHUB_BASE_REF"):
         try:
             target = _fork_from_branch(repository, heads, branch)
-            # Once the pull request is merged, the branch's tip holds it and would show no change.
-            if target.commit != head or base is None:
+            if [target.commit] != heads:
                 return target
+            # HEAD is on the base branch, which is right only once the pull request is merged.
+            if not holds_it:
+                raise _wrong_checkout(name)
         except Unavailable:
             if base is None:
                 raise
     if base is None:
         return _without_base(repository, heads, env)
-    return fork_from(repository, heads, base, "the pull request's base")
+    target = fork_from(repository, heads, base, "the pull request's base")
+    if [target.commit] == heads and head != proposed:
+        raise _wrong_checkout(name)
+    return target
+
+
+def _wrong_checkout(event_name: str) -> TokcompatError:
+    return TokcompatError(
+        f"Under {event_name} this checkout holds the base branch, not the change, so there is nothing to compare.",
+        "Run the workflow on pull_request with the default checkout, which needs no token or secret; "
+        "or give actions/checkout the change's commit as `ref`.",
+    )
 
 
 def _on_gitlab(repository: Repository, heads: list[str], env: Mapping[str, str]) -> Target:
@@ -127,9 +150,12 @@ def _payload(env: Mapping[str, str]) -> dict[str, Any]:
     return {}
 
 
-def _text(data: Any, *keys: str) -> str | None:
-    for key in keys:
-        data = data.get(key) if isinstance(data, dict) else None
+def _text(data: Any, *keys: str | int) -> str | None:
+    try:
+        for key in keys:
+            data = data[key]
+    except (LookupError, TypeError):
+        return None
     return data if isinstance(data, str) and data else None
 
 

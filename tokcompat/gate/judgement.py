@@ -10,7 +10,7 @@ from tokcompat.errors import TokcompatError
 from tokcompat.gate import landing, references
 from tokcompat.gate.comparer import Comparer
 from tokcompat.gate.inheritance import inherit
-from tokcompat.gate.sides import holds_tokenizer, needs_download
+from tokcompat.gate.sides import holds_tokenizer
 from tokcompat.gate.trial import Trial
 from tokcompat.policy.outcome import outcome_of
 from tokcompat.policy.ruling import Case
@@ -62,8 +62,7 @@ def _gather(trial: Trial, notes: list[Note]) -> tuple[Case, Comparer]:
     comparer = Comparer(replace(options, corpus=references.corpus(trial, notes)))
     target = references.target(trial, comparer, notes)
     baseline_side, baseline = references.baseline(trial, comparer, notes) or (None, None)
-    if not trial.inherits_all and not (trial.unchanged and needs_download(trial.candidate)):
-        comparer.ensure_it_runs(trial.candidate)
+    target = references.on_its_own(trial, comparer, baseline, notes) or target
     if subject.kind == "dropped":
         target = references.with_entry_dropped(trial, target, options)
     earlier = [guard.version] if subject.kind == "kept" else []

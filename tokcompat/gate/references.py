@@ -10,12 +10,14 @@ from tokcompat.findings import Comparison, Finding, Location
 from tokcompat.gate.comparer import IDENTICAL, Comparer, own_finding
 from tokcompat.gate.corpus import corpus_files
 from tokcompat.gate.pins import compare_with_pin, movable_pin_note
-from tokcompat.gate.sides import Side, holds_tokenizer, without
+from tokcompat.gate.sides import Side, holds_tokenizer, needs_download, same_files, side_at, without
+from tokcompat.gate.triage import could_be_tokenizer_file
 from tokcompat.gate.trial import Trial
 from tokcompat.options import Options
 from tokcompat.policy.ruling import Reference
 from tokcompat.sources import File
 from tokcompat.sources.names import SIDE_FILES
+from tokcompat.sources.snapshot import parent
 
 
 def corpus(trial: Trial, notes: list[Note]) -> tuple[File, ...]:
@@ -40,7 +42,7 @@ def target(trial: Trial, comparer: Comparer, notes: list[Note]) -> Reference | N
     subject = trial.subject
     if subject.proposal.path != subject.guard.path and not trial.unchanged and not holds_tokenizer(trial.candidate):
         # An entry that points at nothing is a mistake in the manifest, not a deletion to declare.
-        comparer.ensure_it_runs(trial.candidate)
+        comparer.defects(trial.candidate)
     try:
         comparison = comparer.compare(trial.on_target, trial.candidate)
         return _as_target(trial, _with_what_was_lost(trial, comparison, comparer.options))
@@ -71,6 +73,36 @@ def baseline(trial: Trial, comparer: Comparer, notes: list[Note]) -> tuple[Side,
     if not trial.edits_pin:
         notes += movable_pin_note(context, guard)
     return side, Reference("baseline", side.label, guard.pin.version, comparison)
+
+
+def on_its_own(trial: Trial, comparer: Comparer, baseline: Reference | None, notes: list[Note]) -> Reference | None:
+    """A tokenizer must load, and bring no defect, even if nothing was compared with it. What is merged only warns."""
+    name, candidate, is_new = trial.subject.guard.name, trial.candidate, not trial.subject.is_on_target
+    if is_new and not trial.unchanged and not holds_tokenizer(trial.on_target) and not _has_only_moved(trial):
+        if baseline and any(finding.defects for finding in baseline.downgrades):
+            return None
+        found = comparer.defects(candidate)
+        return _as_target(trial, Comparison(found)) if found else None
+    if trial.inherits_all or comparer.has_compared(candidate) or (trial.unchanged and needs_download(candidate)):
+        return None
+    try:
+        found = comparer.defects(candidate)
+    except BrokenFile as error:
+        if not (is_new and trial.unchanged) or isinstance(error, NoTokenizer):
+            raise
+        notes.append(trial.note("target-broken", f"{name} is already broken on the target. {error}", "path"))
+        return None
+    for finding in (each for each in found if each.verdict and each.fingerprint not in trial.context.after.waivers):
+        message = f"{name} has the defect {finding.rule}, which does not block this change. {finding.message}"
+        notes.append(Note("defect-on-target", "warning", message, finding.location))
+    return None
+
+
+def _has_only_moved(trial: Trial) -> bool:
+    change = trial.context.change
+    deleted = {path for path, item in change.candidate.changes.items() if not item and could_be_tokenizer_file(path)}
+    places = deleted | set(map(parent, deleted))
+    return any(same_files(side_at(change.target, path, trial.candidate.ranks), trial.candidate) for path in places)
 
 
 def with_entry_dropped(trial: Trial, reference: Reference | None, options: Options) -> Reference:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from tokcompat.errors import TokcompatError, Unavailable
 from tokcompat.sources.git import Repository
-from tokcompat.sources.history import boundary, find_commit, local_commit, merge_base, remote_refs, short
+from tokcompat.sources.history import find_commit, is_ancestor, is_full_id, local_commit, merge_base, remote_refs, short
+
+_DEFAULT_NAMES = ("main", "master", "trunk", "develop")
+_NAME_IT = "Name the branch that this work builds on with --target; `--target HEAD` says that it is this one."
 
 
 class Target(NamedTuple):
@@ -16,15 +20,23 @@ class Target(NamedTuple):
     # Why the real target is out of reach, if HEAD had to stand in. Only a baseline can then vouch for a tokenizer.
     lost: TokcompatError | None = None
     scheduled: bool = False
+    # Nothing in the clone says for sure which branch is the default. The remote could.
+    is_guess: bool = False
 
     def __str__(self) -> str:
         return f"{short(self.commit)} ({self.how})" if self.commit else self.how
 
 
-def find_heads(repository: Repository) -> list[str]:
+def find_heads(repository: Repository, env: Mapping[str, str]) -> list[str]:
     """The parents that a commit made now would have."""
-    head, merging = local_commit(repository, "HEAD"), repository.git_dir / "MERGE_HEAD"
-    return [head, *(merging.read_text("ascii").split() if merging.exists() else ())] if head else []
+    head, merge_head = local_commit(repository, "HEAD"), repository.git_dir / "MERGE_HEAD"
+    if head is None:
+        return []
+    if merge_head.exists():
+        return [head, *merge_head.read_text("ascii").split()]
+    # `git merge` runs pre-merge-commit before it writes MERGE_HEAD, but exports GITHEAD_<id> for what it merges.
+    named = (name.removeprefix("GITHEAD_").lower() for name in env if name.startswith("GITHEAD_"))
+    return [head, *(commit for commit in named if is_full_id(commit) and local_commit(repository, commit))]
 
 
 def fork_from(repository: Repository, heads: list[str], revision: str, label: str | None = None) -> Target:
@@ -34,37 +46,69 @@ def fork_from(repository: Repository, heads: list[str], revision: str, label: st
 
 
 def default_target(repository: Repository, heads: list[str]) -> Target:
+    """Where the work parted from the default branch."""
+    return confirmed(repository, heads, target_in_clone(repository, heads))
+
+
+def target_in_clone(repository: Repository, heads: list[str]) -> Target:
+    """As `default_target`, but from the clone's own refs."""
     if not heads:
         return Target(None, "none: this is the first commit")
-    name, commit = _default_branch(repository) or ("", None)
-    if commit is None and repository.remote and boundary(repository):
-        # A shallow clone of one branch has no other, so only the remote knows which is the default.
-        try:
-            name, commit = "the remote's default branch", _remote_head(repository)
-        except Unavailable as error:
-            return Target(heads[0], "HEAD, since the default branch is out of reach", error)
-    base = commit and merge_base(repository, commit, heads)
-    return Target(base, f"merge base with {name}") if base else Target(heads[0], "HEAD")
+    patterns = [f"refs/remotes/*/{name}" for name in ("HEAD", *_DEFAULT_NAMES)]
+    listing = repository.output(
+        "for-each-ref", "--format=%(refname) %(objectname) %(upstream)", "refs/heads", *patterns
+    )
+    rows = [line.split(" ") for line in listing.split("\n") if line]
+    commits = {ref: commit for ref, commit, _ in rows}
+    if defaults := _remote_defaults(commits, followed={upstream for _, _, upstream in rows}):
+        is_sure = any(name.endswith(("/HEAD", "/main", "/master")) for name in defaults)
+        return _latest_fork(repository, heads, defaults)._replace(is_guess=not is_sure)
+    branches = {ref.removeprefix("refs/heads/"): commit for ref, commit in commits.items()}
+    names = [name for name in _DEFAULT_NAMES if name in branches] or list(branches)
+    if len(names) != 1 and not set(names).intersection(_DEFAULT_NAMES):
+        error = TokcompatError("No branch here is known to be the default one.", _NAME_IT)
+        return Target(heads[0], "HEAD", error, is_guess=True)
+    target = _latest_fork(repository, heads, {names[0]: branches[names[0]]})
+    if target.commit != heads[0]:
+        return target
+    # After `git init` and `git pull origin BRANCH`, the local main is that very branch.
+    return target._replace(how="HEAD", is_guess=True)
 
 
-def _default_branch(repository: Repository) -> tuple[str, str] | None:
-    for name in ("origin/HEAD", "origin/main", "origin/master"):
-        if commit := local_commit(repository, f"refs/remotes/{name}"):
-            return name, commit
-    remote = repository.remote
-    refs = [f"refs/remotes/{remote}/{name}" for name in ("HEAD", "main", "master") if remote not in (None, "origin")]
-    for ref in (*refs, "refs/heads/main", "refs/heads/master"):
-        if commit := local_commit(repository, ref):
-            return ref.split("/", 2)[2], commit
-    return None
-
-
-def _remote_head(repository: Repository) -> str | None:
+def confirmed(repository: Repository, heads: list[str], guess: Target) -> Target:
+    """Asks the remote for its default branch, if the clone could only guess."""
+    if not guess.is_guess or repository.remote is None:
+        return guess
+    names = ("HEAD", *(f"refs/heads/{name}" for name in _DEFAULT_NAMES))
     try:
-        oid = remote_refs(repository, "HEAD").get("HEAD")
+        refs = remote_refs(repository, *names)
+        tip = next((find_commit(repository, refs[name]) for name in names if name in refs), None)
     except Unavailable as error:
-        raise Unavailable(
-            f"This shallow clone has no default branch to compare with, and the remote failed ({error.cause}).",
-            "Fetch that branch and name it with --target.",
-        ) from None
-    return oid and find_commit(repository, oid)
+        if guess.commit != heads[0]:
+            return guess
+        cause = f"This clone has no default branch to compare with, and the remote failed ({error.cause.rstrip('.')})."
+        return Target(heads[0], "HEAD, since the default branch is out of reach", Unavailable(cause, _NAME_IT))
+    return _latest_fork(repository, heads, {"the remote's default branch": tip}) if tip else guess
+
+
+def _remote_defaults(commits: Mapping[str, str], followed: set[str]) -> dict[str, str]:
+    """The default branch of each remote that work is merged into. A remote that is only deployed to does not count."""
+    defaults = {}
+    for remote in dict.fromkeys(ref.split("/")[2] for ref in commits if ref.startswith("refs/remotes/")):
+        refs = [ref for name in ("HEAD", *_DEFAULT_NAMES) if (ref := f"refs/remotes/{remote}/{name}") in commits]
+        counts = remote in ("origin", "upstream") or not followed.isdisjoint(refs)
+        defaults[refs[0]] = counts
+    chosen = [ref for ref, counts in defaults.items() if counts] or list(defaults)[:1]
+    return {ref.removeprefix("refs/remotes/"): commits[ref] for ref in chosen}
+
+
+def _latest_fork(repository: Repository, heads: list[str], tips: Mapping[str, str]) -> Target:
+    """A fork's own main is often behind the one that the work started from."""
+    latest = None
+    for name, tip in tips.items():
+        base = merge_base(repository, tip, heads)
+        if base and (latest is None or (base != latest[0] and is_ancestor(repository, latest[0], base))):
+            latest = base, f"merge base with {name}"
+    if latest is None:
+        return Target(heads[0], "HEAD", TokcompatError(f"HEAD shares no history with {', '.join(tips)}.", _NAME_IT))
+    return Target(*latest)

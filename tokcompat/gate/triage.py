@@ -16,10 +16,14 @@ from tokcompat.manifest import paths, tree
 from tokcompat.manifest.encoding import decode
 from tokcompat.sources.members import differing, members
 from tokcompat.sources.names import SIDE_FILES, may_matter, suggests_tokenizer
+from tokcompat.sources.snapshot import Snapshot, parent
 
 
 def pass_if_unrelated(change: Change) -> Report | None:
     if not change.is_proposed or change.lost:
+        return None
+    changed = change.candidate.changes.items()
+    if any(item and (item.kind in ("link", "submodule") or path.endswith(".dvc")) for path, item in changed):
         return None
     try:
         return _by_names_and_ids(change)
@@ -37,6 +41,11 @@ def could_be_tokenizer_file(path: str) -> bool:
     return may_matter(name) and (not name.endswith(".py") or "tok" in name.lower())
 
 
+def could_be_custom_code(snapshot: Snapshot, path: str) -> bool:
+    """A tokenizer's own code can import any module beside it."""
+    return path.endswith(".py") and "tokenizer_config.json" in snapshot.listing(parent(path))
+
+
 def is_named_like_tokenizer_file(path: str) -> bool:
     name = posixpath.basename(path)
     return may_matter(name) and (name in SIDE_FILES or name.endswith(".jinja") or suggests_tokenizer(name))
@@ -49,6 +58,8 @@ def _by_names_and_ids(change: Change) -> Report | None:
         return None
     if found is None:
         if change.manifest_named or any(map(could_be_tokenizer_file, changed)):
+            return None
+        if any(could_be_custom_code(change.candidate, each) for each in changed):
             return None
         return Report("check", notes=(no_manifest_note(path),), target=change.description)
     if found[1].kind != "file" or any(map(is_named_like_tokenizer_file, changed)):

@@ -9,11 +9,13 @@ from dataclasses import replace
 from tokcompat.decision import Note
 from tokcompat.findings import Location
 from tokcompat.gate.discovery import changed_tokenizers, links_to, plain_side
+from tokcompat.gate.pointers import behind_retargeted_links, out_of_sight
 from tokcompat.gate.sides import Side, holds_tokenizer, same_files
 from tokcompat.gate.subjects import Context, unlisted_subject
-from tokcompat.gate.triage import could_be_tokenizer_file, is_named_like_tokenizer_file
+from tokcompat.gate.triage import could_be_custom_code, could_be_tokenizer_file, is_named_like_tokenizer_file
 from tokcompat.gate.trial import Trial, open_trial
 from tokcompat.sources.members import differing
+from tokcompat.sources.snapshot import join
 
 
 def review(context: Context, listed: Sequence[Trial]) -> tuple[list[Trial], list[Note]]:
@@ -22,12 +24,16 @@ def review(context: Context, listed: Sequence[Trial]) -> tuple[list[Trial], list
     guards_all = not context.before.lists_tokenizers or context.repairs_manifest
     is_of_interest = could_be_tokenizer_file if guards_all else is_named_like_tokenizer_file
     covered = _covered_files(context, listed)
-    files = [path for path in candidate.changes if path not in covered and is_of_interest(path)]
+    files = [path for path in candidate.changes if is_of_interest(path) or could_be_custom_code(candidate, path)]
+    files += filter(is_named_like_tokenizer_file, behind_retargeted_links(context.change))
+    files = [path for path in files if path not in covered]
     files += list(links_to(target, files)) if guards_all else []
     changed, new = changed_tokenizers(target, candidate, files)
+    unseen = list(out_of_sight(context.change, guards_all))
     if not guards_all:
-        return [], [_warning(context, path) for path in (*changed, *new)]
-    return _trials(context, listed, changed, new)
+        return [], [*(_warning(context, path) for path in (*changed, *new)), *unseen]
+    trials, moves = _trials(context, listed, changed, new)
+    return trials, moves + unseen
 
 
 def left_unguarded(context: Context, trials: Sequence[Trial]) -> Iterator[Note]:
@@ -109,7 +115,8 @@ def _covered_files(context: Context, listed: Sequence[Trial]) -> set[str]:
     for manifest, snapshot in ((context.before, context.change.target), (context.after, context.change.candidate)):
         pins = (entry.pin for entry in manifest.entries.values())
         sides += [plain_side(snapshot, pin.path) for pin in pins if pin and pin.kind == "dir"]
-    return {path for side in sides for path in _real_paths(side)}
+    through_links = (join(side.path, name) for side in sides if side.members for name in side.members.by_name)
+    return {*through_links, *(side.path for side in sides), *(path for side in sides for path in _real_paths(side))}
 
 
 def _warning(context: Context, path: str) -> Note:

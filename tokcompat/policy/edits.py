@@ -9,6 +9,7 @@ from typing import Any
 from tokcompat.decision import Note
 from tokcompat.manifest.model import Entry, Manifest, Pin, Policy
 from tokcompat.manifest.version import FIRST
+from tokcompat.policy.steps import WHY_SAFE, WHY_UNGUARDED
 
 _LATER = "This applies once merged; the change itself is judged"
 
@@ -18,6 +19,9 @@ def manifest_edits(before: Manifest, after: Manifest) -> Iterator[Note]:
         if fingerprint not in before.waivers:
             message = f"This change adds a waiver for finding {fingerprint}: {reason}"
             yield Note("waiver-added", "warning", message, after.locate_waiver(fingerprint), leads=True)
+            if " ".join(reason.lower().split()).rstrip(".") in (WHY_SAFE, WHY_UNGUARDED):
+                message = f"The reason of the waiver for {fingerprint} is the report's placeholder. Write your own."
+                yield Note("waiver-without-reason", "error", message, after.locate_waiver(fingerprint))
     shared = _differences(before.policy, after.policy)
     if shared:
         message = f"This change edits the shared policy: {'; '.join(shared)}. {_LATER} by the target's policy."

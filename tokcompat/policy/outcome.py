@@ -28,6 +28,7 @@ def outcome_of(undecided: Outcome, case: Case, manifest: Manifest, entry: str, v
         required_version=str(ruling.required_version) if ruling.required_version else None,
         declared=ruling.passed and ruling.needs_declaring,
         below_floor=bool(ruling.below_floor),
+        has_defect=bool(ruling.defects),
         way_through=tuple(way_through(entry, case, ruling, manifest, versioning)),
         notes=tuple(notes),
     )
@@ -50,7 +51,7 @@ def _judged(case: Case, ruling: Ruling, reference: Reference, against: tuple[str
         passed=ruling.failed.isdisjoint(against),
         reference_version=str(reference.version) if reference.version else None,
         waived=tuple((each, case.waivers[each]) for each in found if _is_waived(case, ruling, each)),
-        inherited=(case.inherited | case.grown).intersection(found) if against == ("baseline",) else frozenset(),
+        inherited=case.excused.intersection(found) if against == ("baseline",) else frozenset(),
     )
 
 

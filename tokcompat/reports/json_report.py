@@ -85,6 +85,7 @@ def _finding(finding: Finding, judged: Judged, outcome: Outcome) -> Data:
         "count": finding.count,
         "samples": finding.samples,
         "unproven": finding.unproven,
+        "defects": finding.defects,
         "waiver_reason": dict(judged.waived).get(finding.fingerprint),
         "witness": _witness(finding.witness) if finding.witness else None,
     }

@@ -40,7 +40,8 @@ def render(report: Report, limit: int = SUMMARY_BYTES) -> str:
     mark = "⚠️" if report.errors else "✅" if report.passed else "❌"
     headline = f"{wording.decision(report)}: {prose(wording.headline(report))}"
     if listing.is_quiet(report):
-        return " ".join((f"{mark} **tokcompat** {headline}", *map(prose, wording.caveats(report)))) + "\n"
+        remarks = map(prose, (*wording.compared_with(report), *wording.caveats(report)))
+        return " ".join((f"{mark} **tokcompat** {headline}", *remarks)) + "\n"
     return _fit([(_Need.DECISION, f"### {mark} {headline}"), *_parts(report)], limit)
 
 
@@ -69,6 +70,7 @@ def _parts(report: Report) -> Iterator[_Part]:
             yield _Need.WAY_THROUGH, title + "\n\n".join(_steps(outcome.way_through))
     if report.command == "check" and outcomes:
         yield _Need.DECISION, _overview([*outcomes, *(each for each in report.tokenizers if each not in outcomes)])
+    yield from ((_Need.DECISION, prose(sentence)) for sentence in wording.compared_with(report))
     for outcome in outcomes:
         for listed in listing.findings(outcome):
             need = _Need.BLOCKING_FINDING if listed.status == "blocking" else _Need.FINDING

@@ -13,10 +13,13 @@ _INTRODUCTION = """\
 A comparison's verdict is the worst of its findings, and each finding comes from one rule. `policy.rules` in the
 [manifest](manifest.md) and `tokcompat diff --rule ID=VERDICT` replace a rule's default verdict.
 `tokcompat explain RULE` prints the text below. A "new flaw" is reported only if the old tokenizer did not have it.
+No version declares a [defect](versioning.md#defects): it is fixed or waived.
 """
 
 
 def default(rule: Rule) -> str:
+    if rule.defect:
+        return f"{rule.verdict}, a defect"
     return "notice" if rule.verdict is Verdict.COMPATIBLE else str(rule.verdict)
 
 

@@ -111,7 +111,9 @@ def _background(judged: Judged, outcome: Outcome, paint: Paint) -> list[str]:
 
 
 def _decision(report: Report, paint: Paint) -> Iterator[str]:
-    yield f"{paint(wording.decision(report), GREEN if report.passed else RED)}: {visible(wording.headline(report))}"
+    decision = f"{paint(wording.decision(report), GREEN if report.passed else RED)}:"
+    target = (paint(visible(sentence), DIM) for sentence in wording.compared_with(report))
+    yield " ".join((decision, visible(wording.headline(report)), *target))
     for outcome in report.tokenizers:
         for step in outcome.way_through:
             yield f"  {visible(step.text)}"

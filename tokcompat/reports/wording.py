@@ -52,6 +52,11 @@ def headline(report: Report) -> str:
     return f"{_some(compared)} {'is' if len(compared) == 1 else 'are'} COMPATIBLE."
 
 
+def compared_with(report: Report) -> list[str]:
+    """A pass means little until the reader knows what it was measured from. `diff` has no target."""
+    return [f"Target: {report.target}."] if report.target else []
+
+
 def result(outcome: Outcome) -> str:
     if outcome.error:
         return "could not be checked"

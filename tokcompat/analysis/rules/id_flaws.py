@@ -16,10 +16,15 @@ _SOURCES = {"weights": "in the weights", "config": "that vocab_size gives"}
 
 
 def check(case: Case) -> Iterator[Draft]:
-    yield from _past_last_row(case)
-    old, new = conflicts(case.old), conflicts(case.new)
-    if fresh := {key: conflict for key, conflict in new.items() if key not in old}:
-        rows = table((token(case.new.own, text), what) for (text, _), (what, _) in fresh.items())
+    return brought_in(case.old, case.new)
+
+
+def brought_in(old: Bundle | None, new: Bundle) -> Iterator[Draft]:
+    """With no old tokenizer, every flaw is new."""
+    yield from _past_last_row(old, new)
+    known = conflicts(old) if old else {}
+    if fresh := {key: conflict for key, conflict in conflicts(new).items() if key not in known}:
+        rows = table((token(new.own, text), what) for (text, _), (what, _) in fresh.items())
         message = f"The library would give {counted(len(fresh), 'token')} a shared ID, or not the one declared."
         yield Draft(
             "id-conflict",
@@ -37,15 +42,16 @@ def _views(bundle: Bundle) -> list[Contract]:
     return list(dict.fromkeys((bundle.own, bundle.effective)))
 
 
-def _past_last_row(case: Case) -> Iterator[Draft]:
+def _past_last_row(old: Bundle | None, new: Bundle) -> Iterator[Draft]:
     for source, description in _SOURCES.items():
-        if source not in case.new.embedding.rows:
+        if source not in new.embedding.rows:
             continue
-        rows, spot = case.new.embedding.rows[source]
-        past = ids_from(case.new, rows)
-        old_rows = case.old.embedding.rows.get(source)
+        rows, spot = new.embedding.rows[source]
+        past = ids_from(new, rows)
+        old_rows = old.embedding.rows.get(source) if old else None
         # Where the old size is unknown, the old IDs are measured against the new size: they were no better off.
-        if fresh := past.keys() - ids_from(case.old, old_rows.value if old_rows else rows).keys() if past else None:
+        known = ids_from(old, old_rows.value if old_rows else rows) if old and past else {}
+        if fresh := past.keys() - known.keys():
             message = (
                 f"The model will crash on {counted(len(fresh), 'ID')} past the {rows:,} embedding rows {description}."
             )
