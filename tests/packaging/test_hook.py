@@ -72,6 +72,16 @@ def test_a_merge_is_blocked_for_the_branchs_own_break_but_not_for_mains(reposito
     assert "no tokenizer changed" in run("git", "merge", "--no-edit", "main", cwd=repository).stderr
 
 
+def test_a_staged_fix_does_not_hide_the_break_that_is_pushed(repository, tmp_path):
+    run("git", "clone", "--bare", repository, tmp_path / "remote")
+    run("git", "remote", "add", "--fetch", "origin", tmp_path / "remote", cwd=repository)
+    run(sys.executable, "-m", "pre_commit", "install", "--hook-type=pre-push", cwd=repository)
+    swap(repository / "models" / "chat")
+    git_commit(repository, "--all", "--no-verify", status=0)
+    run("git", "checkout", "HEAD~", "--", "models", cwd=repository)
+    assert "token-moved" in run("git", "push", "origin", "main", cwd=repository, status=1).stdout
+
+
 def test_a_break_that_is_not_staged_blocks_nothing(repository):
     swap(repository / "models" / "chat")
     (repository / "notes.md").write_text("Notes")

@@ -39,12 +39,8 @@ def find_change(
     heads = find_heads(repository, env)
     path = manifest_path(repository, manifest)
     staged = staged and not _is_pre_commit_by_hand(env)
-    pushed = None
-    if not target and env.get("PRE_COMMIT_FROM_REF") and env.get("PRE_COMMIT_TO_REF"):
-        # pre-commit does not check out --to-ref, so the files at hand may belong to another branch.
-        commit = find_commit(repository, from_system(env["PRE_COMMIT_TO_REF"]))
-        if [commit] != heads[:1]:
-            pushed, heads = commit, [commit]
+    pushed = _pushed_commit(repository, heads, env)
+    heads = [pushed] if pushed else heads
     found = _find_target(repository, heads, target, env)
     if staged and (found.is_guess or found.lost) and not pushed and _is_everyday_commit(repository, heads[0], path):
         found = found._replace(lost=None)
@@ -95,6 +91,13 @@ def _find_target(repository: Repository, heads: list[str], named: str | None, en
 
         return event_target(repository, heads, env)._replace(is_guess=False)
     return target_in_clone(repository, heads)
+
+
+def _pushed_commit(repository: Repository, heads: list[str], env: Mapping[str, str]) -> str | None:
+    """pre-commit does not check out what it is asked about, and a push takes nothing from the index."""
+    revision = env.get("PRE_COMMIT_TO_REF") or env.get("PRE_COMMIT_LOCAL_BRANCH")
+    commit = find_commit(repository, from_system(revision)) if revision else None
+    return commit if "PRE_COMMIT_REMOTE_NAME" in env or [commit] != heads[:1] else None
 
 
 def _is_pre_commit_by_hand(env: Mapping[str, str]) -> bool:
