@@ -34,6 +34,10 @@ EMBEDDER = {
     SENTENCE: {"max_seq_length": 256, "do_lower_case": False},
     PROMPTS: {"prompts": {"query": "query: "}, "__version__": {"sentence_transformers": "2.0.0"}},
 }
+NESTED = {f"0_Transformer/{name}": EMBEDDER[name] for name in (*PLAIN, SENTENCE)} | {
+    MODULES: [{**MODULE, "path": "0_Transformer"}],
+    PROMPTS: EMBEDDER[PROMPTS],
+}
 TEMPLATED = {**GPT2, "chat_template.jinja": "{{ messages[0].content }}"}
 SECOND_DEFAULT = "additional_chat_templates/default.jinja"
 MPNET = named(BERT, "MPNet")
@@ -86,6 +90,9 @@ CASES = {
         None,
     ),
     "sentence defaults arrive": (PLAIN, {**PLAIN, MODULES: [MODULE], SENTENCE: {"max_seq_length": 512}}, None),
+    "a length in a module's folder": (*edit(NESTED, (f"0_Transformer/{SENTENCE}", GONE)), "length-changed"),
+    "a prefix above a module's folder": (*edit(NESTED, (PROMPTS, "prompts", {})), "framing-changed"),
+    "a copy of a module's folder": ({**PLAIN, SENTENCE: EMBEDDER[SENTENCE]}, NESTED, None),
     "a second default template": (*edit(TEMPLATED, (SECOND_DEFAULT, "USER")), "chat-template-changed"),
     "the same template twice": (*edit(TEMPLATED, (SECOND_DEFAULT, TEMPLATED["chat_template.jinja"])), None),
     "from_slow": (*edit(GPT2, (CONFIG, "from_slow", True)), "unproven-change"),
@@ -109,6 +116,11 @@ def test_a_finding_names_the_key_and_its_line():
 
 def test_without_modules_json_the_sentence_configs_are_not_read():
     assert rules(compared(*edit(EMBEDDER, (MODULES, GONE)))) == ["framing-changed", "length-changed"]
+
+
+def test_configs_that_a_lone_tokenizer_lacks_are_named_as_not_compared():
+    comparison = compared(*edit(WHISPER, (IMAGES, GONE), (MODEL, GONE)))
+    assert any(IMAGES in line for line in comparison.not_compared)
 
 
 def test_ids_may_follow_their_tokens():

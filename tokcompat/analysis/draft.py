@@ -37,6 +37,8 @@ class Draft:
     aside: str | None = None
     # The rule that goes into the fingerprint, where released waivers know this finding under another.
     fingerprint_rule: str | None = None
+    # What to do, where the rule's own advice would not fit.
+    action: str | None = None
     # Whether it has a cause of its own, so that no echo folds into it.
     apart: bool = False
     # The rules of the drafts that have folded into this one.

@@ -89,7 +89,7 @@ def _finding(draft: Draft, new: Bundle, options: Options) -> Finding:
         verdict=_verdict(draft, options),
         message=draft.message,
         fingerprint=fingerprint(options.name, draft.fingerprint_rule or draft.rule, evidence),
-        action=_action(draft, defects),
+        action=draft.action or _action(draft, defects),
         location=_location(new, draft.spot),
         witness=witness,
         samples=samples,

@@ -9,7 +9,7 @@ from tokcompat.analysis.draft import data
 from tokcompat.analysis.rules.settings import has_known_pipeline
 from tokcompat.analysis.token_diff import states_added_tokens
 from tokcompat.contract import Contract
-from tokcompat.formats import classes, gguf_names
+from tokcompat.formats import classes, configs, gguf_names
 
 _PARTS = {
     "vocabulary": "the vocabulary",
@@ -70,5 +70,7 @@ def _gaps(case: Case) -> Iterator[str]:
             yield "the behaviour of custom code (auto_map): it is compared as bytes and never run"
         elif bundle.tokenizer_class != classes.GENERIC and not has_known_pipeline(bundle):
             yield f"the pipeline of the class {data(bundle.tokenizer_class)}: its settings are compared as data"
+    if case.resolved and (names := configs.left_out(case.old, case.new)):
+        yield f"the settings in {', '.join(names)}: the other side has no such config"
     if view.tokens.fresh and not case.new.embedding.rows:
         yield "embedding rows: there is no config.json with vocab_size, and no safetensors file at hand"

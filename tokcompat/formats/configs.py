@@ -23,6 +23,7 @@ _PARTS = {
 }
 _PROCESSOR_FILES = (PROCESSOR_CONFIG, IMAGE_CONFIG, VIDEO_CONFIG, AUDIO_CONFIG)
 _SENTENCE_FILES = (*SENTENCE_CONFIGS, PROMPTS_CONFIG, MODULES)
+_GROUPS = ((GENERATION_CONFIG,), _PROCESSOR_FILES, _SENTENCE_FILES)
 _MISTRALS = ("mistral", "mistral3", "voxtral", "ministral", "pixtral", None)
 _AFTER_THE_MODEL = re.compile(r"sentence_transformers\..*\.(\w*Pooling|Normalize|Dense|Dropout|LayerNorm)")
 _GENERATION_DEFAULTS = dict.fromkeys(("token_healing", "return_timestamps", "force_bos_token_to_be_generated"), False)
@@ -56,6 +57,13 @@ def readings(old: Bundle, new: Bundle) -> Iterator[Reading]:
         yield from _processor(old, new)
     if (_has(old, *_SENTENCE_FILES) or _has(new, *_SENTENCE_FILES)) and _both_can_say(old, new, *_SENTENCE_FILES):
         yield from _sentences(old, new)
+
+
+def left_out(old: Bundle, new: Bundle) -> list[str]:
+    """The files that only one side has, where that is not taken for a change."""
+    groups = [names for names in _GROUPS if not _both_can_say(old, new, *names)]
+    groups += [] if _has(old, *_PROCESSOR_FILES) else [_PROCESSOR_FILES]
+    return sorted({name for names in groups for name in names if _has(old, name) or _has(new, name)})
 
 
 def _has(bundle: Bundle, *names: str) -> bool:
@@ -219,15 +227,23 @@ def _with_sizes(values: Values, defaults: Mapping[str, Any]) -> Values:
 
 def _sentences(old: Bundle, new: Bundle) -> Iterator[Reading]:
     before, after = _sentence_settings(old), _sentence_settings(new)
+    modules = _value(before, "modules") or _value(after, "modules") or []
+    if _has(old, MODULES) != _has(new, MODULES) and any(folder for _, folder in modules):
+        # One side is a copy of the module's folder alone, which says nothing of the files above it.
+        yield _with_lengths(old, _module_settings(old), new, _module_settings(new))
+        return
     yield _with_lengths(old, before, new, after)
     # Without modules.json sentence-transformers reads none of its configs, though servers still do.
     if _has(old, MODULES) != _has(new, MODULES):
         yield _with_lengths(old, before if _has(old, MODULES) else {}, new, after if _has(new, MODULES) else {})
 
 
+def _module_settings(bundle: Bundle) -> Values:
+    return next(filter(None, (_values(bundle, name) for name in SENTENCE_CONFIGS)), {})
+
+
 def _sentence_settings(bundle: Bundle) -> Values:
-    module = next(filter(None, (_values(bundle, name) for name in SENTENCE_CONFIGS)), {})
-    found = _values(bundle, PROMPTS_CONFIG) | module
+    found = _values(bundle, PROMPTS_CONFIG) | _module_settings(bundle)
     if isinstance(prompts := _value(found, "prompts"), Mapping):
         found["prompts"] = Stated({name: text for name, text in prompts.items() if text}, found["prompts"].spot)
     if isinstance(modules := bundle.configs.get(MODULES), list):

@@ -89,7 +89,8 @@ def as_v4_converts(bundle: Bundle) -> Contract | None:
     if not (bundle.v4 and is_llama and bundle.v4.library == "tokenizers" and values.get("legacy") is not False):
         return None
     stages = components.spaces_as_marks(prefix=values.get("add_prefix_space") is not False)
-    return bundle.v4.edited(stages={**bundle.v4.stages, **stages})
+    converted = bundle.v4.edited(stages={**bundle.v4.stages, **stages})
+    return converted.edited(stages=_patched(converted, "LlamaTokenizer", values))
 
 
 def _as_the_class_takes_it(own: Contract, name: str) -> Contract:

@@ -10,7 +10,7 @@ from tokcompat.errors import BrokenFile
 from tokcompat.gate.sides import Side, holds_tokenizer, is_only_a_word_list, same_files, side_at, vocabularies
 from tokcompat.gate.triage import could_be_custom_code, is_named_like_tokenizer_file
 from tokcompat.sources import RankSettings
-from tokcompat.sources.members import differing
+from tokcompat.sources.members import differing, module_folders
 from tokcompat.sources.names import SIDE_FILES, TEMPLATE_FOLDER
 from tokcompat.sources.snapshot import Snapshot, join, parent
 
@@ -27,7 +27,8 @@ def changed_tokenizers(target: Snapshot, candidate: Snapshot, files: Iterable[st
     """Among the folders of these changed files: the target's tokenizers that differ now, and the new ones."""
     changed: list[str] = []
     new: list[str] = []
-    for folder in _folders(files):
+    files = list(files)
+    for folder in sorted({*_folders(files), *module_folders(target, files)}):
         before = _tokenizers_in(folder, target, candidate)
         changed += [path for path in before if not same_files(plain_side(target, path), plain_side(candidate, path))]
         new += [path for path in _tokenizers_in(folder, candidate, target) if path not in before]

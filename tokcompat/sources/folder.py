@@ -8,14 +8,25 @@ from typing import IO
 
 from tokcompat.errors import TokcompatError, Unavailable
 from tokcompat.sources import File, Source
-from tokcompat.sources.names import TEMPLATE_FOLDER, may_matter, other_half
+from tokcompat.sources.names import (
+    FROM_ABOVE,
+    MODULES,
+    TEMPLATE_FOLDER,
+    is_module_folder,
+    may_matter,
+    other_half,
+    suggests_tokenizer,
+)
 
 
 def from_path(path: Path) -> Source:
     try:
         if path.is_dir():
+            path = _module_within(path) or path
             found = [*path.iterdir(), *path.glob(f"{TEMPLATE_FOLDER}/*")]
             named = {each.relative_to(path).as_posix(): each for each in sorted(found)}
+            if is_module_folder(path.name):
+                named = {name: path.parent / name for name in FROM_ABOVE if (path.parent / name).exists()} | named
             files = {name: disk_file(each) for name, each in named.items() if may_matter(name) and not each.is_dir()}
             return Source(path.as_posix(), files)
         if not path.exists():
@@ -27,6 +38,13 @@ def from_path(path: Path) -> Source:
         return Source(path.as_posix(), files, only=path.name)
     except OSError as error:
         raise _unreadable(path, error) from None
+
+
+def _module_within(folder: Path) -> Path | None:
+    """The subfolder that holds the tokenizer of a sentence-transformers model which has none at its top."""
+    if not (folder / MODULES).exists() or any(suggests_tokenizer(each.name) for each in folder.iterdir()):
+        return None
+    return next((each for each in sorted(folder.iterdir()) if is_module_folder(each.name) and each.is_dir()), None)
 
 
 def disk_file(path: Path) -> File:

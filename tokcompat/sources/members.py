@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tokcompat.errors import BrokenFile
-from tokcompat.sources.names import TEMPLATE_FOLDER, may_matter, other_half
+from tokcompat.sources.names import FROM_ABOVE, TEMPLATE_FOLDER, is_module_folder, may_matter, other_half
 from tokcompat.sources.snapshot import Item, Snapshot, join, parent
 
 
@@ -39,6 +40,13 @@ def members(snapshot: Snapshot, path: str) -> Members:
     return Members(snapshot, by_name, name)
 
 
+def module_folders(snapshot: Snapshot, files: Iterable[str]) -> Iterator[str]:
+    """The folders of sentence-transformers' modules that take one of these files from the folder above."""
+    for folder in {parent(path) for path in files if posixpath.basename(path) in FROM_ABOVE}:
+        if (found := snapshot.resolve(folder)) and found[1].kind == "folder":
+            yield from (join(folder, name) for name in snapshot.listing(found[0]) if is_module_folder(name))
+
+
 def differing(one: Members, other: Members) -> set[str]:
     """The names whose content is not known to be the same. Equal LFS pointers are equal blobs, so they count too."""
     names = one.by_name.keys() ^ other.by_name.keys()
@@ -56,6 +64,9 @@ def _in_folder(snapshot: Snapshot, folder: str) -> dict[str, Member]:
         if item.kind == "folder":
             templates = snapshot.listing(real).items()
             named |= {f"{TEMPLATE_FOLDER}/{name}": Member(join(real, name), each) for name, each in templates}
+    if is_module_folder(posixpath.basename(folder)):
+        above = snapshot.listing(parent(folder))
+        named = {name: Member(join(parent(folder), name), above[name]) for name in FROM_ABOVE if name in above} | named
     followed = {name: _follow(snapshot, member) for name, member in sorted(named.items()) if may_matter(name)}
     return {name: member for name, member in followed.items() if member.item.kind not in ("folder", "submodule")}
 

@@ -14,6 +14,8 @@ SENTENCE_CONFIGS = tuple(
     f"sentence_{model}_config.json"
     for model in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
 )
+# A tokenizer in a module's folder takes these from the folder above.
+FROM_ABOVE = (MODULES, PROMPTS_CONFIG)
 # Not the tokenizer's own, but read by the code that calls it.
 CALLERS_CONFIGS = frozenset({IMAGE_CONFIG, VIDEO_CONFIG, AUDIO_CONFIG, MODULES, PROMPTS_CONFIG, *SENTENCE_CONFIGS})
 SIDE_FILES = frozenset(
@@ -62,6 +64,11 @@ def is_worth_reading(name: str) -> bool:
 def suggests_tokenizer(name: str) -> bool:
     """Whether a file is named as vocabularies usually are, so that it is worth a download or a look."""
     return name not in SIDE_FILES and not name.endswith((".py", ".safetensors")) and bool(_TOKENIZER_WORDS.search(name))
+
+
+def is_module_folder(name: str) -> bool:
+    """Whether sentence-transformers may keep its first module here, and with it the tokenizer, as in 0_Transformer."""
+    return re.fullmatch(r"0_\w+", name) is not None
 
 
 def other_half(name: str) -> str | None:

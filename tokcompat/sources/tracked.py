@@ -14,7 +14,7 @@ from tokcompat.sources import File, RankSettings, Source
 from tokcompat.sources.folder import disk_file
 from tokcompat.sources.git import Repository
 from tokcompat.sources.members import Member, members
-from tokcompat.sources.names import SIDE_FILES, suggests_tokenizer
+from tokcompat.sources.names import FROM_ABOVE, SIDE_FILES, suggests_tokenizer
 from tokcompat.sources.snapshot import Snapshot, join, parent
 
 _READ_WHOLE_BYTES = 256 * 1024
@@ -28,7 +28,7 @@ def from_snapshot(snapshot: Snapshot, path: str, ranks: RankSettings | None = No
     absent = _absent_blobs(snapshot.repository, [member.item.oid for member in optional.values() if member.item.oid])
     files = {}
     for name, member in by_name.items():
-        shown = join(folder, name)
+        shown = member.real_path if name in FROM_ABOVE else join(folder, name)
         if name in optional and member.item.oid in absent:
             # In a partial clone even asking for the size would download it, and it may be weights.
             files[name] = File(shown, limits.FILE_BYTES, partial(_open_late, snapshot, shown, member), remote=True)

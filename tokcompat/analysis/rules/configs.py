@@ -14,6 +14,7 @@ from tokcompat.verdict import Verdict
 
 Row = tuple[str, Any, Any]
 
+_ACTION = "Restore the setting, or evaluate the model with the new one and declare it (tokcompat bump)."
 # Lists whose order means nothing.
 _SETS = ("stop_strings", "suppress_tokens", "begin_suppress_tokens", "bad_words_ids")
 # Lists of (position, ID) or (IDs, bias), and which member holds the IDs.
@@ -30,6 +31,7 @@ def check(case: Case) -> Iterator[Draft]:
                 found[effect].append((row, spot))
     for effect, entries in found.items():
         rows = [row for row, _ in entries]
+        unproven = effect.rule == "unproven-change"
         yield Draft(
             effect.rule,
             effect.message,
@@ -37,7 +39,8 @@ def check(case: Case) -> Iterator[Draft]:
             entries[0][1],
             samples=changes(map(_narrowed, rows)),
             count=len(rows),
-            unproven=effect.rule == "unproven-change",
+            unproven=unproven,
+            action=None if unproven else _ACTION,
             at_worst=Verdict.INCOMPATIBLE if effect is RECUTS else None,
             apart=True,
         )

@@ -27,7 +27,8 @@ def check_decoys(case: Case) -> Iterator[Draft]:
             f"With no tokenizer.json, transformers picks the vocabulary by a pattern that {data(names[0])} also "
             f"matches, so it may not load {data(case.new.own.file)}."
         )
-        yield Draft("file-renamed", message, names, Spot(names[0]), count=len(names), apart=True)
+        action = "Delete or rename that file, or save a tokenizer.json beside it."
+        yield Draft("file-renamed", message, names, Spot(names[0]), count=len(names), action=action, apart=True)
 
 
 def _renamed_file(case: Case) -> Iterator[Draft]:
