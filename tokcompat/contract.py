@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from tokcompat.errors import Unavailable
 from tokcompat.sources import Source
 
 Library = Literal["tokenizers", "sentencepiece", "tiktoken"]
@@ -163,6 +164,8 @@ class Embedding:
     width: int | None = None
     tied: bool = True
     dtype: str | None = None
+    # The safetensors files whose header could not be read.
+    unread: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,6 +179,8 @@ class Bundle:
     v4: Contract | None = None
     # The folder's other vocabulary files, by name.
     companions: Mapping[str, Contract] = field(default_factory=dict)
+    # GGUF files that would be among them if their header could be read. Each has the error, if that was tried.
+    unread: Mapping[str, Unavailable | None] = field(default_factory=dict)
     tokenizer_class: str | None = None
     # The tokenizer's settings after precedence between side files, without class defaults.
     settings: Mapping[str, Stated] = field(default_factory=dict)

@@ -52,13 +52,14 @@ def gguf_keys(document):
     return {"model": "bert", **keys, "tokens": marked}
 
 
-def gguf(keys, template=None, **writer_options):
+def gguf(keys, template=None, architecture="llama", **writer_options):
+    """A key with no dot in it is one of the tokenizer's."""
     package = pytest.importorskip("gguf")
     with tempfile.TemporaryDirectory() as scratch:
-        writer = package.GGUFWriter(Path(scratch, "model.gguf"), "llama", **writer_options)
+        writer = package.GGUFWriter(Path(scratch, "model.gguf"), architecture, **writer_options)
         for key, value in keys.items():
             add = {str: writer.add_string, list: writer.add_array, bool: writer.add_bool, int: writer.add_uint32}
-            add[type(value)](f"tokenizer.ggml.{key}", value)
+            add[type(value)](key if "." in key else f"tokenizer.ggml.{key}", value)
         if template:
             writer.add_chat_template(template)
         writer.write_header_to_file()

@@ -41,10 +41,13 @@ from tokcompat.analysis.rules import (
     vocabulary,
 )
 from tokcompat.analysis.unchecked import no_longer_stated, not_compared
+from tokcompat.catalog import RULES
+from tokcompat.contract import Bundle
 from tokcompat.engines.engine import Engines
 from tokcompat.engines.worker import PANICS
 from tokcompat.errors import BrokenFile
 from tokcompat.findings import Comparison, Finding
+from tokcompat.formats.inventory import is_foreign
 from tokcompat.formats.refusals import reject_new_refusals
 from tokcompat.options import Options
 from tokcompat.sources import Source
@@ -103,6 +106,8 @@ def validate(source: Source, options: Options) -> tuple[Finding, ...]:
     """The defects of a tokenizer that has nothing to be compared with. Raises unless it loads and runs."""
     with Engines() as engines, blaming("new", source):
         bundle = open_bundle(source, engines)
+        for error in filter(None, bundle.unread.values()):
+            raise error
         with explaining_failures(engines, {"new": bundle}):
             for contract in (bundle.own, *bundle.companions.values()):
                 if panics := [
@@ -117,7 +122,7 @@ def validate(source: Source, options: Options) -> tuple[Finding, ...]:
                 return ()
             alone = Case(replace(bundle, companions={}), bundle, options, engines)
             drafts = [*id_flaws.brought_in(None, bundle), *companions.check(alone, [], _file_rules)]
-        return finish(drafts, bundle, options)
+        return finish((draft for draft in drafts if RULES[draft.rule].defect), bundle, options)
 
 
 def _require_running(case: Case) -> None:
@@ -125,13 +130,7 @@ def _require_running(case: Case) -> None:
     old, new, engines = case.old, case.new, case.engines
     with blaming("new", new.source):
         reject_new_refusals(old, new)
-        for name in old.companions.keys() & new.source.files.keys() - {new.own.file, *new.companions, *new.opaque}:
-            if not new.source.files[name].remote:
-                raise BrokenFile(
-                    "The file is no longer in a known tokenizer format.",
-                    "Restore it, or delete it.",
-                    new.source.files[name].path,
-                )
+        _require_same_files_readable(old, new)
         for contract in (new.own, *new.companions.values()):
             before = old.own if contract is new.own else old.companions.get(contract.file)
             if contract is not new.own and before and companions.is_unchanged(before, contract):
@@ -142,6 +141,20 @@ def _require_running(case: Case) -> None:
             if refused and not refused_before:
                 raise cannot_run(new, contract, *refused[0])
     engines.of(old.own).wait_until_loaded()
+
+
+def _require_same_files_readable(old: Bundle, new: Bundle) -> None:
+    files = new.source.files
+    for name, error in new.unread.items():
+        before = old.source.files.get(name)
+        if error and (before is None or before.lfs_oid != files[name].lfs_oid):
+            raise error
+    loaded = {new.own.file, *new.companions, *new.opaque, *new.unread}
+    for name in {old.own.file, *old.companions} & files.keys() - loaded:
+        is_lost = name in old.companions and files[name].header_in_reach
+        if is_lost or is_foreign(new.source, name):
+            cause = "The file is no longer in a known tokenizer format."
+            raise BrokenFile(cause, "Restore it, or delete it.", files[name].path)
 
 
 def _strict(case: Case) -> tuple[list[Draft], str | None]:

@@ -72,5 +72,10 @@ def _gaps(case: Case) -> Iterator[str]:
             yield f"the pipeline of the class {data(bundle.tokenizer_class)}: its settings are compared as data"
     if case.resolved and (names := configs.left_out(case.old, case.new)):
         yield f"the settings in {', '.join(names)}: the other side has no such config"
+    for bundle in (case.old, case.new):
+        for name in bundle.unread:
+            yield f"the tokenizer in {data(name)}: the file's header could not be read"
+    if unread := case.new.embedding.unread:
+        yield f"embedding rows in {data(unread)}: the header could not be read"
     if view.tokens.fresh and not case.new.embedding.rows:
         yield "embedding rows: there is no config.json with vocab_size, and no safetensors file at hand"

@@ -13,7 +13,7 @@ from types import UnionType
 from typing import Any
 
 from tokcompat.contract import Added, Algorithm, Contract, Merges, Pair, Spot, Template
-from tokcompat.errors import BrokenFile, NoTokenizer
+from tokcompat.errors import BrokenFile, NoTokenizer, Unavailable
 from tokcompat.formats import components, gguf_names
 from tokcompat.formats.accidents import reject_accidents
 from tokcompat.formats.documents import check_size
@@ -53,6 +53,18 @@ def has_vocabulary(file: File) -> bool:
     """False for an adapter, an importance matrix or the like. Reading stops before the first token."""
     with file.open() as stream:
         return _TOKENS in read_metadata(stream, file.size, file.path, until=_TOKENS)
+
+
+def out_of_reach(files: Mapping[str, File]) -> dict[str, Unavailable | None]:
+    """The files whose header cannot be had, or only by downloading the weights with it."""
+    found: dict[str, Unavailable | None] = {name: None for name, file in files.items() if not file.header_in_reach}
+    for name, file in files.items():
+        if file.remote and name not in found:
+            try:
+                has_vocabulary(file)
+            except Unavailable as error:
+                found[name] = error
+    return found
 
 
 def token_types(contract: Contract) -> dict[str, int]:

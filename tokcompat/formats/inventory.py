@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container
+from contextlib import suppress
 from pathlib import PurePosixPath
 
+import msgspec
+
+from tokcompat.errors import TokcompatError
+from tokcompat.formats import gguf
+from tokcompat.formats.documents import read
 from tokcompat.formats.lookup import is_read_by_a_class
+from tokcompat.formats.side_files import CONFIG
 from tokcompat.sources import File, Source
-from tokcompat.sources.names import SIDE_FILES, TEMPLATE_FOLDER, is_worth_reading, suggests_tokenizer
+from tokcompat.sources.names import SIDE_FILES, TEMPLATE_FOLDER, is_worth_reading, other_half, suggests_tokenizer
 
 KNOWN_FORMATS = (
     "Known formats: tokenizer.json, SentencePiece models, tiktoken rank files, tekken.json, GGUF, vocab.txt, "
@@ -24,6 +31,7 @@ _CONFIG_BYTES = 1 << 26
 _CONVENTIONAL = re.compile(
     r"tokenizer\.json|(tokenizer|spiece|spm|sentencepiece.*)\.model|vocab\.(txt|json)|tekken\.json|.*\.(tiktoken|spm)"
 )
+_PIPELINE_PARTS = frozenset({"model", "added_tokens", "normalizer", "pre_tokenizer", "post_processor", "decoder"})
 _PIPELINE_KEY = re.compile(rb'"(added_tokens|pre_tokenizer|post_processor)"\s*:\s*(null|[\[{])')
 _MODEL_KEY = re.compile(rb'"model"\s*:\s*\{[^{}\[\]]*"(vocab|merges)"\s*:\s*[\[{]')
 _TEKKEN_KEY = re.compile(rb'"(default_num_special_tokens|token_bytes)"\s*:\s*["\d]')
@@ -66,10 +74,10 @@ def formats(source: Source) -> dict[str, str]:
     found = {}
     for name, file in source.files.items():
         chosen = source.only is not None
+        if is_foreign(source, name):
+            continue
         if name.endswith(".gguf") and not chosen:
-            # Neither a vision projector nor a later shard has a tokenizer, and opening one may be a large download.
-            if not re.search(r"mmproj|-(?!00001)\d{5}-of-", name):
-                found[name] = "gguf"
+            found[name] = "gguf"
         elif chosen or _worth_a_look(name, file):
             kind = sniff(name, _head(file), chosen=chosen)
             if kind or chosen or is_conventional(name):
@@ -77,6 +85,19 @@ def formats(source: Source) -> dict[str, str]:
     if any(map(is_conventional, found)):
         return {name: kind for name, kind in found.items() if not _is_another_list(name, kind, source.files[name])}
     return found
+
+
+def is_foreign(source: Source, name: str) -> bool:
+    """Whether a file is named like a tokenizer, but is a sound file of another kind. A damaged one is not."""
+    file = source.files[name]
+    # Whatever keeps a file from being read is reported when it is loaded.
+    with suppress(TokcompatError):
+        if name.endswith(".gguf"):
+            return source.only is None and _is_gguf_without_vocabulary(name, file)
+        # Beside these, libraries do take the file for the vocabulary.
+        if name in ("tokenizer.json", "vocab.json") and not {CONFIG, other_half(name)} & source.files.keys():
+            return sniff("", _head(file)) is None and _is_other_json(name, read(file, _CONFIG_BYTES))
+    return False
 
 
 def is_conventional(name: str) -> bool:
@@ -121,7 +142,7 @@ def tokenizer_files(source: Source) -> frozenset[str]:
     if source.only is not None:
         return frozenset(source.files)
     names = {name for name in source.files if name in SIDE_FILES or name.startswith(f"{TEMPLATE_FOLDER}/")}
-    names |= {name for name, file in source.files.items() if name.endswith(".safetensors") and not file.remote}
+    names |= {name for name, file in source.files.items() if name.endswith(".safetensors") and file.header_in_reach}
     names |= set(filter(is_read_by_a_class, source.files))
     return frozenset(names | set(formats(source)) | custom_files(source))
 
@@ -149,6 +170,36 @@ def _names_custom_code(source: Source) -> bool:
         config is not None
         and re.search(rb'"auto_map"\s*:\s*(\[|\{[^}]*"AutoTokenizer")', _head(config, _CONFIG_BYTES)) is not None
     )
+
+
+def _is_gguf_without_vocabulary(name: str, file: File) -> bool:
+    # A vision projector and a later shard never have one, and opening a file may cost a download.
+    if re.search(r"mmproj|-(?!00001)\d{5}-of-", name):
+        return True
+    if not file.header_in_reach:
+        return re.search("imatrix|lora", name, re.I) is not None
+    return not gguf.has_vocabulary(file)
+
+
+def _is_other_json(name: str, data: bytes) -> bool:
+    try:
+        document = msgspec.json.decode(data)
+    except (ValueError, RecursionError):
+        return False
+    if name == "tokenizer.json":
+        # Keras returns its JSON as a string, which is often saved as JSON once more.
+        if isinstance(document, str):
+            return '"class_name"' in document
+        return isinstance(document, dict) and bool(document) and _PIPELINE_PARTS.isdisjoint(document)
+    if not isinstance(document, dict):
+        return isinstance(document, list) and bool(document)
+    ids = sum(map(_holds_ids, document.values()))
+    return bool(document) and ids <= len(document) / 2
+
+
+def _holds_ids(value: object) -> bool:
+    """An ID, or one language's part of a nested vocabulary."""
+    return all(type(each) is int for each in (value.values() if isinstance(value, dict) else [value]))
 
 
 def _is_another_list(name: str, kind: str, file: File) -> bool:

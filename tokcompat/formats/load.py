@@ -42,6 +42,8 @@ def load(source: Source, head_start: HeadStart | None = None) -> Bundle:
         # Custom code may keep anything under a conventional name.
         kinds = {name: kind for name, kind in kinds.items() if kind != "broken" or name == "tokenizer.json"}
     names = _vocabulary_names(source, kinds, settings, classes.in_v5(files, byte_level=False))
+    unread = gguf.out_of_reach({name: source.files[name] for name in names[1:] if kinds[name] == "gguf"})
+    names = [name for name in names if name not in unread]
     for name in names:
         if kinds[name] == "broken":
             raise _unknown_format(source, name)
@@ -72,6 +74,7 @@ def load(source: Source, head_start: HeadStart | None = None) -> Bundle:
         v5=v5,
         v4=resolve.in_v4(own, v5, files, settings) if classes.loads_in_v4(files, own.format) else None,
         companions={other: loaded[other] for other in names[1:]},
+        unread=unread,
         tokenizer_class=name,
         settings=settings,
         templates=own.templates or side_files.templates(source, files),
@@ -89,8 +92,6 @@ def _vocabulary_names(
     # The generic class is also what a folder gets that is not meant for transformers at all.
     preferred = () if tokenizer_class == classes.GENERIC else lookup.names_tried(tokenizer_class)
     names = list(inventory.in_precedence(kinds, preferred))
-    # A GGUF beside another vocabulary is weights, which are never downloaded.
-    names = names[:1] + [name for name in names[1:] if not (kinds[name] == "gguf" and source.files[name].remote)]
     chosen = settings["fast_tokenizer_files"].value if "fast_tokenizer_files" in settings else None
     versioned = sorted(name for name in names if isinstance(chosen, list) and name in chosen)
     return versioned[-1:] + [name for name in names if name not in versioned[-1:]]
@@ -101,7 +102,8 @@ def _unparsed_class_files(source: Source, tokenizer_class: str, parsed: list[str
     understood = {*parsed, *map(other_half, parsed), *SIDE_FILES}
     # Beside a tokenizer.json, merges without their vocab.json are a leftover.
     understood |= {"merges.txt"} if "tokenizer.json" in parsed else set()
-    return {name for name in lookup.names_tried(tokenizer_class) if name in source.files and name not in understood}
+    unparsed = source.files.keys() & set(lookup.names_tried(tokenizer_class)) - understood
+    return {name for name in unparsed if not inventory.is_foreign(source, name)}
 
 
 def _load_file(
@@ -157,4 +159,8 @@ def _nothing_here(source: Source, kinds: dict[str, str]) -> BrokenFile:
         return BrokenFile(
             "These merges have no vocab.json beside them.", "Restore that file.", source.files[min(kinds)].path
         )
+    for name in sorted(source.files):
+        if inventory.is_foreign(source, name):
+            cause = "The file is well formed, but holds no tokenizer in a known format."
+            return NoTokenizer(cause, inventory.KNOWN_FORMATS, source.files[name].path)
     return NoTokenizer("There is no tokenizer here.", f"Check the path. {inventory.KNOWN_FORMATS}", source.path)

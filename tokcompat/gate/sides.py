@@ -61,9 +61,12 @@ def same_files(one: Side, other: Side) -> bool:
         return True
     if one.members.only or other.members.only or any(name in SIDE_FILES or suggests_tokenizer(name) for name in names):
         return False
+    from tokcompat.formats.embedding import has_same_rows
     from tokcompat.formats.inventory import tokenizer_files
 
     try:
+        if any(name.endswith(".safetensors") for name in names) and has_same_rows(one.source, other.source):
+            names = {name for name in names if not name.endswith(".safetensors")}
         return all(names.isdisjoint(tokenizer_files(_narrowed(side.source, names))) for side in (one, other))
     except TokcompatError:
         return False

@@ -17,8 +17,15 @@ class File:
     size: int
     # A stream of the real content, to be read forwards only. It may download, and raises TokcompatError if it cannot.
     open: Callable[[], IO[bytes]]
-    # True when `open` would download. Weights are then left alone.
+    # True when `open` would download.
     remote: bool = False
+    # The SHA-256 in its pointer, for a file in Git LFS.
+    lfs_oid: str | None = None
+
+    @property
+    def header_in_reach(self) -> bool:
+        """For weights: whether their start can be read without downloading the rest."""
+        return not self.remote or self.lfs_oid is not None
 
 
 @dataclass(frozen=True)

@@ -26,10 +26,11 @@ def from_snapshot(snapshot: Snapshot, path: str, ranks: RankSettings | None = No
     folder = parent(path) if only else path
     optional = {name: member for name, member in by_name.items() if not only and not _is_surely_read(name)}
     absent = _absent_blobs(snapshot.repository, [member.item.oid for member in optional.values() if member.item.oid])
+    in_lfs = _in_lfs(snapshot.repository, [each.real_path for each in optional.values() if each.item.oid in absent])
     files = {}
     for name, member in by_name.items():
         shown = member.real_path if name in FROM_ABOVE else join(folder, name)
-        if name in optional and member.item.oid in absent:
+        if name in optional and member.item.oid in absent and member.real_path not in in_lfs:
             # In a partial clone even asking for the size would download it, and it may be weights.
             files[name] = File(shown, limits.FILE_BYTES, partial(_open_late, snapshot, shown, member), remote=True)
         else:
@@ -74,6 +75,12 @@ def _absent_blobs(repository: Repository, oids: list[str]) -> set[str]:
     # With --missing, rev-list does not fetch; it then lists just the objects that are here.
     here = repository.output("rev-list", "--objects", "--ignore-missing", "--missing=allow-any", *oids, "--")
     return set(oids).difference(here.split())
+
+
+def _in_lfs(repository: Repository, paths: list[str]) -> set[str]:
+    """Which of these paths .gitattributes gives to Git LFS, so that their blobs are only pointers."""
+    fields = repository.output("check-attr", "-z", "filter", "--", *paths).split("\0") if paths else []
+    return {path for path, value in zip(fields[::3], fields[2::3], strict=False) if value == "lfs"}
 
 
 def _stays_inside(repository: Repository, path: str) -> bool:

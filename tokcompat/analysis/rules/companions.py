@@ -39,7 +39,8 @@ def check(case: Case, found: list[Draft], file_rules: Callable[[Case], Iterable[
             was = aligned(case.old.own, before) if before and paired_before else None
             yield from _disagreement(case, aligned(case.new.own, companion), was, causes)
         if not paired_before and companion.format == "GGUF" != case.new.own.format:
-            yield from gguf.conversion_flaws(case, case.new, companion)
+            for draft in gguf.conversion_flaws(case, case.new, companion):
+                yield replace(draft, rule="files-disagree") if draft.rule == "conversion-differs" else draft
 
 
 def is_unchanged(old: Contract, new: Contract) -> bool:

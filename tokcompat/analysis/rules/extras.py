@@ -127,5 +127,6 @@ def _draft(new: Contract, obeyed: list[Row], stated: list[Row]) -> Draft:
         samples=changes(stated),
         count=len(stated),
         unproven=meaning in (_UNKNOWN, _PATTERN_NAME),
+        apart=meaning not in (_UNKNOWN, _PATTERN_NAME),
         fingerprint_rule=(_PATTERN_NAME if names_pattern else _UNKNOWN).rule,
     )

@@ -80,6 +80,7 @@ def _prints_differently(contract: Contract, rows: list[tuple[str, str, str]]) ->
             Spot(contract.file),
             samples=table((token(contract, text), f"{old} → {new}") for text, old, new in rows),
             count=len(rows),
+            apart=True,
         )
 
 
@@ -103,6 +104,7 @@ def _stripping(case: Case) -> Iterator[Draft]:
         search.find_cut(case, view, candidates),
         changes(row for row in names if row[1] != row[2]),
         len(rows),
+        apart=True,
     )
 
 
@@ -121,7 +123,7 @@ def _decoder_start(old: Contract, new: Contract) -> Iterator[Draft]:
     if start(old) != start(new):
         rows = [("decoder_start_token_id", start(old), start(new))]
         message = "llama.cpp starts the decoder with another token, which the weights do not expect."
-        yield Draft("role-changed", message, rows, Spot(new.file), samples=changes(rows))
+        yield Draft("role-changed", message, rows, Spot(new.file), samples=changes(rows), apart=True)
 
 
 def _space_prefix(case: Case, view: View) -> Iterator[Draft]:
@@ -140,6 +142,7 @@ def _space_prefix(case: Case, view: View) -> Iterator[Draft]:
                 ["add_space_prefix", old, new],
                 Spot(view.new.file),
                 witness,
+                apart=True,
             )
 
 

@@ -36,4 +36,5 @@ def check(case: Case) -> Iterator[Draft]:
             Spot(new.file, ("special_tokens",)),
             samples=table((f"ID {id}", f"{data(was)} → {data(now)}") for id, was, now in rows),
             count=len(ids),
+            apart=True,
         )
