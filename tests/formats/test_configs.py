@@ -14,6 +14,7 @@ SENTENCE, PROMPTS, MODULES = "sentence_bert_config.json", "config_sentence_trans
 CAT, DOG = (BPE["model"]["vocab"][text] for text in ("Ġcat", "Ġdog"))
 
 GENERATING = {**GPT2, GENERATION: {"suppress_tokens": [CAT, 7], "temperature": 0.7}}
+PADDED = edited(GPT2, (MODEL, "pad_token_id", 7), (GENERATION, {"pad_token_id": 7, "eos_token_id": 8}))
 LEGACY = edited(GPT2, (MODEL, "bad_words_ids", [[7]]))
 CLIP = {"image_processor_type": "CLIPImageProcessor", "crop_size": 336, "image_mean": [0.5]}
 LLAVA = {
@@ -47,6 +48,11 @@ CASES = {
     "stop strings": (*edit(GENERATING, (GENERATION, "stop_strings", ["\n\n"])), "stop-ids-changed"),
     "suppressed IDs lost": (*edit(GENERATING, (GENERATION, "suppress_tokens", [])), "role-changed"),
     "suppressed IDs reordered": (*edit(GENERATING, (GENERATION, "suppress_tokens", [7, CAT])), None),
+    "PAD left to config.json": (*edit(PADDED, (GENERATION, "pad_token_id", GONE)), "role-changed"),
+    "PAD left to EOS": (
+        *edit(edited(PADDED, (GENERATION, "eos_token_id", 7)), (GENERATION, "pad_token_id", GONE)),
+        None,
+    ),
     "forced IDs": (*edit(GENERATING, (GENERATION, "forced_decoder_ids", [[1, 7]])), "framing-changed"),
     "an unknown generation key": (*edit(GENERATING, (GENERATION, "chat_format", "raw")), "unproven-change"),
     "sampling": (*edit(GENERATING, (GENERATION, "temperature", 1), (GENERATION, "top_k", 5)), None),

@@ -52,6 +52,9 @@ def generation(folder):
     if not Path(folder, "generation_config.json").exists():
         return None
     settings = transformers.GenerationConfig.from_pretrained(folder).to_dict()
+    if settings["pad_token_id"] is None:
+        # As generate() does.
+        settings["pad_token_id"] = settings["eos_token_id"]
     return {key: value for key, value in settings.items() if re.search(r"_ids?$|suppress|stop_strings", key)}
 
 

@@ -50,6 +50,7 @@ def readings(old: Bundle, new: Bundle) -> Iterator[Reading]:
         for legacy in (False, True):
             sides = _generation(old, legacy), _generation(new, legacy)
             yield Reading(config_keys.GENERATION, *sides, _GENERATION_DEFAULTS)
+        yield _dropped_ids(old, new)
     if MODEL_CONFIG in old.side_files and MODEL_CONFIG in new.side_files:
         yield _model(old, new)
     # A processor that arrives changes nothing for code that ran without one.
@@ -141,6 +142,23 @@ def _generation(bundle: Bundle, legacy: bool) -> Values:
         return known
     own = _values(bundle, GENERATION_CONFIG)
     return own | known if legacy and _value(own, "_from_model_config") else own
+
+
+def _dropped_ids(old: Bundle, new: Bundle) -> Reading:
+    """generate() takes no BOS or PAD from the other files, which the role rules fall back on. It pads with EOS."""
+    before, after = _values(old, GENERATION_CONFIG), _values(new, GENERATION_CONFIG)
+    stop = _value(after, "eos_token_id")
+    defaults = {
+        "generate.bos_token_id": None,
+        "generate.pad_token_id": stop[0] if stop and isinstance(stop, list) else stop,
+    }
+    dropped = {}
+    for role in ("bos", "pad") if after else ():
+        key = f"{role}_token_id"
+        elsewhere = _value(new.model_ids, key) if key in new.model_ids else new.effective.role_ids.get(role)
+        if key in before and _value(after, key) is None and before[key].value == elsewhere:
+            dropped[f"generate.{key}"] = before[key]
+    return Reading(config_keys.GENERATION, dropped, {}, defaults)
 
 
 def _model(old: Bundle, new: Bundle) -> Reading:
