@@ -19,7 +19,7 @@ from benchmarks.processes import peak_memory, seconds
 from tests import tiny
 from tests.downloads import fetch
 from tests.formats.writers import from_ranks
-from tokcompat.formats import patterns
+from tokcompat.canonical import patterns
 
 SCRIPTS = Path(sys.executable).parent
 TOKCOMPAT = [SCRIPTS / "tokcompat"] if (SCRIPTS / "tokcompat").exists() else [sys.executable, "-m", "tokcompat"]

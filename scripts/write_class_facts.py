@@ -9,7 +9,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from tokcompat.formats.config_keys import PROCESSOR, effect_of
+from tokcompat.rules.config_keys import PROCESSOR, effect_of
 
 FACTS = Path(__file__).parent.parent / "tokcompat" / "formats" / "class_facts.json"
 FILE_ARGUMENTS = ("vocab", "merges", "_spm_precompiled_charsmap")

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from tests import tiny
-from tokcompat.analysis import compare
-from tokcompat.options import Options
-from tokcompat.sources import RankSettings
+from tokcompat.comparison import compare
+from tokcompat.core.options import Options
+from tokcompat.core.source import RankSettings
 from tokcompat.sources.folder import from_path
 
 HAS_TOKENIZERS_1 = not metadata.version("tokenizers").startswith("0.")

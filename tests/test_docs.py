@@ -22,8 +22,8 @@ from tests.scratch import (
     swapped_copy,
     tokcompat,
 )
+from tokcompat.core.version import __version__
 from tokcompat.reports import rules
-from tokcompat.version import __version__
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tokcompat.api import assert_compatible, compare, inspect, remap
-    from tokcompat.errors import TokcompatError
-    from tokcompat.findings import Comparison, Finding, Witness
-    from tokcompat.verdict import Verdict
-    from tokcompat.version import __version__
+    from tokcompat.core.errors import TokcompatError
+    from tokcompat.core.findings import Comparison, Finding, Witness
+    from tokcompat.core.verdict import Verdict
+    from tokcompat.core.version import __version__
 
 __all__ = [
     "Comparison",

@@ -8,20 +8,20 @@ from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from tokcompat import analysis
-from tokcompat.catalog import RULES
-from tokcompat.decision import Judged, Outcome, Report
-from tokcompat.errors import TokcompatError
-from tokcompat.findings import Comparison
-from tokcompat.options import Options
-from tokcompat.sources import File, Source
+from tokcompat import comparison as analysis
+from tokcompat.core.decision import Judged, Outcome, Report
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.findings import Comparison
+from tokcompat.core.options import Options
+from tokcompat.core.source import File, Source
+from tokcompat.core.verdict import Verdict, parse_verdict
+from tokcompat.rules.catalog import RULES
 from tokcompat.sources.folder import disk_file, from_path
 from tokcompat.sources.spec import open_source
-from tokcompat.verdict import Verdict, parse_verdict
 
 if TYPE_CHECKING:
-    from tokcompat.analysis.inspection import Inspection
-    from tokcompat.analysis.remapping import Remap
+    from tokcompat.inspection import Inspection
+    from tokcompat.weights.remapping import Remap
 
 # A string may also be git:REV:PATH or hf:ORG/NAME[@REV].
 Tokenizer = str | os.PathLike[str] | Source
@@ -63,14 +63,14 @@ def assert_compatible(
 
 def inspect(tokenizer: Tokenizer, *, corpus: Corpus = ()) -> Inspection:
     """One tokenizer's contract, health and usage."""
-    from tokcompat.analysis import inspection
+    from tokcompat import inspection
 
     return inspection.inspect(_open(tokenizer), corpus_files(corpus))
 
 
 def remap(old: Tokenizer, new: Tokenizer) -> Remap:
     """The map for moving embedding rows from `old`'s IDs to `new`'s."""
-    from tokcompat.analysis import remapping
+    from tokcompat.weights import remapping
 
     return remapping.remap(_open(old), _open(new))
 

@@ -11,7 +11,7 @@ import pytest
 
 from tests import runner, tiny
 from tests.scratch import EXAMPLE, commit, environment, guarded_repository, run, swapped_copy, tokcompat
-from tokcompat.version import __version__
+from tokcompat.core.version import __version__
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals, terminals or /dev/full")
 

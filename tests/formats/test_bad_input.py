@@ -13,10 +13,10 @@ import pytest
 from tests import tiny
 from tests.comparing import GONE, HAS_TOKENIZERS_1, compared, edited, sequence, split, vocab_and_merges, vocab_txt
 from tests.formats.writers import tekken
-from tokcompat import limits
-from tokcompat.errors import TokcompatError
-from tokcompat.sources import RankSettings
-from tokcompat.verdict import Verdict
+from tokcompat.core import limits
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.source import RankSettings
+from tokcompat.core.verdict import Verdict
 
 BPE, BERT, T5 = tiny.byte_bpe(), tiny.wordpiece(), tiny.unigram()
 TEXT = json.dumps(BPE, indent=1)

@@ -8,9 +8,9 @@ import pytest
 
 from tests import tiny
 from tests.comparing import compared, edited, needs_tokenizers_0
-from tokcompat import limits
-from tokcompat.engines.engine import EngineFailed, Engines
-from tokcompat.errors import BrokenFile
+from tokcompat.core import limits
+from tokcompat.core.errors import BrokenFile
+from tokcompat.runtimes.pool import EngineFailed, Engines
 
 needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 ENDLESS = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"

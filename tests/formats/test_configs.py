@@ -6,8 +6,8 @@ from tests import tiny
 from tests.comparing import GONE, compared, edited, only, rules
 from tests.formats.test_folders import GENERATION, GPT2, JSON, MODEL, edit
 from tests.formats.test_transformers import BERT, BPE, CONFIG, FOLDERS, named
-from tokcompat.errors import BrokenFile
-from tokcompat.verdict import Verdict
+from tokcompat.core.errors import BrokenFile
+from tokcompat.core.verdict import Verdict
 
 PROCESSOR, IMAGES, VIDEO = "processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json"
 SENTENCE, PROMPTS, MODULES = "sentence_bert_config.json", "config_sentence_transformers.json", "modules.json"

@@ -8,8 +8,8 @@ import pytest
 from tests.comparing import GONE, compared, edited
 from tests.downloads import HUB, real
 from tests.formats.test_transformers import ask
-from tokcompat.errors import BrokenFile
-from tokcompat.verdict import Verdict
+from tokcompat.core.errors import BrokenFile
+from tokcompat.core.verdict import Verdict
 
 pytestmark = [pytest.mark.real, pytest.mark.exhaustive]
 

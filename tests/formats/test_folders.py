@@ -7,8 +7,8 @@ import pytest
 from tests import tiny
 from tests.comparing import GONE, compared, edited, only, rules, vocab_and_merges, vocab_txt
 from tests.formats.test_transformers import BERT, BPE, CONFIG, FOLDERS, LIKE_LLAMA, MAP, ask, named
-from tokcompat.errors import BrokenFile
-from tokcompat.verdict import Verdict
+from tokcompat.core.errors import BrokenFile
+from tokcompat.core.verdict import Verdict
 
 needs_transformers = pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="needs transformers")
 

@@ -19,10 +19,10 @@ from tests.comparing import (
     with_pattern,
 )
 from tests.formats.writers import tekken
-from tokcompat.errors import TokcompatError
-from tokcompat.formats import components, patterns
-from tokcompat.sources import RankSettings
-from tokcompat.verdict import Verdict
+from tokcompat.canonical import components, patterns
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.source import RankSettings
+from tokcompat.core.verdict import Verdict
 
 BPE, BERT = tiny.byte_bpe(), tiny.wordpiece()
 RANKS = {"tokenizer.model": tiny.ranks()}
@@ -188,7 +188,7 @@ def test_named_encodings_are_tiktokens_own(name, monkeypatch):
     import tiktoken
     from tiktoken_ext import openai_public
 
-    from tokcompat.analysis.witness import probes
+    from tokcompat.witness import probes
 
     if name not in openai_public.ENCODING_CONSTRUCTORS:
         pytest.skip("this tiktoken is older than the encoding")

@@ -16,10 +16,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import tiny
-from tokcompat.errors import TokcompatError
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.source import File, RankSettings
 from tokcompat.formats import gguf, ranks
 from tokcompat.formats.locate import locate
-from tokcompat.sources import File, RankSettings
 
 seeded = settings(derandomize=True, deadline=None, max_examples=300, database=None)
 

@@ -5,9 +5,9 @@ import pytest
 from tests import tiny
 from tests.comparing import GONE, compared, edited, only, rules, with_pattern
 from tests.formats.writers import gguf, gguf_keys
-from tokcompat.formats import patterns
+from tokcompat.canonical import patterns
+from tokcompat.core.verdict import Verdict
 from tokcompat.formats.gguf_metadata import read_metadata
-from tokcompat.verdict import Verdict
 
 package = pytest.importorskip("gguf")
 BPE = tiny.byte_bpe()

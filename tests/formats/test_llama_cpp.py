@@ -9,8 +9,8 @@ from tokenizers import Tokenizer
 from tests import tiny
 from tests.comparing import GONE, compared, edited, only
 from tests.formats.writers import gguf, gguf_keys
+from tokcompat.canonical.spelling import in_alphabet
 from tokcompat.formats import gguf_names
-from tokcompat.formats.spelling import in_alphabet
 
 pytestmark = pytest.mark.installs
 

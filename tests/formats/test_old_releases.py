@@ -11,8 +11,8 @@ import pytest
 from tests import tiny
 from tests.comparing import GONE, edited
 from tests.downloads import CACHE
-from tokcompat.analysis.rules.readers import needs
-from tokcompat.formats.load import load
+from tokcompat.rules.readers import needs
+from tokcompat.runtimes.builtin.load import load
 from tokcompat.sources.folder import from_path
 
 pytestmark = pytest.mark.installs

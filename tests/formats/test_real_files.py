@@ -10,9 +10,9 @@ from tests import tiny
 from tests.comparing import compared, edited, only, rules
 from tests.downloads import real
 from tests.formats.writers import from_ranks, gguf, gguf_keys
-from tokcompat.formats import patterns
-from tokcompat.sources import RankSettings
-from tokcompat.verdict import Verdict
+from tokcompat.canonical import patterns
+from tokcompat.core.source import RankSettings
+from tokcompat.core.verdict import Verdict
 
 pytestmark = pytest.mark.real
 LLAMA3 = RankSettings(pattern=patterns.LLAMA3)

@@ -5,7 +5,7 @@ import pytest
 from tests import tiny
 from tests.comparing import GONE, compared, edited, only, rules
 from tests.formats.writers import tekken
-from tokcompat.errors import BrokenFile
+from tokcompat.core.errors import BrokenFile
 
 TEKKEN = edited(
     tekken(tiny.byte_bpe()),

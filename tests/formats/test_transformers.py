@@ -15,15 +15,15 @@ import pytest
 from tests import tiny
 from tests.comparing import GONE, compared, edited, in_folder, vocab_and_merges, vocab_txt
 from tests.downloads import HUB, real
-from tokcompat.analysis.witness.conversations import conversations
-from tokcompat.analysis.witness.probes import PROBES
-from tokcompat.engines.engine import Engines
-from tokcompat.engines.run_jinja import FROZEN_NOW
-from tokcompat.formats import classes
-from tokcompat.formats.load import load
+from tokcompat.core.verdict import Verdict
+from tokcompat.runtimes.builtin import classes
+from tokcompat.runtimes.builtin.load import load
+from tokcompat.runtimes.builtin.run_jinja import FROZEN_NOW
+from tokcompat.runtimes.pool import Engines
 from tokcompat.sources.folder import from_path
 from tokcompat.sources.names import CALLERS_CONFIGS
-from tokcompat.verdict import Verdict
+from tokcompat.templates.conversations import conversations
+from tokcompat.witness.probes import PROBES
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="transformers is not installed")
 
@@ -188,7 +188,7 @@ def test_a_re_save_is_compatible_unless_it_really_changes_something(tmp_path, ve
 def test_real_templates_render_as_in_transformers(tmp_path, monkeypatch):
     import transformers
 
-    from tokcompat.engines.run_jinja import Runner
+    from tokcompat.runtimes.builtin.run_jinja import Runner
 
     class Frozen:
         now = staticmethod(lambda: FROZEN_NOW)

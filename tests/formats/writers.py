@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tokcompat.formats import components, patterns
-from tokcompat.formats.spelling import from_alphabet, in_alphabet
+from tokcompat.canonical import components, patterns
+from tokcompat.canonical.spelling import from_alphabet, in_alphabet
 
 
 def tekken(document, pattern=patterns.GPT2, special=("<unk>", "<s>", "</s>", "[INST]")):

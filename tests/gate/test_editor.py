@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tokcompat.errors import BrokenFile, TokcompatError
+from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.manifest import reader
 from tokcompat.manifest.editor import edit
 from tokcompat.manifest.writing import inline

@@ -10,7 +10,7 @@ import pytest
 
 from tests.gate.repos import CHAT, Repo, codes, expect
 from tests.scratch import environment, run, tokcompat
-from tokcompat.errors import TokcompatError
+from tokcompat.core.errors import TokcompatError
 from tokcompat.gate.corpus import corpus_files
 from tokcompat.manifest import reader
 from tokcompat.sources.git import Repository

@@ -9,7 +9,7 @@ from tests.comparing import compared, rules
 from tests.formats.writers import gguf, gguf_keys
 from tests.gate.repos import CHAT, Repo, expect
 from tests.scratch import tokcompat
-from tokcompat.errors import NoTokenizer
+from tokcompat.core.errors import NoTokenizer
 
 BPE = tiny.byte_bpe()
 KERAS = json.dumps({"class_name": "Tokenizer", "config": {"num_words": None, "word_index": '{"a": 1}'}})

@@ -10,7 +10,7 @@ from tests.comparing import edited
 from tests.formats.writers import gguf, gguf_keys
 from tests.gate.lfs_server import TOKEN, serving
 from tests.gate.repos import CHAT, Repo, expect
-from tokcompat.limits import MIB
+from tokcompat.core.limits import MIB
 
 BPE = tiny.byte_bpe()
 KEYS = gguf_keys(BPE)

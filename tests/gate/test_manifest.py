@@ -7,12 +7,12 @@ import pytest
 import yaml
 
 from tests.scratch import ROOT
-from tokcompat import limits
-from tokcompat.errors import BrokenFile
+from tokcompat.core import limits
+from tokcompat.core.errors import BrokenFile
+from tokcompat.core.source import RankSettings
+from tokcompat.core.verdict import Verdict
 from tokcompat.manifest import reader
 from tokcompat.manifest.version import Version
-from tokcompat.sources import RankSettings
-from tokcompat.verdict import Verdict
 
 CLEAN = """\
 schema: 1

@@ -4,9 +4,9 @@ import tracemalloc
 
 import pytest
 
-from tokcompat import limits
-from tokcompat.analysis.corpus import Conversation, records
-from tokcompat.errors import BrokenFile
+from tokcompat.core import limits
+from tokcompat.core.errors import BrokenFile
+from tokcompat.formats.corpus import Conversation, records
 from tokcompat.sources.folder import disk_file
 
 TEXTS = ["é first", "  indented\u2028one line\x85still ", "日本語 🎉"]

@@ -12,11 +12,11 @@ from tests.mutation.loading import readers_of
 from tests.mutation.readers import COMPILES, REFUSED
 from tests.mutation.replay import UNCHECKED, replay
 from tests.mutation.sides import Copy, NotApplicable, Side
-from tokcompat.analysis import compare
-from tokcompat.errors import TokcompatError
-from tokcompat.findings import Comparison
-from tokcompat.options import Options
-from tokcompat.sources import RankSettings
+from tokcompat.comparison import compare
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.findings import Comparison
+from tokcompat.core.options import Options
+from tokcompat.core.source import RankSettings
 from tokcompat.sources.folder import from_path
 
 # Otherwise every file in format 2.0 would be blocked for its readers' sake, which would hide a miss.

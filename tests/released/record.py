@@ -12,13 +12,13 @@ import tempfile
 from pathlib import Path
 
 import yaml
+from tokcompat.catalog import RULES
 
 from tests import tiny
 from tests.analysis import test_emep, test_rules
 from tests.comparing import edited, with_pattern
 from tests.gate import test_manifest
 from tests.released.repositories import check, fields, findings, pull_request
-from tokcompat.catalog import RULES
 from tokcompat.formats import patterns
 
 HERE = Path(__file__).parent

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.released.repositories import check, fields, findings, pull_request
-from tokcompat.catalog import RULES
+from tokcompat.rules.catalog import RULES
 
 HERE = Path(__file__).parent
 RECORD = json.loads((HERE / "c13b830.json").read_bytes())

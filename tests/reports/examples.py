@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from tokcompat.catalog import RULES
-from tokcompat.decision import Judged, Note, Outcome, Report, Step
-from tokcompat.errors import BrokenFile
-from tokcompat.findings import Comparison, Dimension, Emep, Finding, Location, Witness, fingerprint
-from tokcompat.measures import EmbeddingCost, Impact, ImpactRow, Usage
-from tokcompat.verdict import Bump, Verdict
+from tokcompat.core.decision import Judged, Note, Outcome, Report, Step
+from tokcompat.core.errors import BrokenFile
+from tokcompat.core.findings import Comparison, Dimension, Emep, Finding, Location, Witness, fingerprint
+from tokcompat.core.measures import EmbeddingCost, Impact, ImpactRow, Usage
+from tokcompat.core.verdict import Bump, Verdict
+from tokcompat.rules.catalog import RULES
 
 FILE = "models/chat/tokenizer.json"
 FLOW = Emep(

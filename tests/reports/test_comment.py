@@ -11,8 +11,8 @@ from tests import runner
 from tests.reports.examples import REPORTS
 from tests.reports.test_limits import HUGE, blocked
 from tests.scratch import EXAMPLE, swapped_copy
-from tokcompat import limits
 from tokcompat.cli import comment, main
+from tokcompat.core import limits
 
 TOKEN = "token-for-the-test"
 BOT = {"type": "Bot", "login": "github-actions[bot]"}

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from tests import runner
 from tests.reports.examples import FLOW, USAGE, finding, report_of
 from tokcompat import reports
-from tokcompat.decision import Judged, Note, Outcome, Step
-from tokcompat.errors import BrokenFile
-from tokcompat.findings import Comparison, Dimension, Location, Witness
-from tokcompat.measures import Impact, ImpactRow
-from tokcompat.quoting import quoted, visible
+from tokcompat.core.decision import Judged, Note, Outcome, Step
+from tokcompat.core.errors import BrokenFile
+from tokcompat.core.findings import Comparison, Dimension, Location, Witness
+from tokcompat.core.measures import Impact, ImpactRow
+from tokcompat.core.quoting import quoted, visible
 from tokcompat.reports import github, markup
 from tokcompat.reports.escape import without_log_commands
 

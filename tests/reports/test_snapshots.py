@@ -9,8 +9,8 @@ import pytest
 
 from tests.reports.examples import REPORTS
 from tokcompat import reports
+from tokcompat.core.version import __version__
 from tokcompat.reports import github, text
-from tokcompat.version import __version__
 
 ROOT = Path(__file__).parents[2]
 RENDERERS = {

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 
 from tokcompat.cli import arguments, terminal
-from tokcompat.errors import TokcompatError, is_disk_full, unwritable
+from tokcompat.core.errors import TokcompatError, is_disk_full, unwritable
 
 
 class _Stopped(KeyboardInterrupt):

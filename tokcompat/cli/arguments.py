@@ -9,8 +9,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from tokcompat.errors import TokcompatError
-from tokcompat.version import __version__
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.version import __version__
 
 
 class Command(NamedTuple):

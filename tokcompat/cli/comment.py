@@ -12,10 +12,10 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-from tokcompat.decision import Report
+from tokcompat.core.decision import Report
+from tokcompat.core.version import __version__
 from tokcompat.reports import listing, markdown
 from tokcompat.sources.retries import HttpFailure, with_retries
-from tokcompat.version import __version__
 
 # The API refuses a body above 65,536 characters.
 _BODY_BYTES = 65_000

@@ -6,8 +6,8 @@ from argparse import ArgumentParser, Namespace
 
 from tokcompat.api import corpus_files, diff_report
 from tokcompat.cli import output, terminal, values
-from tokcompat.options import Options
-from tokcompat.verdict import Verdict
+from tokcompat.core.options import Options
+from tokcompat.core.verdict import Verdict
 
 _DEFAULT = Options()
 

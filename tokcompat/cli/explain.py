@@ -6,11 +6,11 @@ import difflib
 import textwrap
 from argparse import ArgumentParser, Namespace
 
-from tokcompat.catalog import RULES, Rule
 from tokcompat.cli import terminal
-from tokcompat.errors import TokcompatError
+from tokcompat.core.errors import TokcompatError
 from tokcompat.reports import rules
 from tokcompat.reports.escape import json_text
+from tokcompat.rules.catalog import RULES, Rule
 
 
 def add_arguments(command: str, parser: ArgumentParser) -> None:

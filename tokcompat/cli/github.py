@@ -9,7 +9,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from tokcompat.cli import terminal
-from tokcompat.decision import Report
+from tokcompat.core.decision import Report
 from tokcompat.reports import github, json_report, markdown, text
 
 

@@ -6,9 +6,9 @@ from argparse import ArgumentParser, Namespace
 
 from tokcompat import api
 from tokcompat.cli import terminal, values
-from tokcompat.formats.load import load
 from tokcompat.reports import dump, inspection, paint
 from tokcompat.reports.escape import without_log_commands
+from tokcompat.runtimes.builtin.load import load
 
 
 def add_arguments(command: str, parser: ArgumentParser) -> None:

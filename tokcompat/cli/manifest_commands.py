@@ -9,7 +9,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from tokcompat.cli import terminal
-from tokcompat.errors import TokcompatError
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.quoting import visible
+from tokcompat.core.version import __version__
 from tokcompat.gate import adoption, repinning
 from tokcompat.gate.baselines import Baselines
 from tokcompat.gate.change import Change, find_change
@@ -20,9 +22,7 @@ from tokcompat.manifest.model import Entry, Manifest
 from tokcompat.manifest.validation import nearest
 from tokcompat.manifest.version import parse_version
 from tokcompat.manifest.writing import Value, block, inline
-from tokcompat.quoting import visible
 from tokcompat.sources.git import Repository, encode, from_system
-from tokcompat.version import __version__
 
 _HEADER = (
     "# The tokenizers that tokcompat guards. `tokcompat bump` declares a change; `tokcompat pin` moves a baseline."

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from tokcompat import reports
 from tokcompat.cli import terminal
-from tokcompat.decision import Report
-from tokcompat.errors import TokcompatError
-from tokcompat.quoting import visible
+from tokcompat.core.decision import Report
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.quoting import visible
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
-from tokcompat.errors import TokcompatError, unwritable
+from tokcompat.core.errors import TokcompatError, unwritable
 from tokcompat.reports.escape import without_log_commands
 
 # Stand-ins for the signs that reports draw with. Anything else that the terminal lacks becomes an escape.
@@ -62,7 +62,7 @@ def progress() -> Iterator[Callable[[str], None] | None]:
     import shutil
     import threading
 
-    from tokcompat.quoting import visible
+    from tokcompat.core.quoting import visible
 
     step, done, start = ["Checking"], threading.Event(), time.monotonic()
 

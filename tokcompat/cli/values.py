@@ -9,10 +9,10 @@ from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
-from tokcompat.catalog import RULES
-from tokcompat.sources import RankSettings, Source
+from tokcompat.core.source import RankSettings, Source
+from tokcompat.core.verdict import Verdict, parse_verdict
+from tokcompat.rules.catalog import RULES
 from tokcompat.sources.spec import open_source
-from tokcompat.verdict import Verdict, parse_verdict
 
 SOURCE_HELP = "a folder or file, git:REV:PATH, or hf:ORG/NAME[@REV]"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 
-from tokcompat.errors import BrokenFile
+from tokcompat.core.errors import BrokenFile
 
 _CONFLICT = re.compile(rb"^(<{7}|>{7}) [^\n]*$", re.M)
 _HTML = re.compile(rb"\s*<(!doctype html|html[ >].*</html>|\?xml )", re.I | re.S)

@@ -7,13 +7,13 @@ import binascii
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tokcompat.contract import Contract, Spot
-from tokcompat.errors import BrokenFile
+from tokcompat.canonical.merge_lists import joined
+from tokcompat.canonical.pipeline import flatten
+from tokcompat.canonical.spelling import ALPHABET, TEXT_BYTES
+from tokcompat.core.contract import Contract, Spot
+from tokcompat.core.errors import BrokenFile
+from tokcompat.core.quoting import quoted, shorten
 from tokcompat.formats.locate import broken_at
-from tokcompat.formats.merge_lists import joined
-from tokcompat.formats.pipeline import flatten
-from tokcompat.formats.spelling import ALPHABET, TEXT_BYTES
-from tokcompat.quoting import quoted, shorten
 
 _TYPES = {
     "normalizer": "BertNormalizer ByteLevel Lowercase NFC NFD NFKC NFKD Nmt Precompiled "

@@ -6,10 +6,10 @@ import json
 import re
 from typing import Any
 
-from tokcompat import limits
-from tokcompat.errors import BrokenFile
+from tokcompat.core import limits
+from tokcompat.core.errors import BrokenFile
+from tokcompat.core.source import File
 from tokcompat.formats.accidents import line_at, reject_accidents
-from tokcompat.sources import File
 
 RESAVE = "Restore the file, or save it again with its library."
 

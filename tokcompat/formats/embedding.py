@@ -7,12 +7,12 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from tokcompat import limits
-from tokcompat.contract import Embedding, Spot, Stated
-from tokcompat.errors import TokcompatError, Unavailable
+from tokcompat.core import limits
+from tokcompat.core.contract import Embedding, Spot, Stated
+from tokcompat.core.errors import TokcompatError, Unavailable
+from tokcompat.core.source import File, Source
 from tokcompat.formats.documents import read_object
 from tokcompat.formats.side_files import MODEL_CONFIG, SideFiles, model_values
-from tokcompat.sources import File, Source
 
 _TENSOR = re.compile(
     r"(^|\.)(embed_tokens|wte|word_embeddings|shared|embed_in|tok_embeddings|token_embedding)\.weight$"

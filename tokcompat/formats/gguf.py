@@ -12,14 +12,15 @@ from collections.abc import Mapping
 from types import UnionType
 from typing import Any
 
-from tokcompat.contract import Added, Algorithm, Contract, Merges, Pair, Spot, Template
-from tokcompat.errors import BrokenFile, NoTokenizer, Unavailable
-from tokcompat.formats import components, gguf_names
+from tokcompat.canonical import components
+from tokcompat.core.contract import Added, Algorithm, Contract, Merges, Pair, Spot, Template
+from tokcompat.core.errors import BrokenFile, NoTokenizer, Unavailable
+from tokcompat.core.source import File
+from tokcompat.formats import gguf_names
 from tokcompat.formats.accidents import reject_accidents
 from tokcompat.formats.documents import check_size
 from tokcompat.formats.gguf_metadata import read_metadata
-from tokcompat.formats.recipes import added_bos_and_eos
-from tokcompat.sources import File
+from tokcompat.runtimes.builtin.recipes import added_bos_and_eos
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 _TOKENS = "tokenizer.ggml.tokens"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import struct
 from typing import IO, Any
 
-from tokcompat import limits
-from tokcompat.errors import BrokenFile
+from tokcompat.core import limits
+from tokcompat.core.errors import BrokenFile
 
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from tokcompat.contract import Contract
-from tokcompat.formats import components, patterns
+from tokcompat.canonical import components, patterns
+from tokcompat.core.contract import Contract
 
 KEY = "tokenizer.ggml.pre"
 

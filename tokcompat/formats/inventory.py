@@ -9,12 +9,12 @@ from pathlib import PurePosixPath
 
 import msgspec
 
-from tokcompat.errors import TokcompatError
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.source import File, Source
 from tokcompat.formats import gguf
 from tokcompat.formats.documents import read
-from tokcompat.formats.lookup import is_read_by_a_class
 from tokcompat.formats.side_files import CONFIG
-from tokcompat.sources import File, Source
+from tokcompat.runtimes.builtin.lookup import is_read_by_a_class
 from tokcompat.sources.names import SIDE_FILES, TEMPLATE_FOLDER, is_worth_reading, other_half, suggests_tokenizer
 
 KNOWN_FORMATS = (

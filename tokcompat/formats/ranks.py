@@ -6,13 +6,13 @@ import binascii
 import re
 from typing import Any
 
-from tokcompat.contract import Added, Contract, Spot
-from tokcompat.errors import BrokenFile, TokcompatError
-from tokcompat.formats import patterns
+from tokcompat.canonical import patterns
+from tokcompat.canonical.spelling import from_alphabet, in_alphabet
+from tokcompat.core.contract import Added, Contract, Spot
+from tokcompat.core.errors import BrokenFile, TokcompatError
+from tokcompat.core.source import RankSettings
 from tokcompat.formats.accidents import line_at, reject_accidents
 from tokcompat.formats.documents import check_size
-from tokcompat.formats.spelling import from_alphabet, in_alphabet
-from tokcompat.sources import RankSettings
 
 _LINE = rb"[ \t]*(?:[A-Za-z0-9+/]+={0,2}|=)[ \t]+\d{1,12}[ \t\r]*"
 _BAD_LINE = re.compile(rb"^(?!%s$|[ \t\r]*$)" % _LINE, re.M)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import base64
 from typing import Any, cast
 
-from tokcompat.contract import Added, Algorithm, Contract, Spot
-from tokcompat.errors import BrokenFile
+from tokcompat.core.contract import Added, Algorithm, Contract, Spot
+from tokcompat.core.errors import BrokenFile
 from tokcompat.formats.documents import RESAVE, check_size
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)

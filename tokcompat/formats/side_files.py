@@ -6,14 +6,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from tokcompat import limits
-from tokcompat.contract import ROLES, Added, Spot, Stated, Template
-from tokcompat.errors import BrokenFile
-from tokcompat.formats import added
+from tokcompat.canonical import added
+from tokcompat.core import limits
+from tokcompat.core.contract import ROLES, Added, Spot, Stated, Template
+from tokcompat.core.errors import BrokenFile
+from tokcompat.core.source import Source
 from tokcompat.formats.accidents import reject_accidents
 from tokcompat.formats.documents import decode, parse, read, read_object
 from tokcompat.formats.locate import broken_at
-from tokcompat.sources import Source
 from tokcompat.sources.names import CALLERS_CONFIGS, IMAGE_CONFIG, MODULES, SIDE_FILES, TEMPLATE_FOLDER
 
 CONFIG, TOKEN_MAP, ADDED_TOKENS = "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"

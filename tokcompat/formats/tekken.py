@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
-from tokcompat.contract import Added, Contract, Spot
-from tokcompat.errors import BrokenFile
+from tokcompat.canonical.spelling import in_alphabet
+from tokcompat.core.contract import Added, Contract, Spot
+from tokcompat.core.errors import BrokenFile
 from tokcompat.formats import ranks
 from tokcompat.formats.documents import RESAVE, check_nesting, check_size, invalid_json, too_deep
 from tokcompat.formats.locate import broken_at
-from tokcompat.formats.spelling import in_alphabet
 
 # What a file that lists no special tokens gets from mistral-common, in the order of their IDs.
 _UNLISTED = (

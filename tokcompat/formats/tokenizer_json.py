@@ -9,9 +9,9 @@ from typing import Any, cast
 
 import msgspec
 
-from tokcompat.contract import Added, Algorithm, Contract, Merges, Pair, Spot
-from tokcompat.errors import BrokenFile
-from tokcompat.formats import added
+from tokcompat.canonical import added
+from tokcompat.core.contract import Added, Algorithm, Contract, Merges, Pair, Spot
+from tokcompat.core.errors import BrokenFile
 from tokcompat.formats.documents import RESAVE, check_nesting, check_size, invalid_json, too_deep
 from tokcompat.formats.locate import broken_at
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tokcompat.contract import Algorithm, Contract, Merges, Pair, Spot
-from tokcompat.errors import BrokenFile
-from tokcompat.formats import components
+from tokcompat.canonical import components
+from tokcompat.core.contract import Algorithm, Contract, Merges, Pair, Spot
+from tokcompat.core.errors import BrokenFile
 from tokcompat.formats.accidents import line_at, reject_accidents
 from tokcompat.formats.documents import RESAVE, check_size, decode, parse_object
 from tokcompat.formats.locate import broken_at

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
 
-from tokcompat.decision import Report
-from tokcompat.errors import TokcompatError
+from tokcompat.core.decision import Report
+from tokcompat.core.errors import TokcompatError
 from tokcompat.gate import triage
 from tokcompat.gate.change import find_change
 from tokcompat.sources.git import Repository

@@ -6,9 +6,9 @@ import posixpath
 from dataclasses import replace
 from functools import cache
 
+from tokcompat.core.source import Source
 from tokcompat.gate.sides import Side, side_at
 from tokcompat.manifest.model import Pin
-from tokcompat.sources import Source
 from tokcompat.sources.git import Repository
 from tokcompat.sources.history import find_commit, is_full_id, is_id, is_tag, short
 from tokcompat.sources.snapshot import Snapshot, join

@@ -7,7 +7,7 @@ import posixpath
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tokcompat.errors import TokcompatError
+from tokcompat.core.errors import TokcompatError
 from tokcompat.gate.target import Target, confirmed, find_heads, fork_from, target_in_clone
 from tokcompat.manifest import DEFAULT_PATH, paths
 from tokcompat.sources import snapshot

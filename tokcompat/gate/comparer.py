@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from tokcompat.catalog import RULES
-from tokcompat.errors import BrokenFile, NoTokenizer, TokcompatError
-from tokcompat.findings import Comparison, Finding, Location, fingerprint
+from tokcompat.core.errors import BrokenFile, NoTokenizer, TokcompatError
+from tokcompat.core.findings import Comparison, Finding, Location, fingerprint
+from tokcompat.core.options import Options
+from tokcompat.core.source import Source
 from tokcompat.gate.sides import Side, holds_tokenizer, same_files, vocabularies
-from tokcompat.options import Options
-from tokcompat.sources import Source
+from tokcompat.rules.catalog import RULES
 from tokcompat.sources.git import encode
 from tokcompat.sources.names import suggests_tokenizer
 
@@ -34,7 +34,7 @@ class Comparer:
 
     def defects(self, side: Side) -> tuple[Finding, ...]:
         """Raises unless the tokenizer loads and encodes."""
-        from tokcompat import analysis
+        from tokcompat import comparison as analysis
 
         return analysis.validate(_source(side, "new"), self.options)
 
@@ -44,7 +44,7 @@ class Comparer:
                 raise _nothing_at(old, "old")
             message = f"There is no longer a tokenizer at {old.path}."
             return Comparison((own_finding("tokenizer-deleted", self.options, old.path, message, Location(new.path)),))
-        from tokcompat import analysis
+        from tokcompat import comparison as analysis
 
         try:
             return analysis.compare(_source(old, "old"), _source(new, "new"), self.options)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
-from tokcompat.errors import BrokenFile
+from tokcompat.core.errors import BrokenFile
+from tokcompat.core.source import File
 from tokcompat.manifest.model import Entry, Manifest
-from tokcompat.sources import File
 from tokcompat.sources.snapshot import Snapshot, join
 from tokcompat.sources.tracked import file_at
 

@@ -6,10 +6,10 @@ import posixpath
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
-from tokcompat.errors import BrokenFile
+from tokcompat.core.errors import BrokenFile
+from tokcompat.core.source import RankSettings
 from tokcompat.gate.sides import Side, holds_tokenizer, is_only_a_word_list, same_files, side_at, vocabularies
 from tokcompat.gate.triage import could_be_custom_code, is_named_like_tokenizer_file
-from tokcompat.sources import RankSettings
 from tokcompat.sources.members import differing, module_folders
 from tokcompat.sources.names import SIDE_FILES, TEMPLATE_FOLDER
 from tokcompat.sources.snapshot import Snapshot, join, parent

@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from tokcompat import limits
-from tokcompat.errors import TokcompatError
-from tokcompat.findings import Finding
+from tokcompat.core import limits
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.findings import Finding
 from tokcompat.gate.comparer import Comparer
 from tokcompat.gate.sides import Side, side_at
 from tokcompat.sources.history import earlier_states

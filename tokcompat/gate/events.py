@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tokcompat.errors import TokcompatError, Unavailable
+from tokcompat.core.errors import TokcompatError, Unavailable
 from tokcompat.gate.target import Target, default_target, fork_from
 from tokcompat.sources.git import Repository
 from tokcompat.sources.history import find_commit, parents, remote_refs

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tokcompat.decision import Note
+from tokcompat.core.decision import Note
 from tokcompat.gate.comparer import Comparer
 from tokcompat.gate.drift import grown_from_waived
 from tokcompat.gate.sides import Side

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from tokcompat.decision import Note, Outcome
-from tokcompat.errors import TokcompatError
+from tokcompat.core.decision import Note, Outcome
+from tokcompat.core.errors import TokcompatError
 from tokcompat.gate import landing, references
 from tokcompat.gate.comparer import Comparer
 from tokcompat.gate.inheritance import inherit

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tokcompat.decision import Note
+from tokcompat.core.decision import Note
 from tokcompat.gate.comparer import Comparer
 from tokcompat.gate.corpus import corpus_files
 from tokcompat.gate.drift import grown_from_waived

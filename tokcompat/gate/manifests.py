@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tokcompat.errors import BrokenFile, TokcompatError
+from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.gate.change import Change
 from tokcompat.manifest import DEFAULT_PATH, reader
 from tokcompat.manifest.model import Manifest

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tokcompat.decision import Note
-from tokcompat.errors import NoTokenizer, TokcompatError
-from tokcompat.findings import Comparison
+from tokcompat.core.decision import Note
+from tokcompat.core.errors import NoTokenizer, TokcompatError
+from tokcompat.core.findings import Comparison
 from tokcompat.gate.comparer import Comparer
 from tokcompat.gate.sides import Side
 from tokcompat.gate.subjects import Context

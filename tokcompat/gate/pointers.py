@@ -5,9 +5,9 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Iterator
 
-from tokcompat.decision import Note
-from tokcompat.errors import BrokenFile
-from tokcompat.findings import Location
+from tokcompat.core.decision import Note
+from tokcompat.core.errors import BrokenFile
+from tokcompat.core.findings import Location
 from tokcompat.gate.change import Change
 from tokcompat.gate.triage import is_named_like_tokenizer_file
 from tokcompat.sources.git import decode

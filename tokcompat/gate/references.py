@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tokcompat.decision import Note
-from tokcompat.errors import BrokenFile, NoTokenizer, TokcompatError
-from tokcompat.findings import Comparison, Finding, Location
+from tokcompat.core.decision import Note
+from tokcompat.core.errors import BrokenFile, NoTokenizer, TokcompatError
+from tokcompat.core.findings import Comparison, Finding, Location
+from tokcompat.core.options import Options
+from tokcompat.core.source import File
 from tokcompat.gate.comparer import IDENTICAL, Comparer, own_finding
 from tokcompat.gate.corpus import corpus_files
 from tokcompat.gate.pins import compare_with_pin, movable_pin_note
 from tokcompat.gate.sides import Side, holds_tokenizer, needs_download, same_files, side_at, without
 from tokcompat.gate.triage import could_be_tokenizer_file
 from tokcompat.gate.trial import Trial
-from tokcompat.options import Options
 from tokcompat.policy.ruling import Reference
-from tokcompat.sources import File
 from tokcompat.sources.names import SIDE_FILES
 from tokcompat.sources.snapshot import parent
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from tokcompat.errors import TokcompatError
+from tokcompat.core.errors import TokcompatError
 from tokcompat.gate.baselines import Baselines
 from tokcompat.gate.change import Change
 from tokcompat.gate.sides import holds_tokenizer, same_files, side_at

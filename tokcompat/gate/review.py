@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
-from tokcompat.decision import Note, Outcome, Report
-from tokcompat.errors import BrokenFile, TokcompatError
+from tokcompat.core.decision import Note, Outcome, Report
+from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.gate import manifests, unlisted
 from tokcompat.gate.baselines import Baselines
 from tokcompat.gate.change import Change

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from tokcompat.errors import BrokenFile, TokcompatError
-from tokcompat.sources import RankSettings, Source
+from tokcompat.core.errors import BrokenFile, TokcompatError
+from tokcompat.core.source import RankSettings, Source
 from tokcompat.sources.members import Members, differing, members
 from tokcompat.sources.names import SIDE_FILES, suggests_tokenizer
 from tokcompat.sources.snapshot import Snapshot

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tokcompat.errors import TokcompatError, Unavailable
+from tokcompat.core.errors import TokcompatError, Unavailable
 from tokcompat.sources.git import Repository
 from tokcompat.sources.history import find_commit, is_ancestor, is_full_id, local_commit, merge_base, remote_refs, short
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 import posixpath
 from typing import Any
 
-from tokcompat import limits
-from tokcompat.decision import Note, Outcome, Report
-from tokcompat.errors import BrokenFile
+from tokcompat.core import limits
+from tokcompat.core.decision import Note, Outcome, Report
+from tokcompat.core.errors import BrokenFile
 from tokcompat.gate.change import Change
 from tokcompat.manifest import paths, tree
 from tokcompat.manifest.encoding import decode

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from tokcompat.decision import Note
+from tokcompat.core.decision import Note
 from tokcompat.gate.sides import Side, same_files, side_at
 from tokcompat.gate.subjects import Context, Subject
 

@@ -6,8 +6,8 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tokcompat.decision import Note
-from tokcompat.findings import Location
+from tokcompat.core.decision import Note
+from tokcompat.core.findings import Location
 from tokcompat.gate.discovery import changed_tokenizers, links_to, plain_side
 from tokcompat.gate.pointers import behind_retargeted_links, out_of_sight
 from tokcompat.gate.sides import Side, holds_tokenizer, same_files

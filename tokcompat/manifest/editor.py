@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from tokcompat.errors import BrokenFile, TokcompatError
+from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.manifest import tree
 from tokcompat.manifest.encoding import decode
 from tokcompat.manifest.tree import Node

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 from typing import NamedTuple
 
-from tokcompat.errors import BrokenFile
+from tokcompat.core.errors import BrokenFile
 
 # UTF-32's marks go first, since the little-endian one begins with UTF-16's.
 _MARKS = (

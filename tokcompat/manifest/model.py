@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, Literal
 
-from tokcompat.findings import Location
+from tokcompat.core.findings import Location
+from tokcompat.core.options import Options
+from tokcompat.core.source import RankSettings
+from tokcompat.core.verdict import Verdict
 from tokcompat.manifest.tree import Node
 from tokcompat.manifest.version import Version
-from tokcompat.options import Options
-from tokcompat.sources import RankSettings
-from tokcompat.verdict import Verdict
 
 Keys = tuple[str | int, ...]
 

@@ -8,17 +8,17 @@ from fractions import Fraction
 from math import inf
 from typing import Any
 
-from tokcompat import limits
-from tokcompat.errors import BrokenFile
+from tokcompat.core import limits
+from tokcompat.core.errors import BrokenFile
+from tokcompat.core.options import Options
+from tokcompat.core.source import File, RankSettings
+from tokcompat.core.verdict import Verdict
 from tokcompat.manifest import paths, tree
 from tokcompat.manifest.encoding import decode
 from tokcompat.manifest.model import Entry, Keys, Manifest, Pin, Policy, locate
 from tokcompat.manifest.spelling import canonical
 from tokcompat.manifest.validation import problems
 from tokcompat.manifest.version import FIRST, parse_version
-from tokcompat.options import Options
-from tokcompat.sources import File, RankSettings
-from tokcompat.verdict import Verdict
 
 RANK_KEYS = ("pattern", "special_tokens", "encoding")
 _MOST_BAD_LINES = 8

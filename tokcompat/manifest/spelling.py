@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from tokcompat.core.verdict import parse_verdict
 from tokcompat.manifest.model import Keys
-from tokcompat.verdict import parse_verdict
 
 # A key with nothing under it, as is left when the last item is deleted, says no more than an absent key.
 _MAY_BE_EMPTY = ("tokenizers", "waivers", "policy", "rules", "readers", "corpus")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from tokcompat.errors import TokcompatError, unwritable
+from tokcompat.core.errors import TokcompatError, unwritable
 from tokcompat.manifest.reader import content_of
 from tokcompat.sources.folder import disk_file
 from tokcompat.sources.git import Repository

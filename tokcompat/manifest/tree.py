@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from tokcompat import limits
-from tokcompat.errors import BrokenFile
+from tokcompat.core import limits
+from tokcompat.core.errors import BrokenFile
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _FAST_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)

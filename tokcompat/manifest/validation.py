@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from jsonschema import Draft202012Validator, ValidationError
 
-from tokcompat.catalog import RULES
 from tokcompat.manifest import paths
 from tokcompat.manifest.model import Keys
+from tokcompat.rules.catalog import RULES
 
 _SHAPES = {"object": "a mapping of keys to values", "array": "a list"}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tokcompat.verdict import Bump
+from tokcompat.core.verdict import Bump
 
 
 class Version(NamedTuple):

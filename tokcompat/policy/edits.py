@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from tokcompat.decision import Note
+from tokcompat.core.decision import Note
 from tokcompat.manifest.model import Entry, Manifest, Pin, Policy
 from tokcompat.manifest.version import FIRST
 from tokcompat.policy.steps import WHY_SAFE, WHY_UNGUARDED

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tokcompat.decision import Judged, Note, Outcome
+from tokcompat.core.decision import Judged, Note, Outcome
 from tokcompat.manifest.model import Manifest
 from tokcompat.policy.ruling import Case, Reference, Ruling, rule_on
 from tokcompat.policy.steps import Versioning, way_through

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tokcompat.findings import Comparison, Finding
+from tokcompat.core.findings import Comparison, Finding
+from tokcompat.core.verdict import Bump, Verdict, worst
 from tokcompat.manifest.version import FIRST, Version
-from tokcompat.verdict import Bump, Verdict, worst
 
 # A version speaks for a tokenizer that is still guarded, so none can declare that it no longer is.
 ONLY_WAIVABLE = "entry-dropped"

@@ -6,14 +6,14 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from tokcompat.catalog import RULES
-from tokcompat.decision import Step
-from tokcompat.findings import Finding
+from tokcompat.core.decision import Step
+from tokcompat.core.findings import Finding
+from tokcompat.core.verdict import worst
 from tokcompat.manifest import DEFAULT_PATH
 from tokcompat.manifest.model import Manifest
 from tokcompat.manifest.writing import inline
 from tokcompat.policy.ruling import ONLY_WAIVABLE, Case, Ruling
-from tokcompat.verdict import worst
+from tokcompat.rules.catalog import RULES
 
 # What a printed waiver has in place of its reason.
 WHY_SAFE, WHY_UNGUARDED = "say why the weights are safe", "say why it needs no guard"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from importlib import import_module
 
-from tokcompat.decision import Report
+from tokcompat.core.decision import Report
 
 # Formats that are one document, and their modules. `github` writes to several places, so the command line drives it.
 FORMATS = {"text": "text", "json": "json_report", "markdown": "markdown", "sarif": "sarif", "gitlab": "gitlab"}

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tokcompat.decision import Outcome, Report
-from tokcompat.errors import TokcompatError
-from tokcompat.findings import Location, fingerprint
-from tokcompat.quoting import shorten, visible
+from tokcompat.core.decision import Outcome, Report
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.findings import Location, fingerprint
+from tokcompat.core.quoting import shorten, visible
+from tokcompat.core.verdict import Verdict
 from tokcompat.reports import listing, text, wording
 from tokcompat.reports.listing import Listed
-from tokcompat.verdict import Verdict
 
 ERROR_CODE = "could-not-check"
 # SARIF and GitLab need a file for everything. What has none is about the run, which the manifest sets up.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from tokcompat.amounts import counted
-from tokcompat.measures import EmbeddingCost, Impact, ImpactRow, Usage
+from tokcompat.core.amounts import counted
+from tokcompat.core.measures import EmbeddingCost, Impact, ImpactRow, Usage
 
 _BAR_CELLS = 10
 

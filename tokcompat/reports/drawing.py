@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
-from tokcompat.findings import Witness
-from tokcompat.quoting import quoted, shorten, unquoted, visible
+from tokcompat.core.findings import Witness
+from tokcompat.core.quoting import quoted, shorten, unquoted, visible
 
 _TOKENS_BEFORE, _TOKENS_SHOWN = 4, 16
 _CHARACTERS_AROUND, _CHARACTERS_CHANGED = 40, 160

@@ -7,10 +7,10 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tokcompat.contract import Bundle, Contract
-from tokcompat.formats.added import FLAGS
-from tokcompat.formats.pipeline import flatten
-from tokcompat.quoting import quoted, visible
+from tokcompat.canonical.added import FLAGS
+from tokcompat.canonical.pipeline import flatten
+from tokcompat.core.contract import Bundle, Contract
+from tokcompat.core.quoting import quoted, visible
 
 # Longer than any pattern that a person would read: a compiled normalization table.
 _LONGEST_STRING = 2000

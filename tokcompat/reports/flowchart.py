@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tokcompat.amounts import percent
-from tokcompat.findings import Emep
+from tokcompat.core.amounts import percent
+from tokcompat.core.findings import Emep
 
 # Each question's node, and where "no" and "yes" lead.
 _QUESTIONS = {

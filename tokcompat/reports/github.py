@@ -6,10 +6,10 @@ import os
 import re
 from collections.abc import Iterator
 
-from tokcompat.amounts import counted
-from tokcompat.decision import Report
-from tokcompat.findings import Location
-from tokcompat.quoting import visible
+from tokcompat.core.amounts import counted
+from tokcompat.core.decision import Report
+from tokcompat.core.findings import Location
+from tokcompat.core.quoting import visible
 from tokcompat.reports import listing
 from tokcompat.reports.alerts import alerts
 from tokcompat.reports.escape import without_log_commands

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tokcompat.decision import Report
+from tokcompat.core.decision import Report
+from tokcompat.core.verdict import Verdict
 from tokcompat.reports.alerts import FALLBACK_LOCATION, Alert, alerts
 from tokcompat.reports.escape import json_text
-from tokcompat.verdict import Verdict
 
 
 def render(report: Report) -> str:

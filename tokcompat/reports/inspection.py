@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from tokcompat.quoting import quoted, shorten, visible
+from tokcompat.core.quoting import quoted, shorten, visible
 from tokcompat.reports import costs, markup
 from tokcompat.reports.escape import json_text
 from tokcompat.reports.paint import BOLD, DIM, GREEN, YELLOW, Paint, columns, plain
 
 if TYPE_CHECKING:
-    from tokcompat.analysis.health import Flag
-    from tokcompat.analysis.inspection import Inspection
+    from tokcompat.impact.health import Flag
+    from tokcompat.inspection import Inspection
 
 _FOOTNOTE = "Built-in samples are model-written. A word is a run of characters between spaces."
 _HEALTHY = "Nothing stands out."

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from tokcompat.decision import Judged, Outcome, Report
-from tokcompat.errors import TokcompatError
-from tokcompat.findings import Emep, Finding, Witness
-from tokcompat.measures import Impact
+from tokcompat.core.decision import Judged, Outcome, Report
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.findings import Emep, Finding, Witness
+from tokcompat.core.measures import Impact
+from tokcompat.core.version import __version__
 from tokcompat.reports import listing
 from tokcompat.reports.escape import json_text
-from tokcompat.version import __version__
 
 Data = dict[str, Any]
 

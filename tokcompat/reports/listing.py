@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from tokcompat.decision import Judged, Note, Outcome, Report
-from tokcompat.verdict import Verdict
+from tokcompat.core.decision import Judged, Note, Outcome, Report
+from tokcompat.core.verdict import Verdict
 
 if TYPE_CHECKING:
-    from tokcompat.findings import Finding
+    from tokcompat.core.findings import Finding
 
 Level = Literal["error", "warning", "notice"]
 LEVELS: tuple[Level, ...] = ("error", "warning", "notice")

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from enum import IntEnum
 
-from tokcompat.amounts import counted
-from tokcompat.decision import Judged, Note, Outcome, Report, Step
-from tokcompat.findings import Emep, Witness
-from tokcompat.measures import Impact
+from tokcompat.core.amounts import counted
+from tokcompat.core.decision import Judged, Note, Outcome, Report, Step
+from tokcompat.core.findings import Emep, Witness
+from tokcompat.core.measures import Impact
 from tokcompat.reports import costs, flowchart, listing, wording
 from tokcompat.reports.drawing import Excerpt, Remark, Side, Token, draw
 from tokcompat.reports.listing import Listed

@@ -6,7 +6,7 @@ import html
 import re
 from collections.abc import Iterable, Sequence
 
-from tokcompat.quoting import shorten, visible
+from tokcompat.core.quoting import shorten, visible
 
 # Entities rather than backslashes or code spans, because only they mean the same inside a table cell as outside.
 _MARKDOWN = re.compile(r"[\\`*\[\]|~]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=//)|(?<=www)\.", re.IGNORECASE)

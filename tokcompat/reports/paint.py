@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Callable, Sequence
 
-from tokcompat.verdict import Verdict
+from tokcompat.core.verdict import Verdict
 
 Paint = Callable[[str, str], str]
 

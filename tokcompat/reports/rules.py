@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tokcompat.catalog import RULES, Rule
-from tokcompat.verdict import Verdict
+from tokcompat.core.verdict import Verdict
+from tokcompat.rules.catalog import RULES, Rule
 
 _INTRODUCTION = """\
 # Rules

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tokcompat.catalog import RULES
-from tokcompat.decision import Report
-from tokcompat.findings import Location
+from tokcompat.core.decision import Report
+from tokcompat.core.findings import Location
+from tokcompat.core.version import __version__
 from tokcompat.reports import rules
 from tokcompat.reports.alerts import ERROR_CODE, FALLBACK_LOCATION, Alert, alerts
 from tokcompat.reports.escape import json_text
-from tokcompat.version import __version__
+from tokcompat.rules.catalog import RULES
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _LEVELS = {"error": "error", "warning": "warning", "notice": "note"}

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tokcompat.decision import Judged, Note, Outcome, Report
-from tokcompat.quoting import visible
+from tokcompat.core.decision import Judged, Note, Outcome, Report
+from tokcompat.core.quoting import visible
 from tokcompat.reports import listing, wording
 from tokcompat.reports.listing import Listed
 from tokcompat.reports.paint import BOLD, CYAN, DIM, GREEN, OF_LEVEL, OF_VERDICT, RED, Paint, coloured, columns, plain
 
 if TYPE_CHECKING:
-    from tokcompat.findings import Finding, Witness
+    from tokcompat.core.findings import Finding, Witness
 
 # Black on red for what the old side had, and on green for what the new side has.
 _CHANGED = ("30;101", "30;102")

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tokcompat.amounts import counted, percent
-from tokcompat.decision import Judged, Outcome, Report
+from tokcompat.core.amounts import counted, percent
+from tokcompat.core.decision import Judged, Outcome, Report
+from tokcompat.core.verdict import Verdict
 from tokcompat.reports import listing
 from tokcompat.reports.listing import Listed
-from tokcompat.verdict import Verdict
 
 if TYPE_CHECKING:
-    from tokcompat.findings import Comparison, Emep, Location
+    from tokcompat.core.findings import Comparison, Emep, Location
 
 _ANSWERS = {
     "same-family": ("other family", "same family"),

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from tokcompat.errors import TokcompatError, Unavailable
-from tokcompat.sources import File, Source
+from tokcompat.core.errors import TokcompatError, Unavailable
+from tokcompat.core.source import File, Source
 from tokcompat.sources.names import (
     FROM_ABOVE,
     MODULES,

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-from tokcompat.errors import TokcompatError, Unavailable
+from tokcompat.core.errors import TokcompatError, Unavailable
 
 _ENVIRONMENT = {
     "GIT_LITERAL_PATHSPECS": "1",

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from tokcompat import limits
-from tokcompat.errors import TokcompatError, Unavailable
+from tokcompat.core import limits
+from tokcompat.core.errors import TokcompatError, Unavailable
 from tokcompat.sources.git import Repository, complaint, decode
 
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules")

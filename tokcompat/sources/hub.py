@@ -15,9 +15,9 @@ from huggingface_hub import HfApi, constants, errors, hf_hub_download
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import disable_progress_bars, logging  # type: ignore[attr-defined]
 
-from tokcompat import limits
-from tokcompat.errors import TokcompatError, Unavailable, is_disk_full, unwritable
-from tokcompat.sources import File, Source
+from tokcompat.core import limits
+from tokcompat.core.errors import TokcompatError, Unavailable, is_disk_full, unwritable
+from tokcompat.core.source import File, Source
 from tokcompat.sources.history import is_full_id, short
 from tokcompat.sources.names import may_matter, other_half
 from tokcompat.sources.retries import HttpFailure, with_retries

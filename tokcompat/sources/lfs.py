@@ -19,9 +19,9 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from tokcompat import limits
-from tokcompat.errors import Unavailable
-from tokcompat.sources import File
+from tokcompat.core import limits
+from tokcompat.core.errors import Unavailable
+from tokcompat.core.source import File
 from tokcompat.sources.git import Repository, to_system
 from tokcompat.sources.snapshot import Snapshot
 

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from tokcompat.errors import BrokenFile
+from tokcompat.core.errors import BrokenFile
 from tokcompat.sources.names import FROM_ABOVE, TEMPLATE_FOLDER, is_module_folder, may_matter, other_half
 from tokcompat.sources.snapshot import Item, Snapshot, join, parent
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from urllib3 import Retry
 from urllib3.exceptions import InvalidHeader
 
-from tokcompat import limits
+from tokcompat.core import limits
 
 T = TypeVar("T")
 _TRANSIENT = (429, 500, 502, 503, 504)

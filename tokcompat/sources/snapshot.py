@@ -12,8 +12,8 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from tokcompat import limits
-from tokcompat.errors import BrokenFile
+from tokcompat.core import limits
+from tokcompat.core.errors import BrokenFile
 from tokcompat.sources.git import Repository, decode, from_system
 from tokcompat.sources.history import short
 

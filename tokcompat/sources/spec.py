@@ -7,8 +7,8 @@ import os
 import posixpath
 from pathlib import Path
 
-from tokcompat.errors import TokcompatError
-from tokcompat.sources import Source
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.source import Source
 from tokcompat.sources.folder import from_path
 from tokcompat.sources.git import Repository, from_system
 from tokcompat.sources.history import find_commit

@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import partial
 from typing import IO
 
-from tokcompat import limits
-from tokcompat.errors import BrokenFile, TokcompatError
-from tokcompat.sources import File, RankSettings, Source
+from tokcompat.core import limits
+from tokcompat.core.errors import BrokenFile, TokcompatError
+from tokcompat.core.source import File, RankSettings, Source
 from tokcompat.sources.folder import disk_file
 from tokcompat.sources.git import Repository
 from tokcompat.sources.members import Member, members

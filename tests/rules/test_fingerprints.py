@@ -1,0 +1,65 @@
+"""Waivers store fingerprints, so they must survive re-saves and releases, and never stretch over a further change."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from tests import tiny
+from tests.comparing import GONE, compared, edited
+from tests.rules.test_rules import FLAWS, PAIRS, with_merge
+
+PINNED = Path(__file__).with_name("fingerprints.json")
+BPE, BERT, CHAT = tiny.byte_bpe(), tiny.wordpiece(), tiny.chat_folder()
+SWAPPED = tiny.swapped(BPE, "Ġcat", "Ġdog")
+CONFIG = "tokenizer_config.json"
+BERT_FOLDER = {"tokenizer.json": BERT, CONFIG: {"tokenizer_class": "BertTokenizer"}}
+STRIPPED = edited(BERT_FOLDER, ("tokenizer.json", "normalizer", "strip_accents", False))
+
+
+def fingerprints(old, new, name="chat"):
+    return [finding.fingerprint for finding in compared(old, new, name=name).findings]
+
+
+def test_released_fingerprints_stay_as_they_are():
+    """One pair for each rule. Only a new rule may add to the file: set TOKCOMPAT_UPDATE_SNAPSHOTS=1."""
+    pairs = {rule: (old, new) for _, old, new, rule, _ in PAIRS[::-1]} | {
+        found[-1]: (old, new) for _, old, new, found in FLAWS if found[-1] != "token-added"
+    }
+    found = {rule: fingerprints(*pair) for rule, pair in pairs.items()}
+    if os.environ.get("TOKCOMPAT_UPDATE_SNAPSHOTS"):
+        PINNED.write_text(json.dumps(found | json.loads(PINNED.read_bytes()), indent=1, sort_keys=True) + "\n")
+    assert found == json.loads(PINNED.read_bytes())
+
+
+def test_a_fingerprint_does_not_depend_on_layout_but_does_on_the_name():
+    assert fingerprints(BPE, SWAPPED) == fingerprints(BPE, {"tokenizer.json": json.dumps(SWAPPED, sort_keys=True)})
+    assert fingerprints(BPE, SWAPPED) != fingerprints(BPE, SWAPPED, name="other")
+
+
+@pytest.mark.parametrize(
+    ("old", "waived", "further"),
+    [
+        (BPE, SWAPPED, tiny.swapped(SWAPPED, "a", "b")),
+        (BPE, tiny.appended(BPE, "<a>"), tiny.appended(BPE, "<a>", lstrip=True)),
+        (
+            BPE,
+            with_merge(BPE, "a", "b"),
+            edited(with_merge(BPE, "a", "b"), ("model", "merges", lambda each: [each[-1], *each[:-1]])),
+        ),
+        (
+            BPE,
+            edited(BPE, ("model", "merges", -1, GONE)),
+            edited(BPE, ("model", "merges", -1, GONE), ("model", "merges", -1, GONE)),
+        ),
+        (BERT_FOLDER, STRIPPED, edited(STRIPPED, (CONFIG, "do_lower_case", False))),
+        (
+            CHAT,
+            tiny.chat_folder(tiny.CHAT_TEMPLATE + "x"),
+            tiny.chat_folder(tiny.CHAT_TEMPLATE + "x{% if tools %}y{% endif %}"),
+        ),
+    ],
+)
+def test_a_further_change_has_another_fingerprint(old, waived, further):
+    assert set(fingerprints(old, waived)).isdisjoint(fingerprints(old, further))

@@ -1,0 +1,205 @@
+"""What a tokenizer promises to the weights, whatever format it came in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from tokcompat.core.errors import Unavailable
+from tokcompat.core.source import Source
+
+Library = Literal["tokenizers", "sentencepiece", "tiktoken"]
+# RankedBPE joins the pair whose result has the lowest ID, and ScoredBPE the one whose result has the highest score.
+Algorithm = Literal["BPE", "RankedBPE", "ScoredBPE", "Unigram", "WordPiece", "WordLevel"]
+Pair = tuple[str, str]
+
+ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
+
+
+class Spot(NamedTuple):
+    """A place in a file, named by the keys that lead to it in JSON, or by its line."""
+
+    file: str
+    keys: tuple[str | int, ...] = ()
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Added:
+    """A token that stands outside the model's algorithm. `id` is the one that the library assigns."""
+
+    text: str
+    id: int
+    spot: Spot
+    special: bool = False
+    lstrip: bool = False
+    rstrip: bool = False
+    single_word: bool = False
+    normalized: bool = False
+    control: bool = False
+    # False where only code can put the token in a sequence, and its text is cut like any other.
+    matched: bool = True
+    declared_id: int | None = None
+
+    def unplaced(self) -> Added:
+        """Its text and flags alone."""
+        return replace(self, id=-1, spot=Spot(""), declared_id=None)
+
+
+@dataclass(frozen=True, eq=False)
+class Merges:
+    """A BPE merge list. It is parsed only if needed, since equal bytes usually settle the matter."""
+
+    raw: bytes | memoryview
+    parse: Callable[[], list[Pair]]
+    spot: Callable[[int], Spot]
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        return self.parse()
+
+    def same_as(self, other: Merges) -> bool:
+        same_bytes = len(self.raw) == len(other.raw) and bytes(self.raw).startswith(other.raw)
+        return same_bytes or self.pairs == other.pairs
+
+
+@dataclass(frozen=True, eq=False)
+class Contract:
+    """One reader's view of a tokenizer."""
+
+    format: str
+    library: Library
+    file: str
+    algorithm: Algorithm
+    # In the file's own spelling, except that rank files are spelled in the byte-level alphabet.
+    vocab: Mapping[str, int]
+    token_spot: Callable[[str], Spot]
+    added: tuple[Added, ...] = ()
+    merges: Merges | None = None
+    # By ID.
+    scores: Sequence[float] | None = None
+    # SentencePiece's BYTE and UNUSED pieces, by text.
+    piece_types: Mapping[str, str] = field(default_factory=dict)
+    # The model's options, and the stages around it, both under their names in tokenizer.json.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    stages: Mapping[str, Any] = field(default_factory=dict)
+    # A role that is stated to have no token maps to None; one that is not stated is left out.
+    roles: Mapping[str, str | None] = field(default_factory=dict)
+    # The tokens that transformers lists as special without a role.
+    extra_special: frozenset[str] = frozenset()
+    # Parts that the format does not state. A stand-in fills each, so that the contract still runs.
+    unknown: frozenset[str] = frozenset()
+    # Whatever else the file holds that might matter, to be compared as data.
+    extras: Mapping[str, Any] = field(default_factory=dict)
+    # A GGUF's whole header. llama.cpp also obeys keys that are not the tokenizer's own.
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    # By name, in a format that holds its own.
+    templates: Mapping[str, Template] | None = None
+    # Set where the family does not follow from the algorithm.
+    family: str | None = None
+    # The major version of transformers whose view this is; None for the file as its own library runs it.
+    transformers: int | None = None
+    # True for a view whose class builds a pipeline that is not known, so that the file's own stands in for it.
+    approximate: bool = False
+    # What transformers does around the library.
+    upper_case: bool = False
+    clean_up: bool = False
+    split_special: bool = False
+    # The file's bytes, and whether the library can still be given them as they are.
+    data: bytes = b""
+    verbatim: bool = False
+
+    @cached_property
+    def ids(self) -> Mapping[str, int]:
+        """Every token's ID, added ones included."""
+        beyond = {token.text: token.id for token in self.added if self.vocab.get(token.text) != token.id}
+        return {**self.vocab, **beyond} if beyond else self.vocab
+
+    @cached_property
+    def tokens(self) -> Mapping[int, str]:
+        return dict(zip(self.ids.values(), self.ids, strict=True))
+
+    @cached_property
+    def added_by_text(self) -> Mapping[str, Added]:
+        return {token.text: token for token in self.added}
+
+    @cached_property
+    def role_ids(self) -> Mapping[str, int]:
+        return {role: self.ids[text] for role, text in self.roles.items() if text is not None and text in self.ids}
+
+    def stage(self, name: str) -> Mapping[str, Any]:
+        """Empty if the stage is absent or malformed."""
+        value = self.stages.get(name)
+        return value if isinstance(value, Mapping) else {}
+
+    def spot(self, token: str) -> Spot:
+        return self.token_spot(token) if token in self.vocab else self.added_by_text[token].spot
+
+    def added_spot(self, token: str) -> Spot:
+        return self.added_by_text[token].spot if token in self.added_by_text else self.token_spot(token)
+
+    def edited(self, **changes: Any) -> Contract:
+        return replace(self, **changes, verbatim=False)
+
+
+class Template(NamedTuple):
+    text: str
+    spot: Spot
+
+
+class Stated(NamedTuple):
+    """A value, and where it was read."""
+
+    value: Any
+    spot: Spot
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """What is known of the matrix that the IDs index. Rows are kept by source: "config" and "weights"."""
+
+    rows: Mapping[str, Stated] = field(default_factory=dict)
+    width: int | None = None
+    tied: bool = True
+    dtype: str | None = None
+    # The safetensors files whose header could not be read.
+    unread: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    """Everything that one source holds."""
+
+    source: Source
+    own: Contract
+    # The folder as transformers 5 and 4 resolve it. A lone file has neither, and release 4 cannot load every folder.
+    v5: Contract | None = None
+    v4: Contract | None = None
+    # The folder's other vocabulary files, by name.
+    companions: Mapping[str, Contract] = field(default_factory=dict)
+    # GGUF files that would be among them if their header could be read. Each has the error, if that was tried.
+    unread: Mapping[str, Unavailable | None] = field(default_factory=dict)
+    tokenizer_class: str | None = None
+    # The tokenizer's settings after precedence between side files, without class defaults.
+    settings: Mapping[str, Stated] = field(default_factory=dict)
+    # By name. None where the source cannot hold any.
+    templates: Mapping[str, Template] | None = None
+    # Keys such as eos_token_id, as generation obeys them.
+    model_ids: Mapping[str, Stated] = field(default_factory=dict)
+    embedding: Embedding = Embedding()
+    # Side files as parsed, and files that can only be compared as bytes, such as custom code.
+    side_files: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    opaque: Mapping[str, bytes] = field(default_factory=dict)
+    # The configs of processors and of sentence-transformers, as parsed.
+    configs: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def effective(self) -> Contract:
+        """The view that most users get."""
+        return self.v5 if self.v5 and self.side_files else self.own
+
+    @property
+    def template_variables(self) -> dict[str, str]:
+        return {f"{role}_token": text for role, text in self.effective.roles.items() if text is not None}

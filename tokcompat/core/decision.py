@@ -1,0 +1,112 @@
+"""What `check` and `diff` decide. Every report format is drawn from a `Report`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.verdict import Bump, Verdict, worst
+
+if TYPE_CHECKING:
+    # Defining these classes takes time that a commit with no findings should not pay.
+    from tokcompat.core.findings import Comparison, Location
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that the gate has to say that is no finding. A note at level `error` blocks."""
+
+    code: str
+    level: Literal["error", "warning", "notice"]
+    message: str
+    location: Location | None = None
+    # Edits to policy or pins and new waivers go first, where a reviewer cannot miss them.
+    leads: bool = False
+
+
+@dataclass(frozen=True)
+class Step:
+    """Part of the way through a block: a sentence, and perhaps a command or manifest lines to paste."""
+
+    text: str
+    snippet: str | None = None
+
+
+@dataclass(frozen=True)
+class Judged:
+    """A comparison with one reference, or with several that hold the same files."""
+
+    # "baseline", "target" or both; ("old",) for `diff`.
+    against: tuple[str, ...]
+    # The reference as a reader knows it, such as "3f2a9c1" or "released/chat".
+    reference: str
+    comparison: Comparison
+    passed: bool
+    reference_version: str | None = None
+    # Fingerprint and reason of each finding that a waiver accepts.
+    waived: tuple[tuple[str, str], ...] = ()
+    # Fingerprints of findings that the target already has, which therefore do not block.
+    inherited: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The decision for one tokenizer. With an `error` it could not be checked, and has not passed."""
+
+    name: str
+    path: str
+    passed: bool
+    comparisons: tuple[Judged, ...] = ()
+    # The bump that declares the findings that no waiver accepts.
+    required_bump: Bump = Bump.NONE
+    version: str | None = None
+    required_version: str | None = None
+    # True when a downgrade passes because the version says so.
+    declared: bool = False
+    # True when the floor blocks the change, so that no version could declare it.
+    below_floor: bool = False
+    # True when a defect blocks the change, which no version could declare either.
+    has_defect: bool = False
+    way_through: tuple[Step, ...] = ()
+    notes: tuple[Note, ...] = ()
+    # The policy that applied, as JSON data, and where it was read: "target", "candidate" or "default".
+    policy: dict[str, Any] | None = None
+    policy_source: str | None = None
+    error: TokcompatError | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        return worst(judged.comparison.verdict for judged in self.comparisons)
+
+
+@dataclass(frozen=True)
+class Report:
+    command: Literal["check", "diff"]
+    tokenizers: tuple[Outcome, ...] = ()
+    notes: tuple[Note, ...] = ()
+    # The target commit and how it was chosen, such as "3f2a9c1 (merge base with origin/main)".
+    target: str | None = None
+    # What stopped the run as a whole.
+    error: TokcompatError | None = None
+
+    @property
+    def errors(self) -> tuple[TokcompatError, ...]:
+        return tuple(error for error in (self.error, *(each.error for each in self.tokenizers)) if error)
+
+    @property
+    def passed(self) -> bool:
+        blocked = any(note.level == "error" for note in self.notes)
+        return not self.errors and not blocked and all(each.passed for each in self.tokenizers)
+
+    @property
+    def verdict(self) -> Verdict:
+        return worst(each.verdict for each in self.tokenizers)
+
+    @property
+    def required_bump(self) -> Bump:
+        return max((each.required_bump for each in self.tokenizers), default=Bump.NONE)
+
+    @property
+    def exit_status(self) -> int:
+        return 2 if self.errors else 0 if self.passed else 1

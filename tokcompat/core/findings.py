@@ -1,0 +1,126 @@
+"""What comparing two tokenizers yields."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from tokcompat.core.verdict import Verdict, worst
+
+# The hook loads this module on every commit, so what only a comparison needs is imported late.
+if TYPE_CHECKING:
+    from tokcompat.core.measures import Impact
+
+
+@dataclass(frozen=True)
+class Location:
+    """A place in the new side's files. Lines and columns count from 1; columns count characters."""
+
+    path: str
+    line: int | None = None
+    column: int | None = None
+    end_column: int | None = None
+
+
+@dataclass(frozen=True)
+class Witness:
+    """An input, and the two outputs that the real library gave for it.
+
+    kind     input                                         old and new
+    encode   text                                          IDs
+    decode   IDs                                           text
+    pair     two texts                                     {"ids", "type_ids"}
+    chat     {"messages", "add_generation_prompt", ...}    the prompt
+
+    An output is {"error": message} where the library refuses the input.
+    """
+
+    kind: Literal["encode", "decode", "pair", "chat"]
+    reader: Literal["tokenizers", "sentencepiece", "tiktoken", "transformers"]
+    input: Any
+    old: Any
+    new: Any
+    # The text of each token in an `encode` or `pair` output, for drawing boundaries.
+    old_pieces: tuple[str, ...] = ()
+    new_pieces: tuple[str, ...] = ()
+    # Keyword arguments of the call, such as ("add_special_tokens", False).
+    options: tuple[tuple[str, Any], ...] = ()
+    # Across formats each side has a library of its own, and `reader` is the new side's.
+    old_reader: str | None = None
+    # What to call the two outputs. Two files in one folder that disagree go by their names.
+    labels: tuple[str, str] = ("old", "new")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause. `message`, `samples` and `witness` quote users' files, so every output must escape them."""
+
+    rule: str
+    verdict: Verdict
+    message: str
+    action: str
+    fingerprint: str
+    location: Location
+    witness: Witness | None = None
+    # A few aligned lines such as `" cat"  3797 → 3290`, out of `count` things that this cause changed.
+    samples: tuple[str, ...] = ()
+    count: int = 1
+    unproven: bool = False
+    # The rules of the defects that this finding is, or that have folded into it. No version declares such a finding.
+    defects: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """One of the EMEP flow's seven dimensions. `matches` is None where a side's format cannot state it."""
+
+    name: str
+    old: str
+    new: str
+    matches: bool | None
+
+
+@dataclass(frozen=True)
+class Emep:
+    """The EMEP flow's own verdict. `path` holds the questions asked, in order, with their answers.
+
+    Questions: same-family, same-normalization, overlap-cross-family, overlap-same-family, same-special-tokens and
+    same-added-tokens. An overlap question is answered True when the overlap reaches its threshold.
+    """
+
+    verdict: Verdict
+    reason: str
+    action: str | None
+    overlap: float
+    dimensions: tuple[Dimension, ...]
+    path: tuple[tuple[str, bool], ...]
+    same_family_threshold: float
+    cross_family_threshold: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Findings come most serious first."""
+
+    findings: tuple[Finding, ...]
+    # None where there are not two tokenizers to compare, as when one was deleted.
+    emep: Emep | None = None
+    not_compared: tuple[str, ...] = ()
+    # Across formats: a sentence that says how much text was swept.
+    swept: str | None = None
+    impact: Impact | None = None
+    # The parts that were not compared because the old side states them and the new one does not.
+    no_longer_stated: tuple[str, ...] = ()
+
+    @property
+    def verdict(self) -> Verdict:
+        return worst(finding.verdict for finding in self.findings)
+
+
+def fingerprint(name: str, rule: str, evidence: bytes) -> str:
+    """Identify a finding by its tokenizer, rule and complete evidence. Waivers store this, so it must never change."""
+    import hashlib
+
+    digest = hashlib.sha256(f"{name}\0{rule}\0".encode("utf-8", "surrogatepass"))
+    digest.update(evidence)
+    return digest.hexdigest()[:12]

@@ -1,0 +1,31 @@
+"""How to compare two tokenizers: the part of a policy that the analyzer reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Literal
+
+from tokcompat.core.source import File
+from tokcompat.core.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Options:
+    # The manifest entry's name, which is part of every fingerprint.
+    name: str = ""
+    profile: Literal["strict", "emep"] = "strict"
+    # Verdicts that replace the rules' defaults, by rule id.
+    rules: Mapping[str, Verdict] = field(default_factory=dict)
+    # Fractions, because exactly 98% must pass.
+    same_family_overlap: Fraction = Fraction(98, 100)
+    cross_family_overlap: Fraction = Fraction(95, 100)
+    # The oldest releases that must still be able to load the files.
+    oldest_tokenizers: str = "0.21"
+    oldest_transformers: str = "5"
+    # As a share: 2% is Fraction(2, 100).
+    max_token_growth: Fraction | None = None
+    corpus: tuple[File, ...] = ()
+    # Told the name of each long step as it starts.
+    progress: Callable[[str], None] | None = None

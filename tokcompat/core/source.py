@@ -1,0 +1,54 @@
+"""The files of one tokenizer, wherever they come from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import IO
+
+
+@dataclass(frozen=True)
+class File:
+    """One file, not yet read."""
+
+    # As reports show it: from the repository's root, or as the user typed it. Always with forward slashes.
+    path: str
+    # Of the real content, not of an LFS pointer.
+    size: int
+    # A stream of the real content, to be read forwards only. It may download, and raises TokcompatError if it cannot.
+    open: Callable[[], IO[bytes]]
+    # True when `open` would download.
+    remote: bool = False
+    # The SHA-256 in its pointer, for a file in Git LFS.
+    lfs_oid: str | None = None
+
+    @property
+    def header_in_reach(self) -> bool:
+        """For weights: whether their start can be read without downloading the rest."""
+        return not self.remote or self.lfs_oid is not None
+
+
+@dataclass(frozen=True)
+class RankSettings:
+    """What a rank file cannot say about itself. None means unknown, not absent."""
+
+    pattern: str | None = None
+    special_tokens: tuple[tuple[str, int], ...] | None = None
+    # A named OpenAI encoding, which supplies whichever of the other two is missing.
+    encoding: str | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """The files of one tokenizer at one revision."""
+
+    # The folder or the file, as reports show it.
+    path: str
+    # By name within the folder: those directly in it and in additional_chat_templates/ that pass `names.may_matter`.
+    files: Mapping[str, File]
+    # When the path is one file: its name. `files` then holds that file alone, or with its other half if it is a
+    # vocab.json or merges.txt.
+    only: str | None = None
+    # For messages, such as "3f2a9c1". None for files on disk or in the index.
+    revision: str | None = None
+    ranks: RankSettings = RankSettings()

@@ -1,0 +1,189 @@
+"""The user's own texts and conversations, from plain text or JSON Lines."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+from tokcompat.core.errors import BrokenFile
+from tokcompat.core.source import File
+from tokcompat.formats.lines import numbered_lines
+
+# The libraries are slow on very long inputs, or fail, so a longer text counts as several.
+_TEXT_CHARACTERS = 1 << 18
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+_TEXT_KEYS = ("text", "content")
+_CONVERSATION_KEYS = ("messages", "conversations", "conversation")
+_TEMPLATE_KEYS = ("tool_calls", "function_call", "name", "reasoning_content", "reasoning", "thinking")
+# What is never text. Measuring it would water down the growth of what is.
+_LABEL_KEY = re.compile(r"(.*_)?(id|uuid|url|timestamp)|role|type")
+_SHAPES = 'Write a line as {"text": "…"} or {"messages": [{"role": "user", "content": "…"}]}.'
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Conversation(NamedTuple):
+    messages: list[dict[str, Any]]
+    tools: list[Any] | None = None
+
+    def as_text(self) -> str:
+        """What was said, for a tokenizer that has no chat template to lay it out."""
+        return "\n".join(text for message in self.messages for text in _strings(message.get("content")))
+
+    def beyond_text(self) -> str:
+        """The tools, calls and reasoning that `as_text` leaves out."""
+        fields = [message.get(key) for message in self.messages for key in _TEMPLATE_KEYS]
+        return "\n".join(text for text in _nested([self.tools, fields]) if isinstance(text, str))
+
+
+class Record(NamedTuple):
+    content: str | Conversation
+    line: int = 0
+    # False for what a JSON line holds beside its main text or conversation.
+    main: bool = True
+
+    def as_text(self) -> str:
+        return self.content if isinstance(self.content, str) else self.content.as_text()
+
+
+def records(file: File) -> Iterator[Record]:
+    """All the text of each line that is not blank."""
+    found = _records(file)
+    first = next(found, None)
+    if first is None:
+        # Any limit on growth would hold for it.
+        raise BrokenFile("The corpus has no text.", "Put a text or a JSON record on each line.", file.path)
+    yield first
+    yield from found
+
+
+def _records(file: File) -> Iterator[Record]:
+    lines = ((number, line) for number, line in numbered_lines(file) if line.strip())
+    first = next(lines, None)
+    if first is None:
+        return
+    if first[1].startswith("version https://git-lfs.github.com/spec/"):
+        raise BrokenFile("This is a Git LFS pointer, not the corpus.", "Run `git lfs pull`.", file.path)
+    is_json = _is_json_lines(file.path, first[1])
+    for number, line in chain([first], lines):
+        for record in _parse(line, file.path, number) if is_json else [Record(line, number)]:
+            if isinstance(record.content, Conversation):
+                yield record
+                continue
+            for start in range(0, len(record.content), _TEXT_CHARACTERS):
+                yield record._replace(content=record.content[start : start + _TEXT_CHARACTERS])
+
+
+def _is_json_lines(path: str, first_line: str) -> bool:
+    name = path.lower().removesuffix(".gz")
+    if name.endswith((".jsonl", ".ndjson", ".json", ".txt")):
+        return not name.endswith(".txt")
+    try:
+        return isinstance(json.loads(first_line), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _parse(line: str, path: str, number: int) -> list[Record]:
+    if line.startswith("<<<<<<< "):
+        raise BrokenFile("This line is a conflict marker.", "Finish the merge.", path, number)
+    if line.strip() in ("[", "{"):
+        cause = "This is a JSON document over many lines, not JSON Lines."
+        raise BrokenFile(cause, "Write one record a line, as `jq -c '.[]'` does.", path, number)
+    try:
+        value = json.loads(line)
+        if "\\ud" in line.lower():
+            # Half of a surrogate pair is valid JSON, but no tokenizer takes it.
+            value = json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
+        several = isinstance(value, list) and _messages(value) is None
+        found = [_contents(each, number) for each in (value if several else [value])]
+    except json.JSONDecodeError as error:
+        cause = f"This line is not JSON: {error.msg}."
+        raise BrokenFile(cause, "Keep each record whole, on a line of its own.", path, number, error.colno) from None
+    except (ValueError, RecursionError):
+        raise BrokenFile("This line is nested too deeply, or has a huge number.", _SHAPES, path, number) from None
+    if not all(found):
+        raise BrokenFile("This line holds neither a text nor a conversation.", _SHAPES, path, number)
+    return list(chain(*found))
+
+
+def _contents(value: Any, line: int) -> list[Record]:
+    """A record's main content, each further conversation in it, and the rest of its strings as one text."""
+    if isinstance(value, str):
+        return [Record(value, line)]
+    main, rest = _split(value if isinstance(value, dict) else {"messages": value})
+    others = list(_nested(rest))
+    conversations = [each for each in others if isinstance(each, Conversation)]
+    found = [] if main is None else [Record(main, line)]
+    found += [Record(each, line, main=False) for each in conversations]
+    texts = [each for each in others if isinstance(each, str)]
+    for record in found:
+        if isinstance(record.content, Conversation):
+            texts += _unknown_to_templates(record.content)
+    if texts:
+        found.append(Record("\n".join(texts), line, main=False))
+    return found
+
+
+def _split(fields: dict[str, Any]) -> tuple[str | Conversation | None, dict[str, Any]]:
+    """A record's main content, and the fields that are no part of it."""
+
+    def without(*keys: str) -> dict[str, Any]:
+        return {key: value for key, value in fields.items() if key not in keys}
+
+    for key in _CONVERSATION_KEYS:
+        if messages := _messages(fields.get(key)):
+            if isinstance(fields.get("tools"), list):
+                return Conversation(messages, fields["tools"]), without(key, "tools")
+            return Conversation(messages), without(key)
+    halves = {key: half for key in ("prompt", "completion") if (half := _messages(fields.get(key)))}
+    if halves:
+        return Conversation(list(chain(*halves.values()))), without(*halves)
+    for key in _TEXT_KEYS:
+        if key in fields and isinstance(fields[key], str | None):
+            return fields[key] or "", without(key)
+    # Otherwise the record is such as {"prompt": …, "completion": …} or {"question": …, "answer": …}.
+    strings = {key: value for key, value in fields.items() if isinstance(value, str)}
+    return "\n".join(strings.values()) if strings else None, without(*strings)
+
+
+def _nested(value: Any) -> Iterator[str | Conversation]:
+    """Every text and conversation in a JSON value, however deep."""
+    if isinstance(value, str):
+        yield from [value] if value else []
+    elif messages := _messages(value):
+        yield Conversation(messages)
+    elif isinstance(value, list):
+        for each in value:
+            yield from _nested(each)
+    elif isinstance(value, dict):
+        for key, each in value.items():
+            if not (isinstance(each, str) and _LABEL_KEY.fullmatch(key)):
+                yield from _nested(each)
+
+
+def _unknown_to_templates(conversation: Conversation) -> list[str]:
+    """Text under keys that no template reads, as in {"role": "user", "parts": ["…"]}."""
+    unknown = [
+        {key: value for key, value in message.items() if key != "content" and key not in _TEMPLATE_KEYS}
+        for message in conversation.messages
+    ]
+    return [text for fields in unknown for text in _nested(fields) if isinstance(text, str)]
+
+
+def _messages(value: Any) -> list[dict[str, Any]] | None:
+    if not isinstance(value, list) or not value or not all(isinstance(each, dict) for each in value):
+        return None
+    if all(isinstance(each.get("role"), str) for each in value):
+        return value
+    if all(isinstance(each.get("from"), str) and "value" in each for each in value):
+        return [{"role": _SHAREGPT_ROLES.get(each["from"], each["from"]), "content": each["value"]} for each in value]
+    return None
+
+
+def _strings(content: Any) -> list[str]:
+    parts = content if isinstance(content, list) else [content]
+    texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
+    return [text for text in texts if isinstance(text, str)]

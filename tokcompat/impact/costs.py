@@ -1,0 +1,153 @@
+"""What a change costs on the built-in samples and the user's corpus."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from itertools import chain, groupby
+from typing import NamedTuple
+
+from tokcompat.core.amounts import counted
+from tokcompat.core.contract import Bundle, Spot
+from tokcompat.core.measures import EmbeddingCost, Impact, ImpactRow, Usage
+from tokcompat.core.quoting import visible
+from tokcompat.core.verdict import Verdict
+from tokcompat.impact import metering
+from tokcompat.impact.metering import Reading
+from tokcompat.rules.catalog import RULES
+from tokcompat.rules.draft import Draft, table
+from tokcompat.views.case import Case, View
+
+# As config.json and safetensors name them. Anything else is counted as float32.
+_BYTES_A_VALUE = {"bfloat16": 2, "float16": 2, "float64": 8, "BF16": 2, "F16": 2, "F64": 8, "F8_E4M3": 1, "I8": 1}
+
+
+class _Gap(NamedTuple):
+    """A way in which a text could not be measured as it is."""
+
+    noun: str
+    fate: str
+
+
+@dataclass
+class _Tally:
+    """Running totals for one set of texts."""
+
+    name: str
+    built_in: bool
+    old: Usage = field(default_factory=Usage)
+    new: Usage = field(default_factory=Usage)
+    changed: int = 0
+    newly_too_long: int = 0
+    # Tokens in the main content of every record, with none left out.
+    old_main: int = 0
+    new_main: int = 0
+    gaps: Counter[_Gap] = field(default_factory=Counter)
+    first_of_gap: dict[_Gap, str] = field(default_factory=dict)
+
+    def add(self, pairs: list[tuple[Reading, Reading]], has_template: bool) -> None:
+        comparable = [(old, new) for old, new in pairs if bool(old.failure) == bool(new.failure)]
+        left_out = len(pairs) - len(comparable)
+        self.old = metering.total((old for old, _ in comparable), replace(self.old, texts=self.old.texts + left_out))
+        self.new = metering.total((new for _, new in comparable), replace(self.new, texts=self.new.texts + left_out))
+        self.changed += left_out + sum(old.ids != new.ids for old, new in comparable)
+        self.newly_too_long += sum(new.too_long and not old.too_long for old, new in comparable)
+        for old, new in pairs:
+            if old.record.main:
+                self.old_main += len(old.ids or ())
+                self.new_main += len(new.ids or ())
+            if old.failure or new.failure or (old.unrendered and has_template):
+                gap = _gap(old, new)
+                self.gaps[gap] += 1
+                reason = new.failure or old.failure or "one side has no chat template for it"
+                where = "" if self.built_in else f"line {old.record.line}: "
+                self.first_of_gap.setdefault(gap, where + reason.rstrip("."))
+
+    def row(self) -> ImpactRow:
+        gaps = tuple(
+            f"{self.name} has {counted(count, gap.noun)} {gap.fate} ({self.first_of_gap[gap]})."
+            for gap, count in self.gaps.items()
+        )
+        return ImpactRow(self.name, self.built_in, self.old, self.new, self.changed, self.newly_too_long, gaps)
+
+
+def measure(case: Case, found: list[Draft]) -> tuple[Impact | None, Draft | None]:
+    """The impact, and a `token-growth` draft if it is past the policy's limit. `found` is what the rules found."""
+    strict = case.options.profile == "strict"
+    only_notices = all(RULES[draft.rule].verdict is Verdict.COMPATIBLE for draft in found)
+    if strict and only_notices and not case.options.corpus:
+        return None, None
+    tallies = list(_tallies(case, _view_that_shows(case, found)))
+    impact = Impact(tuple(tally.row() for tally in tallies), _embedding_cost(case.old, case.new))
+    return impact, _growth(case, [tally for tally in tallies if not tally.built_in]) if strict else None
+
+
+def _view_that_shows(case: Case, found: list[Draft]) -> View:
+    """The file's own library, unless it takes transformers to see a change, as with one to the config."""
+    witnesses = (draft.witness for draft in found if draft.witness)
+    texts = [each.input for each in witnesses if each.kind == "encode" and each.reader == "transformers"]
+    for view in case.views[1:] if texts else ():
+        old, new = case.engines_of(view)
+        if old.encode(texts) != new.encode(texts):
+            return view
+    return case.own
+
+
+def _tallies(case: Case, view: View) -> Iterator[_Tally]:
+    meters = metering.meter(case.old, view.old, case.engines), metering.meter(case.new, view.new, case.engines)
+    portions = metering.read_all(meters, case.options.corpus, case.engines)
+    for (name, built_in), of_one_set in groupby(portions, key=lambda portion: portion[:2]):
+        tally = _Tally(name, built_in)
+        for _, _, (old, new) in of_one_set:
+            tally.add(list(zip(old, new, strict=True)), has_template=bool(case.old.templates or case.new.templates))
+            case.progress(f"Measuring {name}: {tally.new.texts:,} texts")
+        yield tally
+
+
+def _gap(old: Reading, new: Reading) -> _Gap:
+    noun, verb = ("conversation", "render") if old.unrendered else ("text", "encode")
+    if bool(old.failure) != bool(new.failure):
+        return _Gap(
+            noun, f"that the {'old' if old.failure else 'new'} side cannot {verb}, left out of the token counts"
+        )
+    if old.unrendered:
+        return _Gap(noun, "that cannot be rendered, measured as plain text")
+    return _Gap(noun, "that neither side can encode")
+
+
+def _growth(case: Case, tallies: list[_Tally]) -> Draft | None:
+    limit, corpus = case.options.max_token_growth, [tally.row() for tally in tallies]
+    old, new = sum(row.old.tokens for row in corpus), sum(row.new.tokens for row in corpus)
+    if limit is None or new <= old * (1 + limit):
+        return None
+    # Waivers name a growth by the counts of the records' main content, wherever that alone is past the limit.
+    old_main, new_main = sum(tally.old_main for tally in tallies), sum(tally.new_main for tally in tallies)
+    evidence = [old_main, new_main] if new_main > old_main * (1 + limit) else [old, new]
+    # Rounded up, so that it never looks equal to the limit.
+    grown = f"{-(-Fraction(new - old, old) * 10_000 // 1) / 100:g}% more tokens" if old else "tokens where it took none"
+    message = f"The corpus takes {grown} ({old:,} → {new:,}), and the policy allows {float(limit * 100):g}%."
+    worst_first = sorted(corpus, key=lambda row: -row.growth) if len(corpus) > 1 else []
+    samples = table((visible(row.name), f"{row.growth:+.1%}") for row in worst_first)
+    return Draft("token-growth", message, evidence, Spot(case.new.own.file), samples=samples)
+
+
+def _embedding_cost(old: Bundle, new: Bundle) -> EmbeddingCost | None:
+    model = new.embedding if new.embedding.width else old.embedding
+    # With another width it is another model, and no rows carry over.
+    if not model.width or old.embedding.width not in (None, model.width):
+        return None
+    needed, used = _rows_used(new), _rows_used(old)
+    if needed <= used:
+        return None
+    # Matrices are often padded, and a new token can take a spare row.
+    stated = old.embedding.rows.get("weights") or old.embedding.rows.get("config")
+    rows = max(0, needed - max(used, stated.value if stated else 0))
+    parameters, dtype = rows * model.width * (1 if model.tied else 2), model.dtype or "float32"
+    return EmbeddingCost(rows, model.width, model.tied, parameters, parameters * _BYTES_A_VALUE.get(dtype, 4), dtype)
+
+
+def _rows_used(bundle: Bundle) -> int:
+    added = (token.id for contract in (bundle.own, bundle.effective) for token in contract.added)
+    return max(chain(bundle.effective.vocab.values(), added), default=-1) + 1

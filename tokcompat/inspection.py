@@ -1,0 +1,100 @@
+"""One tokenizer by itself: its contract, its health, and what it costs on text."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tokcompat.canonical import pipeline
+from tokcompat.canonical.framing import framing
+from tokcompat.core.contract import Bundle, Contract
+from tokcompat.core.measures import Usage
+from tokcompat.core.quoting import quoted
+from tokcompat.core.source import File, Source
+from tokcompat.impact import health, metering
+from tokcompat.rules import emep
+from tokcompat.runtimes.pool import Engines
+from tokcompat.views.loading import blaming, explaining_failures, open_bundle, try_out
+
+
+@dataclass(frozen=True)
+class Role:
+    token: str
+    id: int | None
+
+
+@dataclass(frozen=True)
+class Inspection:
+    path: str
+    file: str
+    format: str
+    family: str
+    algorithm: str
+    tokenizer_class: str | None
+    vocabulary_size: int
+    added_tokens: int
+    highest_id: int
+    roles: Mapping[str, Role]
+    unicode_form: str
+    # By stage, the kinds of its steps.
+    pipeline: Mapping[str, tuple[str, ...]]
+    max_length: int | None
+    chat_templates: tuple[str, ...]
+    embedding_rows: int | None
+    # What the format has no way to say. A stand-in fills each for the measures.
+    not_stated: tuple[str, ...]
+    flags: tuple[health.Flag, ...]
+    # By set of built-in samples, or by corpus file.
+    usage: Mapping[str, Usage]
+
+
+def inspect(source: Source, corpus: Sequence[File]) -> Inspection:
+    with Engines() as engines, blaming(None, source):
+        bundle = open_bundle(source, engines)
+        with explaining_failures(engines, {None: bundle}):
+            try_out(bundle, engines)
+            usage = _usage(bundle, corpus, engines)
+            flags = (*health.flaws(bundle, engines), *health.flags(bundle.own, engines.of(bundle.own), usage))
+    own, effective = bundle.own, bundle.effective
+    rows = bundle.embedding.rows.get("weights") or bundle.embedding.rows.get("config")
+    return Inspection(
+        path=source.path,
+        file=own.file,
+        format=own.format,
+        family=emep.family(own),
+        algorithm=own.algorithm,
+        tokenizer_class=bundle.tokenizer_class,
+        vocabulary_size=len(effective.ids),
+        added_tokens=len(effective.added),
+        highest_id=max(effective.ids.values(), default=0),
+        roles={role: Role(text, effective.ids.get(text)) for role, text in effective.roles.items() if text is not None},
+        unicode_form=pipeline.unicode_form(own),
+        pipeline=_stages(own),
+        max_length=metering.max_length(bundle),
+        chat_templates=tuple(bundle.templates or ()),
+        embedding_rows=rows.value if rows else None,
+        not_stated=tuple(sorted(own.unknown)),
+        flags=flags,
+        usage=usage,
+    )
+
+
+def _usage(bundle: Bundle, corpus: Sequence[File], engines: Engines) -> dict[str, Usage]:
+    usage: dict[str, Usage] = {}
+    for name, _, (readings,) in metering.read_all([metering.meter(bundle, bundle.own, engines)], corpus, engines):
+        usage[name] = metering.total(readings, usage.get(name, Usage()))
+    return usage
+
+
+def _stages(contract: Contract) -> dict[str, tuple[str, ...]]:
+    steps = {
+        "normalizer": pipeline.normalizer(contract),
+        "pre_tokenizer": pipeline.pre_tokenizer(contract),
+        "decoder": pipeline.decoder(contract),
+    }
+    stages = {stage: tuple(step["type"] for step in each) for stage, each in steps.items()}
+    slots = (slot for slot, _ in framing(contract)["single"])
+    stages["framing"] = tuple(
+        "the text" if slot == "A" else quoted(contract.tokens.get(slot, str(slot))) for slot in slots
+    )
+    return {stage: names for stage, names in stages.items() if stage not in contract.unknown}

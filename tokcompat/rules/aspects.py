@@ -1,0 +1,83 @@
+"""What most rules share: one aspect of a tokenizer, compared in every reader's view and reported once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from tokcompat.core.contract import Contract, Spot
+from tokcompat.core.findings import Witness
+from tokcompat.rules.draft import Draft, changes, data
+from tokcompat.views.case import Case, View
+
+
+class Change(NamedTuple):
+    view: View
+    old: Any
+    new: Any
+
+
+def changes_in(case: Case, part: str, describe: Callable[[Contract], Any]) -> list[Change]:
+    """The distinct ways in which an aspect's canonical form changed."""
+    found: list[Change] = []
+    for view in case.views:
+        if view.states(part) and not view.across:
+            old, new = describe(view.old), describe(view.new)
+            if old != new and all((old, new) != (seen.old, seen.new) for seen in found):
+                found.append(Change(view, old, new))
+    return found
+
+
+def shown(found: list[Change], find: Callable[[Change], Witness | None]) -> tuple[Change, Witness | None]:
+    """The first change that has a witness."""
+    for change in found:
+        if witness := find(change):
+            return change, witness
+    return found[0], None
+
+
+def draft_of(
+    case: Case,
+    rule: str,
+    found: list[Change],
+    showing: tuple[Change, Witness | None],
+    messages: tuple[str, str],
+    keys: tuple[str, ...],
+    settings: Iterable[str],
+    samples: tuple[str, ...],
+) -> Draft:
+    """`messages` are for a proven and an unproven change. It lies at `keys`, unless `settings` caused it."""
+    change, witness = showing
+    causes = case.changed_settings(settings) if change.view.new.transformers else []
+    by_class = change.view.new.transformers and case.old.tokenizer_class != case.new.tokenizer_class
+    spot = Spot(change.view.new.file, keys if change.view.new.format.startswith("tokenizer.json") else ())
+    if causes or by_class:
+        spot = case.setting_spot(causes[0][0] if causes else "tokenizer_class")
+    return Draft(
+        rule,
+        messages[witness is None],
+        [[each.old, each.new] for each in found],
+        spot,
+        witness,
+        changes(causes) or samples,
+        unproven=witness is None,
+        echoes={"class-changed"} if by_class and not causes else (),
+    )
+
+
+def step_changes(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> tuple[str, ...]:
+    """The steps that went and came, as a diff."""
+    lines = [
+        f"{sign} {_step(step)}"
+        for sign, ours, theirs in (("-", old, new), ("+", new, old))
+        for step in ours
+        if step not in theirs
+    ]
+    return tuple(lines[:6]) or tuple(
+        f"{sign} {', '.join(step['type'] for step in steps)}" for sign, steps in (("-", old), ("+", new))
+    )
+
+
+def _step(step: dict[str, Any]) -> str:
+    fields = {key: "…" if key == "precompiled_charsmap" else value for key, value in step.items() if key != "type"}
+    return f"{data(step['type'])[1:-1]} {data(fields) if fields else ''}".rstrip()

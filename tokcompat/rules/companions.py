@@ -1,0 +1,159 @@
+"""The folder's other vocabulary files: how each changed, and whether it newly disagrees with the main one."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, islice
+
+from tokcompat.canonical.pipeline import normalizer, pre_tokenizer
+from tokcompat.core.contract import Bundle, Contract, Spot
+from tokcompat.core.findings import Witness
+from tokcompat.formats.inventory import BARE_LISTS, is_conventional
+from tokcompat.rules import conversion, gguf, merges, scores
+from tokcompat.rules.draft import CUTTING_RULES, VOCABULARY_RULES, Draft, data
+from tokcompat.views.case import Case, View, aligned
+from tokcompat.witness import probes, search, texts
+
+_SAME_CAUSE = VOCABULARY_RULES | CUTTING_RULES
+
+
+def check(case: Case, found: list[Draft], file_rules: Callable[[Case], Iterable[Draft]]) -> Iterator[Draft]:
+    """`found` is what changed in the main file, and `file_rules` compares any two files."""
+    for name, companion in case.new.companions.items():
+        before = case.old.own if name == case.old.own.file else case.old.companions.get(name)
+        changed: list[Draft] = []
+        if before and not is_unchanged(before, companion):
+            old, new = (
+                Bundle(side.source, each, templates=each.templates)
+                for side, each in ((case.old, before), (case.new, companion))
+            )
+            changed = list(file_rules(replace(case, old=old, new=new)))
+            yield from (replace(draft, echoes={*draft.echoes, draft.rule}) for draft in changed)
+        # A pair of files that was there before can only have come to disagree through a change that has a finding.
+        causes = [draft for draft in (*found, *changed) if draft.rule in _SAME_CAUSE | {"token-flags-changed"}]
+        paired_before = before is not None and case.old.own.file == case.new.own.file
+        if (causes or not paired_before) and _stands_in_for(companion, case.new.own):
+            case.progress(f"Comparing {name} with {case.new.own.file}")
+            was = aligned(case.old.own, before) if before and paired_before else None
+            yield from _disagreement(case, aligned(case.new.own, companion), was, causes)
+        if not paired_before and companion.format == "GGUF" != case.new.own.format:
+            for draft in gguf.conversion_flaws(case, case.new, companion):
+                yield replace(draft, rule="files-disagree") if draft.rule == "conversion-differs" else draft
+
+
+def is_unchanged(old: Contract, new: Contract) -> bool:
+    return (
+        bool(old.data)
+        and old.data == new.data
+        and View(old, new).same_merges
+        and old.stages == new.stages
+        and old.added == new.added
+    )
+
+
+def _stands_in_for(companion: Contract, main: Contract) -> bool:
+    """No library picks a spare copy in the main file's format, and a list such as entity_vocab.json has its own job."""
+    has_own_job = companion.format in BARE_LISTS and not companion.merges and not is_conventional(companion.file)
+    return companion.format != main.format and not has_own_job
+
+
+def _disagreement(case: Case, now: View, was: View | None, causes: list[Draft]) -> Iterator[Draft]:
+    if not search.runs(case, now):
+        return
+    shown = [draft.witness.input for draft in causes if draft.witness and draft.witness.kind == "encode"]
+    candidates = chain(_token_texts(now, was), shown, _model_texts(now) if was is None else (), probes.PROBES)
+    test = _disagree(case, now)
+    if was and search.runs(case, was):
+        disagreed = _disagree(case, was)
+        test = search.both(test, lambda batch: [not result for result in disagreed(batch)])
+    witness = _split_marker(case, now, was)
+    if conversion.can_sweep(now):
+        # Shrinking could leave the texts that the two libraries are comparable on.
+        text = search.first(conversion.comparable(now, candidates), test)
+        witness = witness or (search.encoding(case, now, text) if text is not None else None)
+    elif witness is None and (odd := _odd_tokens(now).keys() - (_odd_tokens(was).keys() if was else set())):
+        witness = search.find_decoding(
+            case, now, ([id] for text in sorted(odd) for id in _odd_tokens(now)[text] if id is not None)
+        )
+    if witness:
+        main, other = now.old.file, now.new.file
+        yield Draft(
+            "files-disagree",
+            f"{data(other)} and {data(main)} now give different IDs for the same text, so readers will differ.",
+            [
+                other,
+                sorted(_odd_tokens(now).items()),
+                [[draft.rule, draft.evidence] for draft in causes],
+                [normalizer(side) + pre_tokenizer(side) for side in (now.old, now.new)],
+            ],
+            Spot(other),
+            replace(witness, labels=(main, other)),
+            echoes=_SAME_CAUSE,
+            aside=f"{data(other)} and {data(main)} now disagree.",
+        )
+
+
+def _offset(view: View) -> int:
+    """Classes such as XLM-R's lay their own tokens before a SentencePiece model's, which shifts every piece alike."""
+    if view.new.library != "sentencepiece" or len(view.tokens.moved) < len(view.new.vocab) / 2:
+        return 0
+    return Counter(main - other for main, other in view.tokens.moved.values()).most_common(1)[0][0]
+
+
+def _odd_tokens(view: View) -> dict[str, tuple[int | None, int | None]]:
+    """The ordinary tokens that the two files number differently."""
+    diff, offset = view.tokens, _offset(view)
+    odd: dict[str, tuple[int | None, int | None]] = {
+        text: ids for text, ids in diff.moved.items() if ids[0] != ids[1] + offset
+    }
+    odd |= {text: (id, None) for text, id in diff.gone.items()} | {text: (None, id) for text, id in diff.fresh.items()}
+    return {
+        text: ids
+        for text, ids in odd.items()
+        if text not in view.old.added_by_text and text not in view.new.added_by_text
+    }
+
+
+def _disagree(case: Case, view: View) -> search.Test[str]:
+    offset = _offset(view)
+    shifted = {token.id: view.old.ids.get(token.text) for token in view.new.added}
+
+    def differ(main: object, other: object) -> bool:
+        return main != ([shifted.get(id, id + offset) for id in other] if offset and isinstance(other, list) else other)
+
+    return lambda batch: [differ(*pair) for pair in search.outputs(case, view, "encode", batch, False)]
+
+
+def _token_texts(now: View, was: View | None) -> Iterator[str]:
+    known = _odd_tokens(was) if was else {}
+    odd = list(islice((text for text, ids in _odd_tokens(now).items() if known.get(text) != ids), 50))
+    for side in (now.old, now.new):
+        yield from texts.reaching(side, [text for text in odd if text in side.vocab])
+
+
+def _model_texts(view: View) -> Iterator[str]:
+    if diff := merges.merge_diff(view):
+        yield from merges.suspect_texts(view, diff)
+    if changed := scores.changed_scores(view):
+        yield from scores.suspect_texts(view, changed)
+
+
+def _split_marker(case: Case, now: View, was: View | None) -> Witness | None:
+    """A marker that the main file matches whole, and that a SentencePiece model holds but newly cuts apart."""
+
+    def unmatched(view: View) -> set[str]:
+        pieces = view.new.added_by_text
+        matched_before = {token.text for token in was.new.added if token.matched} if was and view is now else set()
+        # A control piece is never matched in text, by design, so it counts only if it used to be.
+        return {
+            text
+            for text in view.old.added_by_text
+            if text in view.new.vocab and (text not in pieces or (text in matched_before and not pieces[text].matched))
+        }
+
+    markers = sorted(unmatched(now) - (unmatched(was) if was else set())) if now.new.library == "sentencepiece" else []
+    encoded = case.engines.of(now.new).encode(markers) if markers else []
+    split = next((text for text, ids in zip(markers, encoded, strict=True) if now.new.vocab[text] not in ids), None)
+    return search.encoding(case, now, split) if split else None

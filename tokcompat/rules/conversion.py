@@ -1,0 +1,165 @@
+"""A sweep of both sides, for what no comparison of their parts can settle."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from tokcompat.canonical import pipeline
+from tokcompat.core.amounts import counted
+from tokcompat.core.contract import Contract, Spot
+from tokcompat.formats import ranks
+from tokcompat.rules.aspects import step_changes
+from tokcompat.rules.draft import CUTTING_RULES, Draft, changes, data
+from tokcompat.rules.flag_diff import is_promoted_word
+from tokcompat.rules.model_options import effective_options
+from tokcompat.rules.vocabulary_causes import is_retrained
+from tokcompat.views.case import CUTTING_PARTS, Case, View, can_lend, lone_pattern
+from tokcompat.witness import probes, search, texts
+
+_EXPLAINING = CUTTING_RULES | {"token-flags-changed"}
+
+# Beside marks, these join the character before them in one grapheme: vowels of Thai and Lao, jamo, voicing, skin tones.
+_JOINS = re.compile("[\u0e33\u0eb3\u1100-\u11ff\uff9e\uff9f\U0001f3fb-\U0001f3ff]")
+
+
+class Sweep(NamedTuple):
+    drafts: list[Draft]
+    summary: str | None = None
+
+
+def sweep(case: Case, found: list[Draft]) -> Sweep:
+    view = case.own
+    if (
+        is_retrained(view)
+        or not can_sweep(view)
+        or any(draft.rule in _EXPLAINING and (draft.witness or not view.across) for draft in found)
+    ):
+        return Sweep([])
+    if view.same_format:
+        # The canonical forms are equal, so this should find nothing. If it does, the library is right.
+        witness = search.find_cut(case, view, probes.PROBES)
+        message = "The library cuts text differently, though no single part of the file accounts for it."
+        return Sweep(
+            [Draft("model-changed", message, _evidence(view), Spot(view.new.file), witness)] if witness else []
+        )
+    case.progress("Sweeping both formats with the same texts")
+    swept = 0
+
+    def counting(candidates: Iterable[str]) -> Iterator[str]:
+        nonlocal swept
+        for swept, text in enumerate(candidates, 1):  # noqa: B007
+            yield text
+
+    what = "the built-in probes and the vocabulary's tokens"
+    candidates = chain(texts.common(case, view), texts.vocabulary(view.old))
+    if view.across:
+        what = "the built-in probes, the vocabulary's tokens, short mixed strings and every character"
+        stages = [pipeline.normalizer(side) + pipeline.pre_tokenizer(side) for side in (view.old, view.new)]
+        characters = (part for chunk in probes.every_character() for part in _comparable_parts(view, chunk))
+        candidates = chain(candidates, texts.for_steps(*stages), probes.short_strings(), characters)
+    witness = search.find_cut(case, view, counting(comparable(view, candidates)))
+    if witness is None:
+        return Sweep(
+            _patterns_apart(case, view) or _decoding(case, view),
+            f"{counted(swept, 'text')} got the same IDs from both formats: {what}.",
+        )
+    message = f"The {view.new.format} cuts text differently from the {view.old.format}."
+    return Sweep(
+        [Draft("conversion-differs", message, _evidence(view), Spot(view.new.file), witness, _likely_causes(view))]
+    )
+
+
+def can_sweep(view: View) -> bool:
+    """A stand-in that could not be borrowed from the other side would differ from it for no real reason."""
+    pairs = ((view.old, view.new), (view.new, view.old))
+    lent = all(not side.unknown & CUTTING_PARTS or can_lend(side, other) for side, other in pairs)
+    return lent and view.states("merges") and view.states("vocabulary")
+
+
+def comparable(view: View, candidates: Iterable[str]) -> Iterator[str]:
+    """Without texts on which the two libraries differ by design, however faithful the conversion."""
+    pairs = ((view.old, view.new), (view.new, view.old))
+    # An ordinary word that only one side matches whole is a real difference.
+    added = {text for side, other in pairs for text in side.added_by_text if not is_promoted_word(text, other)}
+    starts = {text[0] for text in added}
+    with_pieces = (view.old.library == "sentencepiece") != (view.new.library == "sentencepiece")
+    mapped = any(step["type"] == "Precompiled" for step in pipeline.normalizer(view.old))
+    for text in candidates:
+        folded = unicodedata.normalize("NFKC", text) if with_pieces else text
+        if not starts.isdisjoint(text + folded) and any(each in text or each in folded for each in added):
+            continue
+        if not (with_pieces and _libraries_differ(text, mapped)):
+            yield text
+
+
+def _libraries_differ(text: str, mapped: bool) -> bool:
+    if "\x85" in text or "▁" in text or "<0x" in text:
+        return True
+    # tokenizers applies a character map to whole graphemes, and sentencepiece to the longest match.
+    return mapped and any(
+        unicodedata.category(each) in ("Mn", "Mc", "Me", "Cf") or _JOINS.match(each) for each in text[1:]
+    )
+
+
+def _comparable_parts(view: View, chunk: str) -> list[str]:
+    """One character that cannot be compared should not take its neighbours with it."""
+    return [chunk] if any(comparable(view, [chunk])) else [chunk[index] for index in range(0, len(chunk), 2)]
+
+
+def _patterns_apart(case: Case, view: View) -> list[Draft]:
+    """tokenizers 1.0 takes some patterns for well-known ones that they only resemble, so tiktoken tries both too."""
+    ranked = next((side for side in (view.old, view.new) if side.library == "tiktoken"), None)
+    old, new = lone_pattern(view.old), lone_pattern(view.new)
+    if ranked is None or old is None or new is None or old == new:
+        return []
+    apart = View(*(ranked.edited(stages=ranks.stages(pattern)) for pattern in (old, new)))
+    witness = search.find_cut(case, apart, comparable(view, chain(probes.PROBES, probes.short_strings())))
+    if witness is None:
+        return []
+    message = f"The two patterns cut {data(witness.input)} differently in tiktoken, though not in this tokenizers."
+    spot = Spot(view.new.file, ("pre_tokenizer",))
+    return [Draft("conversion-differs", message, _evidence(view), spot, samples=_likely_causes(view), unproven=True)]
+
+
+def _decoding(case: Case, view: View) -> list[Draft]:
+    """Text that both formats encode alike should come back alike, unless one of them has no decoder to speak of."""
+    if not (view.across and view.states("decoder")) or view.tokens:
+        return []
+    unknown = {side.ids.get(side.options.get("unk_token") or "") for side in (view.old, view.new)}
+    encoded = case.engines.of(view.old).encode(
+        [text for text in islice(comparable(view, probes.PROBES), 100) if text == text.strip()]
+    )
+    sequences = [ids for ids in encoded if isinstance(ids, list) and ids and unknown.isdisjoint(ids)]
+    for ids, (old, new) in zip(sequences, search.outputs(case, view, "decode", sequences, False), strict=True):
+        if old != new:
+            witness = search.witness(view, "decode", ids, old, new, skip_special_tokens=False)
+            evidence = [pipeline.decoder(side) for side in (view.old, view.new)]
+            return [
+                Draft(
+                    "decoder-changed",
+                    f"The {view.new.format} decodes the same IDs to other text.",
+                    evidence,
+                    Spot(view.new.file, ("decoder",)),
+                    witness,
+                )
+            ]
+    return []
+
+
+def _likely_causes(view: View) -> tuple[str, ...]:
+    fallback = [bool(side.options.get("byte_fallback")) for side in (view.old, view.new)]
+    if fallback[0] != fallback[1]:
+        return changes([("byte_fallback", fallback[0], fallback[1])])
+    old, new = (pipeline.normalizer(side) + pipeline.pre_tokenizer(side) for side in (view.old, view.new))
+    return step_changes(old, new) if old != new else ()
+
+
+def _evidence(view: View) -> list[Any]:
+    def stages(side: Contract) -> list[Any]:
+        return [side.format, pipeline.normalizer(side), pipeline.pre_tokenizer(side), effective_options(side)]
+
+    return [stages(view.old), stages(view.new)]

@@ -1,0 +1,50 @@
+"""A new flaw: text that used to come back from encoding and decoding, and no longer does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from tokcompat.core.contract import Spot
+from tokcompat.rules.draft import CUTTING_RULES, VOCABULARY_RULES, Draft, data
+from tokcompat.runtimes.pool import Engine
+from tokcompat.views.case import Case
+from tokcompat.witness import probes, search
+
+_CAUSES = (VOCABULARY_RULES - {"token-added"}) | CUTTING_RULES | {"decoder-changed", "token-flags-changed"}
+
+
+def check(case: Case, found: list[Draft]) -> Iterator[Draft]:
+    view = case.own
+    # Tokens that only trade IDs spell the same texts as before.
+    suspects = {draft.rule for draft in found} & (_CAUSES | {"token-added"}) - {"token-moved"}
+    if not suspects or not view.states("decoder") or not search.runs(case, view):
+        return
+    old, new = case.engines_of(view)
+
+    def lost(batch: list[str]) -> list[bool]:
+        return [
+            before == text != after
+            for text, before, after in zip(batch, _round_trips(old, batch), _round_trips(new, batch), strict=True)
+        ]
+
+    newcomers = (each.text for each in view.new.added if each.text in view.tokens.fresh and each.matched)
+    text = search.first(chain(islice(newcomers, 500), probes.PROBES), lost)
+    if text is not None:
+        text = search.shrink(text, lost)
+        (back,) = _round_trips(new, [text])
+        message = f"{data(text)} used to survive encoding and decoding, and now comes back as {data(back)}."
+        witness = search.encoding(case, view, text)
+        yield Draft(
+            "coverage-lost",
+            message,
+            [draft.evidence for draft in found if draft.rule in suspects],
+            Spot(view.new.file),
+            witness if witness.old != witness.new else None,
+            echoes=_CAUSES,
+            aside=message,
+        )
+
+
+def _round_trips(engine: Engine, batch: list[str]) -> list[object]:
+    return engine.decode([ids if isinstance(ids, list) else [] for ids in engine.encode(batch)])

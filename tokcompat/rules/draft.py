@@ -1,0 +1,84 @@
+"""What a rule reports: a finding before policy gives it a verdict and the locator gives it a line."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from tokcompat.canonical.spelling import display
+from tokcompat.core.contract import Contract, Spot
+from tokcompat.core.findings import Witness
+from tokcompat.core.quoting import quoted, shorten, visible
+from tokcompat.core.verdict import Verdict
+
+SAMPLES = 5
+
+
+@dataclass(frozen=True)
+class Draft:
+    rule: str
+    message: str
+    # All that changed, as JSON data. It goes into the fingerprint, so it must not depend on wording or on a search.
+    evidence: Any
+    spot: Spot
+    witness: Witness | None = None
+    samples: tuple[str, ...] = ()
+    count: int = 1
+    # Neither a witness nor an equivalence was found.
+    unproven: bool = False
+    # The verdict of an unproven change that could be worse than such changes are by default.
+    at_worst: Verdict | None = None
+    # Rules that report the same cause. If one of them is there and at least as severe, this draft folds into it.
+    echoes: Collection[str] = ()
+    # What the finding that it folds into should then add.
+    aside: str | None = None
+    # The rule that goes into the fingerprint, where released waivers know this finding under another.
+    fingerprint_rule: str | None = None
+    # What to do, where the rule's own advice would not fit.
+    action: str | None = None
+    # Whether it has a cause of its own, so that no echo folds into it.
+    apart: bool = False
+    # The rules of the drafts that have folded into this one.
+    folded: tuple[str, ...] = ()
+
+
+VOCABULARY_RULES = frozenset(
+    {"token-moved", "token-removed", "token-replaced", "vocabulary-replaced", "token-added", "slot-renamed"}
+)
+CUTTING_RULES = frozenset(
+    {
+        "merges-changed",
+        "scores-changed",
+        "model-changed",
+        "normalizer-changed",
+        "pre-tokenizer-changed",
+        "word-matching-changed",
+        "conversion-differs",
+    }
+)
+
+
+def by_count(count: int, one: str, many: str) -> str:
+    return one if count == 1 else many
+
+
+def token(contract: Contract, text: str) -> str:
+    return quoted(shorten(display(contract, text), 60))
+
+
+def data(value: Any) -> str:
+    return visible(shorten(json.dumps(value, ensure_ascii=False, default=str), 160))
+
+
+def table(rows: Iterable[tuple[str, str]]) -> tuple[str, ...]:
+    """The first few rows, with their second column aligned."""
+    first = list(islice(rows, SAMPLES))
+    width = max((len(label) for label, _ in first), default=0)
+    return tuple(f"{label:<{width}}  {change}".rstrip() for label, change in first)
+
+
+def changes(rows: Iterable[tuple[str, Any, Any]]) -> tuple[str, ...]:
+    return table((visible(shorten(name, 60)), f"{data(old)} → {data(new)}") for name, old, new in rows)

@@ -1,0 +1,219 @@
+"""The EMEP flow: seven dimensions, and a verdict from the first row of its table that applies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from tokcompat.canonical import pipeline
+from tokcompat.canonical.spelling import speller
+from tokcompat.core.amounts import counted, percent
+from tokcompat.core.contract import Bundle, Contract, Spot
+from tokcompat.core.findings import Dimension, Emep
+from tokcompat.core.verdict import Verdict
+from tokcompat.rules.catalog import RULES
+from tokcompat.rules.draft import VOCABULARY_RULES, Draft, token
+from tokcompat.rules.roles import stated_roles
+from tokcompat.views.case import Case, View
+from tokcompat.views.token_diff import states_added_tokens
+
+_SPECIAL_ROLES = ("bos", "eos", "pad", "unk")
+_WHITESPACE_STEPS = ([{"type": "Whitespace"}], [{"type": "WhitespaceSplit"}])
+# The strict rules that report the same cause as each of the flow's outcomes.
+_SAME_CAUSE = {
+    "emep-normalization": {"normalizer-changed", "conversion-differs", "vocabulary-replaced"},
+    "emep-cross-family-overlap": VOCABULARY_RULES | {"pre-tokenizer-changed"},
+    "emep-overlap": VOCABULARY_RULES | {"pre-tokenizer-changed"},
+    "emep-special-tokens": VOCABULARY_RULES | {"role-changed", "model-changed", "class-changed"},
+    "emep-added-tokens": VOCABULARY_RULES
+    | {"token-flags-changed", "word-matching-changed", "role-changed", "class-changed", "model-changed"},
+}
+
+
+class _Outcome(NamedTuple):
+    rule: str
+    reason: str
+    evidence: Any
+    spot: Spot
+
+
+def analyze(case: Case) -> tuple[Emep, Draft | None]:
+    """The flow's result, and its outcome as a finding unless that is COMPATIBLE."""
+    old, new, options = case.own.old, case.own.new, case.options
+    gone, fresh, shared = _vocabulary_difference(case.own)
+    overlap = Fraction(shared, shared + len(gone) + len(fresh) or 1) if case.own.states("vocabulary") else Fraction(1)
+    families = family(old), family(new)
+    same_family = families[0] == families[1]
+    threshold = options.same_family_overlap if same_family else options.cross_family_overlap
+    forms = _dimension("Unicode normalization", case.own, "normalizer", pipeline.unicode_form)
+    special, added = _special_tokens(case), _added_tokens(case)
+
+    short = f"the vocabularies overlap by {percent(float(overlap))}, less than {percent(float(threshold))}"
+    between = f"The family changed from {families[0]} to {families[1]}, and"
+    differing = sorted(map(bytes.hex, gone)), sorted(map(bytes.hex, fresh))
+    too_little = _Outcome("emep-overlap", f"Within one family, {short}.", differing, Spot(new.file, ("model", "vocab")))
+    rows: list[tuple[str, bool, _Outcome]] = []
+    if same_family:
+        rows.append(("overlap-same-family", overlap >= threshold, too_little))
+    else:
+        diverge = (
+            f"{between} Unicode normalization from {forms.old} to {forms.new}, so the two diverge at the byte level."
+        )
+        rows.append(
+            (
+                "same-normalization",
+                forms.matches is not False,
+                _Outcome(
+                    "emep-normalization", diverge, [families, forms.old, forms.new], Spot(new.file, ("normalizer",))
+                ),
+            )
+        )
+        no_counterpart = f"{between} {short}: too many tokens have no counterpart."
+        rows.append(
+            (
+                "overlap-cross-family",
+                overlap >= threshold,
+                too_little._replace(rule="emep-cross-family-overlap", reason=no_counterpart),
+            )
+        )
+    rows.append(("same-special-tokens", special[0].matches is not False, special[1]))
+    rows.append(("same-added-tokens", added[0].matches is not False, added[1]))
+
+    failed = next((index for index, row in enumerate(rows) if not row[1]), None)
+    outcome = None if failed is None else rows[failed][2]
+    asked = rows if failed is None else rows[: failed + 1]
+    sizes = (counted(shared + len(extra), "token") for extra in (gone, fresh))
+    result = Emep(
+        verdict=RULES[outcome.rule].verdict if outcome else Verdict.COMPATIBLE,
+        reason=outcome.reason
+        if outcome
+        else f"The vocabularies overlap by {percent(float(overlap))}, and no special or added token differs.",
+        action=RULES[outcome.rule].action if outcome else None,
+        overlap=float(overlap),
+        dimensions=(
+            Dimension(
+                "Vocabulary overlap",
+                next(sizes),
+                next(sizes),
+                overlap >= threshold if case.own.states("vocabulary") else None,
+            ),
+            special[0],
+            Dimension("Family", *families, same_family),
+            added[0],
+            forms,
+            _dimension("Pre-tokenizer", case.own, "pre_tokenizer", _pre_tokenizer_kind),
+            _dimension("Decoder", case.own, "decoder", _decoder_kind),
+        ),
+        path=(("same-family", same_family), *((question, answer) for question, answer, _ in asked)),
+        same_family_threshold=float(options.same_family_overlap),
+        cross_family_threshold=float(options.cross_family_overlap),
+    )
+    return result, outcome and Draft(
+        outcome.rule, outcome.reason, outcome.evidence, outcome.spot, echoes=_SAME_CAUSE[outcome.rule]
+    )
+
+
+def family(contract: Contract) -> str:
+    """By behaviour, not by format."""
+    if contract.family or not contract.algorithm.endswith("BPE"):
+        return contract.family or {"Unigram": "SentencePiece"}.get(contract.algorithm, contract.algorithm)
+    marks_spaces = (
+        "▁" in repr([pipeline.normalizer(contract), pipeline.pre_tokenizer(contract)]) or "▁" in contract.vocab
+    )
+    return "SentencePiece" if marks_spaces and not pipeline.is_byte_level(contract) else "BPE"
+
+
+def _vocabulary_difference(view: View) -> tuple[set[bytes], set[bytes], int]:
+    """What only the old model has, what only the new one has, and how many entries they share, as bytes."""
+    old, new = view.old, view.new
+    alike = pipeline.is_byte_level(old) == pipeline.is_byte_level(new) and old.format == new.format
+    if (
+        alike
+        and not view.tokens.gone
+        and not view.tokens.fresh
+        and len(old.vocab) == len(new.vocab)
+        and all((text in old.vocab) == (text in new.vocab) for text in (*old.added_by_text, *new.added_by_text))
+    ):
+        return set(), set(), len(old.vocab)
+    # Tekken's control tokens hold the first IDs, as they do in the vocabulary of a conversion.
+    before, after = (
+        set(map(speller(side), side.ids if side.format == "tekken.json" else side.vocab)) for side in (old, new)
+    )
+    return before - after, after - before, len(before & after)
+
+
+def _dimension(name: str, view: View, part: str, describe: Any) -> Dimension:
+    old, new = ("not stated" if part in side.unknown else describe(side) for side in (view.old, view.new))
+    return Dimension(name, old, new, None if part in view.old.unknown | view.new.unknown else old == new)
+
+
+def _pre_tokenizer_kind(contract: Contract) -> str:
+    steps = pipeline.pre_tokenizer(contract)
+    return (
+        "ByteLevel"
+        if pipeline.is_byte_level(contract)
+        else "Whitespace"
+        if steps in _WHITESPACE_STEPS
+        else "custom"
+        if steps or contract.library == "sentencepiece"
+        else "none"
+    )
+
+
+def _decoder_kind(contract: Contract) -> str:
+    kinds = [step["type"] for step in pipeline.flatten(contract.stages.get("decoder"))]
+    return " + ".join(kind if kind.isidentifier() else "custom" for kind in kinds[:6]) or "none"
+
+
+def _special_tokens(case: Case) -> tuple[Dimension, _Outcome]:
+    view = case.resolved or View(case.old.effective, case.new.effective)
+    sides = []
+    for bundle, side, other in ((case.old, view.old, view.new), (case.new, view.new, view.old)):
+        roles = dict(stated_roles(side, other))
+        # Where no side file names UNK, it is still the model's own.
+        roles |= (
+            {"unk": unknown}
+            if not roles.get("unk") and (unknown := stated_roles(bundle.own, bundle.own).get("unk"))
+            else {}
+        )
+        sides.append({role: (roles[role], side.ids.get(roles[role] or "")) for role in _SPECIAL_ROLES if role in roles})
+    stated = [role for role in _SPECIAL_ROLES if role in sides[0] and role in sides[1]]
+    differing = [role for role in stated if sides[0][role] != sides[1][role]]
+    old, new = (
+        ", ".join(f"{role.upper()} {token(contract, text)} {id}" for role, (text, id) in side.items() if text)
+        or ("none" if side else "not stated")
+        for side, contract in zip(sides, (view.old, view.new), strict=True)
+    )
+    reason = f"{' and '.join(role.upper() for role in differing)} differ{'s' * (len(differing) == 1)} in string or ID."
+    spot = case.setting_spot(f"{differing[0]}_token") if differing else Spot(view.new.file)
+    evidence = [[role, sides[0][role], sides[1][role]] for role in differing]
+    return Dimension("Special tokens", old, new, not differing if stated else None), _Outcome(
+        "emep-special-tokens", reason, evidence, spot
+    )
+
+
+def _added_tokens(case: Case) -> tuple[Dimension, _Outcome]:
+    view = case.resolved or case.own
+
+    def listed(bundle: Bundle, side: Contract) -> Mapping[str, Any]:
+        return (
+            {**bundle.own.added_by_text, **side.added_by_text}
+            if bundle.own.library == side.library
+            else side.added_by_text
+        )
+
+    old, new = listed(case.old, view.old), listed(case.new, view.new)
+    stated = states_added_tokens(view.old, view.new), states_added_tokens(view.new, view.old)
+    differing = sorted(
+        {(text, each.id) for text, each in old.items()} ^ {(text, each.id) for text, each in new.items()}
+    )
+    names = list(dict.fromkeys(text for text, _ in differing))
+    reason = f"{counted(len(names), 'added token')} differ{'s' * (len(names) == 1)} in text or ID."
+    spot = next((new[text].spot for text in names if text in new), Spot(view.new.file))
+    before, after = (
+        counted(len(side), "token") if says else "not stated" for side, says in zip((old, new), stated, strict=True)
+    )
+    return Dimension("Added tokens", before, after, not differing if all(stated) else None), _Outcome(
+        "emep-added-tokens", reason, differing, spot
+    )

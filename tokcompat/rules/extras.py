@@ -1,0 +1,132 @@
+"""What a vocabulary file holds beside its tokens and pipeline. A key is harmless only if its reader ignores it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from tokcompat.core.contract import Contract, Spot
+from tokcompat.formats import gguf_names
+from tokcompat.rules.draft import Draft, changes
+from tokcompat.views.case import Case, View
+
+Row = tuple[str, Any, Any]
+
+
+class _Meaning(NamedTuple):
+    keys: str
+    rule: str
+    message: str
+
+
+_UNKNOWN = _Meaning(".*", "unproven-change", "Parts of the file changed whose effect tokcompat cannot work out.")
+_PATTERN_NAME = _Meaning(
+    "pre",
+    "pre-tokenizer-changed",
+    "The name by which llama.cpp picks its split pattern changed, so it may cut text differently.",
+)
+# By format, the gravest first.
+_MEANINGS = {
+    "GGUF": (
+        _Meaning("model", "model-changed", "llama.cpp runs the vocabulary with another algorithm."),
+        _Meaning(
+            "remove_extra_whitespaces",
+            "normalizer-changed",
+            "llama.cpp treats runs of spaces differently, so text that has them gets other IDs.",
+        ),
+        _Meaning(r"normalizer\..*", "normalizer-changed", "llama.cpp is told to normalize text differently."),
+        _PATTERN_NAME,
+        _Meaning(
+            "(eot|eom|fim_pad|fim_rep|fim_sep)_token_id",
+            "stop-ids-changed",
+            "A token at which llama.cpp ends generation changed, so it may run on or stop too early.",
+        ),
+        _Meaning(
+            "(fim_pre|fim_suf|fim_mid|prefix|suffix|middle)_token_id",
+            "role-changed",
+            "llama.cpp builds fill-in-the-middle prompts from other tokens.",
+        ),
+        _Meaning("add_sep_token", "framing-changed", "llama.cpp joins the two texts of a pair differently."),
+        _Meaning("add_space_prefix", "decoder-changed", "llama.cpp treats a leading space differently in decoding."),
+    ),
+    "tekken.json": (
+        _Meaning(
+            r"config\.version|model_settings_builder",
+            "chat-template-changed",
+            "The settings by which mistral-common lays out a conversation changed, so prompts may differ.",
+        ),
+        _Meaning(
+            "image|multimodal|audio",
+            "framing-changed",
+            "The settings changed by which mistral-common turns an image or a sound into placeholder tokens.",
+        ),
+    ),
+}
+_PREFIX = "tokenizer.ggml."
+_OLDER_KEYS = {
+    "prefix_token_id": "fim_pre_token_id",
+    "suffix_token_id": "fim_suf_token_id",
+    "middle_token_id": "fim_mid_token_id",
+}
+
+
+def check(case: Case) -> Iterator[Draft]:
+    view = case.own
+    if not view.same_format:
+        # Without a name, llama.cpp splits byte-level text by a pattern of its own choosing.
+        if view.new.format == "GGUF" and view.new.algorithm == "BPE" and gguf_names.KEY not in view.new.extras:
+            rows = [(gguf_names.KEY, "stated in the file", None)]
+            yield _draft(view.new, rows, rows)
+        return
+    stated = _differences(view, view.old.extras, view.new.extras)
+    obeyed = _differences(view, _obeyed(view.old), _obeyed(view.new))
+    if stated and obeyed:
+        yield _draft(view.new, obeyed, stated)
+
+
+def _differences(view: View, old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Row]:
+    # Other rules compare what two known names stand for.
+    understood = {gguf_names.KEY} if all(map(gguf_names.has_known_pattern, (view.old, view.new))) else set()
+    keys = sorted((old.keys() | new.keys()) - understood)
+    return [(key, old.get(key), new.get(key)) for key in keys if old.get(key) != new.get(key)]
+
+
+def _obeyed(contract: Contract) -> dict[str, Any]:
+    """Without the keys that the file's reader ignores, or that spell out its default."""
+    if contract.format == "tekken.json":
+        return {key: value for key, value in contract.extras.items() if key not in ("version", "type")}
+    if contract.format != "GGUF":
+        return dict(contract.extras)
+    keys = {key.removeprefix(_PREFIX): value for key, value in contract.extras.items()}
+    for older, newer in _OLDER_KEYS.items():
+        if older in keys:
+            keys[newer] = keys.pop(older)
+    ignored = {"remove_extra_whitespaces", "precompiled_charsmap"} if keys["model"] != "t5" else set()
+    ignored |= {"pre"} if keys["model"] in ("llama", "t5", "bert") else set()
+    defaults = {"pre": "default", "add_space_prefix": False, "remove_extra_whitespaces": False}
+    # The default of add_sep_token goes by the pre-tokenizer's name.
+    if contract.algorithm != "BPE" or gguf_names.has_known_pattern(contract):
+        defaults["add_sep_token"] = keys["model"] == "bert"
+    return {_PREFIX + key: value for key, value in keys.items() if key not in ignored and value != defaults.get(key)}
+
+
+def _draft(new: Contract, obeyed: list[Row], stated: list[Row]) -> Draft:
+    meaning, key = next(
+        (meaning, key)
+        for meaning in (*_MEANINGS.get(new.format, ()), _UNKNOWN)
+        for key, _, _ in obeyed
+        if re.fullmatch(meaning.keys, key.removeprefix(_PREFIX), re.S)
+    )
+    names_pattern = any(row[0] == gguf_names.KEY for row in stated)
+    return Draft(
+        meaning.rule,
+        meaning.message,
+        stated,
+        Spot(new.file, tuple(key.split(".")) if new.file.endswith(".json") else ()),
+        samples=changes(stated),
+        count=len(stated),
+        unproven=meaning in (_UNKNOWN, _PATTERN_NAME),
+        apart=meaning not in (_UNKNOWN, _PATTERN_NAME),
+        fingerprint_rule=(_PATTERN_NAME if names_pattern else _UNKNOWN).rule,
+    )

@@ -1,0 +1,133 @@
+"""Drafts to findings: a verdict from policy, one finding for each cause, a fingerprint and a line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import msgspec
+
+from tokcompat.core.contract import Bundle, Spot
+from tokcompat.core.findings import Finding, Location, Witness, fingerprint
+from tokcompat.core.options import Options
+from tokcompat.core.verdict import Verdict
+from tokcompat.formats.documents import read
+from tokcompat.formats.locate import locate
+from tokcompat.rules.catalog import RULES
+from tokcompat.rules.draft import Draft, data
+from tokcompat.witness.search import CAVEAT
+
+_UNPROVEN = RULES["unproven-change"]
+_RULE_ORDER = {rule: index for index, rule in enumerate(RULES)}
+
+
+def finish(drafts: Iterable[Draft], new: Bundle, options: Options) -> tuple[Finding, ...]:
+    findings = [_finding(draft, new, options) for draft in _without_echoes(list(drafts), options)]
+    return tuple(sorted(findings, key=lambda finding: (-finding.verdict, _RULE_ORDER[finding.rule])))
+
+
+def _default_verdict(draft: Draft) -> Verdict:
+    return _UNPROVEN.verdict if draft.unproven else RULES[draft.rule].verdict
+
+
+def _verdict(draft: Draft, options: Options) -> Verdict:
+    default = draft.at_worst or _default_verdict(draft)
+    fallback = options.rules.get(_UNPROVEN.id, default) if draft.unproven else default
+    return options.rules.get(draft.rule, fallback)
+
+
+def _without_echoes(drafts: list[Draft], options: Options) -> list[Draft]:
+    """An echo leaves its evidence with the finding that it folds into, so that a waiver cannot stretch over it.
+
+    Policy has no say in what folds, since fingerprints would then depend on it. An override that relaxes a rule
+    reaches its echoes too. One that tightens an echo's own rule has it reported as well.
+    """
+
+    def covers(host: Draft, echo: Draft) -> bool:
+        return host.rule in echo.echoes and _default_verdict(host) >= _default_verdict(echo) and not host.apart
+
+    kept, tightened = list(drafts), []
+    for index in reversed(range(len(kept))):
+        echo = kept[index]
+        host = next((at for at, other in enumerate(kept) if at != index and covers(other, echo)), None)
+        if host is not None:
+            if echo.rule in options.rules and _verdict(echo, options) > _verdict(kept[host], options):
+                tightened.append(echo)
+            kept[host] = _folded(kept[host], echo)
+            del kept[index]
+    return kept + tightened[::-1]
+
+
+def _folded(host: Draft, echo: Draft) -> Draft:
+    # These two only restate their cause, and the second depends on a search.
+    restates = echo.rule.startswith("emep-") or echo.rule == "coverage-lost"
+    asides = (
+        (echo.aside,)
+        if echo.aside
+        else echo.samples[:2]
+        if echo.rule == host.rule and echo.samples != host.samples
+        else ()
+    )
+    return replace(
+        host,
+        evidence=host.evidence if restates else [host.evidence, echo.rule, echo.evidence],
+        samples=(*host.samples, *(aside for aside in asides if aside not in host.samples)),
+        folded=(*host.folded, echo.rule, *echo.folded),
+        witness=host.witness or (None if host.unproven or restates else echo.witness),
+    )
+
+
+def _finding(draft: Draft, new: Bundle, options: Options) -> Finding:
+    witness, samples = draft.witness, draft.samples
+    if witness and CAVEAT in dict(witness.options):
+        # A witness is promised to replay, so this one is only described.
+        samples, witness = (*samples, _in_words(witness)), None
+    evidence = msgspec.json.encode(draft.evidence, order="deterministic")
+    defects = _defects(draft, options)
+    return Finding(
+        rule=draft.rule,
+        verdict=_verdict(draft, options),
+        message=draft.message,
+        fingerprint=fingerprint(options.name, draft.fingerprint_rule or draft.rule, evidence),
+        action=draft.action or _action(draft, defects),
+        location=_location(new, draft.spot),
+        witness=witness,
+        samples=samples,
+        count=draft.count,
+        unproven=draft.unproven,
+        defects=defects,
+    )
+
+
+def _defects(draft: Draft, options: Options) -> tuple[str, ...]:
+    """A policy that makes a rule a notice turns it off as a defect too."""
+    rules = dict.fromkeys((draft.rule, *draft.folded))
+    return tuple(rule for rule in rules if RULES[rule].defect and options.rules.get(rule) is not Verdict.COMPATIBLE)
+
+
+def _action(draft: Draft, defects: tuple[str, ...]) -> str:
+    own = (_UNPROVEN if draft.unproven else RULES[draft.rule]).action
+    if draft.rule in defects:
+        return f"{own} No version declares this defect."
+    first = (f"No version declares the defect {rule}, which comes with this. {RULES[rule].action}" for rule in defects)
+    return " ".join((*first, own))
+
+
+def _in_words(witness: Witness) -> str:
+    return (
+        f"{dict(witness.options)[CAVEAT]}, {data(witness.input)} goes from {data(witness.old)} to {data(witness.new)}."
+    )
+
+
+def _location(bundle: Bundle, spot: Spot) -> Location:
+    if spot.file not in bundle.source.files:
+        spot = Spot(bundle.own.file)
+    file = bundle.source.files[spot.file]
+    if spot.line is not None:
+        return Location(file.path, spot.line, 1)
+    loaded = {contract.file: contract for contract in (bundle.own, *bundle.companions.values())}
+    contract = loaded.get(spot.file)
+    is_json = spot.file in (*bundle.side_files, *bundle.configs) or (contract and ".json" in contract.format)
+    if not (spot.keys and is_json):
+        return Location(file.path)
+    return Location(file.path, *locate(contract.data if contract and contract.data else read(file), spot.keys))

@@ -1,0 +1,188 @@
+"""How added tokens are matched and decoded."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import chain, islice
+
+from tokcompat.canonical import pipeline
+from tokcompat.core.amounts import counted
+from tokcompat.core.findings import Witness
+from tokcompat.formats.side_files import TOKEN_LISTS
+from tokcompat.formats.vocab_files import WHITESPACE
+from tokcompat.rules.aspects import Change, shown
+from tokcompat.rules.draft import VOCABULARY_RULES, Draft, by_count, data, table, token
+from tokcompat.rules.flag_diff import Flags, flag_changes
+from tokcompat.views.case import Case, View
+from tokcompat.witness import probes, search, texts
+
+_MARKER = re.compile(r"\s*▁?(<.+>|\[.+\]|__.+__)\s*", re.S)
+_TRIED_TOKENS = 30
+# None of these turns whitespace into anything but whitespace.
+_KEEP_WHITESPACE = re.compile(r"CleanText|SpaceChinese|Strip(Marks|Accents)?|Lowercase|NFK?[CD]|Nmt|Precompiled")
+
+
+def check(case: Case) -> Iterator[Draft]:
+    roles = {text for view in case.views for side in (view.old, view.new) for text in side.roles.values()}
+    found = flag_changes(case)
+    offsets, found = _partition(found, lambda change, text: _moves_only_offsets(case, change, text))
+    words, markers = _partition(
+        found, lambda change, text: text not in roles and _is_ordinary_on_one_side(change.view, text)
+    )
+    if words:
+        draft = _draft(case, words)
+        if draft.witness and draft.witness.kind == "encode":
+            tokens = counted(draft.count, "ordinary token")
+            message = f"{tokens} joined or left the added tokens, so ordinary text is cut differently."
+            draft = replace(draft, rule="word-matching-changed", message=message)
+        yield draft
+    if markers:
+        draft = _draft(case, markers)
+        # Giving a token a role makes it special, and a class brings its own roles.
+        by_role = all(change.view.new.transformers and change.old.keys() <= roles for change in markers)
+        yield replace(draft, echoes={"role-changed", "class-changed"}) if by_role else draft
+    if offsets:
+        message = "Added tokens take in other whitespace, which this pipeline drops anyway, so only offsets move."
+        spot = offsets[0].view.new.added_spot(next(iter(offsets[0].new)))
+        yield Draft("offsets-changed", message, [change[1:] for change in offsets], spot, samples=_rows(offsets[0]))
+    yield from _split_special(case)
+    yield from _no_longer_listed(case, reported={text for change in (*words, *markers) for text in change.old})
+
+
+def _partition(found: list[Change], test: Callable[[Change, str], bool]) -> tuple[list[Change], list[Change]]:
+    """The changes to the tokens that pass the test, and to the rest."""
+    groups: dict[bool, list[Change]] = {True: [], False: []}
+    for change in found:
+        results = {text: test(change, text) for text in change.old}
+        for result in set(results.values()):
+            old, new = ({text: side[text] for text in side if results[text] == result} for side in change[1:])
+            groups[result].append(Change(change.view, old, new))
+    return groups[True], groups[False]
+
+
+def _is_ordinary_on_one_side(view: View, text: str) -> bool:
+    return (text in view.old.added_by_text) != (text in view.new.added_by_text) and not _MARKER.fullmatch(text)
+
+
+def _moves_only_offsets(case: Case, change: Change, text: str) -> bool:
+    """lstrip and rstrip take in whitespace, which cannot matter where the first thing done with it is to drop it."""
+    view = change.view
+    if not change.old[text].keys() <= {"lstrip", "rstrip"}:
+        return False
+    for side in (view.old, view.new):
+        drops = pipeline.pre_tokenizer(side)[:1] in ([{"type": "WhitespaceSplit"}], [{"type": "Whitespace"}])
+        keeps = all(_KEEP_WHITESPACE.fullmatch(step["type"]) for step in pipeline.normalizer(side))
+        # A character map rewrites whitespace together with a mark that follows it.
+        keeps &= "rstrip" not in change.old[text] or all(
+            step["type"] != "Precompiled" for step in pipeline.normalizer(side)
+        )
+        if not (drops and keeps) or any(each != each.strip() for each in side.added_by_text):
+            return False
+    # A character map is data, so the argument is checked against every whitespace character.
+    return search.find_cut(case, view, (f"a{space}{text}{space}b" for space in WHITESPACE)) is None
+
+
+def _draft(case: Case, found: list[Change]) -> Draft:
+    change, witness = shown(found, lambda each: _witness(case, each))
+    count = len({text for each in found for text in each.old})
+    effect = f"so text with {by_count(count, 'it', 'them')} is encoded or decoded differently"
+    effect = effect if witness else "and no text was found that shows it"
+    return Draft(
+        "token-flags-changed",
+        f"{counted(count, 'token')} {by_count(count, 'has', 'have')} other flags, {effect}.",
+        [each[1:] for each in found],
+        change.view.new.added_spot(next(iter(change.new))),
+        witness,
+        _rows(change),
+        count,
+        unproven=witness is None,
+        echoes=() if witness else VOCABULARY_RULES,
+    )
+
+
+def _rows(change: Change) -> tuple[str, ...]:
+    def what(old: Flags, new: Flags) -> str:
+        names = {"matched": "matched whole"}
+        return ", ".join(f"{names.get(flag, flag)} {data(old[flag])} → {data(new[flag])}" for flag in old)
+
+    return table((token(change.view.new, text), what(flags, change.new[text])) for text, flags in change.old.items())
+
+
+def _witness(case: Case, change: Change) -> Witness | None:
+    view, tried = change.view, list(islice(change.old, _TRIED_TOKENS))
+    if not search.runs(case, view):
+        return None
+    ids = {side.ids[text] for side in (view.old, view.new) for text in tried}
+
+    def uses_token(candidates: list[str]) -> list[bool]:
+        pairs = search.outputs(case, view, "encode", candidates, False)
+        return [any(isinstance(side, list) and not ids.isdisjoint(side) for side in pair) for pair in pairs]
+
+    promoted = [text for text in tried if _is_ordinary_on_one_side(view, text)]
+    matched = [text for text in tried if text in promoted or change.old[text].keys() - {"special", "control"}]
+    candidates = chain(
+        (each for text in matched for each in probes.around(text)),
+        texts.reaching(view.old, promoted),
+        (each for text in promoted for each in texts.reaching(view.old, islice(_overlapping(view, text), 100))),
+        # Where two added tokens overlap, flags decide which is cut out first.
+        (
+            each
+            for text in matched
+            for other in islice(view.new.added_by_text, 200)
+            for each in (text + other, other + text, text + other[1:], text + other[2:])
+        ),
+    )
+    found = search.find_text(case, view, candidates, search.both(search.cuts_differently(case, view), uses_token))
+    steady = [[view.new.ids[text]] for text in tried if view.old.ids[text] == view.new.ids[text]]
+    return found or search.find_decoding(case, view, steady, skip_special=True)
+
+
+def _overlapping(view: View, text: str) -> Iterator[str]:
+    """Strings in which a token of the vocabulary holds this one, or lies across one of its ends."""
+    yield from (word for word in view.old.vocab if text in word)
+    for cut in range(1, len(text)):
+        yield from (word + text[cut:] for word in view.old.vocab if word.endswith(text[:cut]))
+        yield from (text[:cut] + word for word in view.old.vocab if word.startswith(text[cut:]))
+
+
+def _no_longer_listed(case: Case, reported: set[str]) -> Iterator[Draft]:
+    """transformers takes all_special_ids from the config's list and the roles, whatever a token's own flag says."""
+    view = case.resolved
+    if view is None:
+        return
+    dropped = (
+        view.old.extra_special
+        - view.new.extra_special
+        - {*view.old.roles.values(), *view.new.roles.values()}
+        - reported
+    )
+    if kept := sorted(dropped & view.new.ids.keys()):
+        key = next((key for key in TOKEN_LISTS if key in case.new.settings), TOKEN_LISTS[0])
+        yield Draft(
+            "token-flags-changed",
+            f"{counted(len(kept), 'token')} left the list of special tokens, so masks and filters that go by "
+            f"all_special_ids take {by_count(len(kept), 'it', 'them')} for ordinary text.",
+            ["all_special_ids", kept],
+            case.setting_spot(key),
+            samples=table((token(view.new, text), "no longer listed") for text in kept),
+            count=len(kept),
+            echoes={"class-changed", "vocabulary-replaced"},
+        )
+
+
+def _split_special(case: Case) -> Iterator[Draft]:
+    view, key = case.resolved, "split_special_tokens"
+    if view and view.old.split_special != view.new.split_special:
+        witness = search.find_cut(case, view, [each.text for each in view.new.added if each.special])
+        effect = "no longer" if view.new.split_special else "now"
+        message = f"{key} is now {data(view.new.split_special)}, so special tokens are {effect} matched whole in text."
+        yield Draft(
+            "token-flags-changed",
+            message,
+            [key, view.new.split_special],
+            case.setting_spot(key),
+            witness,
+            unproven=witness is None,
+        )

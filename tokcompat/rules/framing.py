@@ -1,0 +1,145 @@
+"""The tokens and type IDs that are put around a text or a pair."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from tokcompat.canonical.framing import Frame, framing, offset_trimming
+from tokcompat.core.contract import Contract, Spot
+from tokcompat.core.findings import Witness
+from tokcompat.rules.aspects import Change, changes_in, draft_of, shown
+from tokcompat.rules.draft import Draft, changes, token
+from tokcompat.runtimes.builtin import classes
+from tokcompat.views.case import Case, View
+from tokcompat.witness import search
+
+SETTINGS = (
+    "add_bos_token",
+    "add_eos_token",
+    "language",
+    "task",
+    "predict_timestamps",
+    "cls_token",
+    "sep_token",
+    "bos_token",
+    "eos_token",
+)
+_PAIR = ("a", "b")
+
+
+def check(case: Case) -> Iterator[Draft]:
+    found = changes_in(case, "framing", framing) + _converted_to_gguf(case)
+    found = [change for change in found if _followed(change.old, change.view.tokens.new_id_of) != change.new]
+    if found:
+        showing = shown(found, lambda change: _witness(case, change))
+        messages = (
+            "Other tokens or type IDs are put around the text, so every input differs from those seen in training.",
+            "The post-processor changed, and no text was found that shows it.",
+        )
+        draft = draft_of(
+            case, "framing-changed", found, showing, messages, ("post_processor",), SETTINGS, _rows(showing[0])
+        )
+        if all(
+            change.view.new.transformers and _followed(change.old, _role_moves(change.view)) == change.new
+            for change in found
+        ):
+            draft = replace(draft, echoes={"role-changed"})
+        yield draft
+    elif trimmed := [
+        change
+        for change in changes_in(case, "framing", offset_trimming)
+        if change.view.old.format == change.view.new.format
+    ]:
+        message = "The post-processor trims whitespace from offsets differently. IDs and text stay the same."
+        yield Draft(
+            "offsets-changed", message, [change[1:] for change in trimmed], Spot(case.own.new.file, ("post_processor",))
+        )
+    yield from _input_names(case)
+
+
+def _converted_to_gguf(case: Case) -> list[Change]:
+    """A GGUF says only whether BOS and EOS are added to a single text."""
+    old, new = case.old.effective, case.new.effective
+    view = View(old, new)
+    if not (
+        view.across
+        and view.states("framing")
+        and old.library == new.library
+        and "WordPiece" not in (old.algorithm, new.algorithm)
+    ):
+        return []
+    before, after = ({"single": framing(side)["single"]} for side in (old, new))
+    return [Change(view, before, after)] if before != after else []
+
+
+def _followed(frame: Frame, moves: Mapping[int, int]) -> Frame:
+    return {
+        key: slots if key == "other" else [(moves.get(item, item), kind) for item, kind in slots]
+        for key, slots in frame.items()
+    }
+
+
+def _role_moves(view: View) -> dict[int, int]:
+    old, new = view.old.role_ids, view.new.role_ids
+    return {id: new[role] for role, id in old.items() if new.get(role, id) != id}
+
+
+def _witness(case: Case, change: Change) -> Witness | None:
+    view = change.view
+    if not search.runs(case, view):
+        return None
+    single = search.encoding(case, view, _PAIR[0], framed=True)
+    if change.old["single"] != change.new["single"] and single.old != single.new:
+        return single
+    if view.old.library != "tokenizers" or view.new.library != "tokenizers":
+        return None
+    ((old, new),) = search.outputs(case, view, "encode_pairs", [_PAIR])
+    return search.witness(view, "pair", list(_PAIR), old, new) if old != new else None
+
+
+def _rows(change: Change) -> tuple[str, ...]:
+    def spelled(contract: Contract, slots: list[tuple[int | str, int]]) -> str:
+        names = (
+            (
+                f"${item}"
+                if isinstance(item, str)
+                else token(contract, contract.tokens[item])
+                if item in contract.tokens
+                else str(item),
+                kind,
+            )
+            for item, kind in slots[:12]
+        )
+        return " ".join(f"{name}:{kind}" if kind else name for name, kind in names)
+
+    keys = [key for key in ("single", "pair") if change.old.get(key) != change.new.get(key)]
+    rows = [
+        f"{key:<6}  {spelled(change.view.old, change.old[key])} → {spelled(change.view.new, change.new[key])}"
+        for key in keys
+    ]
+    return tuple(rows) or changes([("other", change.old.get("other"), change.new.get("other"))])
+
+
+def _input_names(case: Case) -> Iterator[Draft]:
+    """transformers gives the model type IDs only if model_input_names asks for them."""
+    key = "model_input_names"
+    if case.resolved is None or not case.changed_settings([key]):
+        return
+    defaults = [
+        classes.defaults(side.tokenizer_class).get(key, ["input_ids", "attention_mask"])
+        for side in (case.old, case.new)
+    ]
+    old, new = (
+        side.settings[key].value if key in side.settings else default
+        for side, default in zip((case.old, case.new), defaults, strict=True)
+    )
+    if (
+        not (isinstance(old, list) and isinstance(new, list))
+        or old[:1] != new[:1]
+        or set(map(str, old)) != set(map(str, new))
+    ):
+        message = "transformers hands the model other inputs, such as type IDs or the attention mask."
+        yield Draft(
+            "framing-changed", message, [key, old, new], case.setting_spot(key), samples=changes([(key, old, new)])
+        )

@@ -1,0 +1,94 @@
+"""Flaws in the IDs. Like every flaw, they count only where the old tokenizer did not have them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tokcompat.canonical.framing import framing
+from tokcompat.core.amounts import counted
+from tokcompat.core.contract import Bundle, Contract, Spot
+from tokcompat.rules.draft import Draft, table, token
+from tokcompat.views.case import Case
+
+_ID_RULES = {"token-moved", "token-removed", "token-replaced", "vocabulary-replaced"}
+_SOURCES = {"weights": "in the weights", "config": "that vocab_size gives"}
+
+
+def check(case: Case) -> Iterator[Draft]:
+    return brought_in(case.old, case.new)
+
+
+def brought_in(old: Bundle | None, new: Bundle) -> Iterator[Draft]:
+    """With no old tokenizer, every flaw is new."""
+    yield from _past_last_row(old, new)
+    known = conflicts(old) if old else {}
+    if fresh := {key: conflict for key, conflict in conflicts(new).items() if key not in known}:
+        rows = table((token(new.own, text), what) for (text, _), (what, _) in fresh.items())
+        message = f"The library would give {counted(len(fresh), 'token')} a shared ID, or not the one declared."
+        yield Draft(
+            "id-conflict",
+            message,
+            sorted(fresh),
+            next(iter(fresh.values()))[1],
+            samples=rows,
+            count=len(fresh),
+            echoes=_ID_RULES,
+            aside=f"IDs now conflict: {rows[0]}.",
+        )
+
+
+def _views(bundle: Bundle) -> list[Contract]:
+    return list(dict.fromkeys((bundle.own, bundle.effective)))
+
+
+def _past_last_row(old: Bundle | None, new: Bundle) -> Iterator[Draft]:
+    for source, description in _SOURCES.items():
+        if source not in new.embedding.rows:
+            continue
+        rows, spot = new.embedding.rows[source]
+        past = ids_from(new, rows)
+        old_rows = old.embedding.rows.get(source) if old else None
+        # Where the old size is unknown, the old IDs are measured against the new size: they were no better off.
+        known = ids_from(old, old_rows.value if old_rows else rows) if old and past else {}
+        if fresh := past.keys() - known.keys():
+            message = (
+                f"The model will crash on {counted(len(fresh), 'ID')} past the {rows:,} embedding rows {description}."
+            )
+            samples = table((past[id], f"ID {id}") for id in sorted(fresh))
+            yield Draft("ids-exceed-embedding", message, [rows, sorted(fresh)], spot, samples=samples, count=len(fresh))
+            return
+
+
+def ids_from(bundle: Bundle, rows: int) -> dict[int, str]:
+    found: dict[int, str] = {}
+    for contract in _views(bundle):
+        frame = framing(contract)
+        found |= {
+            item: "framing" for item, _ in (*frame["single"], *frame["pair"]) if isinstance(item, int) and item >= rows
+        }
+        if max(contract.ids.values(), default=0) >= rows:
+            found |= {id: token(contract, text) for text, id in contract.ids.items() if id >= rows}
+    return found
+
+
+def conflicts(bundle: Bundle) -> dict[tuple[str, str], tuple[str, Spot]]:
+    """By token and kind: what is wrong, and where."""
+    found = {}
+    for contract in _views(bundle):
+        for each in contract.added:
+            if each.declared_id is not None and each.declared_id != each.id:
+                found[each.text, f"declared {each.declared_id - each.id:+}"] = (
+                    f"is declared as {each.declared_id} but gets {each.id}",
+                    each.spot,
+                )
+        if len(contract.tokens) < len(contract.ids):
+            shared = {id for id, count in Counter(contract.ids.values()).items() if count > 1}
+            for text, id in contract.ids.items():
+                if id in shared and contract.tokens[id] != text:
+                    first, second = sorted((text, contract.tokens[id]))
+                    found[first, f"shares with {second}"] = (
+                        f"shares ID {id} with {token(contract, second)}",
+                        contract.spot(text),
+                    )
+    return found

@@ -1,0 +1,84 @@
+"""The oldest releases of tokenizers and transformers that can load the files."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tokcompat.canonical.pipeline import flatten
+from tokcompat.core.contract import Bundle, Contract, Spot
+from tokcompat.formats.side_files import CONFIG, TEMPLATE_FILE
+from tokcompat.rules.draft import Draft
+from tokcompat.sources.names import TEMPLATE_FOLDER
+from tokcompat.views.case import Case
+
+
+class Need(NamedTuple):
+    library: str
+    version: str
+    feature: str
+    spot: Spot
+
+
+def check(case: Case) -> Iterator[Draft]:
+    if case.own.across:
+        return
+    old, new = list(needs(case.old)), list(needs(case.new))
+    for library, oldest in (
+        ("tokenizers", case.options.oldest_tokenizers),
+        ("transformers", case.options.oldest_transformers),
+    ):
+        if library == "transformers" and case.resolved is None:
+            continue
+        before = max((_parsed(need.version) for need in old if need.library == library), default=())
+        raised = [need for need in new if need.library == library and _parsed(need.version) > before]
+        if raised:
+            need = max(raised, key=lambda each: _parsed(each.version))
+            allowed = _parsed(need.version) <= _parsed(oldest)
+            message = f"{need.feature} needs {library} {need.version} or later"
+            message += "." if allowed else f", but the policy supports {library} {oldest}."
+            evidence = [library, sorted(each.feature for each in raised)]
+            yield Draft("reader-raised" if allowed else "reader-too-old", message, evidence, need.spot)
+
+
+def needs(bundle: Bundle) -> Iterator[Need]:
+    """An older release either refuses each of these or, worse, ignores it."""
+    if bundle.own.format.startswith("tokenizer.json"):
+        yield from (
+            Need("tokenizers", version, feature, Spot(bundle.own.file, keys))
+            for version, feature, keys in _file_features(bundle.own)
+        )
+    config = bundle.side_files.get(CONFIG, {})
+    if config.get("tokenizer_class") == "TokenizersBackend":
+        yield Need("transformers", "5.0", "The class TokenizersBackend", Spot(CONFIG, ("tokenizer_class",)))
+    if isinstance(config.get("extra_special_tokens"), list):
+        yield Need("transformers", "5.0", "A list in extra_special_tokens", Spot(CONFIG, ("extra_special_tokens",)))
+    for template in (bundle.templates or {}).values():
+        if template.spot.file == TEMPLATE_FILE and not config.get("chat_template"):
+            yield Need("transformers", "4.47", "A chat template in a file of its own", template.spot)
+        elif template.spot.file.startswith(f"{TEMPLATE_FOLDER}/"):
+            yield Need("transformers", "4.52", "A named chat template in a file of its own", template.spot)
+
+
+def _file_features(own: Contract) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+    if own.format == "tokenizer.json 2.0":
+        yield "1.0", "Format 2.0 of tokenizer.json", ("version",)
+    if own.merges and re.match(rb"\[\s*\[", own.merges.raw):
+        yield "0.20", "Writing merges as pairs", ("model", "merges")
+    if own.options.get("ignore_merges"):
+        yield "0.19.1", "ignore_merges", ("model", "ignore_merges")
+    if own.options.get("byte_fallback"):
+        yield "0.14" if own.algorithm == "Unigram" else "0.13.3", "Byte fallback", ("model", "byte_fallback")
+    for stage in ("normalizer", "pre_tokenizer", "decoder"):
+        for step in flatten(own.stages.get(stage)):
+            if step["type"] == "Metaspace" and "add_prefix_space" not in step:
+                yield "0.19", "Metaspace without add_prefix_space", (stage,)
+            elif (stage, step["type"]) == ("normalizer", "ByteLevel"):
+                yield "0.20", "The ByteLevel normalizer", (stage,)
+            elif step["type"] == "FixedLength":
+                yield "0.21.2", "The FixedLength pre-tokenizer", (stage,)
+
+
+def _parsed(version: str) -> tuple[int, ...]:
+    return (*map(int, re.findall(r"\d+", version)), 0, 0, 0)[:3]

@@ -1,0 +1,102 @@
+"""Unigram scores."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterator
+from itertools import chain, islice, product
+
+from tokcompat.canonical.spelling import speller
+from tokcompat.core.amounts import counted
+from tokcompat.rules.draft import Draft, table, token
+from tokcompat.rules.isolation import with_only_model
+from tokcompat.rules.vocabulary_causes import is_retrained
+from tokcompat.views.case import Case, View
+from tokcompat.witness import probes, search, texts
+from tokcompat.witness.unigram import Lattice
+
+_DEEP_SEARCHES = 6
+
+
+def check(case: Case) -> Iterator[Draft]:
+    view = case.own
+    changed = changed_scores(view)
+    if not changed:
+        return
+    case.progress("Searching for a text that shows the change to the scores")
+    candidates = chain(suspect_texts(view, changed), texts.common(case, view), texts.vocabulary(view.old))
+    witness = search.find_cut(case, view, candidates, with_only_model(view))
+    consequence = (
+        ", so text is cut differently."
+        if witness
+        else ". No text was found that shows it, and no proof that none does."
+    )
+    yield Draft(
+        "scores-changed",
+        f"{counted(len(changed), 'score')} changed{consequence}",
+        sorted(changed.items()),
+        view.new.spot(next(iter(changed))),
+        witness,
+        table((token(view.new, text), f"{old:.7g} → {new:.7g}") for text, (old, new) in changed.items()),
+        len(changed),
+        unproven=witness is None,
+        # Swapping two pieces' texts and not their rows gives each the other's score too.
+        echoes={"token-moved"} if changed.keys() <= view.tokens.moved.keys() else (),
+    )
+
+
+def changed_scores(view: View) -> dict[str, tuple[float, float]]:
+    """As float32, which is what SentencePiece stores, the largest change first."""
+    old, new = view.old, view.new
+    if not (old.algorithm == new.algorithm == "Unigram" and old.scores and new.scores):
+        return {}
+    before, after = old.scores, new.scores
+    if scores_follow_tokens(view) or is_retrained(view):
+        return {}
+    ids = new.vocab
+    differing = [
+        (text, before[id], after[ids[text]])
+        for text, id in old.vocab.items()
+        if text in ids and before[id] != after[ids[text]]
+    ]
+    # sentencepiece scores only ordinary pieces. In tokenizers, any piece's score can set the unknown token's.
+    special = [{*side.added_by_text, *side.piece_types} for side in (old, new)]
+    scoreless = special[0] & special[1] if view.across or old.library == "sentencepiece" else set()
+    changed = {}
+    for text, one, other in differing:
+        rounded = array("f", (one, other))
+        if text not in scoreless and rounded[0] != rounded[1] and not abs(one - other) < 1e-9 * abs(one):
+            changed[text] = rounded[0], rounded[1]
+    return dict(sorted(changed.items(), key=lambda item: -abs(item[1][0] - item[1][1])))
+
+
+def scores_follow_tokens(view: View) -> bool:
+    """Whether the two lists of scores are exactly the same, but for the tokens that moved."""
+    before, after = view.old.scores or [], view.new.scores or []
+    if len(before) != len(after) or (before and (view.tokens.gone or view.tokens.fresh)):
+        return False
+    followed = list(before)
+    for old_id, new_id in view.tokens.moved.values() if before else ():
+        if max(old_id, new_id) < len(before):
+            followed[new_id] = before[old_id]
+    return followed == after
+
+
+def suspect_texts(view: View, changed: dict[str, tuple[float, float]]) -> Iterator[str]:
+    yield from texts.reaching(view.old, islice(changed, 200))
+    old, spell = view.old, speller(view.old)
+    yield from (text for piece in islice(changed, 200) if piece in old.added_by_text for text in probes.around(piece))
+    scores = old.scores or ()
+    lattice = Lattice(
+        {
+            text: scores[id]
+            for text, id in old.vocab.items()
+            if text in changed or (text not in old.added_by_text and text not in old.piece_types)
+        }
+    )
+    for text, (before, after) in islice(changed.items(), _DEEP_SEARCHES):
+        for string in lattice.tipping_strings(text, after - before):
+            yield from (each for core in islice(texts.as_text(spell(string)), 3) for each in texts.in_context(core))
+    # When many scores move alike, the best cut changes where the number of pieces can.
+    pairs = (one + other for one, other in product(list(changed)[:250], repeat=2))
+    yield from (text for pair in pairs for text in islice(texts.as_text(spell(pair)), 1))

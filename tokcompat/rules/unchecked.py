@@ -1,0 +1,82 @@
+"""What a comparison could not look at. Unknown is not absent, so the report says so."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tokcompat.core.contract import Contract
+from tokcompat.formats import gguf_names
+from tokcompat.rules.draft import data
+from tokcompat.rules.settings import has_known_pipeline
+from tokcompat.runtimes.builtin import classes, configs
+from tokcompat.views.case import Case
+from tokcompat.views.token_diff import states_added_tokens
+
+_PARTS = {
+    "vocabulary": "the vocabulary",
+    "merges": "merges",
+    "added": "added and special tokens",
+    "flags": "added tokens' flags",
+    "normalizer": "the normalizer",
+    "pre_tokenizer": "the pre-tokenizer (split pattern)",
+    "options": "model options",
+    "decoder": "the decoder",
+    "framing": "framing",
+    "length": "truncation and padding",
+}
+
+
+def not_compared(case: Case) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_gaps(case)))
+
+
+def no_longer_stated(case: Case) -> tuple[str, ...]:
+    view = case.resolved or case.own
+    lost = [name for part, name in _PARTS.items() if part in view.new.unknown - view.old.unknown]
+    if case.old.side_files and case.resolved is None:
+        lost.append("roles and settings")
+    if case.old.templates and not case.new.templates and case.resolved is None:
+        lost.append("chat templates")
+    return tuple(lost)
+
+
+def _what_it_says(side: Contract, part: str) -> str:
+    name = side.extras.get(gguf_names.KEY) if part == "pre_tokenizer" else None
+    if not name:
+        return "does not say"
+    stand_in = ", so the usual pattern of that name stands in" if gguf_names.has_known_pattern(side) else ""
+    return f"only names it, as {data(name)}{stand_in}"
+
+
+def _gaps(case: Case) -> Iterator[str]:
+    view = case.resolved or case.own
+    for side, other in ((view.old, view.new), (view.new, view.old)):
+        for part in (part for part in _PARTS if part in side.unknown):
+            yield f"{_PARTS[part]}: the {side.format} {_what_it_says(side, part)}"
+        if "added" not in side.unknown and not states_added_tokens(side, other):
+            yield f"added tokens beyond the model's own pieces: the {side.format} does not say"
+    if (case.own.old.library == "sentencepiece") != (case.own.new.library == "sentencepiece"):
+        yield (
+            "text with a special token, U+0085 or ▁, and combining marks under a character map: "
+            "the two libraries treat these differently in any conversion"
+        )
+    if case.resolved is None:
+        described = [side for side in (case.old, case.new) if side.side_files]
+        if described or not (view.old.roles.keys() & view.new.roles.keys()) >= {"bos", "eos"}:
+            yield f"roles, stop IDs and settings: {'only one side has' if described else 'neither side has'} a config"
+    if (case.old.templates is None) != (case.new.templates is None):
+        yield "chat templates: one side has nowhere to keep them"
+    for bundle in (case.old, case.new) if case.resolved else ():
+        if classes.has_custom_code(bundle.side_files):
+            yield "the behaviour of custom code (auto_map): it is compared as bytes and never run"
+        elif bundle.tokenizer_class != classes.GENERIC and not has_known_pipeline(bundle):
+            yield f"the pipeline of the class {data(bundle.tokenizer_class)}: its settings are compared as data"
+    if case.resolved and (names := configs.left_out(case.old, case.new)):
+        yield f"the settings in {', '.join(names)}: the other side has no such config"
+    for bundle in (case.old, case.new):
+        for name in bundle.unread:
+            yield f"the tokenizer in {data(name)}: the file's header could not be read"
+    if unread := case.new.embedding.unread:
+        yield f"embedding rows in {data(unread)}: the header could not be read"
+    if view.tokens.fresh and not case.new.embedding.rows:
+        yield "embedding rows: there is no config.json with vocab_size, and no safetensors file at hand"

@@ -1,0 +1,240 @@
+"""Tokens that moved, went, were replaced or are new."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
+from operator import itemgetter
+from typing import Any
+
+from tokcompat.canonical.merge_lists import joined
+from tokcompat.canonical.spelling import display
+from tokcompat.core.amounts import counted
+from tokcompat.core.contract import Contract, Spot
+from tokcompat.core.findings import Witness
+from tokcompat.rules.draft import SAMPLES, Draft, by_count, table, token
+from tokcompat.rules.vocabulary_causes import is_retrained, sort_by_cause
+from tokcompat.views.case import Case, View
+from tokcompat.views.token_diff import TokenDiff
+from tokcompat.witness import search, texts
+
+_TRIED_TOKENS = 24
+
+
+def check(case: Case) -> Iterator[Draft]:
+    reported: set[str] = set()
+    for view in case.views:
+        if view is not case.own and (view.old.vocab, view.new.vocab) == (case.own.old.vocab, case.own.new.vocab):
+            # The vocabularies are the files' own, so only added tokens can tell this view's diff from theirs.
+            unseen = (view.old.added_by_text.keys() | view.new.added_by_text.keys()) - reported
+            if all(view.old.ids.get(text) == view.new.ids.get(text) for text in unseen):
+                continue
+        diff = _without(view.tokens, reported)
+        for draft in _drafts(case, view, diff):
+            yield (
+                draft if view is case.own else replace(draft, echoes={draft.rule, "token-moved", "vocabulary-replaced"})
+            )
+        if view is not case.views[-1]:
+            reported |= {*diff.moved, *diff.gone, *diff.fresh}
+
+
+def _is_word(contract: Contract, text: str) -> bool:
+    word = display(contract, text).strip()
+    return len(word) > 2 and word.isalpha()
+
+
+def _without(diff: TokenDiff, reported: set[str]) -> TokenDiff:
+    def rest(tokens: Mapping[str, Any]) -> dict[str, Any]:
+        return {text: value for text, value in tokens.items() if text not in reported}
+
+    return TokenDiff(rest(diff.moved), rest(diff.gone), rest(diff.fresh)) if reported else diff
+
+
+def _drafts(case: Case, view: View, diff: TokenDiff) -> Iterator[Draft]:
+    if not diff:
+        return
+    if is_retrained(view):
+        yield _retrained(case, view, diff)
+        return
+    causes = sort_by_cause(view.old, diff)
+    if causes.moved:
+        yield _moved(case, view, causes.moved, causes.inserted, causes.dropped)
+    if causes.replaced:
+        message = f"The text of {counted(len(causes.replaced), 'ID')} changed, so the weights will misread it."
+        yield _in_place(case, view, causes.replaced, "token-replaced", message)
+    if causes.removed:
+        yield _removed(case, view, causes.removed)
+    if causes.renamed_slots:
+        slots = counted(len(causes.renamed_slots), "reserved or control slot")
+        message = f"The name of {slots} changed, and the weights were not trained for the new meaning."
+        yield _in_place(case, view, causes.renamed_slots, "slot-renamed", message)
+    if causes.appended:
+        yield _added(case, view, causes.appended)
+
+
+def _retrained(case: Case, view: View, diff: TokenDiff) -> Draft:
+    message = (
+        f"The vocabulary is a different one: of {counted(len(view.old.ids), 'token')}, {len(diff.gone):,} are gone and "
+        f"{len(diff.moved):,} have other IDs, and {len(diff.fresh):,} are new."
+    )
+    changed = sorted({*diff.gone.values(), *(ids[0] for ids in diff.moved.values())})
+    rows = (
+        (f"ID {id}", f"{token(view.old, view.old.tokens[id])} → {token(view.new, view.new.tokens[id])}")
+        for id in changed
+        if id in view.new.tokens
+    )
+    witness = search.encoding(case, view, "Hello world") if search.runs(case, view) else None
+    if witness is None or witness.old == witness.new:
+        witness = _witness(case, view, view.old, diff.gone)
+    merges = [side.merges.pairs if side.merges else side.scores for side in (view.old, view.new)]
+    evidence = [_sorted(diff.moved), _sorted(diff.gone), _sorted(diff.fresh), merges]
+    return Draft(
+        "vocabulary-replaced",
+        message,
+        evidence,
+        view.new.spot(next(iter(diff.fresh))),
+        witness,
+        table(rows),
+        len(changed),
+    )
+
+
+def _moved(
+    case: Case, view: View, moved: dict[str, tuple[int, int]], inserted: dict[str, int], dropped: dict[str, int]
+) -> Draft:
+    causes = [
+        f"{counted(len(tokens), 'token')} {verb} at ID {min(tokens.values())}"
+        for tokens, verb in ((inserted, "inserted"), (dropped, "removed"))
+        if tokens
+    ]
+    if causes:
+        message = f"{' and '.join(causes)} moved {counted(len(moved), 'ID')}, so the weights will misread those tokens."
+    elif len(moved) == 2 and len({frozenset(ids) for ids in moved.values()}) == 1:
+        message = "2 tokens swapped IDs, so the weights will read each as the other."
+    else:
+        verb, them = by_count(len(moved), "has another ID", "have other IDs"), by_count(len(moved), "it", "them")
+        message = f"{counted(len(moved), 'token')} {verb}, so the weights will misread {them}."
+    first = dict(islice(moved.items(), 600))
+    # Where there are too many to list, words make better samples than bytes do.
+    order = sorted(first, key=lambda text: (len(first) > SAMPLES and not _is_word(view.new, text), first[text]))[
+        :_TRIED_TOKENS
+    ]
+    rows = [(token(view.new, text), f"new at {id}") for text, id in islice(inserted.items(), 2)]
+    rows += [(token(view.old, text), f"was {id}") for text, id in islice(dropped.items(), 2)]
+    rows += [(token(view.new, text), f"{moved[text][0]} → {moved[text][1]}") for text in order]
+    witness = _witness(case, view, view.new, {text: moved[text][1] for text in order})
+    evidence = [_sorted(moved), _sorted(inserted), _sorted(dropped)]
+    return Draft(
+        "token-moved",
+        message,
+        evidence,
+        view.new.spot(next(iter(inserted), order[0])),
+        witness,
+        table(rows),
+        len(moved) + len(inserted) + len(dropped),
+    )
+
+
+def _in_place(case: Case, view: View, names: dict[int, tuple[str, str]], rule: str, message: str) -> Draft:
+    order = sorted(names)
+    rows = ((f"ID {id}", f"{token(view.old, names[id][0])} → {token(view.new, names[id][1])}") for id in order)
+    newcomers = {names[id][1]: id for id in order}
+    evidence = [[[id, *names[id]] for id in order], _how_built(view.new, newcomers)]
+    return Draft(
+        rule,
+        message,
+        evidence,
+        view.new.spot(names[order[0]][1]),
+        _witness(case, view, view.new, newcomers),
+        table(rows),
+        len(names),
+    )
+
+
+def _removed(case: Case, view: View, gone: dict[str, int]) -> Draft:
+    rows = ((token(view.old, text), f"was {id}") for text, id in sorted(gone.items(), key=lambda item: item[1]))
+    consequence = by_count(
+        len(gone),
+        "is gone: text that used it is cut differently, and its ID no longer decodes",
+        "are gone: text that used them is cut differently, and their IDs no longer decode",
+    )
+    text, id = min(gone.items(), key=lambda item: item[1])
+    neighbour = view.new.tokens.get(id + 1) or view.new.tokens.get(id - 1)
+    was = view.old.spot(text).file
+    spot = (
+        view.new.spot(neighbour)
+        if neighbour and view.new.spot(neighbour).file == was
+        else Spot(was if was in case.new.source.files else view.new.file)
+    )
+    return Draft(
+        "token-removed",
+        f"{counted(len(gone), 'token')} {consequence}.",
+        _sorted(gone),
+        spot,
+        _witness(case, view, view.old, gone),
+        table(rows),
+        len(gone),
+    )
+
+
+def _added(case: Case, view: View, fresh: dict[str, int]) -> Draft:
+    order = sorted(fresh, key=fresh.__getitem__)
+    verb = by_count(len(fresh), "has an ID", "have IDs")
+    message = f"{counted(len(fresh), 'new token')} {verb} that the weights were not trained on."
+    rows = ((token(view.new, text), f"new at {fresh[text]}") for text in order)
+    evidence = [_sorted(fresh), _how_built(view.new, fresh)]
+    return Draft(
+        "token-added",
+        message,
+        evidence,
+        view.new.spot(order[0]),
+        _witness(case, view, view.new, fresh),
+        table(rows),
+        len(fresh),
+    )
+
+
+def _how_built(contract: Contract, tokens: Mapping[str, int]) -> list[Any]:
+    """The flags, scores and merges of new tokens, which no other rule looks at but a waiver must not stretch over."""
+    flags = [
+        [each.text, each.special, each.lstrip, each.rstrip, each.single_word, each.normalized, each.matched]
+        for each in contract.added
+        if each.text in tokens
+    ]
+    in_model = {text: id for text, id in tokens.items() if text in contract.vocab}
+    scores = [[text, round(contract.scores[id], 4)] for text, id in sorted(in_model.items())] if contract.scores else []
+    pairs = contract.merges.pairs if contract.merges and in_model else []
+    return [
+        sorted(flags),
+        scores,
+        [
+            [rank, *pair]
+            for rank, pair in enumerate(pairs)
+            if pair[0] in in_model or pair[1] in in_model or joined(contract, pair) in in_model
+        ],
+    ]
+
+
+def _witness(case: Case, view: View, holder: Contract, tokens: Mapping[str, int]) -> Witness | None:
+    """A text that uses one of the tokens. If no text can, their IDs still decode differently."""
+    if not search.runs(case, view):
+        return None
+    tried = dict(islice(tokens.items(), _TRIED_TOKENS))
+    ids, side = set(tried.values()), int(holder is view.new)
+
+    def shows(candidates: list[str]) -> list[bool]:
+        results = search.outputs(case, view, "encode", candidates, False)
+        return [
+            pair[0] != pair[1] and isinstance(pair[side], list) and not ids.isdisjoint(pair[side]) for pair in results
+        ]
+
+    text = search.first(texts.reaching(holder, tried), shows)
+    if text is not None:
+        return search.encoding(case, view, text)
+    return search.find_decoding(case, view, ([id] for id in tried.values()))
+
+
+def _sorted(tokens: Mapping[str, Any]) -> list[Any]:
+    # In a file that lists tokens by ID, this is the order that they are already in.
+    return sorted(tokens.items(), key=itemgetter(1, 0))

@@ -1,0 +1,49 @@
+"""Tokenizers that have no vocabulary file: their IDs are bytes or code points, or custom code decides."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tokcompat.canonical import components
+from tokcompat.canonical.spelling import ALPHABET
+from tokcompat.core.contract import Algorithm, Contract, Spot, Stated
+from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, SideFiles, text_of
+from tokcompat.formats.vocab_files import UNSTATED
+from tokcompat.runtimes.builtin import classes
+
+
+def load(files: SideFiles, settings: Mapping[str, Stated]) -> Contract | None:
+    name = classes.in_v5(files, byte_level=False)
+    file = CONFIG if CONFIG in files else MODEL_CONFIG
+
+    def contract(format: str, algorithm: Algorithm, vocab: dict[str, int], **rest: Any) -> Contract:
+        return Contract(format, "tokenizers", file, algorithm, vocab, lambda _: Spot(file), **rest)
+
+    if classes.has_custom_code(files):
+        return contract(
+            "custom code",
+            "WordLevel",
+            {"": 0},
+            options={"unk_token": ""},
+            unknown=UNSTATED | {"vocabulary"},
+            family="Custom",
+        )
+    if name == "ByT5Tokenizer":
+        keys = ("pad_token", "eos_token", "unk_token")
+        first = [(key in settings and text_of(settings[key].value)) or classes.defaults(name)[key] for key in keys]
+        stages = {**components.byte_level(), "pre_tokenizer": components.byte_level_step(use_regex=False)}
+        vocab = {token: id for id, token in enumerate([*first, *ALPHABET])}
+        return contract("bytes", "BPE", vocab, stages=stages, unknown=UNSTATED, family="Byte")
+    if name == "CanineTokenizer":
+        vocab = {chr(code): code for code in range(0x110000) if not 0xD800 <= code <= 0xDFFF}
+        return contract(
+            "code points",
+            "WordLevel",
+            vocab,
+            options={"unk_token": "\0"},
+            stages=components.characters(),
+            unknown=UNSTATED,
+            family="Character",
+        )
+    return None

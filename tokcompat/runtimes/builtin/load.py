@@ -1,0 +1,164 @@
+"""A source to a bundle: its main vocabulary, the other vocabulary files, and everything around them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+
+from tokcompat.canonical.pipeline import is_byte_level
+from tokcompat.core import limits
+from tokcompat.core.contract import Bundle, Contract, Stated
+from tokcompat.core.errors import BrokenFile, NoTokenizer
+from tokcompat.core.source import Source
+from tokcompat.formats import (
+    gguf,
+    inventory,
+    ranks,
+    sentencepiece_model,
+    side_files,
+    tekken,
+    tokenizer_json,
+    vocab_files,
+)
+from tokcompat.formats.accidents import reject_accidents
+from tokcompat.formats.documents import parse_object, read
+from tokcompat.formats.embedding import read_embedding
+from tokcompat.runtimes.builtin import classes, lookup, resolve
+from tokcompat.runtimes.builtin import fileless as built_in
+from tokcompat.runtimes.builtin.recipes import recipe_for
+from tokcompat.sources.names import SIDE_FILES, other_half
+
+# Told the main file's format and bytes before they are parsed, so that its library can load them meanwhile.
+HeadStart = Callable[[str, bytes], None]
+
+
+def load(source: Source, head_start: HeadStart | None = None) -> Bundle:
+    kinds = inventory.formats(source)
+    files = side_files.read_all(source)
+    settings = side_files.settings(files)
+    custom = inventory.custom_files(source) if source.only is None else set()
+    if custom:
+        # Custom code may keep anything under a conventional name.
+        kinds = {name: kind for name, kind in kinds.items() if kind != "broken" or name == "tokenizer.json"}
+    names = _vocabulary_names(source, kinds, settings, classes.in_v5(files, byte_level=False))
+    unread = gguf.out_of_reach({name: source.files[name] for name in names[1:] if kinds[name] == "gguf"})
+    names = [name for name in names if name not in unread]
+    for name in names:
+        if kinds[name] == "broken":
+            raise _unknown_format(source, name)
+
+    loaded = {
+        name: _load_file(source, name, kinds, settings, head_start if name == names[0] else None) for name in names
+    }
+    for name, contract in loaded.items():
+        _check_lengths(contract.ids, source.files[name].path)
+    own = loaded[names[0]] if names else built_in.load(files, settings)
+    if own is None:
+        raise _nothing_here(source, kinds)
+    if source.only is not None:
+        return Bundle(source, own, templates=own.templates)
+    if "merges" in own.unknown:
+        raise BrokenFile(
+            "This BPE vocabulary has no merges.txt beside it.", "Restore that file.", source.files[own.file].path
+        )
+
+    name = classes.in_v5(files, is_byte_level(own))
+    v5 = resolve.in_v5(own, files, settings, name)
+    _check_lengths(v5.added_by_text, source.path)
+    opaque = (custom - kinds.keys()) | _unparsed_class_files(source, name, names)
+    return Bundle(
+        source,
+        # A bare vocabulary has no pipeline of its own: the class's is the one that runs it.
+        own=v5 if own.unknown >= vocab_files.UNSTATED and recipe_for(name, own) else own,
+        v5=v5,
+        v4=resolve.in_v4(own, v5, files, settings) if classes.loads_in_v4(files, own.format) else None,
+        companions={other: loaded[other] for other in names[1:]},
+        unread=unread,
+        tokenizer_class=name,
+        settings=settings,
+        templates=own.templates or side_files.templates(source, files),
+        model_ids=side_files.model_values(files, r"\w+_token_(id|index)"),
+        embedding=read_embedding(source, files),
+        side_files=files,
+        configs=side_files.callers_configs(source),
+        opaque={other: read(source.files[other]).replace(b"\r\n", b"\n") for other in sorted(opaque)},
+    )
+
+
+def _vocabulary_names(
+    source: Source, kinds: dict[str, str], settings: Mapping[str, Stated], tokenizer_class: str
+) -> list[str]:
+    # The generic class is also what a folder gets that is not meant for transformers at all.
+    preferred = () if tokenizer_class == classes.GENERIC else lookup.names_tried(tokenizer_class)
+    names = list(inventory.in_precedence(kinds, preferred))
+    chosen = settings["fast_tokenizer_files"].value if "fast_tokenizer_files" in settings else None
+    versioned = sorted(name for name in names if isinstance(chosen, list) and name in chosen)
+    return versioned[-1:] + [name for name in names if name not in versioned[-1:]]
+
+
+def _unparsed_class_files(source: Source, tokenizer_class: str, parsed: list[str]) -> set[str]:
+    """Files that the class reads in a format of its own, such as BERTweet's bpe.codes."""
+    understood = {*parsed, *map(other_half, parsed), *SIDE_FILES}
+    # Beside a tokenizer.json, merges without their vocab.json are a leftover.
+    understood |= {"merges.txt"} if "tokenizer.json" in parsed else set()
+    unparsed = source.files.keys() & set(lookup.names_tried(tokenizer_class)) - understood
+    return {name for name in unparsed if not inventory.is_foreign(source, name)}
+
+
+def _load_file(
+    source: Source, name: str, kinds: dict[str, str], settings: Mapping[str, Stated], head_start: HeadStart | None
+) -> Contract:
+    file, kind = source.files[name], kinds[name]
+    if kind == "gguf":
+        return gguf.load(name, gguf.read(file), file.path)
+    data = read(file)
+    if head_start:
+        head_start(kind, data)
+    if kind == "ranks":
+        return ranks.load(name, data, file.path, source.ranks)
+    if kind == "vocab.json":
+        half = other_half(name) or ""
+        merges = None
+        if half in source.files:
+            merges = vocab_files.load_merges(half, read(source.files[half]), source.files[half].path)
+        language = side_files.text_of(settings["target_lang"].value) if "target_lang" in settings else None
+        return vocab_files.load_json(name, data, file.path, merges, language)
+    loaders = {
+        "tokenizer.json": tokenizer_json.load,
+        "sentencepiece": sentencepiece_model.load,
+        "tekken": tekken.load,
+        "vocab.txt": vocab_files.load_wordpiece,
+    }
+    return loaders[kind](name, data, file.path)
+
+
+def _check_lengths(tokens: Iterable[str], path: str) -> None:
+    if (longest := max(map(len, tokens), default=0)) > limits.TOKEN_CHARACTERS:
+        cause = f"A token has {longest:,} characters, more than the limit of {limits.TOKEN_CHARACTERS:,}."
+        raise BrokenFile(cause, "Check that it is the right file.", path)
+
+
+def _unknown_format(source: Source, name: str) -> BrokenFile:
+    file = source.files[name]
+    with file.open() as stream:
+        head = stream.read(limits.MIB)
+    if head.startswith(b"\r\n") and b"\r\n" in head[2:6]:
+        cause = "This binary model was damaged by line-end conversion."
+        return BrokenFile(cause, "Restore it, and mark it `binary` in .gitattributes.", file.path)
+    if name in SIDE_FILES:
+        return BrokenFile("This is a side file, with no vocabulary of its own.", "Name its folder instead.", file.path)
+    reject_accidents(head, file.path)
+    if name.endswith(".json") and head.lstrip().startswith(b"{"):
+        parse_object(read(file), file.path)
+    return BrokenFile("The file is in no known tokenizer format.", inventory.KNOWN_FORMATS, file.path)
+
+
+def _nothing_here(source: Source, kinds: dict[str, str]) -> BrokenFile:
+    if kinds:
+        return BrokenFile(
+            "These merges have no vocab.json beside them.", "Restore that file.", source.files[min(kinds)].path
+        )
+    for name in sorted(source.files):
+        if inventory.is_foreign(source, name):
+            cause = "The file is well formed, but holds no tokenizer in a known format."
+            return NoTokenizer(cause, inventory.KNOWN_FORMATS, source.files[name].path)
+    return NoTokenizer("There is no tokenizer here.", f"Check the path. {inventory.KNOWN_FORMATS}", source.path)

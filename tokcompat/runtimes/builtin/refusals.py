@@ -1,0 +1,87 @@
+"""Values that transformers 5 fails on, though their meaning is plain and other readers may take them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from tokcompat.core.contract import ROLES, Bundle, Spot
+from tokcompat.formats.documents import read
+from tokcompat.formats.locate import broken_at
+from tokcompat.formats.side_files import (
+    CONFIG,
+    MODEL_CONFIG,
+    TOKEN_LISTS,
+    TOKEN_MAP,
+    UNLIMITED_LENGTH,
+    model_values,
+    text_of,
+)
+from tokcompat.formats.tokenizer_json import lists_added_tokens
+from tokcompat.runtimes.builtin import classes
+from tokcompat.runtimes.builtin.resolve_tokens import WITH_SENTINELS
+
+
+class Refusal(NamedTuple):
+    spot: Spot
+    cause: str
+    fix: str
+
+
+def reject_new_refusals(old: Bundle, new: Bundle) -> None:
+    """A value that was refused before shows that the team reads its files in some other way."""
+    if not new.side_files or classes.has_custom_code(new.side_files):
+        return
+    refusals = list(_refusals(new))
+    refused_before = {each.spot for each in _refusals(old)} if refusals else set()
+    for spot, cause, fix in refusals:
+        if spot not in refused_before:
+            file = new.source.files[spot.file]
+            raise broken_at(cause, fix, file.path, read(file), spot.keys)
+
+
+def _refusals(bundle: Bundle) -> Iterator[Refusal]:
+    yield from _untyped_tokens(bundle)
+    yield from _not_whole_numbers(bundle)
+    yield from _miscounted_sentinels(bundle)
+    own = bundle.own
+    if own.format == "tokenizer.json" and "added_tokens_decoder" not in bundle.settings and not lists_added_tokens(own):
+        yield Refusal(Spot(own.file), 'transformers cannot load a file with no "added_tokens".', "Add an empty list.")
+
+
+def _untyped_tokens(bundle: Bundle) -> Iterator[Refusal]:
+    for key, (value, spot) in bundle.settings.items():
+        if key in (f"{role}_token" for role in ROLES) and spot.file == CONFIG:
+            tokens = [value]
+        elif key in TOKEN_LISTS and (spot.file == CONFIG or key == "additional_special_tokens"):
+            tokens = list(value.values()) if isinstance(value, Mapping) else value or []
+        else:
+            continue
+        if any(isinstance(token, Mapping) and token.get("__type") != "AddedToken" for token in tokens):
+            cause = f'transformers 5 cannot load a token in {key!r} that is an object with no "__type".'
+            yield Refusal(spot, cause, 'Write the token as its text, or add "__type": "AddedToken".')
+
+
+def _miscounted_sentinels(bundle: Bundle) -> Iterator[Refusal]:
+    """The class counts only the map's list, since the config's reaches it under another name."""
+    key, name = "additional_special_tokens", bundle.tokenizer_class
+    listed = bundle.side_files.get(TOKEN_MAP, {}).get(key)
+    if name not in WITH_SENTINELS or not listed or "added_tokens_decoder" in bundle.settings:
+        return
+    wanted = {**classes.defaults(name), **bundle.side_files.get(CONFIG, {})}["extra_ids"]
+    count = sum("<extra_id_" in str(text_of(token)) for token in listed)
+    # T5 fills in the sentinels if none is listed, or if it converts a SentencePiece model.
+    is_filled_in = name == "T5Tokenizer" and (not count or bundle.own.library == "sentencepiece")
+    if wanted and count != wanted and not is_filled_in:
+        cause = f"transformers cannot load the folder: extra_ids is {wanted}, but this list has {count} of them."
+        yield Refusal(Spot(TOKEN_MAP, (key,)), cause, "List every <extra_id_N>, or correct extra_ids.")
+
+
+def _not_whole_numbers(bundle: Bundle) -> Iterator[Refusal]:
+    stated = model_values(bundle.side_files, "vocab_size", (MODEL_CONFIG,))
+    if length := bundle.settings.get("model_max_length"):
+        stated["model_max_length"] = length
+    for key, (value, spot) in stated.items():
+        if value is not None and type(value) is not int and not (type(value) is float and value >= UNLIMITED_LENGTH):
+            cause = f"transformers fails on a {key} that is not written as a whole number."
+            yield Refusal(spot, cause, "Write it with no quotes and no decimal point.")

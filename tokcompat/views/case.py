@@ -1,0 +1,183 @@
+"""Two tokenizers side by side, in each of the ways that their readers see them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from tokcompat.canonical import pipeline
+from tokcompat.core.contract import Bundle, Contract, Spot
+from tokcompat.core.options import Options
+from tokcompat.formats import ranks
+from tokcompat.formats.gguf_names import as_meant, has_known_pattern
+from tokcompat.formats.side_files import CONFIG
+from tokcompat.runtimes.builtin.resolve import as_v4_converts
+from tokcompat.runtimes.pool import Engine, Engines
+from tokcompat.views.token_diff import TokenDiff, diff_tokens
+
+_STAGES_OF = {
+    "normalizer": ("version", "normalizer"),
+    "pre_tokenizer": ("version", "pre_tokenizer", "piece_normalizer"),
+    "decoder": ("decoder",),
+}
+CUTTING_PARTS = frozenset({"normalizer", "pre_tokenizer", "options", "merges"})
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """The old and the new tokenizer as one reader sees them."""
+
+    old: Contract
+    new: Contract
+
+    @cached_property
+    def tokens(self) -> TokenDiff:
+        return diff_tokens(self.old, self.new)
+
+    @cached_property
+    def same_merges(self) -> bool:
+        """Whether the merges that are listed are the same."""
+        old, new = self.old.merges, self.new.merges
+        return old is new or (old is not None and new is not None and old.same_as(new))
+
+    @property
+    def across(self) -> bool:
+        """Whether the two are so unlike that their stages cannot be compared one by one."""
+        return self.old.library != self.new.library or (self.old.format == "GGUF") != (self.new.format == "GGUF")
+
+    @property
+    def same_format(self) -> bool:
+        """Both versions of tokenizer.json count as one format."""
+        return self.old.format.removesuffix(" 2.0") == self.new.format.removesuffix(" 2.0")
+
+    def states(self, part: str) -> bool:
+        # Two GGUF files have the same stand-ins unless their own keys differ.
+        return part not in self.old.unknown | self.new.unknown or self.old.format == self.new.format == "GGUF"
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    old: Bundle
+    new: Bundle
+    options: Options
+    engines: Engines
+
+    @cached_property
+    def own(self) -> View:
+        """Each file as its own library runs it."""
+        old, new = self.old.own, self.new.own
+        if old.library != new.library:
+            old, new = _as_numbered_by_class(self.old), _as_numbered_by_class(self.new)
+        return aligned(old, new)
+
+    @cached_property
+    def resolved(self) -> View | None:
+        """Both folders as transformers 5 resolves them. Without side files, a folder in another format says nothing."""
+        old, new = self.old, self.new
+        configured = bool(old.side_files) + bool(new.side_files)
+        if old.v5 and new.v5 and configured >= (1 if old.own.format == new.own.format else 2):
+            return aligned(old.v5, new.v5)
+        return None
+
+    @cached_property
+    def views(self) -> tuple[View, ...]:
+        if self.resolved is None:
+            return (self.own,)
+        old, new = _in_v4(self.old, self.new), _in_v4(self.new, self.old)
+        older = [aligned(old, new)] if old and new else []
+        return self.own, self.resolved, *older
+
+    def engines_of(self, view: View) -> tuple[Engine, Engine]:
+        return self.engines.of(view.old), self.engines.of(view.new)
+
+    def changed_settings(self, keys: Iterable[str]) -> list[tuple[str, Any, Any]]:
+        before, after = ({key: stated.value for key, stated in side.settings.items()} for side in (self.old, self.new))
+        return [(key, before.get(key), after.get(key)) for key in keys if before.get(key) != after.get(key)]
+
+    def setting_spot(self, key: str) -> Spot:
+        if key in self.new.settings:
+            return self.new.settings[key].spot
+        return Spot(CONFIG if CONFIG in self.new.source.files else self.new.own.file)
+
+    def progress(self, step: str) -> None:
+        if self.options.progress:
+            self.options.progress(step)
+
+
+def aligned(old: Contract, new: Contract) -> View:
+    """A part that one side does not state is borrowed from the other, so that it cannot pass for a difference."""
+    if old.format == new.format == "GGUF":
+        return _by_names(old, new)
+    new = _borrowing(new, old, new.unknown)
+    return View(_borrowing(old, new, old.unknown - new.unknown), new)
+
+
+def with_stages_of(base: Contract, donor: Contract, parts: Iterable[str]) -> Contract:
+    stages = {stage: donor.stages.get(stage) for part in parts for stage in _STAGES_OF[part]}
+    options: Mapping[str, Any] = base.options
+    if "pre_tokenizer" in stages and base.library == "tokenizers":
+        options = {key: value for key, value in options.items() if key != "byte_level"}
+        options = {**options, "byte_level": donor.options["byte_level"]} if "byte_level" in donor.options else options
+    if stages.get("version", base.stages.get("version")) != base.stages.get("version"):
+        # The two versions of tokenizer.json spell the post-processor differently.
+        stages["post_processor"] = donor.stages.get("post_processor")
+    return base.edited(stages={**base.stages, **stages}, options=options)
+
+
+def can_lend(borrower: Contract, lender: Contract) -> bool:
+    if borrower.library == "tiktoken":
+        return lone_pattern(lender) is not None
+    return borrower.library == lender.library and borrower.algorithm[-3:] == lender.algorithm[-3:]
+
+
+def _by_names(old: Contract, new: Contract) -> View:
+    """Two GGUF files. Where a name's pattern is not known, both run as the other name says."""
+    if not old.algorithm == new.algorithm == "BPE" or (has_known_pattern(old) and has_known_pattern(new)):
+        return View(old, new)
+    donor = new if has_known_pattern(new) else old
+    return View(
+        *(replace(with_stages_of(side, donor, ["pre_tokenizer"]), options=donor.options) for side in (old, new))
+    )
+
+
+def _names_another_pattern(gguf: Contract, other: Contract) -> bool:
+    comparable = has_known_pattern(gguf) and "pre_tokenizer" not in other.unknown
+    return comparable and pipeline.pre_tokenizer(as_meant(gguf)) != pipeline.pre_tokenizer(other)
+
+
+def _borrowing(borrower: Contract, lender: Contract, parts: frozenset[str]) -> Contract:
+    if not parts & CUTTING_PARTS or not can_lend(borrower, lender) or _names_another_pattern(borrower, lender):
+        return borrower
+    if borrower.library == "tiktoken":
+        stages = ranks.stages(lone_pattern(lender) or "")
+        return borrower if stages == borrower.stages else borrower.edited(stages=stages)
+    borrower = with_stages_of(borrower, lender, parts & _STAGES_OF.keys())
+    if "options" in parts and lender.options.get("unk_token") in (
+        None,
+        *borrower.vocab.keys() & {lender.options.get("unk_token")},
+    ):
+        by_name = {"ignore_merges": borrower.options["ignore_merges"]} if has_known_pattern(borrower) else {}
+        borrower = replace(borrower, options={**lender.options, **by_name})
+    return borrower
+
+
+def lone_pattern(contract: Contract) -> str | None:
+    steps = pipeline.pre_tokenizer(contract)
+    if [step["type"] for step in steps] != ["Split", "ByteLevel"]:
+        return None
+    pattern = steps[0]["pattern"].get("Regex") if isinstance(steps[0]["pattern"], dict) else None
+    return pattern if isinstance(pattern, str) else None
+
+
+def _in_v4(bundle: Bundle, other: Bundle) -> Contract | None:
+    """Beside a tokenizer.json, a SentencePiece model is taken as release 4 itself would convert it."""
+    converted = as_v4_converts(bundle) if other.own.format == "tokenizer.json" else None
+    return converted or bundle.v4
+
+
+def _as_numbered_by_class(bundle: Bundle) -> Contract:
+    """XLM-R's weights never saw its SentencePiece model's own IDs, only those that its class shifts them to."""
+    shifted = bundle.own.library == "sentencepiece" and bundle.tokenizer_class == "XLMRobertaTokenizer"
+    return bundle.effective if shifted else bundle.own

@@ -1,0 +1,155 @@
+"""Loading a tokenizer, and making sure that its own library loads and runs it too."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tokcompat.core.contract import Bundle, Contract
+from tokcompat.core.errors import BrokenFile, TokcompatError, Unavailable
+from tokcompat.core.quoting import quoted, shorten
+from tokcompat.core.source import Source
+from tokcompat.formats.diagnosis import diagnose
+from tokcompat.formats.documents import RESAVE
+from tokcompat.runtimes.builtin.load import load
+from tokcompat.runtimes.pool import EngineFailed, Engines
+from tokcompat.runtimes.worker import PANICS, SLOW_PATTERN
+from tokcompat.templates.rendering import BrokenTemplate
+from tokcompat.witness.probes import PROBES
+
+
+@contextmanager
+def blaming(side: str | None, source: Source) -> Iterator[None]:
+    try:
+        yield
+    except TokcompatError as error:
+        error.side = error.side or side
+        error.revision = error.revision or source.revision
+        raise
+
+
+@contextmanager
+def explaining_failures(engines: Engines, sides: dict[str | None, Bundle]) -> Iterator[None]:
+    """Turn a library that gives up in the middle of the work into an error about the right file."""
+    try:
+        yield
+    except BrokenTemplate as error:
+        side = next(side for side, bundle in reversed(sides.items()) if bundle.source is error.bundle.source)
+        with blaming(side, sides[side].source):
+            raise
+    except EngineFailed as failure:
+        owners = [
+            (side, bundle, contract)
+            for side, bundle in sides.items()
+            for contract in _contracts(bundle)
+            if engines.runs(contract) is failure.engine
+        ]
+        side, bundle, contract = owners[-1] if owners else (*list(sides.items())[-1], list(sides.values())[-1].own)
+        with blaming(side, bundle.source):
+            raise _explained(bundle, contract, failure) from None
+
+
+def open_bundle(source: Source, engines: Engines | None) -> Bundle:
+    """With `engines`, the library starts to load the main file at once."""
+    bundle = load(source, engines.head_start if engines else None)
+    if bundle.own.format == "tokenizer.json 2.0" and _tokenizers_version().startswith("0."):
+        cause = f"The file is in format 2.0, which tokenizers {_tokenizers_version()} cannot read."
+        raise Unavailable(
+            cause,
+            'Install "tokenizers>=1", which needs Python 3.11 or later. In the Action, set `tokenizers: 1`.',
+            _path(bundle, bundle.own),
+        )
+    if engines:
+        engines.of(bundle.own)
+    return bundle
+
+
+def try_out(bundle: Bundle, engines: Engines, contract: Contract | None = None) -> list[tuple[str, str]]:
+    """Raise unless the library runs the tokenizer. Returns the probes that it refuses, with its reasons."""
+    contract = contract or bundle.own
+    engine = engines.of(contract)
+    if (
+        contract.library == "tokenizers"
+        and contract.format.startswith("tokenizer.json")
+        and engine.call("algorithm") != contract.algorithm
+    ):
+        # A model with no type is tried as each kind in turn, and nearly anything passes for WordLevel.
+        raise diagnose(contract, _path(bundle, contract)) or BrokenFile(
+            f"The model lacks a field of {contract.algorithm}, so tokenizers would run it as another kind.",
+            RESAVE,
+            _path(bundle, contract),
+        )
+    encoded = engine.encode(PROBES, framed=True)
+    refused = _refusals(PROBES, encoded)
+    accepted = [(text, ids) for text, ids in zip(PROBES, encoded, strict=True) if isinstance(ids, list)]
+    if len(refused) < len(PROBES) - 2:
+        texts = [text for text, _ in accepted]
+        broken = _refusals(texts, engine.decode([ids for _, ids in accepted]))
+        if contract.library == "tokenizers":
+            broken += _refusals(texts, engine.call("encode_pairs", [(text, text) for text in texts[:3]]))
+            if contract.stages.get("truncation") or contract.stages.get("padding"):
+                broken += [
+                    each for each in _refusals(texts, engine.call("encode_as_stored", texts)) if each[1] in PANICS
+                ]
+        return refused + broken
+    raise cannot_run(bundle, contract, *refused[0])
+
+
+def cannot_run(bundle: Bundle, contract: Contract, text: str, reason: str) -> BrokenFile:
+    path = _path(bundle, contract)
+    fix = "Rewrite the pattern so that no repetition holds another." if reason == SLOW_PATTERN else RESAVE
+    return diagnose(contract, path) or BrokenFile(
+        f"{contract.library} fails on the text {quoted(shorten(text, 40))}: {reason.rstrip('.')}.", fix, path
+    )
+
+
+def _refusals(texts: Any, outputs: list[Any]) -> list[tuple[str, str]]:
+    return [
+        (text, output["error"])
+        for text, output in zip(texts, outputs, strict=False)
+        if isinstance(output, dict) and "error" in output
+    ]
+
+
+def _contracts(bundle: Bundle) -> list[Contract]:
+    return [contract for contract in (bundle.own, bundle.v5, bundle.v4, *bundle.companions.values()) if contract]
+
+
+def _explained(bundle: Bundle, contract: Contract, failure: EngineFailed) -> TokcompatError:
+    path = _path(bundle, contract)
+    if found := diagnose(contract, path):
+        return found
+    reason = failure.reason.rstrip(".")
+    if (
+        contract.library == "tokenizers"
+        and not _tokenizers_version().startswith("0.")
+        and re.search("slim JSON|v1 cannot|needs a BPE|not supported|<0x", reason)
+    ):
+        # Release 1 has dropped pipelines that earlier ones run, so the file itself may be sound.
+        cause = f"tokenizers {_tokenizers_version()} cannot load the file: {reason.partition('. ')[0]}."
+        return Unavailable(
+            cause, 'If earlier releases load it, install "tokenizers<1" (in the hook: additional_dependencies).', path
+        )
+    if not failure.loading:
+        return BrokenFile(
+            f"{contract.library} cannot run the tokenizer: {reason}.",
+            "Look for a pattern that backtracks, or a step that makes the text grow.",
+            path,
+        )
+    place = re.search(r" at line (\d+) column (\d+)$", reason)
+    line = int(place[1]) if place and contract.verbatim else None
+    return BrokenFile(
+        f"{contract.library} cannot load the file: {reason[: place.start()] if place else reason}.", RESAVE, path, line
+    )
+
+
+def _path(bundle: Bundle, contract: Contract) -> str:
+    return bundle.source.files[contract.file].path
+
+
+def _tokenizers_version() -> str:
+    from importlib.metadata import version
+
+    return version("tokenizers")

@@ -1,0 +1,89 @@
+"""Which tokens moved, went and came between two vocabularies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
+from operator import ne
+from typing import Any
+
+from tokcompat.canonical.pipeline import is_byte_level
+from tokcompat.canonical.spelling import speller
+from tokcompat.core.contract import Contract
+
+
+@dataclass(frozen=True)
+class TokenDiff:
+    """Tokens that both sides have go by the new side's spelling."""
+
+    moved: Mapping[str, tuple[int, int]]
+    gone: Mapping[str, int]
+    fresh: Mapping[str, int]
+
+    def __bool__(self) -> bool:
+        return bool(self.moved or self.gone or self.fresh)
+
+    @cached_property
+    def new_id_of(self) -> Mapping[int, int]:
+        """For the IDs that moved."""
+        return dict(self.moved.values())
+
+    def follow(self, id: Any) -> Any:
+        return self.new_id_of.get(id, id) if isinstance(id, int) else id
+
+    def cut_differently(self, old: Any, new: Any) -> bool:
+        """Whether two encodings of a text differ for a reason other than this diff. Either may be a refusal."""
+        if isinstance(old, dict) or isinstance(new, dict):
+            return isinstance(old, dict) != isinstance(new, dict)
+        if (old if not self.moved else [self.follow(id) for id in old]) == new:
+            return False
+        return self._gone_ids.isdisjoint(old) and self._fresh_ids.isdisjoint(new)
+
+    @cached_property
+    def _gone_ids(self) -> frozenset[int]:
+        return frozenset(self.gone.values())
+
+    @cached_property
+    def _fresh_ids(self) -> frozenset[int]:
+        return frozenset(self.fresh.values())
+
+
+def diff_tokens(old: Contract, new: Contract) -> TokenDiff:
+    before, after = respelled_ids(old, new), new.ids
+    if before is after or before == after:
+        return TokenDiff({}, {}, {})
+    # Written without a loop, because a large vocabulary spends most of a comparison here.
+    now = list(map(after.get, before))
+    pairs = zip(before, zip(before.values(), now, strict=True), strict=True)
+    moved: dict[str, Any] = dict(compress(pairs, map(ne, before.values(), now)))
+    gone = {token: ids[0] for token, ids in moved.items() if ids[1] is None} if None in now else {}
+    for token in gone:
+        del moved[token]
+    all_kept = len(before) - len(gone) == len(after)
+    fresh = {} if all_kept else {token: id for token, id in after.items() if token not in before}
+    return TokenDiff(moved, _stated(gone, old, new), _stated(fresh, new, old))
+
+
+def respelled_ids(old: Contract, new: Contract) -> Mapping[str, int]:
+    """The old IDs, under the new side's spelling of each token where the two spell bytes differently."""
+    if old.vocab is new.vocab or is_byte_level(old) == is_byte_level(new):
+        return old.ids
+    spell_old, spell_new = speller(old), speller(new)
+    by_bytes = {spell_new(token): token for token in new.vocab}
+    respelled = {by_bytes.get(spell_old(token), token): id for token, id in old.ids.items()}
+    # If only the pipeline was swapped, the vocabulary is still spelled as it was.
+    return max(old.ids, respelled, key=lambda ids: len(ids.keys() & new.ids.keys()))
+
+
+def states_added_tokens(contract: Contract, other: Contract) -> bool:
+    """A SentencePiece model lists its own control pieces, but not the tokens that another format adds after them."""
+    return "added" not in contract.unknown and (contract.library != "sentencepiece" or other.library == "sentencepiece")
+
+
+def _stated(tokens: dict[str, int], holder: Contract, other: Contract) -> dict[str, int]:
+    """Unknown is not absent: leave out added tokens that the other side has no way to list."""
+    if not tokens or states_added_tokens(other, holder):
+        return tokens
+    return {token: id for token, id in tokens.items() if token not in holder.added_by_text or id in other.tokens}

@@ -1,0 +1,153 @@
+"""Texts derived from a diff: those that reach a token, and those that reach a changed stage."""
+
+from __future__ import annotations
+
+import base64
+import re
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice, product
+from typing import Any
+
+from tokcompat.canonical.spelling import piece_reader
+from tokcompat.core.contract import Contract
+from tokcompat.formats import corpus
+from tokcompat.views.case import Case, View
+from tokcompat.witness import probes
+
+# A piece from the inside of a word needs something before it that it will not merge with.
+_BEFORE = ("a", "x", "q", "1", "=", "中", "ж", "the", " ", "\n", "Z", "ʔ")
+_AFTER = ("q", "x", "s", "1", "=", "中", "ж", " a", "\n", "Z")
+_LEADS = {
+    1: (b"\xc3", b"\xd0", b"\xe4\xb8", b"\xe0\xa4", b"\xe2\x80", b"\xf0\x9f\x98"),
+    2: (b"\xe4", b"\xe2", b"\xe3", b"\xec", b"\xe0", b"\xf0\x9f"),
+    3: (b"\xf0", b"\xf3"),
+}
+_SWEPT_TOKENS = 300_000
+_CORPUS_TEXTS, _CORPUS_TEXT_LENGTH = 2000, 2000
+_CHARSMAP_RULES = 400_000
+
+
+def reaching(contract: Contract, tokens: Iterable[str]) -> Iterator[str]:
+    """Texts whose encoding may use one of these tokens, the plainest first."""
+    read = piece_reader(contract)
+    cores = [list(islice(as_text(read(token)), 12)) for token in tokens]
+    yield from (texts[0] for texts in cores if texts)
+    for core in chain.from_iterable(cores):
+        yield from in_context(core)
+
+
+def in_context(core: str) -> Iterator[str]:
+    yield core
+    yield core.removeprefix(" ")
+    yield from (before + core for before in _BEFORE)
+    yield from (core + after for after in _AFTER)
+    yield from (before + core + after for before, after in zip(_BEFORE, _AFTER, strict=False))
+    yield core + core
+    yield core + core[-1:]
+
+
+def as_text(data: bytes) -> Iterator[str]:
+    """The bytes as text. Where they start or end inside a character: ways to complete it."""
+    with suppress(UnicodeDecodeError):
+        yield data.decode()
+        return
+    stray = len(data) - len(data.lstrip(bytes(range(0x80, 0xC0))))
+    tails = (b"", *(first + b"\x80" * more for more in range(3) for first in (b"\xa0", b"\x80", b"\x90", b"\xb8")))
+    for lead, tail in product(_LEADS.get(stray, (b"",)), tails):
+        with suppress(UnicodeDecodeError):
+            yield (lead + data + tail).decode()
+
+
+def vocabulary(contract: Contract) -> Iterator[str]:
+    """Each ordinary token as text. A moved boundary changes IDs only if some token lies across it."""
+    read = piece_reader(contract)
+    for token in islice(contract.vocab, _SWEPT_TOKENS):
+        if token not in contract.added_by_text:
+            yield from as_text(read(token))
+
+
+def for_steps(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> Iterator[str]:
+    """What the steps that only one side has mention: their literals, counts and character maps."""
+    changed = [step for step in (*old, *new) if step not in old or step not in new]
+    strings = [
+        value
+        for step in changed
+        for key, value in _leaves(step)
+        if key not in ("type", "behavior", "precompiled_charsmap")
+    ]
+    words = [_literals(value) for value in strings if isinstance(value, str)]
+    shared = set.intersection(*map(set, words)) if len(words) > 1 else set()
+    for literal in islice(sorted(dict.fromkeys(chain.from_iterable(words)), key=shared.__contains__), 400):
+        yield from in_context(literal)
+        yield from (f"it{literal}", f"IT{literal.upper()}", f"it{literal.upper()}s", f"a {literal} b", f"{literal}e")
+    counts = {int(digits) for value in strings for digits in re.findall(r"\d{1,4}", str(value))}
+    for count, character in product(sorted(counts)[:40], " \n1aA.=中"):
+        yield from (character * (count + more) + "x" * end for more in (0, 1, count) for end in (0, 1))
+    maps = [_charsmap_rules(step.get("precompiled_charsmap")) for step in changed if step["type"] == "Precompiled"]
+    rules = maps[0] ^ maps[1] if len(maps) == 2 else set().union(*maps)
+    yield from (source.decode(errors="ignore") for source, _ in sorted(rules))
+
+
+def common(case: Case, view: View) -> Iterator[str]:
+    """The built-in probes, text around some special tokens, and the start of the user's corpus."""
+    yield from probes.PROBES
+    shared = (token for token in view.old.added if token.text in view.new.added_by_text)
+    yield from (text for token in islice(shared, 8) for text in probes.around(token.text)[:11])
+    for record in islice(chain.from_iterable(map(corpus.records, case.options.corpus)), _CORPUS_TEXTS):
+        yield record.as_text()[:_CORPUS_TEXT_LENGTH]
+
+
+def everything(contract: Contract) -> Iterator[str]:
+    """The last resort, cheapest first."""
+    return chain(probes.every_character(), vocabulary(contract), probes.short_strings(), probes.characters_in_context())
+
+
+def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for name, child in value.items():
+            yield from _leaves(child, name)
+    else:
+        yield key, value
+
+
+def _literals(pattern: str) -> list[str]:
+    """A string itself, and if it is a pattern, a rough reading of each alternative and each character."""
+    escapes = {"n": "\n", "r": "\r", "t": "\t", "s": " ", "d": "1", "w": "a", "b": "", "S": "a"}
+    plain = re.sub(r"\\(?:x\{(\w{1,6})\}|u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2}))", _code_point, pattern)
+    plain = re.sub(r"\\p\{(N?)(?:L(u))?[^}]*\}", lambda match: "1" if match[1] else "A" if match[2] else "a", plain)
+    plain = re.sub(r"\(\?(?:[a-z]*[:)]|<?[=!]|>)|\{[\d,]*\}", "", plain)
+    alternatives = [re.sub(r"\[(?!\^)(\\?.)[^\]]*\]", r"\1", part) for part in re.split(r"(?<!\\)\|", plain)]
+    readings = [
+        re.sub(r"\\(.)|[()?*+^$]", lambda match: escapes.get(match[1], match[1] or ""), part) for part in alternatives
+    ]
+    return [text for text in dict.fromkeys([pattern, *readings, *re.findall(r"\w{2,}", plain), *plain]) if text]
+
+
+def _code_point(match: re.Match[str]) -> str:
+    with suppress(ValueError):
+        return chr(int(next(filter(None, match.groups())), 16)).encode().decode()
+    return ""
+
+
+def _charsmap_rules(encoded: Any) -> set[tuple[bytes, bytes]]:
+    """The rewrites in a SentencePiece character map, which is a double-array trie followed by its replacements."""
+    rules: set[tuple[bytes, bytes]] = set()
+    with suppress(ValueError, TypeError, IndexError, struct.error):
+        blob = base64.b64decode(encoded)
+        size = int.from_bytes(blob[:4], "little")
+        units, replacements = struct.unpack_from(f"<{size // 4}I", blob, 4), blob[4 + size :]
+        children: dict[int, list[tuple[int, int]]] = {}
+        for index, unit in enumerate(units):
+            if unit < 1 << 31 and (label := unit & 0xFF):
+                children.setdefault(index ^ label, []).append((label, index))
+        pending = [(b"", 0)]
+        for _ in range(_CHARSMAP_RULES):
+            source, index = pending.pop()
+            base = index ^ (units[index] >> 10 << ((units[index] & 0x200) >> 6))
+            if units[index] & 0x100:
+                start = units[base] & 0x7FFFFFFF
+                rules.add((source, replacements[start : replacements.index(0, start)]))
+            pending += [(source + bytes([label]), child) for label, child in children.get(base, ()) if len(source) < 32]
+    return rules
