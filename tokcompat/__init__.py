@@ -27,10 +27,10 @@ __all__ = [
 
 _MODULES = {
     "api": ("assert_compatible", "compare", "inspect", "remap"),
-    "errors": ("TokcompatError",),
-    "findings": ("Comparison", "Finding", "Witness"),
-    "verdict": ("Verdict",),
-    "version": ("__version__",),
+    "core.errors": ("TokcompatError",),
+    "core.findings": ("Comparison", "Finding", "Witness"),
+    "core.verdict": ("Verdict",),
+    "core.version": ("__version__",),
 }
 
 # Hidden from type checkers, which would otherwise accept any name.

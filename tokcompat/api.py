@@ -8,7 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from tokcompat import comparison as analysis
+from tokcompat import comparison
 from tokcompat.core.decision import Judged, Outcome, Report
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Comparison
@@ -38,7 +38,7 @@ def compare(
     max_token_growth: float | None = None,
 ) -> Comparison:
     """Raises TokcompatError if either tokenizer cannot be checked. `max_token_growth` is a share: 0.02 is 2%."""
-    return analysis.compare(_open(old), _open(new), _options(profile, rules, corpus, max_token_growth))
+    return comparison.compare(_open(old), _open(new), _options(profile, rules, corpus, max_token_growth))
 
 
 def assert_compatible(
@@ -76,10 +76,10 @@ def remap(old: Tokenizer, new: Tokenizer) -> Remap:
 
 
 def diff_report(old: Source, new: Source, options: Options, allow: Verdict) -> Report:
-    comparison = analysis.compare(old, new, options)
-    passed = comparison.verdict <= allow
-    judged = Judged(("old",), _name(old), comparison, passed)
-    return Report("diff", (Outcome(_name(new), new.path, passed, (judged,), comparison.verdict.bump),))
+    compared = comparison.compare(old, new, options)
+    passed = compared.verdict <= allow
+    judged = Judged(("old",), _name(old), compared, passed)
+    return Report("diff", (Outcome(_name(new), new.path, passed, (judged,), compared.verdict.bump),))
 
 
 def corpus_files(corpus: Corpus, limited: bool = False) -> tuple[File, ...]:

@@ -13,7 +13,7 @@ from tokcompat.core.findings import Comparison, Finding
 from tokcompat.core.options import Options
 from tokcompat.core.source import Source
 from tokcompat.formats.inventory import is_foreign
-from tokcompat.impact import costs as impact
+from tokcompat.impact import costs
 from tokcompat.rules import (
     chat_flaws,
     companions,
@@ -46,11 +46,11 @@ from tokcompat.rules.draft import Draft
 from tokcompat.rules.finishing import finish
 from tokcompat.rules.unchecked import no_longer_stated, not_compared
 from tokcompat.runtimes.builtin.refusals import reject_new_refusals
-from tokcompat.runtimes.pool import Engines
+from tokcompat.runtimes.pool import Pool
 from tokcompat.runtimes.worker import PANICS
 from tokcompat.templates.rendering import read_template
 from tokcompat.views.case import Case
-from tokcompat.views.loading import blaming, cannot_run, explaining_failures, open_bundle, try_out
+from tokcompat.views.loading import blaming, cannot_run, explaining_failures, try_out
 from tokcompat.views.renumbering import is_renumbering
 
 # Each needs only the two tokenizers. The rules further down also need to know what these found.
@@ -79,56 +79,56 @@ _RULES = (
 
 def compare(old: Source, new: Source, options: Options) -> Comparison:
     """Raises a TokcompatError, with its `side` set, if either tokenizer cannot be read or run."""
-    with _collector_paused(), Engines() as engines:
+    with _collector_paused(), Pool() as pool:
         if options.progress:
             options.progress("Loading both tokenizers")
         with blaming("new", new):
-            candidate = open_bundle(new, engines)
+            candidate = pool.load(new)
         with blaming("old", old):
-            reference = open_bundle(old, None)
-        case = Case(reference, candidate, options, engines)
-        with explaining_failures(engines, {"old": reference, "new": candidate}):
+            reference = pool.load(old, runs_soon=False)
+        case = Case(reference, candidate, options, pool)
+        with explaining_failures(pool, {"old": reference, "new": candidate}):
             if is_renumbering(case.own):
-                engines.renumber(reference.own, candidate.own, case.own.tokens.new_id_of)
-            engines.of(reference.own)
+                pool.renumber(reference.own, candidate.own, case.own.tokens.new_id_of)
+            pool.engine(reference.own)
             flow, outcome = emep.analyze(case)
             # Indexed now, while the library is still loading and there is nothing else to do.
             _ = case.own.old.tokens, case.own.new.tokens
             _require_running(case)
             drafts, swept = _strict(case) if options.profile == "strict" else ([], None)
-            costs, growth = impact.measure(case, drafts)
+            impact, growth = costs.measure(case, drafts)
             drafts += [draft for draft in (outcome, growth) if draft]
         return Comparison(
-            finish(drafts, candidate, options), flow, not_compared(case), swept, costs, no_longer_stated(case)
+            finish(drafts, candidate, options), flow, not_compared(case), swept, impact, no_longer_stated(case)
         )
 
 
 def validate(source: Source, options: Options) -> tuple[Finding, ...]:
     """The defects of a tokenizer that has nothing to be compared with. Raises unless it loads and runs."""
-    with Engines() as engines, blaming("new", source):
-        bundle = open_bundle(source, engines)
+    with Pool() as pool, blaming("new", source):
+        bundle = pool.load(source)
         for error in filter(None, bundle.unread.values()):
             raise error
-        with explaining_failures(engines, {"new": bundle}):
+        with explaining_failures(pool, {"new": bundle}):
             for contract in (bundle.own, *bundle.companions.values()):
                 if panics := [
                     each
-                    for each in try_out(bundle, engines, contract)
-                    if each[1] in PANICS and contract.library != "tiktoken"
+                    for each in try_out(bundle, pool, contract)
+                    if each[1] in PANICS and not contract.library.has_one_pattern
                 ]:
                     raise cannot_run(bundle, contract, *panics[0])
             for template in (bundle.templates or {}).values():
-                read_template(engines, bundle, template, {}, strict=True)
+                read_template(pool, bundle, template, {}, strict=True)
             if options.profile != "strict":
                 return ()
-            alone = Case(replace(bundle, companions={}), bundle, options, engines)
+            alone = Case(replace(bundle, companions={}), bundle, options, pool)
             drafts = [*id_flaws.brought_in(None, bundle), *companions.check(alone, [], _file_rules)]
         return finish((draft for draft in drafts if RULES[draft.rule].defect), bundle, options)
 
 
 def _require_running(case: Case) -> None:
     """A version bump can declare any finding, so a candidate that newly fails has to be an error."""
-    old, new, engines = case.old, case.new, case.engines
+    old, new, pool = case.old, case.new, case.pool
     with blaming("new", new.source):
         reject_new_refusals(old, new)
         _require_same_files_readable(old, new)
@@ -136,12 +136,12 @@ def _require_running(case: Case) -> None:
             before = old.own if contract is new.own else old.companions.get(contract.file)
             if contract is not new.own and before and companions.is_unchanged(before, contract):
                 continue
-            refused = try_out(new, engines, contract)
+            refused = try_out(new, pool, contract)
             with blaming("old", old.source):
-                refused_before = try_out(old, engines, before) if refused and before else []
+                refused_before = try_out(old, pool, before) if refused and before else []
             if refused and not refused_before:
                 raise cannot_run(new, contract, *refused[0])
-    engines.of(old.own).wait_until_loaded()
+    pool.engine(old.own).wait_until_loaded()
 
 
 def _require_same_files_readable(old: Bundle, new: Bundle) -> None:

@@ -13,8 +13,8 @@ from tokcompat.core.quoting import quoted
 from tokcompat.core.source import File, Source
 from tokcompat.impact import health, metering
 from tokcompat.rules import emep
-from tokcompat.runtimes.pool import Engines
-from tokcompat.views.loading import blaming, explaining_failures, open_bundle, try_out
+from tokcompat.runtimes.pool import Pool
+from tokcompat.views.loading import blaming, explaining_failures, try_out
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,12 @@ class Inspection:
 
 
 def inspect(source: Source, corpus: Sequence[File]) -> Inspection:
-    with Engines() as engines, blaming(None, source):
-        bundle = open_bundle(source, engines)
-        with explaining_failures(engines, {None: bundle}):
-            try_out(bundle, engines)
-            usage = _usage(bundle, corpus, engines)
-            flags = (*health.flaws(bundle, engines), *health.flags(bundle.own, engines.of(bundle.own), usage))
+    with Pool() as pool, blaming(None, source):
+        bundle = pool.load(source)
+        with explaining_failures(pool, {None: bundle}):
+            try_out(bundle, pool)
+            usage = _usage(bundle, corpus, pool)
+            flags = (*health.flaws(bundle, pool), *health.flags(bundle.own, pool.engine(bundle.own), usage))
     own, effective = bundle.own, bundle.effective
     rows = bundle.embedding.rows.get("weights") or bundle.embedding.rows.get("config")
     return Inspection(
@@ -79,9 +79,9 @@ def inspect(source: Source, corpus: Sequence[File]) -> Inspection:
     )
 
 
-def _usage(bundle: Bundle, corpus: Sequence[File], engines: Engines) -> dict[str, Usage]:
+def _usage(bundle: Bundle, corpus: Sequence[File], pool: Pool) -> dict[str, Usage]:
     usage: dict[str, Usage] = {}
-    for name, _, (readings,) in metering.read_all([metering.meter(bundle, bundle.own, engines)], corpus, engines):
+    for name, _, (readings,) in metering.read_all([metering.meter(bundle, bundle.own, pool)], corpus, pool):
         usage[name] = metering.total(readings, usage.get(name, Usage()))
     return usage
 

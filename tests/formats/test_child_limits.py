@@ -10,7 +10,8 @@ from tests import tiny
 from tests.comparing import compared, edited, needs_tokenizers_0
 from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile
-from tokcompat.runtimes.pool import EngineFailed, Engines
+from tokcompat.runtimes.child import ChildFailed
+from tokcompat.runtimes.pool import Pool
 
 needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 ENDLESS = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
@@ -19,9 +20,9 @@ ENDLESS = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% 
 @pytest.fixture
 def jinja(monkeypatch):
     monkeypatch.setattr(limits, "CALL_SECONDS", 1)
-    with Engines() as engines:
-        engines.jinja().wait_until_loaded()
-        yield engines.jinja()
+    with Pool() as pool:
+        pool.builtin.jinja.wait_until_loaded()
+        yield pool.builtin.jinja
 
 
 def render(engine, template):
@@ -30,7 +31,7 @@ def render(engine, template):
 
 @needs_signals
 def test_time_in_which_the_machine_runs_something_else_does_not_count(jinja):
-    process = jinja.child._process
+    process = jinja._process
     process.send_signal(signal.SIGSTOP)
     threading.Timer(1.5, process.send_signal, [signal.SIGCONT]).start()
     assert render(jinja, "{{ 1 + 1 }}") == ["2"]
@@ -38,15 +39,15 @@ def test_time_in_which_the_machine_runs_something_else_does_not_count(jinja):
 
 @needs_signals
 def test_an_endless_loop_is_ended_by_its_cpu_time(jinja):
-    with pytest.raises(EngineFailed, match="1 seconds of CPU time"):
+    with pytest.raises(ChildFailed, match="1 seconds of CPU time"):
         render(jinja, ENDLESS)
 
 
 @needs_signals
 def test_a_child_that_never_runs_is_ended_by_the_clock(jinja, monkeypatch):
     monkeypatch.setattr(limits, "WALL_SECONDS_PER_CPU_SECOND", 1)
-    jinja.child._process.send_signal(signal.SIGSTOP)
-    with pytest.raises(EngineFailed, match=r"did not finish within 1 seconds$"):
+    jinja._process.send_signal(signal.SIGSTOP)
+    with pytest.raises(ChildFailed, match=r"did not finish within 1 seconds$"):
         render(jinja, "text")
 
 

@@ -18,8 +18,8 @@ from tests.downloads import HUB, real
 from tokcompat.core.verdict import Verdict
 from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.builtin.load import load
-from tokcompat.runtimes.builtin.run_jinja import FROZEN_NOW
-from tokcompat.runtimes.pool import Engines
+from tokcompat.runtimes.builtin.run_jinja import FROZEN_NOW, JinjaRunner
+from tokcompat.runtimes.pool import Pool
 from tokcompat.sources.folder import from_path
 from tokcompat.sources.names import CALLERS_CONFIGS
 from tokcompat.templates.conversations import conversations
@@ -121,13 +121,13 @@ def ask(version, **request):
 
 def differences(folder, version, expected):
     bundle = load(from_path(folder))
-    view = bundle.v5 if version == 5 else bundle.v4
-    with Engines() as engines:
-        ids = engines.of(view).encode(TEXTS, framed=True)
+    view = bundle.resolved if version == 5 else bundle.legacy
+    with Pool() as pool:
+        ids = pool.engine(view).encode(TEXTS, framed=True)
         ours = {"roles": {f"{role}_token": text for role, text in view.roles.items() if text}, "ids": ids}
         # Classes that are written in Python put spaces around added tokens, and list their tokens in their own way.
         if view.family not in ("Byte", "Character"):
-            ours |= {"text": engines.of(view).decode(ids), "added": {token.text: token.id for token in view.added}}
+            ours |= {"text": pool.engine(view).decode(ids), "added": {token.text: token.id for token in view.added}}
         else:
             ours["ids"][-1] = expected["ids"][-1]
     return {
@@ -188,8 +188,6 @@ def test_a_re_save_is_compatible_unless_it_really_changes_something(tmp_path, ve
 def test_real_templates_render_as_in_transformers(tmp_path, monkeypatch):
     import transformers
 
-    from tokcompat.runtimes.builtin.run_jinja import Runner
-
     class Frozen:
         now = staticmethod(lambda: FROZEN_NOW)
 
@@ -197,7 +195,7 @@ def test_real_templates_render_as_in_transformers(tmp_path, monkeypatch):
     folder = tiny.write(tmp_path, tiny.chat_folder(bos_token="<|start|>"))
     theirs, ours, variables = (
         transformers.AutoTokenizer.from_pretrained(folder),
-        Runner({}),
+        JinjaRunner({}),
         load(from_path(folder)).template_variables,
     )
     chosen = list(islice(conversations({}, {}), 0, 420, 41))

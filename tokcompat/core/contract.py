@@ -10,12 +10,39 @@ from typing import Any, Literal, NamedTuple
 from tokcompat.core.errors import Unavailable
 from tokcompat.core.source import Source
 
-Library = Literal["tokenizers", "sentencepiece", "tiktoken"]
 # RankedBPE joins the pair whose result has the lowest ID, and ScoredBPE the one whose result has the highest score.
 Algorithm = Literal["BPE", "RankedBPE", "ScoredBPE", "Unigram", "WordPiece", "WordLevel"]
 Pair = tuple[str, str]
 
 ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
+
+
+@dataclass(frozen=True)
+class Library:
+    """What cuts the text, and how it differs from the others in ways that an argument or a search must allow for."""
+
+    name: str
+    # It runs stages as tokenizer.json spells them, so one side's can be tried in the other. It also frames pairs.
+    has_stages: bool = False
+    # Its pieces have types. Only ordinary ones are scored, control pieces are never matched in text, and there is no
+    # place for the tokens that another format adds after them.
+    has_typed_pieces: bool = False
+    # One pattern is its whole pipeline, and it looks each match up whole before it merges.
+    has_one_pattern: bool = False
+
+
+TOKENIZERS = Library("tokenizers", has_stages=True)
+SENTENCEPIECE = Library("sentencepiece", has_typed_pieces=True)
+TIKTOKEN = Library("tiktoken", has_one_pattern=True)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A program that builds on a library, and obeys a folder's class and configs."""
+
+    name: str
+    # Set where the program itself might not give these outputs: how a sentence that quotes them must begin.
+    caveat: str | None = None
 
 
 class Spot(NamedTuple):
@@ -99,17 +126,19 @@ class Contract:
     templates: Mapping[str, Template] | None = None
     # Set where the family does not follow from the algorithm.
     family: str | None = None
-    # The major version of transformers whose view this is; None for the file as its own library runs it.
-    transformers: int | None = None
-    # True for a view whose class builds a pipeline that is not known, so that the file's own stands in for it.
-    approximate: bool = False
-    # What transformers does around the library.
+    # Whose view this is. None for the file as its own library runs it.
+    reader: Reader | None = None
+    # What that reader does around the library.
     upper_case: bool = False
     clean_up: bool = False
     split_special: bool = False
     # The file's bytes, and whether the library can still be given them as they are.
     data: bytes = b""
     verbatim: bool = False
+
+    @property
+    def reader_name(self) -> str:
+        return (self.reader or self.library).name
 
     @cached_property
     def ids(self) -> Mapping[str, int]:
@@ -174,9 +203,10 @@ class Bundle:
 
     source: Source
     own: Contract
-    # The folder as transformers 5 and 4 resolve it. A lone file has neither, and release 4 cannot load every folder.
-    v5: Contract | None = None
-    v4: Contract | None = None
+    # The folder with its class and configs applied, by today's reader and by the one before it, where that can load
+    # it. A lone file has neither.
+    resolved: Contract | None = None
+    legacy: Contract | None = None
     # The folder's other vocabulary files, by name.
     companions: Mapping[str, Contract] = field(default_factory=dict)
     # GGUF files that would be among them if their header could be read. Each has the error, if that was tried.
@@ -198,7 +228,14 @@ class Bundle:
     @property
     def effective(self) -> Contract:
         """The view that most users get."""
-        return self.v5 if self.v5 and self.side_files else self.own
+        return self.resolved if self.resolved and self.side_files else self.own
+
+    @property
+    def contracts(self) -> list[Contract]:
+        return [each for each in (self.own, self.resolved, self.legacy, *self.companions.values()) if each]
+
+    def path_of(self, contract: Contract) -> str:
+        return self.source.files[contract.file].path
 
     @property
     def template_variables(self) -> dict[str, str]:

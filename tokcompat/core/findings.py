@@ -36,7 +36,7 @@ class Witness:
     """
 
     kind: Literal["encode", "decode", "pair", "chat"]
-    reader: Literal["tokenizers", "sentencepiece", "tiktoken", "transformers"]
+    reader: str
     input: Any
     old: Any
     new: Any

@@ -32,9 +32,9 @@ Fault = tuple[str, str, Spot]
 def diagnose(contract: Contract, path: str) -> BrokenFile | None:
     faults = (
         _rank_faults(contract)
-        if contract.library == "tiktoken"
+        if contract.library.has_one_pattern
         else _faults(contract)
-        if contract.library == "tokenizers"
+        if contract.library.has_stages
         else iter(())
     )
     for cause, fix, spot in faults:

@@ -13,7 +13,7 @@ from types import UnionType
 from typing import Any
 
 from tokcompat.canonical import components
-from tokcompat.core.contract import Added, Algorithm, Contract, Merges, Pair, Spot, Template
+from tokcompat.core.contract import TOKENIZERS, Added, Algorithm, Contract, Merges, Pair, Spot, Template
 from tokcompat.core.errors import BrokenFile, NoTokenizer, Unavailable
 from tokcompat.core.source import File
 from tokcompat.formats import gguf_names
@@ -125,7 +125,7 @@ def load(name: str, metadata: Mapping[str, Any], path: str) -> Contract:
         raise BrokenFile("The BPE tokenizer has no tokenizer.ggml.merges.", _FIX, path)
     return Contract(
         format="GGUF",
-        library="tokenizers",
+        library=TOKENIZERS,
         file=name,
         algorithm=algorithm,
         vocab=vocab,

@@ -8,7 +8,7 @@ from typing import Any
 
 from tokcompat.canonical import patterns
 from tokcompat.canonical.spelling import from_alphabet, in_alphabet
-from tokcompat.core.contract import Added, Contract, Spot
+from tokcompat.core.contract import TIKTOKEN, Added, Contract, Spot
 from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.source import RankSettings
 from tokcompat.formats.accidents import line_at, reject_accidents
@@ -31,7 +31,7 @@ def load(name: str, data: bytes, path: str, settings: RankSettings) -> Contract:
 
     return Contract(
         format="rank file",
-        library="tiktoken",
+        library=TIKTOKEN,
         file=name,
         algorithm="RankedBPE",
         vocab=vocab,

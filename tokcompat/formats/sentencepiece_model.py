@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 from typing import Any, cast
 
-from tokcompat.core.contract import Added, Algorithm, Contract, Spot
+from tokcompat.core.contract import SENTENCEPIECE, Added, Algorithm, Contract, Spot
 from tokcompat.core.errors import BrokenFile
 from tokcompat.formats.documents import RESAVE, check_size
 
@@ -38,7 +38,7 @@ def load(name: str, data: bytes, path: str) -> Contract:
     algorithm, family = _MODEL_TYPES[trainer.model_type]
     return Contract(
         format="SentencePiece",
-        library="sentencepiece",
+        library=SENTENCEPIECE,
         file=name,
         algorithm=algorithm,
         vocab=vocab,

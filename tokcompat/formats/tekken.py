@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from tokcompat.canonical.spelling import in_alphabet
-from tokcompat.core.contract import Added, Contract, Spot
+from tokcompat.core.contract import TIKTOKEN, Added, Contract, Spot
 from tokcompat.core.errors import BrokenFile
 from tokcompat.formats import ranks
 from tokcompat.formats.documents import RESAVE, check_nesting, check_size, invalid_json, too_deep
@@ -72,7 +72,7 @@ def load(name: str, data: bytes, path: str) -> Contract:
     added = _special_tokens(tekken.special_tokens, reserved, name, path)
     return Contract(
         format="tekken.json",
-        library="tiktoken",
+        library=TIKTOKEN,
         file=name,
         algorithm="RankedBPE",
         vocab=vocab,

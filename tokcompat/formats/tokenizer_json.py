@@ -10,7 +10,7 @@ from typing import Any, cast
 import msgspec
 
 from tokcompat.canonical import added
-from tokcompat.core.contract import Added, Algorithm, Contract, Merges, Pair, Spot
+from tokcompat.core.contract import TOKENIZERS, Added, Algorithm, Contract, Merges, Pair, Spot
 from tokcompat.core.errors import BrokenFile
 from tokcompat.formats.documents import RESAVE, check_nesting, check_size, invalid_json, too_deep
 from tokcompat.formats.locate import broken_at
@@ -88,7 +88,7 @@ def _load(name: str, data: bytes, path: str) -> Contract:
     )
     return Contract(
         format="tokenizer.json 2.0" if top.get("version") == "2.0" else "tokenizer.json",
-        library="tokenizers",
+        library=TOKENIZERS,
         file=name,
         algorithm=algorithm,
         vocab=vocab,

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tokcompat.canonical import components
-from tokcompat.core.contract import Algorithm, Contract, Merges, Pair, Spot
+from tokcompat.core.contract import TOKENIZERS, Algorithm, Contract, Merges, Pair, Spot
 from tokcompat.core.errors import BrokenFile
 from tokcompat.formats.accidents import line_at, reject_accidents
 from tokcompat.formats.documents import RESAVE, check_size, decode, parse_object
@@ -25,7 +25,7 @@ def load_wordpiece(name: str, data: bytes, path: str) -> Contract:
     cased = any(token != token.lower() for token in vocab if not token.startswith(("[", "<")))
     return Contract(
         format="vocab.txt",
-        library="tokenizers",
+        library=TOKENIZERS,
         file=name,
         algorithm="WordPiece",
         vocab=vocab,
@@ -51,7 +51,7 @@ def load_json(name: str, data: bytes, path: str, merges: Merges | None, language
     algorithm, options, stages, family = _implied(vocab, merges is not None)
     return Contract(
         format="vocab.json",
-        library="tokenizers",
+        library=TOKENIZERS,
         file=name,
         algorithm=algorithm,
         vocab=vocab,

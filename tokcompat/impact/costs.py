@@ -87,7 +87,7 @@ def measure(case: Case, found: list[Draft]) -> tuple[Impact | None, Draft | None
 def _view_that_shows(case: Case, found: list[Draft]) -> View:
     """The file's own library, unless it takes transformers to see a change, as with one to the config."""
     witnesses = (draft.witness for draft in found if draft.witness)
-    texts = [each.input for each in witnesses if each.kind == "encode" and each.reader == "transformers"]
+    texts = [each.input for each in witnesses if each.kind == "encode" and each.reader != case.own.new.reader_name]
     for view in case.views[1:] if texts else ():
         old, new = case.engines_of(view)
         if old.encode(texts) != new.encode(texts):
@@ -96,8 +96,8 @@ def _view_that_shows(case: Case, found: list[Draft]) -> View:
 
 
 def _tallies(case: Case, view: View) -> Iterator[_Tally]:
-    meters = metering.meter(case.old, view.old, case.engines), metering.meter(case.new, view.new, case.engines)
-    portions = metering.read_all(meters, case.options.corpus, case.engines)
+    meters = metering.meter(case.old, view.old, case.pool), metering.meter(case.new, view.new, case.pool)
+    portions = metering.read_all(meters, case.options.corpus, case.pool)
     for (name, built_in), of_one_set in groupby(portions, key=lambda portion: portion[:2]):
         tally = _Tally(name, built_in)
         for _, _, (old, new) in of_one_set:

@@ -16,7 +16,8 @@ from tokcompat.core.quoting import quoted
 from tokcompat.impact.samples import WITHOUT_SPACED_WORDS
 from tokcompat.rules import chat_flaws, id_flaws, setting_flaws
 from tokcompat.rules.catalog import RULES
-from tokcompat.runtimes.pool import Engine, Engines
+from tokcompat.runtimes.interface import Engine
+from tokcompat.runtimes.pool import Pool
 from tokcompat.views.case import Case
 
 _FERTILITY = 2
@@ -33,7 +34,7 @@ class Flag:
     examples: tuple[str, ...] = ()
 
 
-def flaws(bundle: Bundle, engines: Engines) -> Iterator[Flag]:
+def flaws(bundle: Bundle, pool: Pool) -> Iterator[Flag]:
     """What the rules would report if a change had just brought it in, under their ids."""
     rows = min((each.value for each in bundle.embedding.rows.values()), default=None)
     if rows is not None and (past := id_flaws.ids_from(bundle, rows)):
@@ -46,7 +47,7 @@ def flaws(bundle: Bundle, engines: Engines) -> Iterator[Flag]:
         yield Flag("settings-disagree", sentence)
     if setting_flaws.pads_with_eos(bundle):
         yield Flag("pad-is-eos", f"PAD is the EOS token. {RULES['pad-is-eos'].why}")
-    for (rule, _), flaw in dict(chat_flaws.flaws_of(Case(bundle, bundle, Options(), engines), bundle)).items():
+    for (rule, _), flaw in dict(chat_flaws.flaws_of(Case(bundle, bundle, Options(), pool), bundle)).items():
         yield Flag(rule, flaw.message)
 
 
@@ -88,7 +89,7 @@ def _unreachable(contract: Contract, engine: Engine, ordinary: list[str]) -> lis
     tokens = [token for token in ordinary if token != unknown and not FALLBACK_BYTE.fullmatch(token)]
     if contract.algorithm.endswith("BPE"):
         # These look a whole word up before they merge.
-        if contract.options.get("ignore_merges") or contract.library == "tiktoken":
+        if contract.options.get("ignore_merges") or contract.library.has_one_pattern:
             return []
         built = {joined(contract, pair) for pair in merge_pairs(contract)}
         prefix, suffix = (

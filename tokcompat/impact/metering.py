@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tokcompat.core.contract import Bundle, Contract
+from tokcompat.core.json_types import JsonObject
 from tokcompat.core.measures import Usage
 from tokcompat.core.source import File
 from tokcompat.formats.corpus import Conversation, Record
 from tokcompat.formats.corpus import records as read_records
 from tokcompat.impact.samples import CONVERSATIONS, SAMPLES
 from tokcompat.rules import length
-from tokcompat.runtimes.pool import Engine, Engines
-from tokcompat.templates import rendering as chat
+from tokcompat.runtimes.interface import Encoded, Engine, Text
+from tokcompat.runtimes.pool import Pool
+from tokcompat.templates import rendering
 
 _BATCH_RECORDS, _BATCH_CHARACTERS = 1024, 1 << 18
 # transformers writes about 1e30 for "no limit".
@@ -62,8 +64,8 @@ class Meter:
     frame: int
 
 
-def meter(bundle: Bundle, contract: Contract, engines: Engines) -> Meter:
-    engine, limit = engines.of(contract), max_length(bundle)
+def meter(bundle: Bundle, contract: Contract, pool: Pool) -> Meter:
+    engine, limit = pool.engine(contract), max_length(bundle)
     framed = engine.encode([""], framed=True)[0] if limit else []
     # The model's own unknown token, not the role: GPT-2 gives that to its end-of-text token.
     unknown = contract.ids.get(contract.options.get("unk_token") or "")
@@ -81,17 +83,17 @@ def max_length(bundle: Bundle) -> int | None:
     )
 
 
-def read_all(meters: Sequence[Meter], corpus: Sequence[File], engines: Engines) -> Iterator[Portion]:
+def read_all(meters: Sequence[Meter], corpus: Sequence[File], pool: Pool) -> Iterator[Portion]:
     """The built-in samples, then each file of the corpus a batch at a time."""
     samples: dict[str, Sequence[str | Conversation]] = dict(SAMPLES)
     if all("default" in (each.bundle.templates or {}) for each in meters):
         samples["Conversations"] = CONVERSATIONS
     # In one batch, since each call to an engine costs more than these few texts do.
-    sides = [iter(side) for side in _read(meters, [Record(each) for each in chain(*samples.values())], engines)]
+    sides = [iter(side) for side in _read(meters, [Record(each) for each in chain(*samples.values())], pool)]
     for name, some in samples.items():
         yield Portion(name, True, [list(islice(side, len(some))) for side in sides])
     for file in corpus:
-        yield from (Portion(file.path, False, _read(meters, batch, engines)) for batch in _batches(read_records(file)))
+        yield from (Portion(file.path, False, _read(meters, batch, pool)) for batch in _batches(read_records(file)))
 
 
 def total(readings: Iterable[Reading], start: Usage) -> Usage:
@@ -112,8 +114,8 @@ def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
         yield batch
 
 
-def _read(meters: Sequence[Meter], records: list[Record], engines: Engines) -> list[list[Reading]]:
-    prompts = [_prompts(each.bundle, records, engines) for each in meters]
+def _read(meters: Sequence[Meter], records: list[Record], pool: Pool) -> list[list[Reading]]:
+    prompts = [_prompts(each.bundle, records, pool) for each in meters]
     # Unless every side renders a conversation, all read its plain text, so that like is compared with like.
     rendered = {at for at in prompts[0] if all(isinstance(side.get(at), str) for side in prompts)}
     records = records + [
@@ -122,10 +124,14 @@ def _read(meters: Sequence[Meter], records: list[Record], engines: Engines) -> l
         if isinstance(record.content, Conversation) and at not in rendered and (rest := record.content.beyond_text())
     ]
     plain = [record.as_text() for record in records]
-    texts = [[side[at] if at in rendered else text for at, text in enumerate(plain)] for side in prompts]
-    encoded = _together(meters, "encode", texts, False)
-    ids = [[output if isinstance(output, list) else [] for output in side] for side in encoded]
-    decoded = _together(meters, "decode", ids, False)
+    texts = [[str(side[at]) if at in rendered else text for at, text in enumerate(plain)] for side in prompts]
+
+    def round_trip(side: int) -> tuple[list[Encoded], list[list[int]], list[Text]]:
+        outputs = meters[side].engine.encode(texts[side])
+        ids = [output if isinstance(output, list) else [] for output in outputs]
+        return outputs, ids, meters[side].engine.decode(ids)
+
+    encoded, ids, decoded = zip(*pool.at_once(round_trip, range(len(meters))), strict=True)
 
     def reading(side: int, at: int) -> Reading:
         output, record = encoded[side][at], records[at]
@@ -150,28 +156,18 @@ def _counts(meter: Meter, framed: bool, text: str, ids: list[int], decoded: obje
     return 1, len(text.encode()), len(text.split()), len(ids), unknown, fallback, lost, too_long
 
 
-def _prompts(bundle: Bundle, records: Sequence[Record], engines: Engines) -> dict[int, Any]:
+def _prompts(bundle: Bundle, records: Sequence[Record], pool: Pool) -> dict[int, Text]:
     """By position, each conversation's prompt or {"error": message}. Nothing where there is no template for it."""
     templates = bundle.templates or {}
-    chosen: dict[str, dict[int, dict[str, Any]]] = {}
+    chosen: dict[str, dict[int, JsonObject]] = {}
     for at, (content, _, _) in enumerate(records):
         if isinstance(content, Conversation):
             name = "tool_use" if content.tools is not None and "tool_use" in templates else "default"
             awaits_answer = content.messages[-1]["role"] != "assistant"
             chosen.setdefault(name, {})[at] = {**content._asdict(), "add_generation_prompt": awaits_answer}
-    prompts: dict[int, Any] = {}
+    prompts: dict[int, Text] = {}
     for name in chosen.keys() & templates.keys():
-        outputs = chat.render(engines, bundle, templates[name], list(chosen[name].values()))
+        outputs = rendering.render(pool, bundle, templates[name], list(chosen[name].values()))
         for at, output in zip(chosen[name], outputs, strict=True):
             prompts[at] = output.encode(errors="replace").decode() if isinstance(output, str) else output
     return prompts
-
-
-def _together(meters: Sequence[Meter], method: str, inputs: Sequence[list[Any]], flag: bool) -> list[list[Any]]:
-    """Each meter's engine on its own inputs, all at once unless they share an engine."""
-    calls = [(each.engine, some) for each, some in zip(meters, inputs, strict=True)]
-    if len({engine for engine, _ in calls}) < len(calls):
-        return [engine.call(method, some, flag) for engine, some in calls]
-    for engine, some in calls:
-        engine.send(method, some, flag)
-    return [engine.receive() for engine, _ in calls]

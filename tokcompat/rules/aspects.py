@@ -48,8 +48,8 @@ def draft_of(
 ) -> Draft:
     """`messages` are for a proven and an unproven change. It lies at `keys`, unless `settings` caused it."""
     change, witness = showing
-    causes = case.changed_settings(settings) if change.view.new.transformers else []
-    by_class = change.view.new.transformers and case.old.tokenizer_class != case.new.tokenizer_class
+    causes = case.changed_settings(settings) if change.view.new.reader else []
+    by_class = change.view.new.reader and case.old.tokenizer_class != case.new.tokenizer_class
     spot = Spot(change.view.new.file, keys if change.view.new.format.startswith("tokenizer.json") else ())
     if causes or by_class:
         spot = case.setting_spot(causes[0][0] if causes else "tokenizer_class")

@@ -57,7 +57,7 @@ def flaws_of(case: Case, bundle: Bundle) -> Iterator[tuple[tuple[str, str], Flaw
     template = templates.get("default") or templates.get(PROCESSOR_TEMPLATE)
     if template is None or "added" in bundle.effective.unknown:
         return
-    prompt: Any = render(case.engines, bundle, template, [{"messages": [USER, {**ASSISTANT, "content": _ANSWER}]}])[0]
+    prompt: Any = render(case.pool, bundle, template, [{"messages": [USER, {**ASSISTANT, "content": _ANSWER}]}])[0]
     if not isinstance(prompt, str):
         return
     contract = bundle.effective
@@ -93,7 +93,7 @@ def _stray_markers(case: Case, bundle: Bundle, template: Template) -> Iterator[t
     contract = bundle.effective
     if "added" in contract.unknown:
         return
-    facts = read_template(case.engines, bundle, template, {}, strict=False)
+    facts = read_template(case.pool, bundle, template, {}, strict=False)
     written = "\n".join([*facts.get("output", ()), *facts.get("strings", ())])
     known = list(case.old.effective.added_by_text.keys() | contract.added_by_text.keys())
     # Templates write tags such as <tools> as plain text on purpose, so those count only if they nearly spell a token.

@@ -97,7 +97,7 @@ def _disagreement(case: Case, now: View, was: View | None, causes: list[Draft]) 
 
 def _offset(view: View) -> int:
     """Classes such as XLM-R's lay their own tokens before a SentencePiece model's, which shifts every piece alike."""
-    if view.new.library != "sentencepiece" or len(view.tokens.moved) < len(view.new.vocab) / 2:
+    if not view.new.library.has_typed_pieces or len(view.tokens.moved) < len(view.new.vocab) / 2:
         return 0
     return Counter(main - other for main, other in view.tokens.moved.values()).most_common(1)[0][0]
 
@@ -123,7 +123,7 @@ def _disagree(case: Case, view: View) -> search.Test[str]:
     def differ(main: object, other: object) -> bool:
         return main != ([shifted.get(id, id + offset) for id in other] if offset and isinstance(other, list) else other)
 
-    return lambda batch: [differ(*pair) for pair in search.outputs(case, view, "encode", batch, False)]
+    return lambda batch: [differ(*pair) for pair in case.encode(view, batch)]
 
 
 def _token_texts(now: View, was: View | None) -> Iterator[str]:
@@ -153,7 +153,7 @@ def _split_marker(case: Case, now: View, was: View | None) -> Witness | None:
             if text in view.new.vocab and (text not in pieces or (text in matched_before and not pieces[text].matched))
         }
 
-    markers = sorted(unmatched(now) - (unmatched(was) if was else set())) if now.new.library == "sentencepiece" else []
-    encoded = case.engines.of(now.new).encode(markers) if markers else []
+    markers = sorted(unmatched(now) - (unmatched(was) if was else set())) if now.new.library.has_typed_pieces else []
+    encoded = case.pool.engine(now.new).encode(markers) if markers else []
     split = next((text for text, ids in zip(markers, encoded, strict=True) if now.new.vocab[text] not in ids), None)
     return search.encoding(case, now, split) if split else None

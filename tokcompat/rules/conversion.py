@@ -86,7 +86,7 @@ def comparable(view: View, candidates: Iterable[str]) -> Iterator[str]:
     # An ordinary word that only one side matches whole is a real difference.
     added = {text for side, other in pairs for text in side.added_by_text if not is_promoted_word(text, other)}
     starts = {text[0] for text in added}
-    with_pieces = (view.old.library == "sentencepiece") != (view.new.library == "sentencepiece")
+    with_pieces = view.old.library.has_typed_pieces != view.new.library.has_typed_pieces
     mapped = any(step["type"] == "Precompiled" for step in pipeline.normalizer(view.old))
     for text in candidates:
         folded = unicodedata.normalize("NFKC", text) if with_pieces else text
@@ -112,7 +112,7 @@ def _comparable_parts(view: View, chunk: str) -> list[str]:
 
 def _patterns_apart(case: Case, view: View) -> list[Draft]:
     """tokenizers 1.0 takes some patterns for well-known ones that they only resemble, so tiktoken tries both too."""
-    ranked = next((side for side in (view.old, view.new) if side.library == "tiktoken"), None)
+    ranked = next((side for side in (view.old, view.new) if side.library.has_one_pattern), None)
     old, new = lone_pattern(view.old), lone_pattern(view.new)
     if ranked is None or old is None or new is None or old == new:
         return []
@@ -130,11 +130,11 @@ def _decoding(case: Case, view: View) -> list[Draft]:
     if not (view.across and view.states("decoder")) or view.tokens:
         return []
     unknown = {side.ids.get(side.options.get("unk_token") or "") for side in (view.old, view.new)}
-    encoded = case.engines.of(view.old).encode(
+    encoded = case.pool.engine(view.old).encode(
         [text for text in islice(comparable(view, probes.PROBES), 100) if text == text.strip()]
     )
     sequences = [ids for ids in encoded if isinstance(ids, list) and ids and unknown.isdisjoint(ids)]
-    for ids, (old, new) in zip(sequences, search.outputs(case, view, "decode", sequences, False), strict=True):
+    for ids, (old, new) in zip(sequences, case.decode(view, sequences, False), strict=True):
         if old != new:
             witness = search.witness(view, "decode", ids, old, new, skip_special_tokens=False)
             evidence = [pipeline.decoder(side) for side in (view.old, view.new)]

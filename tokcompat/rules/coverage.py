@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 from tokcompat.core.contract import Spot
 from tokcompat.rules.draft import CUTTING_RULES, VOCABULARY_RULES, Draft, data
-from tokcompat.runtimes.pool import Engine
+from tokcompat.runtimes.interface import Engine, Text
 from tokcompat.views.case import Case
 from tokcompat.witness import probes, search
 
@@ -46,5 +46,5 @@ def check(case: Case, found: list[Draft]) -> Iterator[Draft]:
         )
 
 
-def _round_trips(engine: Engine, batch: list[str]) -> list[object]:
+def _round_trips(engine: Engine, batch: list[str]) -> list[Text]:
     return engine.decode([ids if isinstance(ids, list) else [] for ids in engine.encode(batch)])

@@ -47,7 +47,9 @@ def _witness(case: Case, change: Change) -> Witness | None:
     if not search.runs(case, view):
         return None
     unsteady = {*view.tokens.gone.values(), *view.tokens.new_id_of}
-    encoded = case.engines.of(view.old).encode([*probes.PROBES, *islice(texts.for_steps(change.old, change.new), 3000)])
+    encoded = case.pool.engine(view.old).encode(
+        [*probes.PROBES, *islice(texts.for_steps(change.old, change.new), 3000)]
+    )
     steady = [id for id in islice(view.old.tokens, _TRIED_IDS) if id not in unsteady]
     from_texts = [[id for id in ids if id not in unsteady] for ids in encoded if isinstance(ids, list)]
     sequences = chain(

@@ -156,7 +156,7 @@ def _pre_tokenizer_kind(contract: Contract) -> str:
         else "Whitespace"
         if steps in _WHITESPACE_STEPS
         else "custom"
-        if steps or contract.library == "sentencepiece"
+        if steps or contract.library.has_typed_pieces
         else "none"
     )
 

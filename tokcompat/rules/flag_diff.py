@@ -65,7 +65,7 @@ def _differing(view: View, text: str, before: Added | None, after: Added | None)
     if before and not after:
         return ["special"] if before.special else ["matched"]
     # A rank file calls every added token special, and llama.cpp's converter any that looks like a marker.
-    meant = view.new.library == "tokenizers" and view.old.format not in ("rank file", "GGUF")
+    meant = view.new.library.has_stages and view.old.format not in ("rank file", "GGUF")
     return ["special"] if meant and _flag(before, "special") and not _flag(after, "special") else []
 
 

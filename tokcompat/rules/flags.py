@@ -41,7 +41,7 @@ def check(case: Case) -> Iterator[Draft]:
     if markers:
         draft = _draft(case, markers)
         # Giving a token a role makes it special, and a class brings its own roles.
-        by_role = all(change.view.new.transformers and change.old.keys() <= roles for change in markers)
+        by_role = all(change.view.new.reader and change.old.keys() <= roles for change in markers)
         yield replace(draft, echoes={"role-changed", "class-changed"}) if by_role else draft
     if offsets:
         message = "Added tokens take in other whitespace, which this pipeline drops anyway, so only offsets move."
@@ -117,7 +117,7 @@ def _witness(case: Case, change: Change) -> Witness | None:
     ids = {side.ids[text] for side in (view.old, view.new) for text in tried}
 
     def uses_token(candidates: list[str]) -> list[bool]:
-        pairs = search.outputs(case, view, "encode", candidates, False)
+        pairs = case.encode(view, candidates)
         return [any(isinstance(side, list) and not ids.isdisjoint(side) for side in pair) for pair in pairs]
 
     promoted = [text for text in tried if _is_ordinary_on_one_side(view, text)]

@@ -41,8 +41,7 @@ def check(case: Case) -> Iterator[Draft]:
             case, "framing-changed", found, showing, messages, ("post_processor",), SETTINGS, _rows(showing[0])
         )
         if all(
-            change.view.new.transformers and _followed(change.old, _role_moves(change.view)) == change.new
-            for change in found
+            change.view.new.reader and _followed(change.old, _role_moves(change.view)) == change.new for change in found
         ):
             draft = replace(draft, echoes={"role-changed"})
         yield draft
@@ -92,9 +91,9 @@ def _witness(case: Case, change: Change) -> Witness | None:
     single = search.encoding(case, view, _PAIR[0], framed=True)
     if change.old["single"] != change.new["single"] and single.old != single.new:
         return single
-    if view.old.library != "tokenizers" or view.new.library != "tokenizers":
+    if not view.old.library.has_stages or not view.new.library.has_stages:
         return None
-    ((old, new),) = search.outputs(case, view, "encode_pairs", [_PAIR])
+    ((old, new),) = case.outputs(view, lambda engine: engine.encode_pairs([_PAIR]))
     return search.witness(view, "pair", list(_PAIR), old, new) if old != new else None
 
 

@@ -18,7 +18,7 @@ def with_only_stage(view: View, stage: str) -> Contract | None:
 
 
 def with_only_options(view: View) -> Contract | None:
-    same_kind = view.old.algorithm == view.new.algorithm and view.old.library == "tokenizers"
+    same_kind = view.old.algorithm == view.new.algorithm and view.old.library.has_stages
     if not (_mixable(view) and same_kind) or _changed_parts(view) <= {"options"}:
         return None
     return view.old.edited(options=view.new.options)

@@ -95,7 +95,7 @@ def _witness(case: Case, stored: list[tuple[str, Any, Any]]) -> Witness | None:
     )
     candidates = ["a", *("b " + "a " * limit for limit in limits if limit <= _LONGEST_WITNESS)]
     for text, (old, new) in zip(
-        candidates, search.outputs(case, case.own, "encode_as_stored", candidates), strict=True
+        candidates, case.outputs(case.own, lambda engine: engine.encode_as_stored(candidates)), strict=True
     ):
         if old != new and len(old) + len(new) < 4 * _LONGEST_WITNESS:
             return search.witness(case.own, "encode", text, old, new, add_special_tokens=True, stored_lengths=True)

@@ -60,7 +60,7 @@ def _unknown_key(contract: Contract) -> str:
 def _described(contract: Contract) -> dict[str, Any]:
     unused = {f"type of {text}": kind for text, kind in contract.piece_types.items()}
     # transformers runs a converted SentencePiece BPE and a saved one alike.
-    algorithm = "BPE" if contract.library == "tokenizers" and contract.algorithm.endswith("BPE") else contract.algorithm
+    algorithm = "BPE" if contract.library.has_stages and contract.algorithm.endswith("BPE") else contract.algorithm
     return {"type": algorithm, **effective_options(contract), **unused}
 
 

@@ -15,7 +15,7 @@ def effective_options(contract: Contract) -> dict[str, Any]:
     options = {
         key: value for key, value in contract.options.items() if value not in (None, False, "") and key != "byte_level"
     }
-    if contract.library != "tokenizers":
+    if not contract.library.has_stages:
         return options
     if contract.algorithm == "WordPiece":
         # Unlike the other options, these two are not off when they are empty or zero.
@@ -32,7 +32,7 @@ def effective_options(contract: Contract) -> dict[str, Any]:
 
 
 def can_meet_unknown(contract: Contract) -> bool:
-    if contract.library != "tokenizers" or not contract.algorithm.endswith("BPE"):
+    if not contract.library.has_stages or not contract.algorithm.endswith("BPE"):
         return True
     falls_back = contract.options.get("byte_fallback") and all(text in contract.vocab for text in _FALLBACK_TOKENS)
     return not (falls_back or _has_every_byte(contract))

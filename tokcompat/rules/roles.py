@@ -26,7 +26,7 @@ def check(case: Case) -> Iterator[Draft]:
 
 def stated_roles(contract: Contract, other: Contract) -> Mapping[str, str | None]:
     roles = comparable_roles(contract, other) if contract.format == "GGUF" else dict(contract.roles)
-    if not contract.transformers:
+    if not contract.reader:
         if not can_meet_unknown(contract) and contract.format != "GGUF":
             roles.pop("unk", None)
         if contract.format != other.format:
@@ -52,7 +52,7 @@ def _roles(case: Case) -> Iterator[Draft]:
     changed: dict[str, tuple[View, str | None, str | None]] = {}
     for view in views:
         old, new = stated_roles(view.old, view.new), stated_roles(view.new, view.old)
-        complete = (view.old.transformers and view.new.transformers) or view.old.format == view.new.format in (
+        complete = (view.old.reader and view.new.reader) or view.old.format == view.new.format in (
             "GGUF",
             "tokenizer.json 2.0",
         )
@@ -78,7 +78,7 @@ def _roles(case: Case) -> Iterator[Draft]:
         "role-changed",
         f"The token for {', '.join(names[:6])} changed, so code that asks for it gets one the weights do not expect.",
         sorted([role, old, new] for role, (_, old, new) in changed.items()),
-        case.setting_spot(key) if changed[first][0].new.transformers else Spot(case.own.new.file),
+        case.setting_spot(key) if changed[first][0].new.reader else Spot(case.own.new.file),
         samples=table(rows),
         count=len(changed),
         echoes=echoes,

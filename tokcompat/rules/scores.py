@@ -61,7 +61,7 @@ def changed_scores(view: View) -> dict[str, tuple[float, float]]:
     ]
     # sentencepiece scores only ordinary pieces. In tokenizers, any piece's score can set the unknown token's.
     special = [{*side.added_by_text, *side.piece_types} for side in (old, new)]
-    scoreless = special[0] & special[1] if view.across or old.library == "sentencepiece" else set()
+    scoreless = special[0] & special[1] if view.across or old.library.has_typed_pieces else set()
     changed = {}
     for text, one, other in differing:
         rounded = array("f", (one, other))

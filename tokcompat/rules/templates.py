@@ -53,8 +53,8 @@ def _compare(case: Case, name: str, old: Template | None, new: Template | None) 
     if old and new and old.text == new.text and not any(key in new.text for key in changed_variables):
         return
     constants = {key: text for key, text in new_variables.items() if old_variables.get(key) == text}
-    before = read_template(case.engines, case.old, old, constants, strict=False) if old else {}
-    after = read_template(case.engines, case.new, new, constants, strict=not old or old.text != new.text) if new else {}
+    before = read_template(case.pool, case.old, old, constants, strict=False) if old else {}
+    after = read_template(case.pool, case.new, new, constants, strict=not old or old.text != new.text) if new else {}
     evidence = [name, before.get("marked_form", old and old.text), after.get("marked_form")]
     if not (old and new):
         message = (
@@ -111,8 +111,8 @@ def _search(
     def rendered(candidates: list[Conversation]) -> list[tuple[Any, Any]]:
         return list(
             zip(
-                render(case.engines, case.old, old, candidates),
-                render(case.engines, case.new, new, candidates),
+                render(case.pool, case.old, old, candidates),
+                render(case.pool, case.new, new, candidates),
                 strict=True,
             )
         )
@@ -156,7 +156,7 @@ def _witness(
     # Shown with today's date if it can be, so that it replays.
     for now in (datetime.now(), None):
         before, after = (
-            render(case.engines, side, template, [conversation], now)[0]
+            render(case.pool, side, template, [conversation], now)[0]
             if template
             else {"error": "there is no such chat template"}
             for side, template in ((case.old, old), (case.new, new))

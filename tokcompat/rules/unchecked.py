@@ -55,7 +55,7 @@ def _gaps(case: Case) -> Iterator[str]:
             yield f"{_PARTS[part]}: the {side.format} {_what_it_says(side, part)}"
         if "added" not in side.unknown and not states_added_tokens(side, other):
             yield f"added tokens beyond the model's own pieces: the {side.format} does not say"
-    if (case.own.old.library == "sentencepiece") != (case.own.new.library == "sentencepiece"):
+    if case.own.old.library.has_typed_pieces != case.own.new.library.has_typed_pieces:
         yield (
             "text with a special token, U+0085 or ▁, and combining marks under a character map: "
             "the two libraries treat these differently in any conversion"

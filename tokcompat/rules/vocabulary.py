@@ -224,7 +224,7 @@ def _witness(case: Case, view: View, holder: Contract, tokens: Mapping[str, int]
     ids, side = set(tried.values()), int(holder is view.new)
 
     def shows(candidates: list[str]) -> list[bool]:
-        results = search.outputs(case, view, "encode", candidates, False)
+        results = case.encode(view, candidates)
         return [
             pair[0] != pair[1] and isinstance(pair[side], list) and not ids.isdisjoint(pair[side]) for pair in results
         ]

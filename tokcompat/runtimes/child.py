@@ -8,14 +8,15 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence, Sized
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from tokcompat.core import limits
+from tokcompat.core.json_types import Json, JsonObject
 
 # -I keeps the working directory off the path: a module in the checked repository must never be imported.
-_START = "import sys; sys.path[:] = sys.argv[1:]; from tokcompat.engines.worker import serve; serve()"
+_START = "import sys; sys.path[:] = sys.argv[1:]; from tokcompat.runtimes.worker import serve; serve()"
 _SINGLE_THREADED = {
     "TOKENIZERS_PARALLELISM": "false",
     "RAYON_NUM_THREADS": "1",
@@ -25,17 +26,21 @@ _SINGLE_THREADED = {
 
 
 class ChildFailed(Exception):
-    """The child refused a request, or died of it."""
+    """A library could not load its input, or crashed or hung on it."""
 
-    def __init__(self, reason: str) -> None:
+    def __init__(self, child: Child, loading: bool, reason: str) -> None:
         super().__init__(reason)
-        self.reason = reason
+        self.child, self.loading, self.reason = child, loading, reason
 
 
 class Child:
-    """Answers one request at a time. Sending and receiving are apart so that two children can work at once."""
+    """Holds one runner, made from `program` by the class that `runner` names as "module:Class", and
+    answers one call at a time.
 
-    def __init__(self) -> None:
+    Loading starts at once, and is waited for only when an answer is needed. `size` is the input's, in bytes.
+    """
+
+    def __init__(self, runner: str, program: JsonObject, size: int = 0) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-I", "-c", _START, *_import_path()],
             stdin=subprocess.PIPE,
@@ -43,32 +48,30 @@ class Child:
             stderr=subprocess.DEVNULL,
             env={**os.environ, **_SINGLE_THREADED},
         )
-        self._seconds = 0.0
+        self._turn = threading.RLock()
+        self._loading = True
         self._timed_out = False
+        self._failure: ChildFailed | None = None
+        memory = limits.CHILD_MEMORY_BYTES + limits.CHILD_MEMORY_PER_FILE_BYTE * size
+        seconds = limits.LOAD_SECONDS + limits.LOAD_SECONDS_PER_MIB * size / limits.MIB
+        self._send(seconds, "load", (runner, memory, program))
 
-    def send(self, seconds: float, method: str, *arguments: Any) -> None:
-        """`seconds` is CPU time, so that a busy machine does not turn a sound file into a refused one."""
-        assert self._process.stdin
-        self._seconds = seconds
-        # If the child has died, `receive` says so.
-        with suppress(OSError):
-            pickle.dump((seconds, method, arguments), self._process.stdin, pickle.HIGHEST_PROTOCOL)
-            self._process.stdin.flush()
+    def wait_until_loaded(self) -> None:
+        with self._turn:
+            if self._failure:
+                raise self._failure
+            if self._loading:
+                self._receive()
+                self._loading = False
 
-    def receive(self) -> Any:
-        assert self._process.stdout
-        timer = threading.Timer(self._seconds * limits.WALL_SECONDS_PER_CPU_SECOND, self._time_out)
-        timer.daemon = True
-        timer.start()
-        try:
-            done, answer = pickle.load(self._process.stdout)
-        except (EOFError, pickle.UnpicklingError):
-            raise ChildFailed(self._cause_of_death()) from None
-        finally:
-            timer.cancel()
-        if not done:
-            raise ChildFailed(answer)
-        return answer
+    def call(self, method: str, *arguments: object) -> Json:
+        """`method` is the runner's, or "module:function" for a function that takes the runner first."""
+        inputs: list[Sized] = arguments[0] if arguments and isinstance(arguments[0], list) else []
+        seconds = limits.CALL_SECONDS + limits.CALL_SECONDS_PER_MIB * sum(map(len, inputs)) / limits.MIB
+        with self._turn:
+            self.wait_until_loaded()
+            self._send(seconds, method, arguments)
+            return self._receive()
 
     def kill(self) -> None:
         self._process.kill()
@@ -81,6 +84,31 @@ class Child:
                 assert pipe
                 pipe.close()
 
+    def _send(self, seconds: float, method: str, arguments: Sequence[object]) -> None:
+        """`seconds` is CPU time, so that a busy machine does not turn a sound file into a refused one."""
+        assert self._process.stdin
+        self._seconds = seconds
+        # If the child has died, `_receive` says so.
+        with suppress(OSError):
+            pickle.dump((seconds, method, arguments), self._process.stdin, pickle.HIGHEST_PROTOCOL)
+            self._process.stdin.flush()
+
+    def _receive(self) -> Json:
+        assert self._process.stdout
+        timer = threading.Timer(self._seconds * limits.WALL_SECONDS_PER_CPU_SECOND, self._time_out)
+        timer.daemon = True
+        timer.start()
+        try:
+            done, answer = pickle.load(self._process.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            done, answer = False, self._cause_of_death()
+        finally:
+            timer.cancel()
+        if not done:
+            self._failure = ChildFailed(self, self._loading, answer)
+            raise self._failure
+        return answer
+
     def _cause_of_death(self) -> str:
         status = self._process.wait()
         if self._timed_out:
@@ -92,6 +120,24 @@ class Child:
     def _time_out(self) -> None:
         self._timed_out = True
         self.kill()
+
+
+class Children:
+    """Every child of one job, so that none outlives it."""
+
+    def __init__(self) -> None:
+        self._started: list[Child] = []
+
+    def start(self, runner: str, program: JsonObject, size: int = 0) -> Child:
+        self._started.append(Child(runner, program, size))
+        return self._started[-1]
+
+    def close(self) -> None:
+        # All are killed before any is waited for, since freeing a large vocabulary takes a moment.
+        for child in self._started:
+            child.kill()
+        for child in self._started:
+            child.close()
 
 
 def _import_path() -> list[str]:

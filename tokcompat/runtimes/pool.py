@@ -1,173 +1,62 @@
-"""The parent's handle on a real library that runs one tokenizer, and the pool that owns every child."""
+"""The runtimes of one job, and which of them runs what. Leaving the `with` block kills every child."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
-from tokcompat.core import limits
-from tokcompat.core.contract import Contract
-from tokcompat.runtimes.builtin.programs import program
-from tokcompat.runtimes.child import Child, ChildFailed
+from tokcompat.core.contract import Bundle, Contract
+from tokcompat.core.source import Source
+from tokcompat.runtimes.builtin.runtime import Builtin
+from tokcompat.runtimes.child import Children
+from tokcompat.runtimes.engines import Renumbered
+from tokcompat.runtimes.interface import Engine, Runtime
 
-
-class EngineFailed(Exception):
-    """A library could not load its input, or crashed or hung on it."""
-
-    def __init__(self, engine: Engine, loading: bool, reason: str) -> None:
-        super().__init__(reason)
-        self.engine, self.loading, self.reason = engine, loading, reason
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
-class Engine(ABC):
-    """Each method takes many inputs and gives one output for each: the result, or {"error": message}."""
-
-    def encode(self, texts: Sequence[str], framed: bool = False) -> list[Any]:
-        return list(self.call("encode", list(texts), framed))
-
-    def decode(self, sequences: Sequence[Sequence[int]], skip_special: bool = False) -> list[Any]:
-        return list(self.call("decode", list(sequences), skip_special))
-
-    def call(self, method: str, *arguments: Any) -> Any:
-        self.send(method, *arguments)
-        return self.receive()
-
-    @abstractmethod
-    def send(self, method: str, *arguments: Any) -> None: ...
-
-    @abstractmethod
-    def receive(self) -> Any: ...
-
-    @abstractmethod
-    def wait_until_loaded(self) -> None: ...
-
-
-class InChild(Engine):
-    """A library in a process of its own. Loading starts at once, and is waited for only when an answer is needed."""
-
-    def __init__(self, runner: str, loaded: dict[str, Any], size: int) -> None:
-        self.child = Child()
-        self._loading = True
-        self._failure: EngineFailed | None = None
-        seconds = limits.LOAD_SECONDS + limits.LOAD_SECONDS_PER_MIB * size / limits.MIB
-        memory = limits.CHILD_MEMORY_BYTES + limits.CHILD_MEMORY_PER_FILE_BYTE * size
-        self.child.send(seconds, "load", f"run_{runner}", memory, loaded)
-
-    def send(self, method: str, *arguments: Any) -> None:
-        self.wait_until_loaded()
-        inputs = arguments[0] if arguments and isinstance(arguments[0], list) else ()
-        seconds = limits.CALL_SECONDS + limits.CALL_SECONDS_PER_MIB * sum(map(len, inputs)) / limits.MIB
-        self.child.send(seconds, method, *arguments)
-
-    def receive(self) -> Any:
-        try:
-            return self.child.receive()
-        except ChildFailed as failure:
-            self._failure = EngineFailed(self, self._loading, failure.reason)
-            raise self._failure from None
-
-    def wait_until_loaded(self) -> None:
-        if self._failure:
-            raise self._failure
-        if self._loading:
-            self.receive()
-            self._loading = False
-
-
-class Renumbered(Engine):
-    """A tokenizer that differs from a running one in its IDs alone. IDs play no part in cutting text, so the running
-    one does the work, and a large file is not loaded twice. Calls go to it first, while the running one is idle."""
-
-    def __init__(self, running: Engine, running_id_of: Mapping[int, int]) -> None:
-        self._running, self._theirs = running, running_id_of
-        self._ours = dict(zip(running_id_of.values(), running_id_of, strict=True))
-        self._answer: Any = None
-
-    def send(self, method: str, *arguments: Any) -> None:
-        if method == "decode":
-            arguments = ([_translated(ids, self._theirs) for ids in arguments[0]], *arguments[1:])
-        self._answer = self._running.call(method, *arguments)
-        if method.startswith("encode"):
-            self._answer = [_translated(output, self._ours) for output in self._answer]
-
-    def receive(self) -> Any:
-        return self._answer
-
-    def wait_until_loaded(self) -> None:
-        self._running.wait_until_loaded()
-
-
-def _translated(output: Any, table: Mapping[int, int]) -> Any:
-    if isinstance(output, list):
-        return [table.get(id, id) for id in output]
-    return {**output, "ids": _translated(output["ids"], table)} if "ids" in output else output
-
-
-def call_all(engines: Sequence[Engine], method: str, *arguments: Any) -> list[Any]:
-    """The same call on several engines at once."""
-    distinct = sorted(dict.fromkeys(engines), key=lambda engine: not isinstance(engine, Renumbered))
-    for engine in distinct:
-        engine.wait_until_loaded()
-    for engine in distinct:
-        engine.send(method, *arguments)
-    answers, failures = {}, []
-    # Every answer is collected even after a failure, or it would be taken for the answer to the next call.
-    for engine in distinct:
-        try:
-            answers[engine] = engine.receive()
-        except EngineFailed as failure:
-            failures.append(failure)
-    if failures:
-        raise failures[-1]
-    return [answers[engine] for engine in engines]
-
-
-class Engines:
-    """Starts an engine the first time that a contract needs one. Leaving the `with` block kills them all."""
-
+class Pool:
     def __init__(self) -> None:
-        self._started: dict[object, Engine] = {}
+        self.children = Children()
+        self.builtin = Builtin(self.children)
+        self._loaded_by: dict[Bundle | Contract, Runtime] = {}
+        self._engines: dict[Contract, Engine] = {}
+        self._threads = ThreadPoolExecutor()
 
-    def __enter__(self) -> Engines:
+    def __enter__(self) -> Pool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        children = [engine.child for engine in self._started.values() if isinstance(engine, InChild)]
-        for child in children:
-            child.kill()
-        for child in children:
-            child.close()
+        self.children.close()
+        self._threads.shutdown()
 
-    def head_start(self, kind: str, data: bytes) -> None:
-        """Let the library load a file while we parse it."""
-        if data not in self._started and kind == "tokenizer.json":
-            self._started[data] = InChild("tokenizers", {"json": data}, len(data))
-        elif data not in self._started and kind == "sentencepiece":
-            self._started[data] = InChild("sentencepiece", {"proto": data}, len(data))
+    def load(self, source: Source, runtime: Runtime | None = None, runs_soon: bool = True) -> Bundle:
+        runtime = runtime or self.builtin
+        bundle = runtime.load(source, runs_soon)
+        self._loaded_by |= dict.fromkeys((bundle, *bundle.contracts), runtime)
+        return bundle
 
-    def runs(self, contract: Contract) -> Engine | None:
-        """The contract's engine, if it has been started."""
-        return self._started.get(_key(contract))
+    def runtime_of(self, loaded: Bundle | Contract) -> Runtime:
+        """What a search has edited is no longer in any file, so only its own library can run it."""
+        return self._loaded_by.get(loaded, self.builtin)
 
-    def of(self, contract: Contract) -> Engine:
-        key = _key(contract)
-        if key not in self._started:
-            size = max(len(contract.data), 32 * len(contract.vocab))
-            self._started[key] = InChild(contract.library, program(contract), size)
-        return self._started[key]
+    def engine(self, contract: Contract) -> Engine:
+        if contract not in self._engines:
+            self._engines[contract] = self.runtime_of(contract).engine(contract)
+        return self._engines[contract]
+
+    def started(self, contract: Contract) -> Engine | None:
+        return self._engines.get(contract)
 
     def renumber(self, contract: Contract, running: Contract, running_id_of: Mapping[int, int]) -> None:
         """Let `running` stand in for a contract that differs from it in its IDs alone."""
-        self._started.setdefault(_key(contract), Renumbered(self.of(running), running_id_of))
+        engine = self.engine(running)
+        self._engines.setdefault(contract, Renumbered(engine, running_id_of) if running_id_of else engine)
 
-    def jinja(self) -> Engine:
-        """The engine that parses and renders chat templates."""
-        if "jinja" not in self._started:
-            self._started["jinja"] = InChild("jinja", {}, 0)
-        return self._started["jinja"]
-
-
-def _key(contract: Contract) -> object:
-    """Two sides with the same file share one engine."""
-    return contract.data if contract.verbatim else contract
+    def at_once(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Work that waits for children, done side by side. Of several failures the last item's is raised."""
+        others = [self._threads.submit(work, item) for item in items[:-1]]
+        last = work(items[-1])
+        return [*(other.result() for other in others), last]

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import gc
-import importlib
 import os
 import pickle
+import pkgutil
 import re
 import signal
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
-# An output in place of which the library raised.
-Refusal = dict[str, str]
+if TYPE_CHECKING:
+    from tokcompat.runtimes.interface import Refusal
+
+Result = TypeVar("Result")
 _PANIC = "the library failed internally"
 SLOW_PATTERN = "a regular expression backtracks so much that the library gave up"
 # What `describe` makes of a Rust panic.
@@ -28,7 +30,7 @@ def serve() -> None:
     # Libraries print to stdout, so the answers get a descriptor of their own.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    runner: Any = None
+    runner: object = None
     while True:
         try:
             seconds, method, arguments = pickle.load(sys.stdin.buffer)
@@ -38,6 +40,8 @@ def serve() -> None:
         try:
             if method == "load":
                 runner, result = _load(*arguments), None
+            elif ":" in method:
+                result = pkgutil.resolve_name(method)(runner, *arguments)
             else:
                 result = getattr(runner, method)(*arguments)
             answer = True, result
@@ -50,7 +54,7 @@ def serve() -> None:
         answers.flush()
 
 
-def attempt(call: Callable[..., Any], *arguments: Any) -> Any:
+def attempt(call: Callable[..., Result], *arguments: object) -> Result | Refusal:
     """A call's result, or a Refusal. A Rust panic is no Exception."""
     try:
         return call(*arguments)
@@ -71,14 +75,14 @@ def describe(error: BaseException) -> str:
     return text[:300].strip() or type(error).__name__
 
 
-def _load(module: str, memory: int, program: Any) -> Any:
+def _load(runner_class: str, memory: int, program: object) -> object:
     if sys.platform == "linux":
         import resource
 
         for limit, value in ((resource.RLIMIT_AS, memory), (resource.RLIMIT_CORE, 0)):
             hard = resource.getrlimit(limit)[1]
             resource.setrlimit(limit, (value if hard == resource.RLIM_INFINITY else min(value, hard), hard))
-    runner = importlib.import_module(f"tokcompat.engines.{module}").Runner(program)
+    runner = pkgutil.resolve_name(runner_class)(program)
     gc.freeze()
     return runner
 

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from jinja2 import nodes
+from jinja2 import TemplateError, nodes
+
+from tokcompat.runtimes import worker
+from tokcompat.runtimes.builtin.run_jinja import JinjaRunner
 
 GENERATION = "generation"
 # `x.name` and `x["name"]` differ only where a value has an attribute of that name.
@@ -13,6 +16,16 @@ _ATTRIBUTES = {name for kind in (dict, list, str, int, float, bool) for name in 
 _RESERVED = {"loop", "caller", "varargs", "kwargs", "self", "super", "_"}
 
 Scope = dict[str, str]
+
+
+def read(runner: JinjaRunner, template: str, constants: dict[str, str]) -> dict[str, Any]:
+    """The template's canonical form and what it mentions, or {"error", "line"} if it does not compile."""
+    try:
+        runner.compile(template)
+        return describe(runner.environment.parse(template), constants)
+    except (TemplateError, SyntaxError, RecursionError) as error:
+        line = getattr(error, "lineno", None) if isinstance(error, TemplateError) else None
+        return {"error": worker.describe(error), "line": line}
 
 
 def describe(tree: nodes.Template, constants: dict[str, str]) -> dict[str, Any]:

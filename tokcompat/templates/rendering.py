@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
 from tokcompat.core.contract import Bundle, Template
 from tokcompat.core.errors import BrokenFile
+from tokcompat.core.json_types import JsonObject
 from tokcompat.formats.documents import read
 from tokcompat.formats.locate import locate
-from tokcompat.runtimes.pool import EngineFailed, Engines
+from tokcompat.runtimes.child import ChildFailed
+from tokcompat.runtimes.interface import Text
+from tokcompat.runtimes.pool import Pool
 
 
 class BrokenTemplate(BrokenFile):
@@ -20,10 +24,11 @@ class BrokenTemplate(BrokenFile):
 
 
 def read_template(
-    engines: Engines, bundle: Bundle, template: Template, constants: Mapping[str, str], strict: bool
+    pool: Pool, bundle: Bundle, template: Template, constants: Mapping[str, str], strict: bool
 ) -> dict[str, Any]:
     """The template's canonical form and what it mentions. One that does not compile raises only if `strict`."""
-    facts = _call(engines, bundle, template, "read", template.text, dict(constants))
+    with _blaming(bundle, template):
+        facts = pool.builtin.jinja.call("tokcompat.templates.form:read", template.text, dict(constants))
     if "error" in facts and strict:
         raise _broken(
             bundle, template, f"The chat template does not compile: {facts['error'].rstrip('.')}.", facts["line"]
@@ -32,22 +37,17 @@ def read_template(
 
 
 def render(
-    engines: Engines,
-    bundle: Bundle,
-    template: Template,
-    conversations: list[dict[str, Any]],
-    now: datetime | None = None,
-) -> list[Any]:
-    """For each conversation the prompt, or {"error": message}."""
-    return list(
-        _call(engines, bundle, template, "render", template.text, conversations, bundle.template_variables, now)
-    )
+    pool: Pool, bundle: Bundle, template: Template, conversations: Sequence[JsonObject], now: datetime | None = None
+) -> list[Text]:
+    with _blaming(bundle, template):
+        return pool.runtime_of(bundle).render(bundle, template, conversations, now)
 
 
-def _call(engines: Engines, bundle: Bundle, template: Template, method: str, *arguments: Any) -> Any:
+@contextmanager
+def _blaming(bundle: Bundle, template: Template) -> Iterator[None]:
     try:
-        return engines.jinja().call(method, *arguments)
-    except EngineFailed as failure:
+        yield
+    except ChildFailed as failure:
         raise _broken(bundle, template, f"The chat template cannot be rendered: {failure.reason}.", None) from None
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from tokcompat.canonical import pipeline
 from tokcompat.core.contract import Bundle, Contract, Spot
@@ -14,8 +14,11 @@ from tokcompat.formats import ranks
 from tokcompat.formats.gguf_names import as_meant, has_known_pattern
 from tokcompat.formats.side_files import CONFIG
 from tokcompat.runtimes.builtin.resolve import as_v4_converts
-from tokcompat.runtimes.pool import Engine, Engines
+from tokcompat.runtimes.interface import Encoded, Engine, Text
+from tokcompat.runtimes.pool import Pool
 from tokcompat.views.token_diff import TokenDiff, diff_tokens
+
+Output = TypeVar("Output")
 
 _STAGES_OF = {
     "normalizer": ("version", "normalizer"),
@@ -62,7 +65,7 @@ class Case:
     old: Bundle
     new: Bundle
     options: Options
-    engines: Engines
+    pool: Pool
 
     @cached_property
     def own(self) -> View:
@@ -77,8 +80,8 @@ class Case:
         """Both folders as transformers 5 resolves them. Without side files, a folder in another format says nothing."""
         old, new = self.old, self.new
         configured = bool(old.side_files) + bool(new.side_files)
-        if old.v5 and new.v5 and configured >= (1 if old.own.format == new.own.format else 2):
-            return aligned(old.v5, new.v5)
+        if old.resolved and new.resolved and configured >= (1 if old.own.format == new.own.format else 2):
+            return aligned(old.resolved, new.resolved)
         return None
 
     @cached_property
@@ -89,8 +92,19 @@ class Case:
         older = [aligned(old, new)] if old and new else []
         return self.own, self.resolved, *older
 
+    def encode(self, view: View, texts: Sequence[str], framed: bool = False) -> list[tuple[Encoded, Encoded]]:
+        return self.outputs(view, lambda engine: engine.encode(texts, framed))
+
+    def decode(self, view: View, sequences: Sequence[Sequence[int]], skip_special: bool) -> list[tuple[Text, Text]]:
+        return self.outputs(view, lambda engine: engine.decode(sequences, skip_special))
+
+    def outputs(self, view: View, call: Callable[[Engine], list[Output]]) -> list[tuple[Output, Output]]:
+        """For each input of the call, the old side's output and the new side's."""
+        answers = self.pool.at_once(call, list(dict.fromkeys(self.engines_of(view))))
+        return list(zip(answers[0], answers[-1], strict=True))
+
     def engines_of(self, view: View) -> tuple[Engine, Engine]:
-        return self.engines.of(view.old), self.engines.of(view.new)
+        return self.pool.engine(view.old), self.pool.engine(view.new)
 
     def changed_settings(self, keys: Iterable[str]) -> list[tuple[str, Any, Any]]:
         before, after = ({key: stated.value for key, stated in side.settings.items()} for side in (self.old, self.new))
@@ -117,7 +131,7 @@ def aligned(old: Contract, new: Contract) -> View:
 def with_stages_of(base: Contract, donor: Contract, parts: Iterable[str]) -> Contract:
     stages = {stage: donor.stages.get(stage) for part in parts for stage in _STAGES_OF[part]}
     options: Mapping[str, Any] = base.options
-    if "pre_tokenizer" in stages and base.library == "tokenizers":
+    if "pre_tokenizer" in stages and base.library.has_stages:
         options = {key: value for key, value in options.items() if key != "byte_level"}
         options = {**options, "byte_level": donor.options["byte_level"]} if "byte_level" in donor.options else options
     if stages.get("version", base.stages.get("version")) != base.stages.get("version"):
@@ -127,7 +141,7 @@ def with_stages_of(base: Contract, donor: Contract, parts: Iterable[str]) -> Con
 
 
 def can_lend(borrower: Contract, lender: Contract) -> bool:
-    if borrower.library == "tiktoken":
+    if borrower.library.has_one_pattern:
         return lone_pattern(lender) is not None
     return borrower.library == lender.library and borrower.algorithm[-3:] == lender.algorithm[-3:]
 
@@ -150,7 +164,7 @@ def _names_another_pattern(gguf: Contract, other: Contract) -> bool:
 def _borrowing(borrower: Contract, lender: Contract, parts: frozenset[str]) -> Contract:
     if not parts & CUTTING_PARTS or not can_lend(borrower, lender) or _names_another_pattern(borrower, lender):
         return borrower
-    if borrower.library == "tiktoken":
+    if borrower.library.has_one_pattern:
         stages = ranks.stages(lone_pattern(lender) or "")
         return borrower if stages == borrower.stages else borrower.edited(stages=stages)
     borrower = with_stages_of(borrower, lender, parts & _STAGES_OF.keys())
@@ -174,10 +188,10 @@ def lone_pattern(contract: Contract) -> str | None:
 def _in_v4(bundle: Bundle, other: Bundle) -> Contract | None:
     """Beside a tokenizer.json, a SentencePiece model is taken as release 4 itself would convert it."""
     converted = as_v4_converts(bundle) if other.own.format == "tokenizer.json" else None
-    return converted or bundle.v4
+    return converted or bundle.legacy
 
 
 def _as_numbered_by_class(bundle: Bundle) -> Contract:
     """XLM-R's weights never saw its SentencePiece model's own IDs, only those that its class shifts them to."""
-    shifted = bundle.own.library == "sentencepiece" and bundle.tokenizer_class == "XLMRobertaTokenizer"
+    shifted = bundle.own.library.has_typed_pieces and bundle.tokenizer_class == "XLMRobertaTokenizer"
     return bundle.effective if shifted else bundle.own

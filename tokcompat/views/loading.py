@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from tokcompat.core.contract import Bundle, Contract
 from tokcompat.core.errors import BrokenFile, TokcompatError, Unavailable
@@ -13,8 +12,10 @@ from tokcompat.core.quoting import quoted, shorten
 from tokcompat.core.source import Source
 from tokcompat.formats.diagnosis import diagnose
 from tokcompat.formats.documents import RESAVE
-from tokcompat.runtimes.builtin.load import load
-from tokcompat.runtimes.pool import EngineFailed, Engines
+from tokcompat.runtimes.child import ChildFailed
+from tokcompat.runtimes.engines import InChild
+from tokcompat.runtimes.interface import Encoded, PairEncoding, Text
+from tokcompat.runtimes.pool import Pool
 from tokcompat.runtimes.worker import PANICS, SLOW_PATTERN
 from tokcompat.templates.rendering import BrokenTemplate
 from tokcompat.witness.probes import PROBES
@@ -31,7 +32,7 @@ def blaming(side: str | None, source: Source) -> Iterator[None]:
 
 
 @contextmanager
-def explaining_failures(engines: Engines, sides: dict[str | None, Bundle]) -> Iterator[None]:
+def explaining_failures(pool: Pool, sides: dict[str | None, Bundle]) -> Iterator[None]:
     """Turn a library that gives up in the middle of the work into an error about the right file."""
     try:
         yield
@@ -39,47 +40,32 @@ def explaining_failures(engines: Engines, sides: dict[str | None, Bundle]) -> It
         side = next(side for side, bundle in reversed(sides.items()) if bundle.source is error.bundle.source)
         with blaming(side, sides[side].source):
             raise
-    except EngineFailed as failure:
+    except ChildFailed as failure:
         owners = [
             (side, bundle, contract)
             for side, bundle in sides.items()
-            for contract in _contracts(bundle)
-            if engines.runs(contract) is failure.engine
+            for contract in bundle.contracts
+            if pool.started(contract) == InChild(failure.child)
         ]
         side, bundle, contract = owners[-1] if owners else (*list(sides.items())[-1], list(sides.values())[-1].own)
         with blaming(side, bundle.source):
             raise _explained(bundle, contract, failure) from None
 
 
-def open_bundle(source: Source, engines: Engines | None) -> Bundle:
-    """With `engines`, the library starts to load the main file at once."""
-    bundle = load(source, engines.head_start if engines else None)
-    if bundle.own.format == "tokenizer.json 2.0" and _tokenizers_version().startswith("0."):
-        cause = f"The file is in format 2.0, which tokenizers {_tokenizers_version()} cannot read."
-        raise Unavailable(
-            cause,
-            'Install "tokenizers>=1", which needs Python 3.11 or later. In the Action, set `tokenizers: 1`.',
-            _path(bundle, bundle.own),
-        )
-    if engines:
-        engines.of(bundle.own)
-    return bundle
-
-
-def try_out(bundle: Bundle, engines: Engines, contract: Contract | None = None) -> list[tuple[str, str]]:
+def try_out(bundle: Bundle, pool: Pool, contract: Contract | None = None) -> list[tuple[str, str]]:
     """Raise unless the library runs the tokenizer. Returns the probes that it refuses, with its reasons."""
     contract = contract or bundle.own
-    engine = engines.of(contract)
+    engine = pool.engine(contract)
     if (
-        contract.library == "tokenizers"
+        contract.library.has_stages
         and contract.format.startswith("tokenizer.json")
-        and engine.call("algorithm") != contract.algorithm
+        and engine.algorithm() != contract.algorithm
     ):
         # A model with no type is tried as each kind in turn, and nearly anything passes for WordLevel.
-        raise diagnose(contract, _path(bundle, contract)) or BrokenFile(
+        raise diagnose(contract, bundle.path_of(contract)) or BrokenFile(
             f"The model lacks a field of {contract.algorithm}, so tokenizers would run it as another kind.",
             RESAVE,
-            _path(bundle, contract),
+            bundle.path_of(contract),
         )
     encoded = engine.encode(PROBES, framed=True)
     refused = _refusals(PROBES, encoded)
@@ -87,25 +73,23 @@ def try_out(bundle: Bundle, engines: Engines, contract: Contract | None = None) 
     if len(refused) < len(PROBES) - 2:
         texts = [text for text, _ in accepted]
         broken = _refusals(texts, engine.decode([ids for _, ids in accepted]))
-        if contract.library == "tokenizers":
-            broken += _refusals(texts, engine.call("encode_pairs", [(text, text) for text in texts[:3]]))
+        if contract.library.has_stages:
+            broken += _refusals(texts, engine.encode_pairs([(text, text) for text in texts[:3]]))
             if contract.stages.get("truncation") or contract.stages.get("padding"):
-                broken += [
-                    each for each in _refusals(texts, engine.call("encode_as_stored", texts)) if each[1] in PANICS
-                ]
+                broken += [each for each in _refusals(texts, engine.encode_as_stored(texts)) if each[1] in PANICS]
         return refused + broken
     raise cannot_run(bundle, contract, *refused[0])
 
 
 def cannot_run(bundle: Bundle, contract: Contract, text: str, reason: str) -> BrokenFile:
-    path = _path(bundle, contract)
+    path = bundle.path_of(contract)
     fix = "Rewrite the pattern so that no repetition holds another." if reason == SLOW_PATTERN else RESAVE
     return diagnose(contract, path) or BrokenFile(
-        f"{contract.library} fails on the text {quoted(shorten(text, 40))}: {reason.rstrip('.')}.", fix, path
+        f"{contract.library.name} fails on the text {quoted(shorten(text, 40))}: {reason.rstrip('.')}.", fix, path
     )
 
 
-def _refusals(texts: Any, outputs: list[Any]) -> list[tuple[str, str]]:
+def _refusals(texts: Sequence[str], outputs: Sequence[Encoded | Text | PairEncoding]) -> list[tuple[str, str]]:
     return [
         (text, output["error"])
         for text, output in zip(texts, outputs, strict=False)
@@ -113,17 +97,13 @@ def _refusals(texts: Any, outputs: list[Any]) -> list[tuple[str, str]]:
     ]
 
 
-def _contracts(bundle: Bundle) -> list[Contract]:
-    return [contract for contract in (bundle.own, bundle.v5, bundle.v4, *bundle.companions.values()) if contract]
-
-
-def _explained(bundle: Bundle, contract: Contract, failure: EngineFailed) -> TokcompatError:
-    path = _path(bundle, contract)
+def _explained(bundle: Bundle, contract: Contract, failure: ChildFailed) -> TokcompatError:
+    path = bundle.path_of(contract)
     if found := diagnose(contract, path):
         return found
     reason = failure.reason.rstrip(".")
     if (
-        contract.library == "tokenizers"
+        contract.library.has_stages
         and not _tokenizers_version().startswith("0.")
         and re.search("slim JSON|v1 cannot|needs a BPE|not supported|<0x", reason)
     ):
@@ -134,19 +114,18 @@ def _explained(bundle: Bundle, contract: Contract, failure: EngineFailed) -> Tok
         )
     if not failure.loading:
         return BrokenFile(
-            f"{contract.library} cannot run the tokenizer: {reason}.",
+            f"{contract.library.name} cannot run the tokenizer: {reason}.",
             "Look for a pattern that backtracks, or a step that makes the text grow.",
             path,
         )
     place = re.search(r" at line (\d+) column (\d+)$", reason)
     line = int(place[1]) if place and contract.verbatim else None
     return BrokenFile(
-        f"{contract.library} cannot load the file: {reason[: place.start()] if place else reason}.", RESAVE, path, line
+        f"{contract.library.name} cannot load the file: {reason[: place.start()] if place else reason}.",
+        RESAVE,
+        path,
+        line,
     )
-
-
-def _path(bundle: Bundle, contract: Contract) -> str:
-    return bundle.source.files[contract.file].path
 
 
 def _tokenizers_version() -> str:

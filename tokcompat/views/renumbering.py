@@ -10,7 +10,9 @@ from tokcompat.views.case import View
 
 def is_renumbering(view: View) -> bool:
     old, new = view.old, view.new
-    if not (old.verbatim and new.verbatim and old.library == new.library == "tokenizers") or _rest(old) != _rest(new):
+    if not (old.verbatim and new.verbatim and old.library.has_stages and new.library.has_stages) or _rest(old) != _rest(
+        new
+    ):
         return False
     moves = view.tokens.new_id_of
     # A permutation: the moved tokens take each other's IDs, so no ID is shared that was not before.

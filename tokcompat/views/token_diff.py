@@ -79,7 +79,7 @@ def respelled_ids(old: Contract, new: Contract) -> Mapping[str, int]:
 
 def states_added_tokens(contract: Contract, other: Contract) -> bool:
     """A SentencePiece model lists its own control pieces, but not the tokens that another format adds after them."""
-    return "added" not in contract.unknown and (contract.library != "sentencepiece" or other.library == "sentencepiece")
+    return "added" not in contract.unknown and (not contract.library.has_typed_pieces or other.library.has_typed_pieces)
 
 
 def _stated(tokens: dict[str, int], holder: Contract, other: Contract) -> dict[str, int]:

@@ -10,8 +10,9 @@ from tokcompat.canonical.pipeline import is_byte_level
 from tokcompat.canonical.spelling import display, piece_reader, speller
 from tokcompat.core.contract import Bundle, Contract
 from tokcompat.core.source import Source
-from tokcompat.runtimes.pool import Engine, Engines
-from tokcompat.views.loading import blaming, explaining_failures, open_bundle, try_out
+from tokcompat.runtimes.interface import Engine
+from tokcompat.runtimes.pool import Pool
+from tokcompat.views.loading import blaming, explaining_failures, try_out
 
 _LONGEST_PIECE = 64
 
@@ -34,20 +35,20 @@ class Remap:
 
 
 def remap(old: Source, new: Source) -> Remap:
-    with Engines() as engines:
+    with Pool() as pool:
         with blaming("old", old):
-            before = open_bundle(old, engines)
+            before = pool.load(old)
         with blaming("new", new):
-            after = open_bundle(new, engines)
-        with explaining_failures(engines, {"old": before, "new": after}):
-            try_out(after, engines)
+            after = pool.load(new)
+        with explaining_failures(pool, {"old": before, "new": after}):
+            try_out(after, pool)
             contract = _as_the_weights_know_it(before)
-            return _build(contract, _as_the_weights_know_it(after), engines.of(contract))
+            return _build(contract, _as_the_weights_know_it(after), pool.engine(contract))
 
 
 def _as_the_weights_know_it(bundle: Bundle) -> Contract:
     """Side files can add tokens and a class can renumber them, so this is the view with the most tokens."""
-    views = (bundle.own, bundle.v5, bundle.v4) if bundle.side_files else (bundle.own,)
+    views = (bundle.own, bundle.resolved, bundle.legacy) if bundle.side_files else (bundle.own,)
     return max(filter(None, views), key=lambda contract: len(contract.ids))
 
 
@@ -95,8 +96,9 @@ def _old_pieces(old: Contract, new: Contract, tokens: list[str], engine: Engine)
 
     wanted = [read_new(token) for token in tokens]
     encoded = engine.encode([data.decode(errors="ignore") for data in wanted])
-    for token, data, ids in zip(tokens, wanted, encoded, strict=True):
-        usable = isinstance(ids, list) and ids and unknown not in ids
+    for token, data, output in zip(tokens, wanted, encoded, strict=True):
+        ids = output if isinstance(output, list) else []
+        usable = ids and unknown not in ids
         spelled = b"".join(read_old(old.tokens.get(id, "")) for id in ids) if usable else None
         inside_word = bool(prefix) and token.startswith(prefix) and token not in new.added_by_text
         # A whole word may come back normalized, but a part of one must not gain the space that starts a text.

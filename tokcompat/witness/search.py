@@ -7,9 +7,9 @@ from itertools import islice
 from typing import Any, Literal, TypeVar
 
 from tokcompat.canonical.spelling import display
-from tokcompat.core.contract import Contract, Library
+from tokcompat.core.contract import Contract
 from tokcompat.core.findings import Witness
-from tokcompat.runtimes.pool import EngineFailed, call_all
+from tokcompat.runtimes.child import ChildFailed
 from tokcompat.views.case import Case, View
 
 Item = TypeVar("Item")
@@ -52,21 +52,17 @@ def runs(case: Case, view: View) -> bool:
     try:
         for engine in case.engines_of(view):
             engine.wait_until_loaded()
-    except EngineFailed:
+    except ChildFailed:
         return False
     return True
 
 
-def outputs(case: Case, view: View, method: str, *arguments: Any) -> list[tuple[Any, Any]]:
-    return list(zip(*call_all(case.engines_of(view), method, *arguments), strict=True))
-
-
 def cuts_differently(case: Case, view: View) -> Test[str]:
-    return lambda texts: [view.tokens.cut_differently(*pair) for pair in outputs(case, view, "encode", texts, False)]
+    return lambda texts: [view.tokens.cut_differently(*pair) for pair in case.encode(view, texts)]
 
 
 def encodes_differently(case: Case, view: View) -> Test[str]:
-    return lambda texts: [old != new for old, new in outputs(case, view, "encode", texts, False)]
+    return lambda texts: [old != new for old, new in case.encode(view, texts)]
 
 
 def both(one: Test[Item], other: Test[Item]) -> Test[Item]:
@@ -97,29 +93,25 @@ def find_text(case: Case, view: View, texts: Iterable[str], test: Test[str]) -> 
 
 def find_decoding(case: Case, view: View, sequences: Iterable[list[int]], skip_special: bool = False) -> Witness | None:
     def test(candidates: list[list[int]]) -> list[bool]:
-        return [old != new for old, new in outputs(case, view, "decode", candidates, skip_special)]
+        return [old != new for old, new in case.decode(view, candidates, skip_special)]
 
     ids = first(sequences, test) if runs(case, view) else None
     if ids is None:
         return None
     ids = shrink(ids, test)
-    return witness(
-        view, "decode", ids, *outputs(case, view, "decode", [ids], skip_special)[0], skip_special_tokens=skip_special
-    )
+    return witness(view, "decode", ids, *case.decode(view, [ids], skip_special)[0], skip_special_tokens=skip_special)
 
 
 def encoding(case: Case, view: View, text: str, framed: bool = False) -> Witness:
-    return witness(view, "encode", text, *outputs(case, view, "encode", [text], framed)[0], add_special_tokens=framed)
+    return witness(view, "encode", text, *case.encode(view, [text], framed)[0], add_special_tokens=framed)
 
 
 def witness(
     view: View, kind: Literal["encode", "decode", "pair"], input: Any, old: Any, new: Any, **options: Any
 ) -> Witness:
-    old_reader, reader = _reader(view.old), _reader(view.new)
-    if view.new.transformers == 4:
-        options[CAVEAT] = "Under transformers 4"
-    elif view.old.approximate or view.new.approximate:
-        options[CAVEAT] = "In the file's own pipeline"
+    old_reader, reader = view.old.reader_name, view.new.reader_name
+    if caveats := [side.reader.caveat for side in (view.new, view.old) if side.reader and side.reader.caveat]:
+        options[CAVEAT] = caveats[0]
     return Witness(
         kind,
         reader,
@@ -131,10 +123,6 @@ def witness(
         options=tuple(options.items()),
         old_reader=old_reader if old_reader != reader else None,
     )
-
-
-def _reader(contract: Contract) -> Library | Literal["transformers"]:
-    return "transformers" if contract.transformers else contract.library
 
 
 def _pieces(contract: Contract, output: Any) -> tuple[str, ...]:

@@ -108,14 +108,18 @@ def _switches(bundle: Bundle) -> Values:
     # These two classes discard tokenizer.json anyway once add_prefix_space is set.
     implied = classes.in_v4(bundle.side_files) in ("LlamaTokenizer", "T5Tokenizer")
     if (
-        bundle.v4
+        bundle.legacy
         and bundle.own.format == "tokenizer.json"
         and not (implied and _value(settings, "add_prefix_space") is not None)
     ):
         note("from_slow", bool(_value(settings, "from_slow")), settings, "from_slow")
     if _value(settings, "fix_mistral_regex") and len(bundle.own.ids) > 100_000:
         note("fix_mistral_regex", _releases_that_fix_regex(model), model, "transformers_version")
-    if bundle.v5 and bundle.v5.approximate and bundle.tokenizer_class != classes.GENERIC:
+    if (
+        bundle.resolved
+        and (bundle.resolved.reader and bundle.resolved.reader.caveat)
+        and bundle.tokenizer_class != classes.GENERIC
+    ):
         note("errors", _value(settings, "errors") or "replace", settings, "errors")
     if model and classes.declared(bundle.side_files):
         name = str(_value(model, "model_name"))

@@ -7,7 +7,7 @@ from typing import Any
 
 from tokcompat.canonical import components
 from tokcompat.canonical.spelling import ALPHABET
-from tokcompat.core.contract import Algorithm, Contract, Spot, Stated
+from tokcompat.core.contract import TOKENIZERS, Algorithm, Contract, Spot, Stated
 from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, SideFiles, text_of
 from tokcompat.formats.vocab_files import UNSTATED
 from tokcompat.runtimes.builtin import classes
@@ -18,7 +18,7 @@ def load(files: SideFiles, settings: Mapping[str, Stated]) -> Contract | None:
     file = CONFIG if CONFIG in files else MODEL_CONFIG
 
     def contract(format: str, algorithm: Algorithm, vocab: dict[str, int], **rest: Any) -> Contract:
-        return Contract(format, "tokenizers", file, algorithm, vocab, lambda _: Spot(file), **rest)
+        return Contract(format, TOKENIZERS, file, algorithm, vocab, lambda _: Spot(file), **rest)
 
     if classes.has_custom_code(files):
         return contract(

@@ -22,8 +22,7 @@ from tokcompat.formats import (
 from tokcompat.formats.accidents import reject_accidents
 from tokcompat.formats.documents import parse_object, read
 from tokcompat.formats.embedding import read_embedding
-from tokcompat.runtimes.builtin import classes, lookup, resolve
-from tokcompat.runtimes.builtin import fileless as built_in
+from tokcompat.runtimes.builtin import classes, fileless, lookup, resolve
 from tokcompat.runtimes.builtin.recipes import recipe_for
 from tokcompat.sources.names import SIDE_FILES, other_half
 
@@ -51,7 +50,7 @@ def load(source: Source, head_start: HeadStart | None = None) -> Bundle:
     }
     for name, contract in loaded.items():
         _check_lengths(contract.ids, source.files[name].path)
-    own = loaded[names[0]] if names else built_in.load(files, settings)
+    own = loaded[names[0]] if names else fileless.load(files, settings)
     if own is None:
         raise _nothing_here(source, kinds)
     if source.only is not None:
@@ -69,8 +68,8 @@ def load(source: Source, head_start: HeadStart | None = None) -> Bundle:
         source,
         # A bare vocabulary has no pipeline of its own: the class's is the one that runs it.
         own=v5 if own.unknown >= vocab_files.UNSTATED and recipe_for(name, own) else own,
-        v5=v5,
-        v4=resolve.in_v4(own, v5, files, settings) if classes.loads_in_v4(files, own.format) else None,
+        resolved=v5,
+        legacy=resolve.in_v4(own, v5, files, settings) if classes.loads_in_v4(files, own.format) else None,
         companions={other: loaded[other] for other in names[1:]},
         unread=unread,
         tokenizer_class=name,

@@ -16,9 +16,9 @@ from tokcompat.formats.sentencepiece_model import SPACE_OPTIONS
 
 
 def program(contract: Contract) -> dict[str, Any]:
-    if contract.library == "sentencepiece":
+    if contract.library.has_typed_pieces:
         return {"proto": contract.data if contract.verbatim else _proto(contract)}
-    if contract.library == "tiktoken":
+    if contract.library.has_one_pattern:
         return {
             "pattern": contract.stages["pre_tokenizer"]["pattern"]["Regex"],
             "ranks": {from_alphabet(token): rank for token, rank in contract.vocab.items()},

@@ -141,5 +141,5 @@ RECIPES = {
 def recipe_for(tokenizer_class: str | None, own: Contract) -> Recipe | None:
     """None where the file's own pipeline is the best that is known."""
     recipe = RECIPES.get(tokenizer_class or "")
-    convertible = own.library != "tiktoken" and own.format not in ("GGUF", "tokenizer.json 2.0", "custom code")
+    convertible = not own.library.has_one_pattern and own.format not in ("GGUF", "tokenizer.json 2.0", "custom code")
     return recipe if recipe and convertible and own.algorithm in recipe.algorithms else None

@@ -22,7 +22,7 @@ from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.builtin.resolve_tokens import WITH_SENTINELS
 
 
-class Refusal(NamedTuple):
+class BadValue(NamedTuple):
     spot: Spot
     cause: str
     fix: str
@@ -40,16 +40,16 @@ def reject_new_refusals(old: Bundle, new: Bundle) -> None:
             raise broken_at(cause, fix, file.path, read(file), spot.keys)
 
 
-def _refusals(bundle: Bundle) -> Iterator[Refusal]:
+def _refusals(bundle: Bundle) -> Iterator[BadValue]:
     yield from _untyped_tokens(bundle)
     yield from _not_whole_numbers(bundle)
     yield from _miscounted_sentinels(bundle)
     own = bundle.own
     if own.format == "tokenizer.json" and "added_tokens_decoder" not in bundle.settings and not lists_added_tokens(own):
-        yield Refusal(Spot(own.file), 'transformers cannot load a file with no "added_tokens".', "Add an empty list.")
+        yield BadValue(Spot(own.file), 'transformers cannot load a file with no "added_tokens".', "Add an empty list.")
 
 
-def _untyped_tokens(bundle: Bundle) -> Iterator[Refusal]:
+def _untyped_tokens(bundle: Bundle) -> Iterator[BadValue]:
     for key, (value, spot) in bundle.settings.items():
         if key in (f"{role}_token" for role in ROLES) and spot.file == CONFIG:
             tokens = [value]
@@ -59,10 +59,10 @@ def _untyped_tokens(bundle: Bundle) -> Iterator[Refusal]:
             continue
         if any(isinstance(token, Mapping) and token.get("__type") != "AddedToken" for token in tokens):
             cause = f'transformers 5 cannot load a token in {key!r} that is an object with no "__type".'
-            yield Refusal(spot, cause, 'Write the token as its text, or add "__type": "AddedToken".')
+            yield BadValue(spot, cause, 'Write the token as its text, or add "__type": "AddedToken".')
 
 
-def _miscounted_sentinels(bundle: Bundle) -> Iterator[Refusal]:
+def _miscounted_sentinels(bundle: Bundle) -> Iterator[BadValue]:
     """The class counts only the map's list, since the config's reaches it under another name."""
     key, name = "additional_special_tokens", bundle.tokenizer_class
     listed = bundle.side_files.get(TOKEN_MAP, {}).get(key)
@@ -71,17 +71,17 @@ def _miscounted_sentinels(bundle: Bundle) -> Iterator[Refusal]:
     wanted = {**classes.defaults(name), **bundle.side_files.get(CONFIG, {})}["extra_ids"]
     count = sum("<extra_id_" in str(text_of(token)) for token in listed)
     # T5 fills in the sentinels if none is listed, or if it converts a SentencePiece model.
-    is_filled_in = name == "T5Tokenizer" and (not count or bundle.own.library == "sentencepiece")
+    is_filled_in = name == "T5Tokenizer" and (not count or bundle.own.library.has_typed_pieces)
     if wanted and count != wanted and not is_filled_in:
         cause = f"transformers cannot load the folder: extra_ids is {wanted}, but this list has {count} of them."
-        yield Refusal(Spot(TOKEN_MAP, (key,)), cause, "List every <extra_id_N>, or correct extra_ids.")
+        yield BadValue(Spot(TOKEN_MAP, (key,)), cause, "List every <extra_id_N>, or correct extra_ids.")
 
 
-def _not_whole_numbers(bundle: Bundle) -> Iterator[Refusal]:
+def _not_whole_numbers(bundle: Bundle) -> Iterator[BadValue]:
     stated = model_values(bundle.side_files, "vocab_size", (MODEL_CONFIG,))
     if length := bundle.settings.get("model_max_length"):
         stated["model_max_length"] = length
     for key, (value, spot) in stated.items():
         if value is not None and type(value) is not int and not (type(value) is float and value >= UNLIMITED_LENGTH):
             cause = f"transformers fails on a {key} that is not written as a whole number."
-            yield Refusal(spot, cause, "Write it with no quotes and no decimal point.")
+            yield BadValue(spot, cause, "Write it with no quotes and no decimal point.")

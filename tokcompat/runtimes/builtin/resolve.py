@@ -8,12 +8,16 @@ from typing import Any
 
 from tokcompat.canonical import components, framing
 from tokcompat.canonical.pipeline import flatten
-from tokcompat.core.contract import Bundle, Contract, Spot, Stated
+from tokcompat.core.contract import TOKENIZERS, Bundle, Contract, Reader, Spot, Stated
 from tokcompat.formats.side_files import CONFIG, SideFiles, text_of
 from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.builtin.recipes import RECIPES, added_bos_and_eos, recipe_for
 from tokcompat.runtimes.builtin.resolve_tokens import Settings, with_tokens
 
+_V5 = Reader("transformers")
+# For a class whose pipeline is not known, so that the file's own stands in for it.
+_V5_APPROXIMATELY = Reader("transformers", caveat="In the file's own pipeline")
+_V4 = Reader("transformers", caveat="Under transformers 4")
 # Classes of transformers 4 that rebuild the post-processor, and whether they add BOS unless told otherwise.
 _V4_ADDS_BOS = {
     "LlamaTokenizer": True,
@@ -35,7 +39,7 @@ def in_v5(own: Contract, files: SideFiles, settings: Settings, name: str) -> Con
     }
     if from_json:
         values = {key: value for key, value in values.items() if key not in ("add_bos_token", "add_eos_token")}
-    if recipe and own.library == "sentencepiece":
+    if recipe and own.library.has_typed_pieces:
         own = _converted(own, name, values)
     # Any class but the generic one starts from the bare vocabulary, so a token listed only in the file can vanish.
     rebuilt = name != classes.GENERIC and own.format == "tokenizer.json" and not classes.has_custom_code(files)
@@ -48,13 +52,12 @@ def in_v5(own: Contract, files: SideFiles, settings: Settings, name: str) -> Con
         frame = recipe.frame(values, {token.text: token.id for token in view.added} | dict(view.role_ids))
     else:
         frame = own.stages.get("post_processor") or added_bos_and_eos(values, view.role_ids)
+    # Release 5 applies another word delimiter to decoding only.
+    is_exact = (recipe or (name == classes.GENERIC and from_json)) and values.get("word_delimiter_token", "|") == "|"
     return view.edited(
         stages={**view.stages, "post_processor": frame} if own.format != "tokenizer.json 2.0" else view.stages,
         unknown=view.unknown - {"framing", "length"},
-        transformers=5,
-        # Release 5 applies another word delimiter to decoding only.
-        approximate=not (recipe or (name == classes.GENERIC and from_json))
-        or values.get("word_delimiter_token", "|") != "|",
+        reader=_V5 if is_exact else _V5_APPROXIMATELY,
         upper_case=name == "Wav2Vec2CTCTokenizer" and bool(values.get("do_lower_case")),
         clean_up=bool(values.get("clean_up_tokenization_spaces")) and not own.algorithm.endswith("BPE"),
         split_special=bool(values.get("split_special_tokens")),
@@ -77,7 +80,7 @@ def in_v4(own: Contract, v5: Contract, files: SideFiles, settings: Settings) -> 
         }
     return view.edited(
         stages=stages,
-        transformers=4,
+        reader=_V4,
         clean_up=bool(values.get("clean_up_tokenization_spaces")),
         split_special=v5.split_special,
     )
@@ -86,11 +89,11 @@ def in_v4(own: Contract, v5: Contract, files: SideFiles, settings: Settings) -> 
 def as_v4_converts(bundle: Bundle) -> Contract | None:
     """Llama's SentencePiece model under transformers 4, where `legacy` marks spaces in the normalizer."""
     values = {key: stated.value for key, stated in bundle.settings.items()}
-    is_llama = classes.in_v4(bundle.side_files) == "LlamaTokenizer" and bundle.own.library == "sentencepiece"
-    if not (bundle.v4 and is_llama and bundle.v4.library == "tokenizers" and values.get("legacy") is not False):
+    is_llama = classes.in_v4(bundle.side_files) == "LlamaTokenizer" and bundle.own.library.has_typed_pieces
+    if not (bundle.legacy and is_llama and bundle.legacy.library.has_stages and values.get("legacy") is not False):
         return None
     stages = components.spaces_as_marks(prefix=values.get("add_prefix_space") is not False)
-    converted = bundle.v4.edited(stages={**bundle.v4.stages, **stages})
+    converted = bundle.legacy.edited(stages={**bundle.legacy.stages, **stages})
     return converted.edited(stages=_patched(converted, "LlamaTokenizer", values))
 
 
@@ -132,7 +135,7 @@ def _converted(own: Contract, name: str, values: Mapping[str, Any]) -> Contract:
     vocab = {text: id for id, (text, _) in enumerate(pieces)}
     bpe = own.algorithm == "ScoredBPE"
     return own.edited(
-        library="tokenizers",
+        library=TOKENIZERS,
         algorithm="RankedBPE" if bpe else "Unigram",
         vocab=vocab,
         scores=[score for _, score in pieces],

@@ -42,7 +42,7 @@ def with_tokens(
         declared = {token.text: id for token in listed if (id := token.declared_id) and 0 < id <= limits.HIGHEST_ID}
         own = replace(own, vocab={**declared, **own.vocab}, token_spot=_or_added(own, listed))
     # IDs that a rank file's settings state are taken as they are.
-    fixed = {token.text: token.id for token in kept} if own.library == "tiktoken" else {}
+    fixed = {token.text: token.id for token in kept} if own.library.has_one_pattern else {}
     size = max(len(own.scores or own.vocab), max(fixed.values(), default=0) + 1)
     return replace(
         own,

@@ -15,8 +15,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tokcompat.core import limits
-from tokcompat.runtimes.worker import PastLimit, attempt, describe
-from tokcompat.templates import form as template_form
+from tokcompat.runtimes.worker import PastLimit, attempt
 
 # The day on which searches run, so that runs agree. Each field differs, so that a changed format shows.
 FROZEN_NOW = datetime(2025, 3, 14, 15, 9, 26)
@@ -31,7 +30,7 @@ class _Generation(Extension):
     def parse(self, parser: Parser) -> nodes.Node:
         line = next(parser.stream).lineno
         body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
-        return nodes.CallBlock(self.call_method(template_form.GENERATION), [], [], body, lineno=line)
+        return nodes.CallBlock(self.call_method("generation"), [], [], body, lineno=line)
 
     def generation(self, caller: Callable[[], str]) -> str:
         return caller()
@@ -47,7 +46,7 @@ def _to_json(
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
-class Runner:
+class JinjaRunner:
     def __init__(self, program: dict[str, Any]) -> None:
         self.environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
@@ -55,17 +54,6 @@ class Runner:
         self.environment.filters["tojson"] = _to_json
         self.environment.globals["raise_exception"] = _raise_exception
         self.compile = lru_cache(maxsize=None)(self.environment.from_string)
-
-    def read(self, template: str, constants: dict[str, str]) -> dict[str, Any]:
-        """The template's canonical form and what it mentions, or {"error", "line"} if it does not compile."""
-        try:
-            self.compile(template)
-            return template_form.describe(self.environment.parse(template), constants)
-        except (jinja2.TemplateError, SyntaxError, RecursionError) as error:
-            return {
-                "error": describe(error),
-                "line": error.lineno if isinstance(error, jinja2.TemplateError) and hasattr(error, "lineno") else None,
-            }
 
     def render(
         self, template: str, conversations: list[dict[str, Any]], variables: dict[str, str], now: datetime | None = None

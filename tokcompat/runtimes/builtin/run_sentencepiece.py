@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import sentencepiece
 
 from tokcompat.runtimes.worker import attempt
 
+if TYPE_CHECKING:
+    from tokcompat.core.json_types import Json
+    from tokcompat.runtimes.interface import Encoded, Text
 
-class Runner:
-    def __init__(self, program: dict[str, Any]) -> None:
+
+class SentencePieceRunner:
+    def __init__(self, program: dict[str, Json]) -> None:
         self.processor = sentencepiece.SentencePieceProcessor(model_proto=program["proto"])
 
-    def encode(self, texts: list[str], framed: bool) -> list[Any]:
+    def algorithm(self) -> None:
+        return None
+
+    def encode(self, texts: list[str], framed: bool) -> list[Encoded]:
         return [attempt(self.processor.encode, text) for text in texts]
 
-    def decode(self, sequences: list[list[int]], skip_special: bool) -> list[Any]:
+    def decode(self, sequences: list[list[int]], skip_special: bool) -> list[Text]:
         return [attempt(self.processor.decode, ids) if ids else "" for ids in sequences]

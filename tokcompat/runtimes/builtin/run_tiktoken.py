@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import tiktoken
 
 from tokcompat.runtimes.worker import attempt
 
+if TYPE_CHECKING:
+    from tokcompat.core.json_types import Json
+    from tokcompat.runtimes.interface import Encoded, Text
 
-class Runner:
-    def __init__(self, program: dict[str, Any]) -> None:
+
+class TiktokenRunner:
+    def __init__(self, program: dict[str, Json]) -> None:
         self.encoding = tiktoken.Encoding(
             "", pat_str=program["pattern"], mergeable_ranks=program["ranks"], special_tokens=program["matched"]
         )
         self.allowed = set(program["matched"])
         self.added: dict[int, str] = program["added"]
 
-    def encode(self, texts: list[str], framed: bool) -> list[Any]:
+    def algorithm(self) -> None:
+        return None
+
+    def encode(self, texts: list[str], framed: bool) -> list[Encoded]:
         return [attempt(self._encode, text) for text in texts]
 
-    def decode(self, sequences: list[list[int]], skip_special: bool) -> list[Any]:
+    def decode(self, sequences: list[list[int]], skip_special: bool) -> list[Text]:
         return [attempt(self._decode, ids, skip_special) for ids in sequences]
 
     def _encode(self, text: str) -> list[int]:

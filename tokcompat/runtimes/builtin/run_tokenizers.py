@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import tokenizers
 
 from tokcompat.runtimes.worker import attempt
 
+if TYPE_CHECKING:
+    from tokcompat.core.json_types import Json
+    from tokcompat.runtimes.interface import Encoded, PairEncoding, Refusal, Text
+
 # What transformers' clean_up_tokenization_spaces closes up, in its order.
 _SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 
 
-def _load(data: bytes) -> tuple[Any, Any]:
+def _load(data: bytes) -> tuple[tokenizers.Tokenizer, tokenizers.Tokenizer]:
     """The tokenizer as read, and what encodes. Before release 1 they are one object."""
     if not hasattr(tokenizers.Tokenizer, "compile"):
         loaded = tokenizers.Tokenizer.from_buffer(data)
@@ -35,8 +39,8 @@ def _load(data: bytes) -> tuple[Any, Any]:
         return _load(json.dumps({**document, "pre_tokenizer": flat}).encode())
 
 
-class Runner:
-    def __init__(self, program: dict[str, Any]) -> None:
+class TokenizersRunner:
+    def __init__(self, program: dict[str, Json]) -> None:
         loaded, self.tokenizer = _load(program.pop("json"))
         self.program = program
         self.model = type(loaded.model).__name__
@@ -56,7 +60,7 @@ class Runner:
     def algorithm(self) -> str:
         return self.model
 
-    def encode(self, texts: list[str], framed: bool) -> list[Any]:
+    def encode(self, texts: list[str], framed: bool) -> list[Encoded]:
         if self.program.get("upper_case"):
             texts = [text.upper() for text in texts]
         batch = self.tokenizer.encode_batch if self.compiles else self.tokenizer.encode_batch_fast
@@ -65,9 +69,11 @@ class Runner:
             return [encoding.ids for encoding in batch(some, add_special_tokens=framed, **self.plain)]
 
         whole = attempt(ids, texts)
-        return whole if isinstance(whole, list) else [attempt(lambda text: ids([text])[0], text) for text in texts]
+        return (
+            list(whole) if isinstance(whole, list) else [attempt(lambda text: ids([text])[0], text) for text in texts]
+        )
 
-    def encode_as_stored(self, texts: list[str]) -> list[Any]:
+    def encode_as_stored(self, texts: list[str]) -> list[Encoded]:
         """With the truncation and padding that the file stores."""
         if not self.compiles:
             if self.truncation:
@@ -79,14 +85,14 @@ class Runner:
             self._clear_lengths()
         return outputs
 
-    def encode_pairs(self, pairs: list[tuple[str, str]]) -> list[Any]:
-        def encode(pair: tuple[str, str]) -> dict[str, list[int]]:
+    def encode_pairs(self, pairs: list[tuple[str, str]]) -> list[PairEncoding | Refusal]:
+        def encode(pair: tuple[str, str]) -> PairEncoding:
             encoding = self.tokenizer.encode(*([pair] if self.compiles else pair), **self.plain)
             return {"ids": encoding.ids, "type_ids": encoding.type_ids}
 
         return [attempt(encode, pair) for pair in pairs]
 
-    def decode(self, sequences: list[list[int]], skip_special: bool) -> list[Any]:
+    def decode(self, sequences: list[list[int]], skip_special: bool) -> list[Text]:
         return [attempt(self._decode, ids, skip_special) for ids in sequences]
 
     def _decode(self, ids: list[int], skip_special: bool) -> str:

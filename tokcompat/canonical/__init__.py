@@ -1,0 +1,1 @@
+"""One form for each behaviour, however a file spells it."""

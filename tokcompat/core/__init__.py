@@ -1,0 +1,1 @@
+"""Frozen, typed data that every other part shares; errors and limits."""

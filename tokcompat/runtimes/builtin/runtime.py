@@ -1,0 +1,71 @@
+"""The runtime that needs nothing but tokcompat's own dependencies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cached_property
+from importlib import metadata
+
+from tokcompat.core.contract import Bundle, Contract, Template
+from tokcompat.core.errors import Unavailable
+from tokcompat.core.json_types import JsonObject
+from tokcompat.core.source import Source
+from tokcompat.runtimes.builtin.load import load
+from tokcompat.runtimes.builtin.programs import program
+from tokcompat.runtimes.child import Child, Children
+from tokcompat.runtimes.engines import InChild
+from tokcompat.runtimes.interface import Engine, Text
+
+_RUNNERS = {
+    "tokenizers": "TokenizersRunner",
+    "sentencepiece": "SentencePieceRunner",
+    "tiktoken": "TiktokenRunner",
+    "jinja": "JinjaRunner",
+}
+
+
+class Builtin:
+    def __init__(self, children: Children) -> None:
+        self._children = children
+        # By a file's bytes where the library takes those as they are, so that two sides with one file share an engine.
+        self._engines: dict[bytes | Contract, Engine] = {}
+
+    def load(self, source: Source, runs_soon: bool) -> Bundle:
+        bundle = load(source, self._head_start if runs_soon else None)
+        if bundle.own.format == "tokenizer.json 2.0" and (release := metadata.version("tokenizers")).startswith("0."):
+            raise Unavailable(
+                f"The file is in format 2.0, which tokenizers {release} cannot read.",
+                'Install "tokenizers>=1", which needs Python 3.11 or later. In the Action, set `tokenizers: 1`.',
+                bundle.path_of(bundle.own),
+            )
+        if runs_soon:
+            self.engine(bundle.own)
+        return bundle
+
+    def engine(self, contract: Contract) -> Engine:
+        key = contract.data if contract.verbatim else contract
+        if key not in self._engines:
+            size = max(len(contract.data), 32 * len(contract.vocab))
+            self._engines[key] = InChild(self._start(contract.library.name, program(contract), size))
+        return self._engines[key]
+
+    def render(
+        self, bundle: Bundle, template: Template, conversations: Sequence[JsonObject], now: datetime | None = None
+    ) -> list[Text]:
+        return list(self.jinja.call("render", template.text, list(conversations), bundle.template_variables, now))
+
+    @cached_property
+    def jinja(self) -> Child:
+        """The child that compiles chat templates."""
+        return self._start("jinja", {}, 0)
+
+    def _head_start(self, kind: str, data: bytes) -> None:
+        """Let the library load a file while we parse it."""
+        if data not in self._engines and kind == "tokenizer.json":
+            self._engines[data] = InChild(self._start("tokenizers", {"json": data}, len(data)))
+        elif data not in self._engines and kind == "sentencepiece":
+            self._engines[data] = InChild(self._start("sentencepiece", {"proto": data}, len(data)))
+
+    def _start(self, library: str, program: JsonObject, size: int) -> Child:
+        return self._children.start(f"{__package__}.run_{library}:{_RUNNERS[library]}", program, size)

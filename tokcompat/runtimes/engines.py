@@ -1,0 +1,74 @@
+"""Engines that any runtime can use: one in a child process, and one that borrows another's work."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tokcompat.runtimes.child import Child
+from tokcompat.runtimes.interface import Encoded, Engine, PairEncoding, Refusal, Text
+
+
+@dataclass(frozen=True)
+class InChild:
+    """Its child's runner has the methods of `Engine`."""
+
+    child: Child
+
+    def wait_until_loaded(self) -> None:
+        self.child.wait_until_loaded()
+
+    def algorithm(self) -> str | None:
+        name: str | None = self.child.call("algorithm")
+        return name
+
+    def encode(self, texts: Sequence[str], framed: bool = False) -> list[Encoded]:
+        return list(self.child.call("encode", list(texts), framed))
+
+    def encode_as_stored(self, texts: Sequence[str]) -> list[Encoded]:
+        return list(self.child.call("encode_as_stored", list(texts)))
+
+    def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[PairEncoding | Refusal]:
+        return list(self.child.call("encode_pairs", list(pairs)))
+
+    def decode(self, sequences: Sequence[Sequence[int]], skip_special: bool = False) -> list[Text]:
+        return list(self.child.call("decode", list(sequences), skip_special))
+
+
+class Renumbered:
+    """A tokenizer that differs from a running one in its IDs alone.
+
+    IDs play no part in cutting text, so the running one does the work, and a large file is not loaded twice.
+    """
+
+    def __init__(self, running: Engine, running_id_of: Mapping[int, int]) -> None:
+        self._running, self._theirs = running, running_id_of
+        self._ours = dict(zip(running_id_of.values(), running_id_of, strict=True))
+
+    def wait_until_loaded(self) -> None:
+        self._running.wait_until_loaded()
+
+    def algorithm(self) -> str | None:
+        return self._running.algorithm()
+
+    def encode(self, texts: Sequence[str], framed: bool = False) -> list[Encoded]:
+        return [self._as_ours(each) for each in self._running.encode(texts, framed)]
+
+    def encode_as_stored(self, texts: Sequence[str]) -> list[Encoded]:
+        return [self._as_ours(each) for each in self._running.encode_as_stored(texts)]
+
+    def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[PairEncoding | Refusal]:
+        return [
+            {"ids": _translated(each["ids"], self._ours), "type_ids": each["type_ids"]} if "ids" in each else each
+            for each in self._running.encode_pairs(pairs)
+        ]
+
+    def decode(self, sequences: Sequence[Sequence[int]], skip_special: bool = False) -> list[Text]:
+        return self._running.decode([_translated(ids, self._theirs) for ids in sequences], skip_special)
+
+    def _as_ours(self, output: Encoded) -> Encoded:
+        return _translated(output, self._ours) if isinstance(output, list) else output
+
+
+def _translated(ids: Sequence[int], table: Mapping[int, int]) -> list[int]:
+    return [table.get(id, id) for id in ids]

@@ -1,0 +1,62 @@
+"""What every runtime offers. Rules and searches use nothing else, so none of them knows which program it talks to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Protocol, TypedDict, final
+
+from tokcompat.core.contract import Bundle, Contract, Template
+from tokcompat.core.json_types import JsonObject
+from tokcompat.core.source import Source
+
+
+@final
+class Refusal(TypedDict):
+    """Stands in for one output where the program raised."""
+
+    error: str
+
+
+@final
+class PairEncoding(TypedDict):
+    ids: list[int]
+    type_ids: list[int]
+
+
+Encoded = list[int] | Refusal
+Text = str | Refusal
+
+
+class Engine(Protocol):
+    """One running tokenizer. Each method gives one output for each input, or raises ChildFailed for them all."""
+
+    def wait_until_loaded(self) -> None: ...
+
+    def algorithm(self) -> str | None:
+        """The kind of model that the program took the file for, where it has a choice."""
+
+    def encode(self, texts: Sequence[str], framed: bool = False) -> list[Encoded]:
+        """`framed` adds the post-processor's tokens. Nothing is truncated or padded."""
+
+    def encode_as_stored(self, texts: Sequence[str]) -> list[Encoded]:
+        """With the truncation and padding that the file stores."""
+
+    def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[PairEncoding | Refusal]: ...
+
+    def decode(self, sequences: Sequence[Sequence[int]], skip_special: bool = False) -> list[Text]: ...
+
+
+class Runtime(Protocol):
+    """A program that reads a tokenizer's files."""
+
+    def load(self, source: Source, runs_soon: bool) -> Bundle:
+        """Describe the files as this program reads them. With `runs_soon`, an engine may start loading meanwhile."""
+
+    def engine(self, contract: Contract) -> Engine:
+        """Runs a contract that `load` returned. Asking again gives the same engine."""
+
+    def render(
+        self, bundle: Bundle, template: Template, conversations: Sequence[JsonObject], now: datetime | None = None
+    ) -> list[Text]:
+        """A conversation holds `messages` and any other variables. Without `now`, the date is a fixed one."""

@@ -1,0 +1,1 @@
+"""A chat template's canonical form, and conversations that reach its branches."""

@@ -1,0 +1,1 @@
+"""Embedding rows, and how they follow their tokens."""
