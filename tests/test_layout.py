@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -38,6 +39,12 @@ def test_no_part_imports_from_a_row_below():
 
 
 def test_only_children_import_the_libraries_that_can_crash():
-    runs_in_parent = [path for path in MODULES if not path.name.startswith("run_") and path.name != "template_form.py"]
+    runs_in_parent = [path for path in MODULES if not path.name.startswith("run_") and path.name != "form.py"]
     imported = {name[0] for path in runs_in_parent for name in imports(path)}
     assert imported.isdisjoint({"tokenizers", "tiktoken", "jinja2", "transformers", "torch"})
+
+
+def test_no_two_classes_share_a_name():
+    nodes = (node for path in MODULES for node in ast.walk(ast.parse(path.read_bytes())))
+    names = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from tokcompat.canonical import pipeline
 from tokcompat.canonical.framing import framing
 from tokcompat.core.contract import Bundle, Contract
 from tokcompat.core.measures import Usage
+from tokcompat.core.options import Options
 from tokcompat.core.quoting import quoted
 from tokcompat.core.source import File, Source
 from tokcompat.impact import health, metering
-from tokcompat.rules import emep
+from tokcompat.impact.health import Flag
+from tokcompat.rules import chat_flaws, emep, id_flaws, setting_flaws
+from tokcompat.rules.id_flaws import ID_CONFLICT, IDS_EXCEED_EMBEDDING
+from tokcompat.rules.setting_flaws import PAD_IS_EOS, SETTINGS_DISAGREE
 from tokcompat.runtimes.pool import Pool
+from tokcompat.views.case import Case
 from tokcompat.views.loading import blaming, explaining_failures, try_out
+
+_EXAMPLES = 5
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,7 @@ class Inspection:
     embedding_rows: int | None
     # What the format has no way to say. A stand-in fills each for the measures.
     not_stated: tuple[str, ...]
-    flags: tuple[health.Flag, ...]
+    flags: tuple[Flag, ...]
     # By set of built-in samples, or by corpus file.
     usage: Mapping[str, Usage]
 
@@ -54,7 +62,7 @@ def inspect(source: Source, corpus: Sequence[File]) -> Inspection:
         with explaining_failures(pool, {None: bundle}):
             try_out(bundle, pool)
             usage = _usage(bundle, corpus, pool)
-            flags = (*health.flaws(bundle, pool), *health.flags(bundle.own, pool.engine(bundle.own), usage))
+            flags = (*_flaws(bundle, pool), *health.flags(bundle.own, pool.engine(bundle.own), usage))
     own, effective = bundle.own, bundle.effective
     rows = bundle.embedding.rows.get("weights") or bundle.embedding.rows.get("config")
     return Inspection(
@@ -77,6 +85,23 @@ def inspect(source: Source, corpus: Sequence[File]) -> Inspection:
         flags=flags,
         usage=usage,
     )
+
+
+def _flaws(bundle: Bundle, pool: Pool) -> Iterator[Flag]:
+    """What the rules would report if a change had just brought it in, under their ids."""
+    rows = min((each.value for each in bundle.embedding.rows.values()), default=None)
+    if rows is not None and (past := id_flaws.ids_from(bundle, rows)):
+        yield Flag(
+            IDS_EXCEED_EMBEDDING.id, f"IDs go up to {max(past):,}, but the embedding has {rows:,} rows.", len(past)
+        )
+    for (token, _), (problem, _) in islice(id_flaws.conflicts(bundle).items(), _EXAMPLES):
+        yield Flag(ID_CONFLICT.id, f"{quoted(token)} {problem}.")
+    for sentence, _ in islice(setting_flaws.disagreements(bundle).values(), _EXAMPLES):
+        yield Flag(SETTINGS_DISAGREE.id, sentence)
+    if setting_flaws.pads_with_eos(bundle):
+        yield Flag(PAD_IS_EOS.id, f"PAD is the EOS token. {PAD_IS_EOS.why}")
+    for (rule, _), flaw in dict(chat_flaws.flaws_of(Case(bundle, bundle, Options(), pool), bundle)).items():
+        yield Flag(rule.id, flaw.message)
 
 
 def _usage(bundle: Bundle, corpus: Sequence[File], pool: Pool) -> dict[str, Usage]:

@@ -226,7 +226,7 @@ def test_an_unrelated_commit_imports_no_validator_and_no_analyzer(repo):
     repo.git("add", "--all")
     imports = run(sys.executable, "-X", "importtime", "-m", "tokcompat", "check", "--staged", cwd=repo.root).stderr
     assert "tokcompat.gate.triage" in imports
-    assert not [name for name in ("jsonschema", "tokcompat.formats", "tokcompat.analysis") if name in imports]
+    assert not [name for name in ("jsonschema", "tokcompat.formats", "tokcompat.rules") if name in imports]
 
 
 def test_git_is_run_no_more_often_for_two_hundred_entries_than_for_two(origin, tmp_path, monkeypatch):

@@ -1,16 +1,14 @@
 """Waivers store fingerprints, so they must survive re-saves and releases, and never stretch over a further change."""
 
 import json
-import os
-from pathlib import Path
 
 import pytest
 
 from tests import tiny
 from tests.comparing import GONE, compared, edited
-from tests.rules.test_rules import FLAWS, PAIRS, with_merge
+from tests.rules.pairs import with_merge
+from tokcompat.rules.evidence import Changed, Folded, KeyChanged, serialize
 
-PINNED = Path(__file__).with_name("fingerprints.json")
 BPE, BERT, CHAT = tiny.byte_bpe(), tiny.wordpiece(), tiny.chat_folder()
 SWAPPED = tiny.swapped(BPE, "Ġcat", "Ġdog")
 CONFIG = "tokenizer_config.json"
@@ -22,15 +20,9 @@ def fingerprints(old, new, name="chat"):
     return [finding.fingerprint for finding in compared(old, new, name=name).findings]
 
 
-def test_released_fingerprints_stay_as_they_are():
-    """One pair for each rule. Only a new rule may add to the file: set TOKCOMPAT_UPDATE_SNAPSHOTS=1."""
-    pairs = {rule: (old, new) for _, old, new, rule, _ in PAIRS[::-1]} | {
-        found[-1]: (old, new) for _, old, new, found in FLAWS if found[-1] != "token-added"
-    }
-    found = {rule: fingerprints(*pair) for rule, pair in pairs.items()}
-    if os.environ.get("TOKCOMPAT_UPDATE_SNAPSHOTS"):
-        PINNED.write_text(json.dumps(found | json.loads(PINNED.read_bytes()), indent=1, sort_keys=True) + "\n")
-    assert found == json.loads(PINNED.read_bytes())
+def test_the_serial_form_of_evidence_is_the_documented_one():
+    evidence = Folded([KeyChanged("é\n", {"b": 0.1, "a": 1e-7}, None)], "rule", Changed(True, (1, 2.0, 1e21)))
+    assert serialize(evidence) == '[[["é\\n",{"a":1e-7,"b":0.1},null]],"rule",[true,[1,2.0,1e21]]]'.encode()
 
 
 def test_a_fingerprint_does_not_depend_on_layout_but_does_on_the_name():

@@ -10,7 +10,10 @@ from tokcompat.cli import terminal
 from tokcompat.core.errors import TokcompatError
 from tokcompat.reports import rules
 from tokcompat.reports.escape import json_text
-from tokcompat.rules.catalog import RULES, Rule
+from tokcompat.rules.catalog import RULES
+from tokcompat.rules.rule import Rule
+
+_FIELDS = ("id", "verdict", "summary", "why", "action", "defect")
 
 
 def add_arguments(command: str, parser: ArgumentParser) -> None:
@@ -21,7 +24,7 @@ def add_arguments(command: str, parser: ArgumentParser) -> None:
 def explain(args: Namespace) -> int:
     chosen = [_find(args.rule)] if args.rule else list(RULES.values())
     if args.format == "json":
-        listed = [{**rule._asdict(), "verdict": str(rule.verdict)} for rule in chosen]
+        listed = [{key: getattr(rule, key) for key in _FIELDS} | {"verdict": str(rule.verdict)} for rule in chosen]
         terminal.emit(json_text({"schema": 1, "rules": listed}))
     elif args.format == "markdown":
         terminal.emit(rules.section(chosen[0]) if args.rule else rules.reference())

@@ -238,5 +238,10 @@ class Bundle:
         return self.source.files[contract.file].path
 
     @property
+    def template_reader(self) -> str:
+        """Whose way of rendering applies. A file that stands alone is rendered as transformers would."""
+        return self.resolved.reader_name if self.resolved else "transformers"
+
+    @property
     def template_variables(self) -> dict[str, str]:
         return {f"{role}_token": text for role, text in self.effective.roles.items() if text is not None}

@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
 from itertools import chain, groupby
 from typing import NamedTuple
 
 from tokcompat.core.amounts import counted
-from tokcompat.core.contract import Bundle, Spot
+from tokcompat.core.contract import Bundle
+from tokcompat.core.findings import Witness
 from tokcompat.core.measures import EmbeddingCost, Impact, ImpactRow, Usage
-from tokcompat.core.quoting import visible
-from tokcompat.core.verdict import Verdict
 from tokcompat.impact import metering
 from tokcompat.impact.metering import Reading
-from tokcompat.rules.catalog import RULES
-from tokcompat.rules.draft import Draft, table
 from tokcompat.views.case import Case, View
 
 # As config.json and safetensors name them. Anything else is counted as float32.
@@ -32,7 +28,7 @@ class _Gap(NamedTuple):
 
 
 @dataclass
-class _Tally:
+class Tally:
     """Running totals for one set of texts."""
 
     name: str
@@ -73,20 +69,14 @@ class _Tally:
         return ImpactRow(self.name, self.built_in, self.old, self.new, self.changed, self.newly_too_long, gaps)
 
 
-def measure(case: Case, found: list[Draft]) -> tuple[Impact | None, Draft | None]:
-    """The impact, and a `token-growth` draft if it is past the policy's limit. `found` is what the rules found."""
-    strict = case.options.profile == "strict"
-    only_notices = all(RULES[draft.rule].verdict is Verdict.COMPATIBLE for draft in found)
-    if strict and only_notices and not case.options.corpus:
-        return None, None
-    tallies = list(_tallies(case, _view_that_shows(case, found)))
-    impact = Impact(tuple(tally.row() for tally in tallies), _embedding_cost(case.old, case.new))
-    return impact, _growth(case, [tally for tally in tallies if not tally.built_in]) if strict else None
+def measure(case: Case, witnesses: Iterable[Witness]) -> tuple[Impact, list[Tally]]:
+    """The impact, and the totals behind it. `witnesses` are those of the findings."""
+    tallies = list(_tallies(case, _view_that_shows(case, witnesses)))
+    return Impact(tuple(tally.row() for tally in tallies), _embedding_cost(case.old, case.new)), tallies
 
 
-def _view_that_shows(case: Case, found: list[Draft]) -> View:
-    """The file's own library, unless it takes transformers to see a change, as with one to the config."""
-    witnesses = (draft.witness for draft in found if draft.witness)
+def _view_that_shows(case: Case, witnesses: Iterable[Witness]) -> View:
+    """The file's own library, unless it takes another reader to see a change, as with one to the config."""
     texts = [each.input for each in witnesses if each.kind == "encode" and each.reader != case.own.new.reader_name]
     for view in case.views[1:] if texts else ():
         old, new = case.engines_of(view)
@@ -95,11 +85,11 @@ def _view_that_shows(case: Case, found: list[Draft]) -> View:
     return case.own
 
 
-def _tallies(case: Case, view: View) -> Iterator[_Tally]:
+def _tallies(case: Case, view: View) -> Iterator[Tally]:
     meters = metering.meter(case.old, view.old, case.pool), metering.meter(case.new, view.new, case.pool)
     portions = metering.read_all(meters, case.options.corpus, case.pool)
     for (name, built_in), of_one_set in groupby(portions, key=lambda portion: portion[:2]):
-        tally = _Tally(name, built_in)
+        tally = Tally(name, built_in)
         for _, _, (old, new) in of_one_set:
             tally.add(list(zip(old, new, strict=True)), has_template=bool(case.old.templates or case.new.templates))
             case.progress(f"Measuring {name}: {tally.new.texts:,} texts")
@@ -115,22 +105,6 @@ def _gap(old: Reading, new: Reading) -> _Gap:
     if old.unrendered:
         return _Gap(noun, "that cannot be rendered, measured as plain text")
     return _Gap(noun, "that neither side can encode")
-
-
-def _growth(case: Case, tallies: list[_Tally]) -> Draft | None:
-    limit, corpus = case.options.max_token_growth, [tally.row() for tally in tallies]
-    old, new = sum(row.old.tokens for row in corpus), sum(row.new.tokens for row in corpus)
-    if limit is None or new <= old * (1 + limit):
-        return None
-    # Waivers name a growth by the counts of the records' main content, wherever that alone is past the limit.
-    old_main, new_main = sum(tally.old_main for tally in tallies), sum(tally.new_main for tally in tallies)
-    evidence = [old_main, new_main] if new_main > old_main * (1 + limit) else [old, new]
-    # Rounded up, so that it never looks equal to the limit.
-    grown = f"{-(-Fraction(new - old, old) * 10_000 // 1) / 100:g}% more tokens" if old else "tokens where it took none"
-    message = f"The corpus takes {grown} ({old:,} → {new:,}), and the policy allows {float(limit * 100):g}%."
-    worst_first = sorted(corpus, key=lambda row: -row.growth) if len(corpus) > 1 else []
-    samples = table((visible(row.name), f"{row.growth:+.1%}") for row in worst_first)
-    return Draft("token-growth", message, evidence, Spot(case.new.own.file), samples=samples)
 
 
 def _embedding_cost(old: Bundle, new: Bundle) -> EmbeddingCost | None:

@@ -4,21 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
 
 from tokcompat.canonical.merge_lists import joined, merge_pairs
 from tokcompat.canonical.pipeline import is_byte_level
 from tokcompat.canonical.spelling import ALPHABET, FALLBACK_BYTE, TEXT_BYTES, display
-from tokcompat.core.contract import Bundle, Contract
+from tokcompat.core.contract import Contract
 from tokcompat.core.measures import Usage
-from tokcompat.core.options import Options
-from tokcompat.core.quoting import quoted
 from tokcompat.impact.samples import WITHOUT_SPACED_WORDS
-from tokcompat.rules import chat_flaws, id_flaws, setting_flaws
-from tokcompat.rules.catalog import RULES
 from tokcompat.runtimes.interface import Engine
-from tokcompat.runtimes.pool import Pool
-from tokcompat.views.case import Case
 
 _FERTILITY = 2
 _LONG_CHARACTERS = 32
@@ -32,23 +25,6 @@ class Flag:
     count: int = 1
     # Raw text: tokens, or the names of sets of texts.
     examples: tuple[str, ...] = ()
-
-
-def flaws(bundle: Bundle, pool: Pool) -> Iterator[Flag]:
-    """What the rules would report if a change had just brought it in, under their ids."""
-    rows = min((each.value for each in bundle.embedding.rows.values()), default=None)
-    if rows is not None and (past := id_flaws.ids_from(bundle, rows)):
-        yield Flag(
-            "ids-exceed-embedding", f"IDs go up to {max(past):,}, but the embedding has {rows:,} rows.", len(past)
-        )
-    for (token, _), (problem, _) in islice(id_flaws.conflicts(bundle).items(), _EXAMPLES):
-        yield Flag("id-conflict", f"{quoted(token)} {problem}.")
-    for sentence, _ in islice(setting_flaws.disagreements(bundle).values(), _EXAMPLES):
-        yield Flag("settings-disagree", sentence)
-    if setting_flaws.pads_with_eos(bundle):
-        yield Flag("pad-is-eos", f"PAD is the EOS token. {RULES['pad-is-eos'].why}")
-    for (rule, _), flaw in dict(chat_flaws.flaws_of(Case(bundle, bundle, Options(), pool), bundle)).items():
-        yield Flag(rule, flaw.message)
 
 
 def flags(contract: Contract, engine: Engine, usage: Mapping[str, Usage]) -> Iterator[Flag]:

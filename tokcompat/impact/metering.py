@@ -14,7 +14,7 @@ from tokcompat.core.source import File
 from tokcompat.formats.corpus import Conversation, Record
 from tokcompat.formats.corpus import records as read_records
 from tokcompat.impact.samples import CONVERSATIONS, SAMPLES
-from tokcompat.rules import length
+from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.interface import Encoded, Engine, Text
 from tokcompat.runtimes.pool import Pool
 from tokcompat.templates import rendering
@@ -75,7 +75,7 @@ def meter(bundle: Bundle, contract: Contract, pool: Pool) -> Meter:
 
 
 def max_length(bundle: Bundle) -> int | None:
-    stated = [length.max_length(bundle)]
+    stated = [classes.max_length(bundle)]
     if isinstance(truncation := bundle.own.stages.get("truncation"), Mapping):
         stated.append(truncation.get("max_length"))
     return next(

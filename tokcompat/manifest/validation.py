@@ -14,7 +14,6 @@ from jsonschema import Draft202012Validator, ValidationError
 
 from tokcompat.manifest import paths
 from tokcompat.manifest.model import Keys
-from tokcompat.rules.catalog import RULES
 
 _SHAPES = {"object": "a mapping of keys to values", "array": "a list"}
 
@@ -88,10 +87,14 @@ def _beyond_the_schema(data: dict[str, Any]) -> Iterator[Problem]:
     entries = {("tokenizers", name): entry for name, entry in data.get("tokenizers", {}).items()}
     owners: list[tuple[Keys, Any]] = [((), data), *entries.items()]
     for keys, owner in owners:
-        for rule in (rule for rule in owner.get("policy", {}).get("rules", {}) if rule not in RULES):
-            guess = nearest(rule, RULES)
-            fix = f"Did you mean `{guess}`?" if guess else "`tokcompat explain` lists the rules."
-            yield Problem((*keys, "policy", "rules", rule), f"There is no rule `{rule}`.", fix)
+        for rule in owner.get("policy", {}).get("rules", {}):
+            # The rules bring the whole analyzer with them, and most manifests name none.
+            from tokcompat.rules.catalog import RULES
+
+            if rule not in RULES:
+                guess = nearest(rule, RULES)
+                fix = f"Did you mean `{guess}`?" if guess else "`tokcompat explain` lists the rules."
+                yield Problem((*keys, "policy", "rules", rule), f"There is no rule `{rule}`.", fix)
     for keys, entry in entries.items():
         written: dict[Keys, str] = {("path",): entry["path"]}
         written |= {

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from tokcompat.core.verdict import Verdict
-from tokcompat.rules.catalog import RULES, Rule
+from tokcompat.rules.catalog import RULES
+from tokcompat.rules.rule import Rule
 
 _INTRODUCTION = """\
 # Rules
 
-<!-- Generated from tokcompat/catalog.py by `make docs`. -->
+<!-- Generated from tokcompat/rules/ by `make docs`. -->
 
 A comparison's verdict is the worst of its findings, and each finding comes from one rule. `policy.rules` in the
 [manifest](manifest.md) and `tokcompat diff --rule ID=VERDICT` replace a rule's default verdict.

@@ -1,1 +1,4 @@
-"""The strict rules, one module a topic. Each is a function from a `Case` to drafts."""
+"""One module a topic. It declares its rules, and has `check(case, found)`, which yields drafts of their findings.
+
+`found` holds the drafts of the checks that ran before.
+"""

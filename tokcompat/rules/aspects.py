@@ -3,32 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from tokcompat.canonical.pipeline import Step
 from tokcompat.core.contract import Contract, Spot
 from tokcompat.core.findings import Witness
+from tokcompat.core.json_types import Json
 from tokcompat.rules.draft import Draft, changes, data
+from tokcompat.rules.evidence import Changed
+from tokcompat.rules.rule import Cause, Rule
 from tokcompat.views.case import Case, View
 
 
-class Change(NamedTuple):
+class Difference(NamedTuple):
     view: View
-    old: Any
-    new: Any
+    old: Json
+    new: Json
+
+    @property
+    def evidence(self) -> Changed:
+        return Changed(self.old, self.new)
 
 
-def changes_in(case: Case, part: str, describe: Callable[[Contract], Any]) -> list[Change]:
+def changes_in(case: Case, part: str, describe: Callable[[Contract], object]) -> list[Difference]:
     """The distinct ways in which an aspect's canonical form changed."""
-    found: list[Change] = []
+    found: list[Difference] = []
     for view in case.views:
         if view.states(part) and not view.across:
             old, new = describe(view.old), describe(view.new)
             if old != new and all((old, new) != (seen.old, seen.new) for seen in found):
-                found.append(Change(view, old, new))
+                found.append(Difference(view, old, new))
     return found
 
 
-def shown(found: list[Change], find: Callable[[Change], Witness | None]) -> tuple[Change, Witness | None]:
+def shown(found: list[Difference], find: Callable[[Difference], Witness | None]) -> tuple[Difference, Witness | None]:
     """The first change that has a witness."""
     for change in found:
         if witness := find(change):
@@ -38,9 +46,9 @@ def shown(found: list[Change], find: Callable[[Change], Witness | None]) -> tupl
 
 def draft_of(
     case: Case,
-    rule: str,
-    found: list[Change],
-    showing: tuple[Change, Witness | None],
+    rule: Rule,
+    found: list[Difference],
+    showing: tuple[Difference, Witness | None],
     messages: tuple[str, str],
     keys: tuple[str, ...],
     settings: Iterable[str],
@@ -56,16 +64,16 @@ def draft_of(
     return Draft(
         rule,
         messages[witness is None],
-        [[each.old, each.new] for each in found],
+        [each.evidence for each in found],
         spot,
         witness,
         changes(causes) or samples,
         unproven=witness is None,
-        echoes={"class-changed"} if by_class and not causes else (),
+        caused_by=Cause.CLASS if by_class and not causes else Cause.NONE,
     )
 
 
-def step_changes(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> tuple[str, ...]:
+def step_changes(old: list[Step], new: list[Step]) -> tuple[str, ...]:
     """The steps that went and came, as a diff."""
     lines = [
         f"{sign} {_step(step)}"
@@ -78,6 +86,6 @@ def step_changes(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> tuple[
     )
 
 
-def _step(step: dict[str, Any]) -> str:
+def _step(step: Step) -> str:
     fields = {key: "…" if key == "precompiled_charsmap" else value for key, value in step.items() if key != "type"}
     return f"{data(step['type'])[1:-1]} {data(fields) if fields else ''}".rstrip()

@@ -3,19 +3,45 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tokcompat.canonical.framing import framing
 from tokcompat.core.contract import Bundle, Spot, Template
+from tokcompat.core.verdict import Verdict
 from tokcompat.formats.side_files import PROCESSOR_TEMPLATE
-from tokcompat.rules.draft import VOCABULARY_RULES, Draft, data, token
+from tokcompat.rules.draft import Draft, data, token
 from tokcompat.rules.roles import stop_ids
+from tokcompat.rules.rule import Cause, Rule
 from tokcompat.templates.conversations import ASSISTANT, USER
 from tokcompat.templates.rendering import read_template, render
 from tokcompat.views.case import Case
+
+DOUBLE_BOS = Rule(
+    "double-bos",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="New flaw: the chat template and the post-processor both add BOS.",
+    why="Code that renders a prompt and then encodes it sends two BOS tokens, and the output drifts.",
+    action="Add BOS in one place, or make every caller encode prompts with add_special_tokens=False.",
+)
+MARKER_NOT_A_TOKEN = Rule(
+    "marker-not-a-token",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="New flaw: the chat template writes a marker that is no token.",
+    why="The marker reaches the model as several ordinary tokens, which any user can type.",
+    action="Fix the marker's spelling, or add it as a special token.",
+    folds_into=Cause.OLD_TOKENS,
+)
+STOP_MISSES_TURN_END = Rule(
+    "stop-misses-turn-end",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="New flaw: the token that ends the template's assistant turn is no stop ID.",
+    why="Generation runs on past the end of the answer.",
+    action="Add the token's ID to eos_token_id in generation_config.json.",
+    folds_into=Cause.STOP_IDS | Cause.MOVE | Cause.RETRAINING,
+)
 
 _BARRED_MARKER = re.compile(r"<[|｜][^\s<>|｜]+[|｜]>")
 _TAG = re.compile(r"</?\w{2,}>|\[/?[A-Z_]{3,}\]")
@@ -25,10 +51,9 @@ _ANSWER = "The answer"
 class Flaw(NamedTuple):
     message: str
     spot: Spot
-    echoes: frozenset[str] = frozenset()
 
 
-def check(case: Case, found: list[Draft]) -> Iterator[Draft]:
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     """These flaws follow from things that other rules watch, so without a finding there is no new one."""
     if not found or case.old.templates is None:
         return
@@ -45,19 +70,18 @@ def check(case: Case, found: list[Draft]) -> Iterator[Draft]:
             first.spot,
             samples=tuple(flaw.message for flaw in rest[:4]),
             count=len(flaws),
-            echoes=first.echoes,
             aside=first.message,
         )
 
 
-def flaws_of(case: Case, bundle: Bundle) -> Iterator[tuple[tuple[str, str], Flaw]]:
+def flaws_of(case: Case, bundle: Bundle) -> Iterator[tuple[tuple[Rule, str], Flaw]]:
     templates = bundle.templates or {}
     for named in templates.values():
         yield from _stray_markers(case, bundle, named)
     template = templates.get("default") or templates.get(PROCESSOR_TEMPLATE)
     if template is None or "added" in bundle.effective.unknown:
         return
-    prompt: Any = render(case.pool, bundle, template, [{"messages": [USER, {**ASSISTANT, "content": _ANSWER}]}])[0]
+    prompt = render(case.pool, bundle, template, [{"messages": [USER, {**ASSISTANT, "content": _ANSWER}]}])[0]
     if not isinstance(prompt, str):
         return
     contract = bundle.effective
@@ -68,7 +92,7 @@ def flaws_of(case: Case, bundle: Bundle) -> Iterator[tuple[tuple[str, str], Flaw
         and any(framing(view)["single"][:1] == [(view.ids.get(bos), 0)] for view in (bundle.own, contract))
     ):
         message = f"The chat template and the post-processor both add {token(contract, bos)}, so prompts get two."
-        yield ("double-bos", ""), Flaw(message, template.spot)
+        yield (DOUBLE_BOS, ""), Flaw(message, template.spot)
     ending = prompt.partition(_ANSWER)[2]
     closers = sorted(
         (each for each in contract.added if each.text.strip() and each.text in ending),
@@ -80,16 +104,12 @@ def flaws_of(case: Case, bundle: Bundle) -> Iterator[tuple[tuple[str, str], Flaw
         message = f"The template ends the assistant's turn with {closer}, which does not stop generation."
         stated = bundle.model_ids.get("eos_token_id")
         yield (
-            ("stop-misses-turn-end", closers[0].text),
-            Flaw(
-                message,
-                stated.spot if stated else template.spot,
-                frozenset({"stop-ids-changed", "token-moved", "vocabulary-replaced"}),
-            ),
+            (STOP_MISSES_TURN_END, closers[0].text),
+            Flaw(message, stated.spot if stated else template.spot),
         )
 
 
-def _stray_markers(case: Case, bundle: Bundle, template: Template) -> Iterator[tuple[tuple[str, str], Flaw]]:
+def _stray_markers(case: Case, bundle: Bundle, template: Template) -> Iterator[tuple[tuple[Rule, str], Flaw]]:
     contract = bundle.effective
     if "added" in contract.unknown:
         return
@@ -105,4 +125,4 @@ def _stray_markers(case: Case, bundle: Bundle, template: Template) -> Iterator[t
     for marker in dict.fromkeys([*_BARRED_MARKER.findall(written), *tags]):
         if marker not in contract.ids:
             message = f"The chat template writes {data(marker)}, which is no token, so the model gets it in pieces."
-            yield ("marker-not-a-token", marker), Flaw(message, template.spot, VOCABULARY_RULES - {"token-added"})
+            yield (MARKER_NOT_A_TOKEN, marker), Flaw(message, template.spot)

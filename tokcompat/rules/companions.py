@@ -3,24 +3,44 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
+from typing import NamedTuple
 
-from tokcompat.canonical.pipeline import normalizer, pre_tokenizer
+from tokcompat.canonical.pipeline import Step, normalizer, pre_tokenizer
 from tokcompat.core.contract import Bundle, Contract, Spot
 from tokcompat.core.findings import Witness
+from tokcompat.core.verdict import Verdict
 from tokcompat.formats.inventory import BARE_LISTS, is_conventional
-from tokcompat.rules import conversion, gguf, merges, scores
-from tokcompat.rules.draft import CUTTING_RULES, VOCABULARY_RULES, Draft, data
-from tokcompat.views.case import Case, View, aligned
+from tokcompat.rules import conversion, file_checks, gguf, merges, scores
+from tokcompat.rules.draft import Draft, data, reporting
+from tokcompat.rules.evidence import Named
+from tokcompat.rules.rule import Cause, Rule
+from tokcompat.views.case import Case, View, aligned, is_unchanged
 from tokcompat.witness import probes, search, texts
 
-_SAME_CAUSE = VOCABULARY_RULES | CUTTING_RULES
+FILES_DISAGREE = Rule(
+    "files-disagree",
+    Verdict.INCOMPATIBLE,
+    summary="New flaw: two files in the folder give different IDs for the same text.",
+    why="Each library reads a file of its own choice, so training and serving can use different tokenizers.",
+    action="Regenerate the stale file from the other, or delete it.",
+    defect=True,
+    folds_into=Cause.VOCABULARY | Cause.CUTTING,
+)
 
 
-def check(case: Case, found: list[Draft], file_rules: Callable[[Case], Iterable[Draft]]) -> Iterator[Draft]:
-    """`found` is what changed in the main file, and `file_rules` compares any two files."""
+class _Disagreement(NamedTuple):
+    file: str
+    # Each token's ID in the main file and in this one.
+    tokens: list[tuple[str, tuple[int | None, int | None]]]
+    causes: list[Named]
+    steps: list[list[Step]]
+
+
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+    """`found` is what changed in the main file."""
     for name, companion in case.new.companions.items():
         before = case.old.own if name == case.old.own.file else case.old.companions.get(name)
         changed: list[Draft] = []
@@ -29,10 +49,10 @@ def check(case: Case, found: list[Draft], file_rules: Callable[[Case], Iterable[
                 Bundle(side.source, each, templates=each.templates)
                 for side, each in ((case.old, before), (case.new, companion))
             )
-            changed = list(file_rules(replace(case, old=old, new=new)))
-            yield from (replace(draft, echoes={*draft.echoes, draft.rule}) for draft in changed)
+            changed = file_checks.run(replace(case, old=old, new=new))
+            yield from (replace(draft, repeats=True) for draft in changed)
         # A pair of files that was there before can only have come to disagree through a change that has a finding.
-        causes = [draft for draft in (*found, *changed) if draft.rule in _SAME_CAUSE | {"token-flags-changed"}]
+        causes = reporting((*found, *changed), FILES_DISAGREE.folds_into | Cause.FLAGS)
         paired_before = before is not None and case.old.own.file == case.new.own.file
         if (causes or not paired_before) and _stands_in_for(companion, case.new.own):
             case.progress(f"Comparing {name} with {case.new.own.file}")
@@ -41,16 +61,6 @@ def check(case: Case, found: list[Draft], file_rules: Callable[[Case], Iterable[
         if not paired_before and companion.format == "GGUF" != case.new.own.format:
             for draft in gguf.conversion_flaws(case, case.new, companion):
                 yield replace(draft, rule="files-disagree") if draft.rule == "conversion-differs" else draft
-
-
-def is_unchanged(old: Contract, new: Contract) -> bool:
-    return (
-        bool(old.data)
-        and old.data == new.data
-        and View(old, new).same_merges
-        and old.stages == new.stages
-        and old.added == new.added
-    )
 
 
 def _stands_in_for(companion: Contract, main: Contract) -> bool:
@@ -80,17 +90,16 @@ def _disagreement(case: Case, now: View, was: View | None, causes: list[Draft]) 
     if witness:
         main, other = now.old.file, now.new.file
         yield Draft(
-            "files-disagree",
+            FILES_DISAGREE,
             f"{data(other)} and {data(main)} now give different IDs for the same text, so readers will differ.",
-            [
+            _Disagreement(
                 other,
                 sorted(_odd_tokens(now).items()),
-                [[draft.rule, draft.evidence] for draft in causes],
+                [Named(draft.rule.id, draft.evidence) for draft in causes],
                 [normalizer(side) + pre_tokenizer(side) for side in (now.old, now.new)],
-            ],
+            ),
             Spot(other),
             replace(witness, labels=(main, other)),
-            echoes=_SAME_CAUSE,
             aside=f"{data(other)} and {data(main)} now disagree.",
         )
 

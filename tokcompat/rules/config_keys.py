@@ -10,9 +10,18 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from tokcompat.rules.decoding import DECODER_CHANGED
+from tokcompat.rules.framing import FRAMING_CHANGED
+from tokcompat.rules.length import LENGTH_CHANGED
+from tokcompat.rules.roles import ROLE_CHANGED, STOP_IDS_CHANGED
+from tokcompat.rules.rule import Rule
+from tokcompat.rules.settings import CLASS_CHANGED
+from tokcompat.rules.stages import NORMALIZER_CHANGED
+from tokcompat.rules.unproven import UNPROVEN_CHANGE
+
 
 class Effect(NamedTuple):
-    rule: str
+    rule: Rule
     message: str
     # Whether the values hold token IDs, which may follow their tokens to new places.
     names_ids: bool = False
@@ -21,20 +30,20 @@ class Effect(NamedTuple):
 # None stands for no effect.
 Table = Mapping[Effect | None, str]
 
-UNKNOWN = Effect("unproven-change", "Keys changed that tokcompat does not know, and that may reach text or IDs.")
-RECUTS = Effect("unproven-change", "transformers builds the pipeline in another way, so it may cut text differently.")
-_DECODES = Effect("decoder-changed", "Bytes that are not valid UTF-8 are decoded in another way.")
-_STOPS = Effect("stop-ids-changed", "Other strings end generation, so it stops in other places.")
-_STEERS = Effect("role-changed", "Generation bans, favours or forces other tokens.", names_ids=True)
-_NAMES_IDS = Effect("role-changed", "The model's configs give a role to other IDs.", names_ids=True)
-_STARTS = Effect("framing-changed", "Generation starts from other tokens.", names_ids=True)
-_PROMPTS = Effect("framing-changed", "Other text is put before each input than the model was trained with.")
-_MARKS = Effect("role-changed", "The processor marks images, video or audio with other tokens.")
-_EXPANDS = Effect("framing-changed", "An image, a video or a sound may become another number of tokens in the prompt.")
-_PROCESSOR = Effect("class-changed", "Another processor builds the model's inputs, or none does.")
-_MODULES = Effect("class-changed", "sentence-transformers reads text with another module, or from another folder.")
-_TRUNCATES = Effect("length-changed", "sentence-transformers cuts inputs at another length.")
-_LOWERS = Effect("normalizer-changed", "sentence-transformers starts or stops lower-casing text before it is cut.")
+UNKNOWN = Effect(UNPROVEN_CHANGE, "Keys changed that tokcompat does not know, and that may reach text or IDs.")
+RECUTS = Effect(UNPROVEN_CHANGE, "transformers builds the pipeline in another way, so it may cut text differently.")
+_DECODES = Effect(DECODER_CHANGED, "Bytes that are not valid UTF-8 are decoded in another way.")
+_STOPS = Effect(STOP_IDS_CHANGED, "Other strings end generation, so it stops in other places.")
+_STEERS = Effect(ROLE_CHANGED, "Generation bans, favours or forces other tokens.", names_ids=True)
+_NAMES_IDS = Effect(ROLE_CHANGED, "The model's configs give a role to other IDs.", names_ids=True)
+_STARTS = Effect(FRAMING_CHANGED, "Generation starts from other tokens.", names_ids=True)
+_PROMPTS = Effect(FRAMING_CHANGED, "Other text is put before each input than the model was trained with.")
+_MARKS = Effect(ROLE_CHANGED, "The processor marks images, video or audio with other tokens.")
+_EXPANDS = Effect(FRAMING_CHANGED, "An image, a video or a sound may become another number of tokens in the prompt.")
+_PROCESSOR = Effect(CLASS_CHANGED, "Another processor builds the model's inputs, or none does.")
+_MODULES = Effect(CLASS_CHANGED, "sentence-transformers reads text with another module, or from another folder.")
+_TRUNCATES = Effect(LENGTH_CHANGED, "sentence-transformers cuts inputs at another length.")
+_LOWERS = Effect(NORMALIZER_CHANGED, "sentence-transformers starts or stops lower-casing text before it is cut.")
 
 _STAMPS = "transformers_version _commit_hash _name_or_path name_or_path"
 

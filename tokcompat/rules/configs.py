@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tokcompat.core.contract import Spot
+from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict
 from tokcompat.rules.config_keys import RECUTS, Effect, effect_of
+from tokcompat.rules.config_readings import Reading, readings
 from tokcompat.rules.draft import Draft, changes
-from tokcompat.runtimes.builtin.configs import Reading, readings
+from tokcompat.rules.evidence import KeyChanged
+from tokcompat.rules.unproven import UNPROVEN_CHANGE
 from tokcompat.views.case import Case
-
-Row = tuple[str, Any, Any]
 
 _ACTION = "Restore the setting, or evaluate the model with the new one and declare it (tokcompat bump)."
 # Lists whose order means nothing.
@@ -21,17 +21,17 @@ _SETS = ("stop_strings", "suppress_tokens", "begin_suppress_tokens", "bad_words_
 _PAIRS = {"forced_decoder_ids": 1, "sequence_bias": 0}
 
 
-def check(case: Case) -> Iterator[Draft]:
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     if case.old.source.only is not None or case.new.source.only is not None:
         return
-    found: dict[Effect, list[tuple[Row, Spot]]] = {}
+    by_effect: dict[Effect, list[tuple[KeyChanged, Spot]]] = {}
     for reading in readings(case.old, case.new):
         for effect, row, spot in _changes(case, reading):
-            if all(row != seen for seen, _ in found.setdefault(effect, [])):
-                found[effect].append((row, spot))
-    for effect, entries in found.items():
+            if all(row != seen for seen, _ in by_effect.setdefault(effect, [])):
+                by_effect[effect].append((row, spot))
+    for effect, entries in by_effect.items():
         rows = [row for row, _ in entries]
-        unproven = effect.rule == "unproven-change"
+        unproven = effect.rule is UNPROVEN_CHANGE
         yield Draft(
             effect.rule,
             effect.message,
@@ -46,7 +46,7 @@ def check(case: Case) -> Iterator[Draft]:
         )
 
 
-def _changes(case: Case, reading: Reading) -> Iterator[tuple[Effect, Row, Spot]]:
+def _changes(case: Case, reading: Reading) -> Iterator[tuple[Effect, KeyChanged, Spot]]:
     for key in sorted(reading.old.keys() | reading.new.keys()):
         old, new = (
             side[key].value if key in side else reading.defaults.get(key) for side in (reading.old, reading.new)
@@ -57,10 +57,10 @@ def _changes(case: Case, reading: Reading) -> Iterator[tuple[Effect, Row, Spot]]
         follow = (case.resolved or case.own).tokens.follow
         if not (effect.names_ids and _canonical(key, _followed(old, follow, _PAIRS.get(key))) == new):
             spot = reading.new[key].spot if key in reading.new else Spot(reading.old[key].spot.file)
-            yield effect, (key, old, new), spot
+            yield effect, KeyChanged(key, old, new), spot
 
 
-def _canonical(key: str, value: Any) -> Any:
+def _canonical(key: str, value: Json) -> Json:
     if value in ("", [], {}):
         return None
     if key in _SETS and value is not None:
@@ -69,7 +69,7 @@ def _canonical(key: str, value: Any) -> Any:
     return value
 
 
-def _followed(value: Any, follow: Callable[[Any], Any], member: int | None = None) -> Any:
+def _followed(value: Json, follow: Callable[[Json], Json], member: int | None = None) -> Json:
     if isinstance(value, Mapping):
         return {key: _followed(each, follow) for key, each in value.items()}
     if not isinstance(value, list):
@@ -79,7 +79,7 @@ def _followed(value: Any, follow: Callable[[Any], Any], member: int | None = Non
     return [_followed(each, follow) for each in value]
 
 
-def _narrowed(row: Row) -> Row:
+def _narrowed(row: KeyChanged) -> tuple[str, object, object]:
     """Of two long lists or tables, only what differs, since a sample is cut short."""
     key, old, new = row
     if isinstance(old, dict) and isinstance(new, dict):

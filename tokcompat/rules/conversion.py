@@ -4,48 +4,64 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tokcompat.canonical import pipeline
+from tokcompat.canonical.pipeline import Step
 from tokcompat.core.amounts import counted
-from tokcompat.core.contract import Contract, Spot
+from tokcompat.core.contract import Spot
+from tokcompat.core.json_types import JsonObject
+from tokcompat.core.verdict import Verdict
 from tokcompat.formats import ranks
 from tokcompat.rules.aspects import step_changes
-from tokcompat.rules.draft import CUTTING_RULES, Draft, changes, data
+from tokcompat.rules.decoding import DECODER_CHANGED
+from tokcompat.rules.draft import Draft, Swept, changes, data, reporting
+from tokcompat.rules.evidence import Changed
 from tokcompat.rules.flag_diff import is_promoted_word
+from tokcompat.rules.model import MODEL_CHANGED
 from tokcompat.rules.model_options import effective_options
+from tokcompat.rules.rule import Cause, Rule
 from tokcompat.rules.vocabulary_causes import is_retrained
 from tokcompat.views.case import CUTTING_PARTS, Case, View, can_lend, lone_pattern
 from tokcompat.witness import probes, search, texts
 
-_EXPLAINING = CUTTING_RULES | {"token-flags-changed"}
+CONVERSION_DIFFERS = Rule(
+    "conversion-differs",
+    Verdict.INCOMPATIBLE,
+    summary="A conversion to another format cuts text differently.",
+    why="Converters fill in defaults and drop what the new format cannot say, and nothing reports it.",
+    action="Fix the conversion until the input shown gives the same IDs, or declare it (tokcompat bump).",
+    reports=Cause.CONVERSION,
+)
+
 
 # Beside marks, these join the character before them in one grapheme: vowels of Thai and Lao, jamo, voicing, skin tones.
 _JOINS = re.compile("[\u0e33\u0eb3\u1100-\u11ff\uff9e\uff9f\U0001f3fb-\U0001f3ff]")
 
 
-class Sweep(NamedTuple):
-    drafts: list[Draft]
-    summary: str | None = None
+class _Pipeline(NamedTuple):
+    format: str
+    normalizer: list[Step]
+    pre_tokenizer: list[Step]
+    options: JsonObject
 
 
-def sweep(case: Case, found: list[Draft]) -> Sweep:
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft | Swept]:
     view = case.own
     if (
         is_retrained(view)
         or not can_sweep(view)
-        or any(draft.rule in _EXPLAINING and (draft.witness or not view.across) for draft in found)
+        or any(draft.witness or not view.across for draft in reporting(found, Cause.CUTTING | Cause.FLAGS))
     ):
-        return Sweep([])
+        return
     if view.same_format:
         # The canonical forms are equal, so this should find nothing. If it does, the library is right.
         witness = search.find_cut(case, view, probes.PROBES)
         message = "The library cuts text differently, though no single part of the file accounts for it."
-        return Sweep(
-            [Draft("model-changed", message, _evidence(view), Spot(view.new.file), witness)] if witness else []
-        )
+        yield from [Draft(MODEL_CHANGED, message, _evidence(view), Spot(view.new.file), witness)] if witness else ()
+        return
     case.progress("Sweeping both formats with the same texts")
     swept = 0
 
@@ -63,14 +79,11 @@ def sweep(case: Case, found: list[Draft]) -> Sweep:
         candidates = chain(candidates, texts.for_steps(*stages), probes.short_strings(), characters)
     witness = search.find_cut(case, view, counting(comparable(view, candidates)))
     if witness is None:
-        return Sweep(
-            _patterns_apart(case, view) or _decoding(case, view),
-            f"{counted(swept, 'text')} got the same IDs from both formats: {what}.",
-        )
-    message = f"The {view.new.format} cuts text differently from the {view.old.format}."
-    return Sweep(
-        [Draft("conversion-differs", message, _evidence(view), Spot(view.new.file), witness, _likely_causes(view))]
-    )
+        yield from _patterns_apart(case, view) or _decoding(case, view)
+        yield Swept(f"{counted(swept, 'text')} got the same IDs from both formats: {what}.")
+    else:
+        message = f"The {view.new.format} cuts text differently from the {view.old.format}."
+        yield Draft(CONVERSION_DIFFERS, message, _evidence(view), Spot(view.new.file), witness, _likely_causes(view))
 
 
 def can_sweep(view: View) -> bool:
@@ -122,7 +135,7 @@ def _patterns_apart(case: Case, view: View) -> list[Draft]:
         return []
     message = f"The two patterns cut {data(witness.input)} differently in tiktoken, though not in this tokenizers."
     spot = Spot(view.new.file, ("pre_tokenizer",))
-    return [Draft("conversion-differs", message, _evidence(view), spot, samples=_likely_causes(view), unproven=True)]
+    return [Draft(CONVERSION_DIFFERS, message, _evidence(view), spot, samples=_likely_causes(view), unproven=True)]
 
 
 def _decoding(case: Case, view: View) -> list[Draft]:
@@ -137,10 +150,10 @@ def _decoding(case: Case, view: View) -> list[Draft]:
     for ids, (old, new) in zip(sequences, case.decode(view, sequences, False), strict=True):
         if old != new:
             witness = search.witness(view, "decode", ids, old, new, skip_special_tokens=False)
-            evidence = [pipeline.decoder(side) for side in (view.old, view.new)]
+            evidence = Changed(pipeline.decoder(view.old), pipeline.decoder(view.new))
             return [
                 Draft(
-                    "decoder-changed",
+                    DECODER_CHANGED,
                     f"The {view.new.format} decodes the same IDs to other text.",
                     evidence,
                     Spot(view.new.file, ("decoder",)),
@@ -158,8 +171,8 @@ def _likely_causes(view: View) -> tuple[str, ...]:
     return step_changes(old, new) if old != new else ()
 
 
-def _evidence(view: View) -> list[Any]:
-    def stages(side: Contract) -> list[Any]:
-        return [side.format, pipeline.normalizer(side), pipeline.pre_tokenizer(side), effective_options(side)]
-
-    return [stages(view.old), stages(view.new)]
+def _evidence(view: View) -> list[_Pipeline]:
+    return [
+        _Pipeline(side.format, pipeline.normalizer(side), pipeline.pre_tokenizer(side), effective_options(side))
+        for side in (view.old, view.new)
+    ]

@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
 from tokcompat.core.contract import Spot
-from tokcompat.rules.draft import CUTTING_RULES, VOCABULARY_RULES, Draft, data
+from tokcompat.core.verdict import Verdict
+from tokcompat.rules.draft import Draft, data, reporting
+from tokcompat.rules.rule import Cause, Rule
 from tokcompat.runtimes.interface import Engine, Text
 from tokcompat.views.case import Case
 from tokcompat.witness import probes, search
 
-_CAUSES = (VOCABULARY_RULES - {"token-added"}) | CUTTING_RULES | {"decoder-changed", "token-flags-changed"}
+COVERAGE_LOST = Rule(
+    "coverage-lost",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="New flaw: text that used to survive encoding and decoding no longer does.",
+    why="Characters are dropped or become the unknown token, so the model can neither read nor write them.",
+    action="Restore the byte tokens or the decoder that the text needs.",
+    folds_into=Cause.OLD_TOKENS | Cause.CUTTING | Cause.DECODER | Cause.FLAGS,
+    only_restates=True,
+)
 
 
-def check(case: Case, found: list[Draft]) -> Iterator[Draft]:
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     view = case.own
     # Tokens that only trade IDs spell the same texts as before.
-    suspects = {draft.rule for draft in found} & (_CAUSES | {"token-added"}) - {"token-moved"}
+    suspects = reporting(found, (COVERAGE_LOST.folds_into | Cause.ADDITION) & ~Cause.MOVE)
     if not suspects or not view.states("decoder") or not search.runs(case, view):
         return
     old, new = case.engines_of(view)
@@ -36,12 +46,11 @@ def check(case: Case, found: list[Draft]) -> Iterator[Draft]:
         message = f"{data(text)} used to survive encoding and decoding, and now comes back as {data(back)}."
         witness = search.encoding(case, view, text)
         yield Draft(
-            "coverage-lost",
+            COVERAGE_LOST,
             message,
-            [draft.evidence for draft in found if draft.rule in suspects],
+            [draft.evidence for draft in suspects],
             Spot(view.new.file),
             witness if witness.old != witness.new else None,
-            echoes=_CAUSES,
             aside=message,
         )
 

@@ -2,35 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
 from tokcompat.canonical import pipeline
 from tokcompat.core.contract import Spot
 from tokcompat.core.findings import Witness
-from tokcompat.rules.aspects import Change, changes_in, draft_of, shown, step_changes
+from tokcompat.core.verdict import Verdict
+from tokcompat.rules.aspects import Difference, changes_in, draft_of, shown, step_changes
 from tokcompat.rules.draft import Draft
+from tokcompat.rules.evidence import KeyChanged
+from tokcompat.rules.rule import Cause, Rule
 from tokcompat.views.case import Case
 from tokcompat.witness import probes, search, texts
+
+DECODER_CHANGED = Rule(
+    "decoder-changed",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="The same IDs decode to other text.",
+    why="The model is unaffected, but users and output parsers see other text.",
+    action="Restore the decoder, or check what reads the output and declare it (tokcompat bump).",
+    reports=Cause.DECODER,
+)
 
 SETTINGS = ("clean_up_tokenization_spaces", "add_prefix_space", "word_delimiter_token", "pad_token")
 _SPELLINGS = "normalizer.json"
 _TRIED_IDS = 300_000
 
 
-def check(case: Case) -> Iterator[Draft]:
-    if found := changes_in(case, "decoder", pipeline.decoder):
-        showing = shown(found, lambda change: _witness(case, change))
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+    if differences := changes_in(case, "decoder", pipeline.decoder):
+        showing = shown(differences, lambda change: _witness(case, change))
         messages = ("The same IDs decode to other text.", "The decoder changed, and no IDs were found that show it.")
         draft = draft_of(
-            case, "decoder-changed", found, showing, messages, ("decoder",), SETTINGS, step_changes(*showing[0][1:])
+            case, DECODER_CHANGED, differences, showing, messages, ("decoder",), SETTINGS, step_changes(*showing[0][1:])
         )
         # add_prefix_space sets the pre-tokenizer and the decoder together.
         together = case.changed_settings(["add_prefix_space"]) and not case.changed_settings(SETTINGS[:1])
-        yield replace(
-            draft, echoes={*draft.echoes, "vocabulary-replaced", *(["pre-tokenizer-changed"] if together else [])}
-        )
+        causes = Cause.RETRAINING | (Cause.PRE_TOKENIZER if together else Cause.NONE)
+        yield replace(draft, caused_by=draft.caused_by | causes)
     old, new = (side.side_files.get(_SPELLINGS) for side in (case.old, case.new))
     if case.resolved and old is not None and old != new:
         effect = (
@@ -38,11 +49,14 @@ def check(case: Case) -> Iterator[Draft]:
         )
         message = f"{_SPELLINGS} {effect}."
         yield Draft(
-            "decoder-changed", message, [_SPELLINGS, old, new], Spot(case.own.new.file if new is None else _SPELLINGS)
+            DECODER_CHANGED,
+            message,
+            KeyChanged(_SPELLINGS, old, new),
+            Spot(case.own.new.file if new is None else _SPELLINGS),
         )
 
 
-def _witness(case: Case, change: Change) -> Witness | None:
+def _witness(case: Case, change: Difference) -> Witness | None:
     view = change.view
     if not search.runs(case, view):
         return None

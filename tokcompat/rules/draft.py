@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import NamedTuple
 
 from tokcompat.canonical.spelling import display
 from tokcompat.core.contract import Contract, Spot
 from tokcompat.core.findings import Witness
 from tokcompat.core.quoting import quoted, shorten, visible
 from tokcompat.core.verdict import Verdict
+from tokcompat.rules.evidence import Evidence
+from tokcompat.rules.rule import Cause, Rule
 
 SAMPLES = 5
 
 
 @dataclass(frozen=True)
 class Draft:
-    rule: str
+    rule: Rule
     message: str
-    # All that changed, as JSON data. It goes into the fingerprint, so it must not depend on wording or on a search.
-    evidence: Any
+    evidence: Evidence
     spot: Spot
     witness: Witness | None = None
     samples: tuple[str, ...] = ()
@@ -31,34 +32,30 @@ class Draft:
     unproven: bool = False
     # The verdict of an unproven change that could be worse than such changes are by default.
     at_worst: Verdict | None = None
-    # Rules that report the same cause. If one of them is there and at least as severe, this draft folds into it.
-    echoes: Collection[str] = ()
+    # Causes that explain this draft in particular, beside those that its rule always folds into.
+    caused_by: Cause = Cause.NONE
+    # Whether it says of another file or reader what a draft of the same rule may have said already.
+    repeats: bool = False
     # What the finding that it folds into should then add.
     aside: str | None = None
     # The rule that goes into the fingerprint, where released waivers know this finding under another.
-    fingerprint_rule: str | None = None
+    fingerprint_rule: Rule | None = None
     # What to do, where the rule's own advice would not fit.
     action: str | None = None
     # Whether it has a cause of its own, so that no echo folds into it.
     apart: bool = False
     # The rules of the drafts that have folded into this one.
-    folded: tuple[str, ...] = ()
+    folded: tuple[Rule, ...] = ()
 
 
-VOCABULARY_RULES = frozenset(
-    {"token-moved", "token-removed", "token-replaced", "vocabulary-replaced", "token-added", "slot-renamed"}
-)
-CUTTING_RULES = frozenset(
-    {
-        "merges-changed",
-        "scores-changed",
-        "model-changed",
-        "normalizer-changed",
-        "pre-tokenizer-changed",
-        "word-matching-changed",
-        "conversion-differs",
-    }
-)
+class Swept(NamedTuple):
+    """A sentence that says how much text two formats agreed on."""
+
+    summary: str
+
+
+def reporting(drafts: Iterable[Draft], causes: Cause) -> list[Draft]:
+    return [draft for draft in drafts if draft.rule.reports & causes]
 
 
 def by_count(count: int, one: str, many: str) -> str:
@@ -69,7 +66,7 @@ def token(contract: Contract, text: str) -> str:
     return quoted(shorten(display(contract, text), 60))
 
 
-def data(value: Any) -> str:
+def data(value: object) -> str:
     return visible(shorten(json.dumps(value, ensure_ascii=False, default=str), 160))
 
 
@@ -80,5 +77,5 @@ def table(rows: Iterable[tuple[str, str]]) -> tuple[str, ...]:
     return tuple(f"{label:<{width}}  {change}".rstrip() for label, change in first)
 
 
-def changes(rows: Iterable[tuple[str, Any, Any]]) -> tuple[str, ...]:
+def changes(rows: Iterable[tuple[str, object, object]]) -> tuple[str, ...]:
     return table((visible(shorten(name, 60)), f"{data(old)} → {data(new)}") for name, old, new in rows)

@@ -2,43 +2,87 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tokcompat.canonical import pipeline
 from tokcompat.canonical.spelling import speller
 from tokcompat.core.amounts import counted, percent
-from tokcompat.core.contract import Bundle, Contract, Spot
+from tokcompat.core.contract import Added, Bundle, Contract, Spot
 from tokcompat.core.findings import Dimension, Emep
 from tokcompat.core.verdict import Verdict
-from tokcompat.rules.catalog import RULES
-from tokcompat.rules.draft import VOCABULARY_RULES, Draft, token
+from tokcompat.rules.draft import Draft, token
+from tokcompat.rules.evidence import Changed, Evidence, KeyChanged
 from tokcompat.rules.roles import stated_roles
+from tokcompat.rules.rule import Cause, Rule
 from tokcompat.views.case import Case, View
 from tokcompat.views.token_diff import states_added_tokens
 
+EMEP_NORMALIZATION = Rule(
+    "emep-normalization",
+    Verdict.INCOMPATIBLE,
+    summary="EMEP flow: the families and the Unicode normalization both differ.",
+    why="The two tokenizers diverge at the byte level.",
+    action="Do not share weights between the two; retrain, and declare it (tokcompat bump).",
+    folds_into=Cause.NORMALIZER | Cause.CONVERSION | Cause.RETRAINING,
+    only_restates=True,
+)
+EMEP_CROSS_FAMILY_OVERLAP = Rule(
+    "emep-cross-family-overlap",
+    Verdict.INCOMPATIBLE,
+    summary="EMEP flow: the families differ, and the vocabularies overlap by less than the threshold (95%).",
+    why="Too many tokens have no counterpart.",
+    action="Do not share weights between the two; retrain, and declare it (tokcompat bump).",
+    folds_into=Cause.VOCABULARY | Cause.PRE_TOKENIZER,
+    only_restates=True,
+)
+EMEP_OVERLAP = Rule(
+    "emep-overlap",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="EMEP flow: within one family, the vocabularies overlap by less than the threshold (98%).",
+    why="Tokens that only one side has cannot be carried over.",
+    action="Remap the vocabulary, or use a fallback tokenizer.",
+    folds_into=Cause.VOCABULARY | Cause.PRE_TOKENIZER,
+    only_restates=True,
+)
+EMEP_SPECIAL_TOKENS = Rule(
+    "emep-special-tokens",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="EMEP flow: BOS, EOS, PAD or UNK differs in string or ID.",
+    why="Sequences start, end or are padded with a token that the weights know as another.",
+    action="Remap those IDs, or retrain their embeddings.",
+    folds_into=Cause.VOCABULARY | Cause.ROLE | Cause.MODEL | Cause.CLASS,
+    only_restates=True,
+)
+EMEP_ADDED_TOKENS = Rule(
+    "emep-added-tokens",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="EMEP flow: the added tokens differ in text or ID.",
+    why="An added token that only one side has has no trained row on the other.",
+    action="Keep the added tokens that both have, or retrain.",
+    folds_into=Cause.VOCABULARY | Cause.FLAGS | Cause.WORD_MATCHING | Cause.ROLE | Cause.CLASS | Cause.MODEL,
+    only_restates=True,
+)
+
 _SPECIAL_ROLES = ("bos", "eos", "pad", "unk")
 _WHITESPACE_STEPS = ([{"type": "Whitespace"}], [{"type": "WhitespaceSplit"}])
-# The strict rules that report the same cause as each of the flow's outcomes.
-_SAME_CAUSE = {
-    "emep-normalization": {"normalizer-changed", "conversion-differs", "vocabulary-replaced"},
-    "emep-cross-family-overlap": VOCABULARY_RULES | {"pre-tokenizer-changed"},
-    "emep-overlap": VOCABULARY_RULES | {"pre-tokenizer-changed"},
-    "emep-special-tokens": VOCABULARY_RULES | {"role-changed", "model-changed", "class-changed"},
-    "emep-added-tokens": VOCABULARY_RULES
-    | {"token-flags-changed", "word-matching-changed", "role-changed", "class-changed", "model-changed"},
-}
+
+
+class _Forms(NamedTuple):
+    families: tuple[str, str]
+    old: str
+    new: str
 
 
 class _Outcome(NamedTuple):
-    rule: str
+    rule: Rule
     reason: str
-    evidence: Any
+    evidence: Evidence
     spot: Spot
 
 
-def analyze(case: Case) -> tuple[Emep, Draft | None]:
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Emep | Draft]:
     """The flow's result, and its outcome as a finding unless that is COMPATIBLE."""
     old, new, options = case.own.old, case.own.new, case.options
     gone, fresh, shared = _vocabulary_difference(case.own)
@@ -51,8 +95,8 @@ def analyze(case: Case) -> tuple[Emep, Draft | None]:
 
     short = f"the vocabularies overlap by {percent(float(overlap))}, less than {percent(float(threshold))}"
     between = f"The family changed from {families[0]} to {families[1]}, and"
-    differing = sorted(map(bytes.hex, gone)), sorted(map(bytes.hex, fresh))
-    too_little = _Outcome("emep-overlap", f"Within one family, {short}.", differing, Spot(new.file, ("model", "vocab")))
+    differing = Changed(sorted(map(bytes.hex, gone)), sorted(map(bytes.hex, fresh)))
+    too_little = _Outcome(EMEP_OVERLAP, f"Within one family, {short}.", differing, Spot(new.file, ("model", "vocab")))
     rows: list[tuple[str, bool, _Outcome]] = []
     if same_family:
         rows.append(("overlap-same-family", overlap >= threshold, too_little))
@@ -65,7 +109,7 @@ def analyze(case: Case) -> tuple[Emep, Draft | None]:
                 "same-normalization",
                 forms.matches is not False,
                 _Outcome(
-                    "emep-normalization", diverge, [families, forms.old, forms.new], Spot(new.file, ("normalizer",))
+                    EMEP_NORMALIZATION, diverge, _Forms(families, forms.old, forms.new), Spot(new.file, ("normalizer",))
                 ),
             )
         )
@@ -74,7 +118,7 @@ def analyze(case: Case) -> tuple[Emep, Draft | None]:
             (
                 "overlap-cross-family",
                 overlap >= threshold,
-                too_little._replace(rule="emep-cross-family-overlap", reason=no_counterpart),
+                too_little._replace(rule=EMEP_CROSS_FAMILY_OVERLAP, reason=no_counterpart),
             )
         )
     rows.append(("same-special-tokens", special[0].matches is not False, special[1]))
@@ -84,12 +128,12 @@ def analyze(case: Case) -> tuple[Emep, Draft | None]:
     outcome = None if failed is None else rows[failed][2]
     asked = rows if failed is None else rows[: failed + 1]
     sizes = (counted(shared + len(extra), "token") for extra in (gone, fresh))
-    result = Emep(
-        verdict=RULES[outcome.rule].verdict if outcome else Verdict.COMPATIBLE,
+    yield Emep(
+        verdict=outcome.rule.verdict if outcome else Verdict.COMPATIBLE,
         reason=outcome.reason
         if outcome
         else f"The vocabularies overlap by {percent(float(overlap))}, and no special or added token differs.",
-        action=RULES[outcome.rule].action if outcome else None,
+        action=outcome.rule.action if outcome else None,
         overlap=float(overlap),
         dimensions=(
             Dimension(
@@ -109,9 +153,8 @@ def analyze(case: Case) -> tuple[Emep, Draft | None]:
         same_family_threshold=float(options.same_family_overlap),
         cross_family_threshold=float(options.cross_family_overlap),
     )
-    return result, outcome and Draft(
-        outcome.rule, outcome.reason, outcome.evidence, outcome.spot, echoes=_SAME_CAUSE[outcome.rule]
-    )
+    if outcome:
+        yield Draft(*outcome)
 
 
 def family(contract: Contract) -> str:
@@ -143,7 +186,7 @@ def _vocabulary_difference(view: View) -> tuple[set[bytes], set[bytes], int]:
     return before - after, after - before, len(before & after)
 
 
-def _dimension(name: str, view: View, part: str, describe: Any) -> Dimension:
+def _dimension(name: str, view: View, part: str, describe: Callable[[Contract], str]) -> Dimension:
     old, new = ("not stated" if part in side.unknown else describe(side) for side in (view.old, view.new))
     return Dimension(name, old, new, None if part in view.old.unknown | view.new.unknown else old == new)
 
@@ -187,16 +230,16 @@ def _special_tokens(case: Case) -> tuple[Dimension, _Outcome]:
     )
     reason = f"{' and '.join(role.upper() for role in differing)} differ{'s' * (len(differing) == 1)} in string or ID."
     spot = case.setting_spot(f"{differing[0]}_token") if differing else Spot(view.new.file)
-    evidence = [[role, sides[0][role], sides[1][role]] for role in differing]
+    evidence = [KeyChanged(role, sides[0][role], sides[1][role]) for role in differing]
     return Dimension("Special tokens", old, new, not differing if stated else None), _Outcome(
-        "emep-special-tokens", reason, evidence, spot
+        EMEP_SPECIAL_TOKENS, reason, evidence, spot
     )
 
 
 def _added_tokens(case: Case) -> tuple[Dimension, _Outcome]:
     view = case.resolved or case.own
 
-    def listed(bundle: Bundle, side: Contract) -> Mapping[str, Any]:
+    def listed(bundle: Bundle, side: Contract) -> Mapping[str, Added]:
         return (
             {**bundle.own.added_by_text, **side.added_by_text}
             if bundle.own.library == side.library
@@ -215,5 +258,5 @@ def _added_tokens(case: Case) -> tuple[Dimension, _Outcome]:
         counted(len(side), "token") if says else "not stated" for side, says in zip((old, new), stated, strict=True)
     )
     return Dimension("Added tokens", before, after, not differing if all(stated) else None), _Outcome(
-        "emep-added-tokens", reason, differing, spot
+        EMEP_ADDED_TOKENS, reason, differing, spot
     )

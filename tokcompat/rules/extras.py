@@ -3,62 +3,70 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from tokcompat.core.contract import Contract, Spot
+from tokcompat.core.json_types import Json
 from tokcompat.formats import gguf_names
+from tokcompat.rules.decoding import DECODER_CHANGED
 from tokcompat.rules.draft import Draft, changes
+from tokcompat.rules.evidence import KeyChanged
+from tokcompat.rules.framing import FRAMING_CHANGED
+from tokcompat.rules.model import MODEL_CHANGED
+from tokcompat.rules.roles import ROLE_CHANGED, STOP_IDS_CHANGED
+from tokcompat.rules.rule import Rule
+from tokcompat.rules.stages import NORMALIZER_CHANGED, PRE_TOKENIZER_CHANGED
+from tokcompat.rules.templates import CHAT_TEMPLATE_CHANGED
+from tokcompat.rules.unproven import UNPROVEN_CHANGE
 from tokcompat.views.case import Case, View
-
-Row = tuple[str, Any, Any]
 
 
 class _Meaning(NamedTuple):
     keys: str
-    rule: str
+    rule: Rule
     message: str
 
 
-_UNKNOWN = _Meaning(".*", "unproven-change", "Parts of the file changed whose effect tokcompat cannot work out.")
+_UNKNOWN = _Meaning(".*", UNPROVEN_CHANGE, "Parts of the file changed whose effect tokcompat cannot work out.")
 _PATTERN_NAME = _Meaning(
     "pre",
-    "pre-tokenizer-changed",
+    PRE_TOKENIZER_CHANGED,
     "The name by which llama.cpp picks its split pattern changed, so it may cut text differently.",
 )
 # By format, the gravest first.
 _MEANINGS = {
     "GGUF": (
-        _Meaning("model", "model-changed", "llama.cpp runs the vocabulary with another algorithm."),
+        _Meaning("model", MODEL_CHANGED, "llama.cpp runs the vocabulary with another algorithm."),
         _Meaning(
             "remove_extra_whitespaces",
-            "normalizer-changed",
+            NORMALIZER_CHANGED,
             "llama.cpp treats runs of spaces differently, so text that has them gets other IDs.",
         ),
-        _Meaning(r"normalizer\..*", "normalizer-changed", "llama.cpp is told to normalize text differently."),
+        _Meaning(r"normalizer\..*", NORMALIZER_CHANGED, "llama.cpp is told to normalize text differently."),
         _PATTERN_NAME,
         _Meaning(
             "(eot|eom|fim_pad|fim_rep|fim_sep)_token_id",
-            "stop-ids-changed",
+            STOP_IDS_CHANGED,
             "A token at which llama.cpp ends generation changed, so it may run on or stop too early.",
         ),
         _Meaning(
             "(fim_pre|fim_suf|fim_mid|prefix|suffix|middle)_token_id",
-            "role-changed",
+            ROLE_CHANGED,
             "llama.cpp builds fill-in-the-middle prompts from other tokens.",
         ),
-        _Meaning("add_sep_token", "framing-changed", "llama.cpp joins the two texts of a pair differently."),
-        _Meaning("add_space_prefix", "decoder-changed", "llama.cpp treats a leading space differently in decoding."),
+        _Meaning("add_sep_token", FRAMING_CHANGED, "llama.cpp joins the two texts of a pair differently."),
+        _Meaning("add_space_prefix", DECODER_CHANGED, "llama.cpp treats a leading space differently in decoding."),
     ),
     "tekken.json": (
         _Meaning(
             r"config\.version|model_settings_builder",
-            "chat-template-changed",
+            CHAT_TEMPLATE_CHANGED,
             "The settings by which mistral-common lays out a conversation changed, so prompts may differ.",
         ),
         _Meaning(
             "image|multimodal|audio",
-            "framing-changed",
+            FRAMING_CHANGED,
             "The settings changed by which mistral-common turns an image or a sound into placeholder tokens.",
         ),
     ),
@@ -71,12 +79,12 @@ _OLDER_KEYS = {
 }
 
 
-def check(case: Case) -> Iterator[Draft]:
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     view = case.own
     if not view.same_format:
         # Without a name, llama.cpp splits byte-level text by a pattern of its own choosing.
         if view.new.format == "GGUF" and view.new.algorithm == "BPE" and gguf_names.KEY not in view.new.extras:
-            rows = [(gguf_names.KEY, "stated in the file", None)]
+            rows = [KeyChanged(gguf_names.KEY, "stated in the file", None)]
             yield _draft(view.new, rows, rows)
         return
     stated = _differences(view, view.old.extras, view.new.extras)
@@ -85,14 +93,14 @@ def check(case: Case) -> Iterator[Draft]:
         yield _draft(view.new, obeyed, stated)
 
 
-def _differences(view: View, old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Row]:
+def _differences(view: View, old: Mapping[str, Json], new: Mapping[str, Json]) -> list[KeyChanged]:
     # Other rules compare what two known names stand for.
     understood = {gguf_names.KEY} if all(map(gguf_names.has_known_pattern, (view.old, view.new))) else set()
     keys = sorted((old.keys() | new.keys()) - understood)
-    return [(key, old.get(key), new.get(key)) for key in keys if old.get(key) != new.get(key)]
+    return [KeyChanged(key, old.get(key), new.get(key)) for key in keys if old.get(key) != new.get(key)]
 
 
-def _obeyed(contract: Contract) -> dict[str, Any]:
+def _obeyed(contract: Contract) -> dict[str, Json]:
     """Without the keys that the file's reader ignores, or that spell out its default."""
     if contract.format == "tekken.json":
         return {key: value for key, value in contract.extras.items() if key not in ("version", "type")}
@@ -111,14 +119,14 @@ def _obeyed(contract: Contract) -> dict[str, Any]:
     return {_PREFIX + key: value for key, value in keys.items() if key not in ignored and value != defaults.get(key)}
 
 
-def _draft(new: Contract, obeyed: list[Row], stated: list[Row]) -> Draft:
+def _draft(new: Contract, obeyed: list[KeyChanged], stated: list[KeyChanged]) -> Draft:
     meaning, key = next(
         (meaning, key)
         for meaning in (*_MEANINGS.get(new.format, ()), _UNKNOWN)
         for key, _, _ in obeyed
         if re.fullmatch(meaning.keys, key.removeprefix(_PREFIX), re.S)
     )
-    names_pattern = any(row[0] == gguf_names.KEY for row in stated)
+    names_pattern = any(row.key == gguf_names.KEY for row in stated)
     return Draft(
         meaning.rule,
         meaning.message,

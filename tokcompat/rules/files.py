@@ -3,32 +3,45 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tokcompat.core.contract import Spot
+from tokcompat.core.verdict import Verdict
 from tokcompat.formats.inventory import is_conventional
 from tokcompat.rules.draft import Draft, data, table
+from tokcompat.rules.evidence import Changed, KeyChanged, Named
+from tokcompat.rules.rule import Cause, Rule
+from tokcompat.rules.unproven import UNPROVEN_CHANGE
 from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.builtin.lookup import decoys, finds_vocabulary, needed_files
 from tokcompat.views.case import Case
 
+FILE_RENAMED = Rule(
+    "file-renamed",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="A folder with configs keeps its vocabulary under a name that transformers does not look for.",
+    why="Loading the folder fails, or silently gives a tokenizer with no vocabulary.",
+    action="Restore the file's name, or point every reader at the new one and declare it (tokcompat bump).",
+)
 
-def check(case: Case) -> Iterator[Draft]:
+
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     if case.resolved:
         yield from _renamed_file(case)
         yield from _missing_files(case)
+        yield from _decoys(case)
     if case.old.source.only is None and case.new.source.only is None:
         yield from _opaque_files(case)
 
 
-def check_decoys(case: Case) -> Iterator[Draft]:
-    if case.resolved and finds_vocabulary(case.new) and (names := sorted(decoys(case.new) - decoys(case.old))):
+def _decoys(case: Case) -> Iterator[Draft]:
+    if finds_vocabulary(case.new) and (names := sorted(decoys(case.new) - decoys(case.old))):
         message = (
             f"With no tokenizer.json, transformers picks the vocabulary by a pattern that {data(names[0])} also "
             f"matches, so it may not load {data(case.new.own.file)}."
         )
         action = "Delete or rename that file, or save a tokenizer.json beside it."
-        yield Draft("file-renamed", message, names, Spot(names[0]), count=len(names), action=action, apart=True)
+        yield Draft(FILE_RENAMED, message, names, Spot(names[0]), count=len(names), action=action, apart=True)
 
 
 def _renamed_file(case: Case) -> Iterator[Draft]:
@@ -44,14 +57,16 @@ def _renamed_file(case: Case) -> Iterator[Draft]:
     if is_lost:
         moved = "" if old == new else f", not {data(old)}"
         message = f"The vocabulary is in {data(new)}{moved}. transformers does not look for this kind under that name."
-        yield Draft("file-renamed", message, [old, new], Spot(new), echoes={"class-changed"} if old == new else ())
+        yield Draft(
+            FILE_RENAMED, message, Changed(old, new), Spot(new), caused_by=Cause.CLASS if old == new else Cause.NONE
+        )
 
 
 def _missing_files(case: Case) -> Iterator[Draft]:
     had = case.old.companions.keys() - case.new.source.files.keys()
     for name in sorted(had.intersection(needed_files(case.new))):
         message = f"{data(name)} is gone, and {data(case.new.tokenizer_class)} may not load without it."
-        yield Draft("unproven-change", message, [name, None], case.setting_spot("tokenizer_class"), unproven=True)
+        yield Draft(UNPROVEN_CHANGE, message, Named(name, None), case.setting_spot("tokenizer_class"), unproven=True)
 
 
 def _opaque_files(case: Case) -> Iterator[Draft]:
@@ -63,5 +78,5 @@ def _opaque_files(case: Case) -> Iterator[Draft]:
         rows = ((data(name), "removed" if name not in new else "changed" if name in old else "new") for name in names)
         message = "The tokenizer's own code, or a file that only that code can read, changed. tokcompat never runs it."
         spot = Spot(names[0]) if names[0] in new else case.setting_spot("auto_map")
-        evidence = [[name, old.get(name), new.get(name)] for name in names]
-        yield Draft("unproven-change", message, evidence, spot, samples=table(rows), count=len(names), unproven=True)
+        evidence = [KeyChanged(name, old.get(name), new.get(name)) for name in names]
+        yield Draft(UNPROVEN_CHANGE, message, evidence, spot, samples=table(rows), count=len(names), unproven=True)

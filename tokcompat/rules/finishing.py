@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-import msgspec
-
 from tokcompat.core.contract import Bundle, Spot
 from tokcompat.core.findings import Finding, Location, Witness, fingerprint
 from tokcompat.core.options import Options
@@ -15,9 +13,11 @@ from tokcompat.formats.documents import read
 from tokcompat.formats.locate import locate
 from tokcompat.rules.catalog import RULES
 from tokcompat.rules.draft import Draft, data
+from tokcompat.rules.evidence import Folded, serialize
+from tokcompat.rules.rule import Rule
+from tokcompat.rules.unproven import UNPROVEN_CHANGE
 from tokcompat.witness.search import CAVEAT
 
-_UNPROVEN = RULES["unproven-change"]
 _RULE_ORDER = {rule: index for index, rule in enumerate(RULES)}
 
 
@@ -27,13 +27,13 @@ def finish(drafts: Iterable[Draft], new: Bundle, options: Options) -> tuple[Find
 
 
 def _default_verdict(draft: Draft) -> Verdict:
-    return _UNPROVEN.verdict if draft.unproven else RULES[draft.rule].verdict
+    return UNPROVEN_CHANGE.verdict if draft.unproven else draft.rule.verdict
 
 
 def _verdict(draft: Draft, options: Options) -> Verdict:
     default = draft.at_worst or _default_verdict(draft)
-    fallback = options.rules.get(_UNPROVEN.id, default) if draft.unproven else default
-    return options.rules.get(draft.rule, fallback)
+    fallback = options.rules.get(UNPROVEN_CHANGE.id, default) if draft.unproven else default
+    return options.rules.get(draft.rule.id, fallback)
 
 
 def _without_echoes(drafts: list[Draft], options: Options) -> list[Draft]:
@@ -44,14 +44,17 @@ def _without_echoes(drafts: list[Draft], options: Options) -> list[Draft]:
     """
 
     def covers(host: Draft, echo: Draft) -> bool:
-        return host.rule in echo.echoes and _default_verdict(host) >= _default_verdict(echo) and not host.apart
+        explains = host.rule.reports & (echo.rule.folds_into | echo.caused_by) or (
+            echo.repeats and host.rule is echo.rule
+        )
+        return bool(explains) and _default_verdict(host) >= _default_verdict(echo) and not host.apart
 
     kept, tightened = list(drafts), []
     for index in reversed(range(len(kept))):
         echo = kept[index]
         host = next((at for at, other in enumerate(kept) if at != index and covers(other, echo)), None)
         if host is not None:
-            if echo.rule in options.rules and _verdict(echo, options) > _verdict(kept[host], options):
+            if echo.rule.id in options.rules and _verdict(echo, options) > _verdict(kept[host], options):
                 tightened.append(echo)
             kept[host] = _folded(kept[host], echo)
             del kept[index]
@@ -59,8 +62,7 @@ def _without_echoes(drafts: list[Draft], options: Options) -> list[Draft]:
 
 
 def _folded(host: Draft, echo: Draft) -> Draft:
-    # These two only restate their cause, and the second depends on a search.
-    restates = echo.rule.startswith("emep-") or echo.rule == "coverage-lost"
+    restates = echo.rule.only_restates
     asides = (
         (echo.aside,)
         if echo.aside
@@ -70,7 +72,7 @@ def _folded(host: Draft, echo: Draft) -> Draft:
     )
     return replace(
         host,
-        evidence=host.evidence if restates else [host.evidence, echo.rule, echo.evidence],
+        evidence=host.evidence if restates else Folded(host.evidence, echo.rule.id, echo.evidence),
         samples=(*host.samples, *(aside for aside in asides if aside not in host.samples)),
         folded=(*host.folded, echo.rule, *echo.folded),
         witness=host.witness or (None if host.unproven or restates else echo.witness),
@@ -82,34 +84,33 @@ def _finding(draft: Draft, new: Bundle, options: Options) -> Finding:
     if witness and CAVEAT in dict(witness.options):
         # A witness is promised to replay, so this one is only described.
         samples, witness = (*samples, _in_words(witness)), None
-    evidence = msgspec.json.encode(draft.evidence, order="deterministic")
     defects = _defects(draft, options)
     return Finding(
-        rule=draft.rule,
+        rule=draft.rule.id,
         verdict=_verdict(draft, options),
         message=draft.message,
-        fingerprint=fingerprint(options.name, draft.fingerprint_rule or draft.rule, evidence),
+        fingerprint=fingerprint(options.name, (draft.fingerprint_rule or draft.rule).id, serialize(draft.evidence)),
         action=draft.action or _action(draft, defects),
         location=_location(new, draft.spot),
         witness=witness,
         samples=samples,
         count=draft.count,
         unproven=draft.unproven,
-        defects=defects,
+        defects=tuple(rule.id for rule in defects),
     )
 
 
-def _defects(draft: Draft, options: Options) -> tuple[str, ...]:
+def _defects(draft: Draft, options: Options) -> tuple[Rule, ...]:
     """A policy that makes a rule a notice turns it off as a defect too."""
     rules = dict.fromkeys((draft.rule, *draft.folded))
-    return tuple(rule for rule in rules if RULES[rule].defect and options.rules.get(rule) is not Verdict.COMPATIBLE)
+    return tuple(rule for rule in rules if rule.defect and options.rules.get(rule.id) is not Verdict.COMPATIBLE)
 
 
-def _action(draft: Draft, defects: tuple[str, ...]) -> str:
-    own = (_UNPROVEN if draft.unproven else RULES[draft.rule]).action
+def _action(draft: Draft, defects: tuple[Rule, ...]) -> str:
+    own = (UNPROVEN_CHANGE if draft.unproven else draft.rule).action
     if draft.rule in defects:
         return f"{own} No version declares this defect."
-    first = (f"No version declares the defect {rule}, which comes with this. {RULES[rule].action}" for rule in defects)
+    first = (f"No version declares the defect {rule.id}, which comes with this. {rule.action}" for rule in defects)
     return " ".join((*first, own))
 
 

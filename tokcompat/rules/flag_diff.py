@@ -7,7 +7,7 @@ import re
 from tokcompat.canonical import pipeline
 from tokcompat.canonical.added import FLAGS
 from tokcompat.core.contract import Added, Contract
-from tokcompat.rules.aspects import Change
+from tokcompat.rules.aspects import Difference
 from tokcompat.rules.vocabulary_causes import is_retrained
 from tokcompat.views.case import Case, View
 
@@ -18,7 +18,7 @@ _NAMES = ("matched", *FLAGS)
 _LONGEST_ARGUED, _MOST_ARGUED = 256, 4000
 
 
-def flag_changes(case: Case) -> list[Change]:
+def flag_changes(case: Case) -> list[Difference]:
     """For each view, the flags by token that no earlier view has shown to differ."""
     found, seen = [], set()
     for view in case.views if not is_retrained(case.own) else ():
@@ -31,7 +31,7 @@ def flag_changes(case: Case) -> list[Change]:
             if names and key not in seen:
                 seen.add(key)
                 old[text], new[text] = ({name: _flag(side, name) for name in names} for side in (before, after))
-        found += [Change(view, old, new)] if old else []
+        found += [Difference(view, old, new)] if old else []
     return found
 
 

@@ -3,20 +3,42 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
 from tokcompat.canonical import pipeline
 from tokcompat.core.amounts import counted
 from tokcompat.core.findings import Witness
+from tokcompat.core.verdict import Verdict
 from tokcompat.formats.side_files import TOKEN_LISTS
 from tokcompat.formats.vocab_files import WHITESPACE
-from tokcompat.rules.aspects import Change, shown
-from tokcompat.rules.draft import VOCABULARY_RULES, Draft, by_count, data, table, token
+from tokcompat.rules.aspects import Difference, shown
+from tokcompat.rules.draft import Draft, by_count, data, table, token
+from tokcompat.rules.evidence import Named
 from tokcompat.rules.flag_diff import Flags, flag_changes
+from tokcompat.rules.framing import OFFSETS_CHANGED
+from tokcompat.rules.rule import Cause, Rule
 from tokcompat.views.case import Case, View
 from tokcompat.witness import probes, search, texts
+
+WORD_MATCHING_CHANGED = Rule(
+    "word-matching-changed",
+    Verdict.INCOMPATIBLE,
+    summary="An ordinary word of the vocabulary became an added token, or stopped being one.",
+    why="An added token is cut out before anything else, even from the middle of a longer word.",
+    action="Restore the list of added tokens, or fine-tune with the new one and declare it (tokcompat bump).",
+    reports=Cause.WORD_MATCHING,
+)
+TOKEN_FLAGS_CHANGED = Rule(
+    "token-flags-changed",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="An added token's flags changed, or it is no longer matched whole, or newly is.",
+    why="Flags decide whether the token is recognised, what happens to spaces beside it, and whether decoding "
+    "drops it.",
+    action="Restore the flags, or check prompts and output parsers that use the token and declare it (tokcompat bump).",
+    reports=Cause.FLAGS,
+)
 
 _MARKER = re.compile(r"\s*▁?(<.+>|\[.+\]|__.+__)\s*", re.S)
 _TRIED_TOKENS = 30
@@ -24,41 +46,42 @@ _TRIED_TOKENS = 30
 _KEEP_WHITESPACE = re.compile(r"CleanText|SpaceChinese|Strip(Marks|Accents)?|Lowercase|NFK?[CD]|Nmt|Precompiled")
 
 
-def check(case: Case) -> Iterator[Draft]:
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     roles = {text for view in case.views for side in (view.old, view.new) for text in side.roles.values()}
-    found = flag_changes(case)
-    offsets, found = _partition(found, lambda change, text: _moves_only_offsets(case, change, text))
+    offsets, rest = _partition(flag_changes(case), lambda change, text: _moves_only_offsets(case, change, text))
     words, markers = _partition(
-        found, lambda change, text: text not in roles and _is_ordinary_on_one_side(change.view, text)
+        rest, lambda change, text: text not in roles and _is_ordinary_on_one_side(change.view, text)
     )
     if words:
         draft = _draft(case, words)
         if draft.witness and draft.witness.kind == "encode":
             tokens = counted(draft.count, "ordinary token")
             message = f"{tokens} joined or left the added tokens, so ordinary text is cut differently."
-            draft = replace(draft, rule="word-matching-changed", message=message)
+            draft = replace(draft, rule=WORD_MATCHING_CHANGED, message=message)
         yield draft
     if markers:
         draft = _draft(case, markers)
         # Giving a token a role makes it special, and a class brings its own roles.
         by_role = all(change.view.new.reader and change.old.keys() <= roles for change in markers)
-        yield replace(draft, echoes={"role-changed", "class-changed"}) if by_role else draft
+        yield replace(draft, caused_by=Cause.ROLE | Cause.CLASS) if by_role else draft
     if offsets:
         message = "Added tokens take in other whitespace, which this pipeline drops anyway, so only offsets move."
         spot = offsets[0].view.new.added_spot(next(iter(offsets[0].new)))
-        yield Draft("offsets-changed", message, [change[1:] for change in offsets], spot, samples=_rows(offsets[0]))
+        yield Draft(OFFSETS_CHANGED, message, [change.evidence for change in offsets], spot, samples=_rows(offsets[0]))
     yield from _split_special(case)
     yield from _no_longer_listed(case, reported={text for change in (*words, *markers) for text in change.old})
 
 
-def _partition(found: list[Change], test: Callable[[Change, str], bool]) -> tuple[list[Change], list[Change]]:
+def _partition(
+    found: list[Difference], test: Callable[[Difference, str], bool]
+) -> tuple[list[Difference], list[Difference]]:
     """The changes to the tokens that pass the test, and to the rest."""
-    groups: dict[bool, list[Change]] = {True: [], False: []}
+    groups: dict[bool, list[Difference]] = {True: [], False: []}
     for change in found:
         results = {text: test(change, text) for text in change.old}
         for result in set(results.values()):
             old, new = ({text: side[text] for text in side if results[text] == result} for side in change[1:])
-            groups[result].append(Change(change.view, old, new))
+            groups[result].append(Difference(change.view, old, new))
     return groups[True], groups[False]
 
 
@@ -66,7 +89,7 @@ def _is_ordinary_on_one_side(view: View, text: str) -> bool:
     return (text in view.old.added_by_text) != (text in view.new.added_by_text) and not _MARKER.fullmatch(text)
 
 
-def _moves_only_offsets(case: Case, change: Change, text: str) -> bool:
+def _moves_only_offsets(case: Case, change: Difference, text: str) -> bool:
     """lstrip and rstrip take in whitespace, which cannot matter where the first thing done with it is to drop it."""
     view = change.view
     if not change.old[text].keys() <= {"lstrip", "rstrip"}:
@@ -84,25 +107,25 @@ def _moves_only_offsets(case: Case, change: Change, text: str) -> bool:
     return search.find_cut(case, view, (f"a{space}{text}{space}b" for space in WHITESPACE)) is None
 
 
-def _draft(case: Case, found: list[Change]) -> Draft:
+def _draft(case: Case, found: list[Difference]) -> Draft:
     change, witness = shown(found, lambda each: _witness(case, each))
     count = len({text for each in found for text in each.old})
     effect = f"so text with {by_count(count, 'it', 'them')} is encoded or decoded differently"
     effect = effect if witness else "and no text was found that shows it"
     return Draft(
-        "token-flags-changed",
+        TOKEN_FLAGS_CHANGED,
         f"{counted(count, 'token')} {by_count(count, 'has', 'have')} other flags, {effect}.",
-        [each[1:] for each in found],
+        [each.evidence for each in found],
         change.view.new.added_spot(next(iter(change.new))),
         witness,
         _rows(change),
         count,
         unproven=witness is None,
-        echoes=() if witness else VOCABULARY_RULES,
+        caused_by=Cause.NONE if witness else Cause.VOCABULARY,
     )
 
 
-def _rows(change: Change) -> tuple[str, ...]:
+def _rows(change: Difference) -> tuple[str, ...]:
     def what(old: Flags, new: Flags) -> str:
         names = {"matched": "matched whole"}
         return ", ".join(f"{names.get(flag, flag)} {data(old[flag])} → {data(new[flag])}" for flag in old)
@@ -110,7 +133,7 @@ def _rows(change: Change) -> tuple[str, ...]:
     return table((token(change.view.new, text), what(flags, change.new[text])) for text, flags in change.old.items())
 
 
-def _witness(case: Case, change: Change) -> Witness | None:
+def _witness(case: Case, change: Difference) -> Witness | None:
     view, tried = change.view, list(islice(change.old, _TRIED_TOKENS))
     if not search.runs(case, view):
         return None
@@ -161,14 +184,14 @@ def _no_longer_listed(case: Case, reported: set[str]) -> Iterator[Draft]:
     if kept := sorted(dropped & view.new.ids.keys()):
         key = next((key for key in TOKEN_LISTS if key in case.new.settings), TOKEN_LISTS[0])
         yield Draft(
-            "token-flags-changed",
+            TOKEN_FLAGS_CHANGED,
             f"{counted(len(kept), 'token')} left the list of special tokens, so masks and filters that go by "
             f"all_special_ids take {by_count(len(kept), 'it', 'them')} for ordinary text.",
-            ["all_special_ids", kept],
+            Named("all_special_ids", kept),
             case.setting_spot(key),
             samples=table((token(view.new, text), "no longer listed") for text in kept),
             count=len(kept),
-            echoes={"class-changed", "vocabulary-replaced"},
+            caused_by=Cause.CLASS | Cause.RETRAINING,
         )
 
 
@@ -179,9 +202,9 @@ def _split_special(case: Case) -> Iterator[Draft]:
         effect = "no longer" if view.new.split_special else "now"
         message = f"{key} is now {data(view.new.split_special)}, so special tokens are {effect} matched whole in text."
         yield Draft(
-            "token-flags-changed",
+            TOKEN_FLAGS_CHANGED,
             message,
-            [key, view.new.split_special],
+            Named(key, view.new.split_special),
             case.setting_spot(key),
             witness,
             unproven=witness is None,

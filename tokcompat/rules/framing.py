@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tokcompat.canonical.framing import Frame, framing, offset_trimming
 from tokcompat.core.contract import Contract, Spot
 from tokcompat.core.findings import Witness
-from tokcompat.rules.aspects import Change, changes_in, draft_of, shown
+from tokcompat.core.verdict import Verdict
+from tokcompat.rules.aspects import Difference, changes_in, draft_of, shown
 from tokcompat.rules.draft import Draft, changes, token
+from tokcompat.rules.evidence import KeyChanged
+from tokcompat.rules.rule import Cause, Rule
 from tokcompat.runtimes.builtin import classes
 from tokcompat.views.case import Case, View
 from tokcompat.witness import search
+
+FRAMING_CHANGED = Rule(
+    "framing-changed",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="The tokens or type IDs put around a text or a pair changed.",
+    why="Every input starts, ends or is segmented differently from those that the model was trained on.",
+    action="Restore the post-processor, or make callers add the right tokens and declare it (tokcompat bump).",
+)
+OFFSETS_CHANGED = Rule(
+    "offsets-changed",
+    Verdict.COMPATIBLE,
+    summary="Only character offsets move.",
+    why="IDs and text stay the same. Code that maps tokens back to spans, as for entities or answers, may notice.",
+    action="Check code that uses offset mappings.",
+)
 
 SETTINGS = (
     "add_bos_token",
@@ -28,22 +46,25 @@ SETTINGS = (
 _PAIR = ("a", "b")
 
 
-def check(case: Case) -> Iterator[Draft]:
-    found = changes_in(case, "framing", framing) + _converted_to_gguf(case)
-    found = [change for change in found if _followed(change.old, change.view.tokens.new_id_of) != change.new]
-    if found:
-        showing = shown(found, lambda change: _witness(case, change))
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+    differences = changes_in(case, "framing", framing) + _converted_to_gguf(case)
+    differences = [
+        change for change in differences if _followed(change.old, change.view.tokens.new_id_of) != change.new
+    ]
+    if differences:
+        showing = shown(differences, lambda change: _witness(case, change))
         messages = (
             "Other tokens or type IDs are put around the text, so every input differs from those seen in training.",
             "The post-processor changed, and no text was found that shows it.",
         )
         draft = draft_of(
-            case, "framing-changed", found, showing, messages, ("post_processor",), SETTINGS, _rows(showing[0])
+            case, FRAMING_CHANGED, differences, showing, messages, ("post_processor",), SETTINGS, _rows(showing[0])
         )
         if all(
-            change.view.new.reader and _followed(change.old, _role_moves(change.view)) == change.new for change in found
+            change.view.new.reader and _followed(change.old, _role_moves(change.view)) == change.new
+            for change in differences
         ):
-            draft = replace(draft, echoes={"role-changed"})
+            draft = replace(draft, caused_by=Cause.ROLE)
         yield draft
     elif trimmed := [
         change
@@ -52,12 +73,15 @@ def check(case: Case) -> Iterator[Draft]:
     ]:
         message = "The post-processor trims whitespace from offsets differently. IDs and text stay the same."
         yield Draft(
-            "offsets-changed", message, [change[1:] for change in trimmed], Spot(case.own.new.file, ("post_processor",))
+            OFFSETS_CHANGED,
+            message,
+            [change.evidence for change in trimmed],
+            Spot(case.own.new.file, ("post_processor",)),
         )
     yield from _input_names(case)
 
 
-def _converted_to_gguf(case: Case) -> list[Change]:
+def _converted_to_gguf(case: Case) -> list[Difference]:
     """A GGUF says only whether BOS and EOS are added to a single text."""
     old, new = case.old.effective, case.new.effective
     view = View(old, new)
@@ -69,7 +93,7 @@ def _converted_to_gguf(case: Case) -> list[Change]:
     ):
         return []
     before, after = ({"single": framing(side)["single"]} for side in (old, new))
-    return [Change(view, before, after)] if before != after else []
+    return [Difference(view, before, after)] if before != after else []
 
 
 def _followed(frame: Frame, moves: Mapping[int, int]) -> Frame:
@@ -84,7 +108,7 @@ def _role_moves(view: View) -> dict[int, int]:
     return {id: new[role] for role, id in old.items() if new.get(role, id) != id}
 
 
-def _witness(case: Case, change: Change) -> Witness | None:
+def _witness(case: Case, change: Difference) -> Witness | None:
     view = change.view
     if not search.runs(case, view):
         return None
@@ -97,7 +121,7 @@ def _witness(case: Case, change: Change) -> Witness | None:
     return search.witness(view, "pair", list(_PAIR), old, new) if old != new else None
 
 
-def _rows(change: Change) -> tuple[str, ...]:
+def _rows(change: Difference) -> tuple[str, ...]:
     def spelled(contract: Contract, slots: list[tuple[int | str, int]]) -> str:
         names = (
             (
@@ -140,5 +164,9 @@ def _input_names(case: Case) -> Iterator[Draft]:
     ):
         message = "transformers hands the model other inputs, such as type IDs or the attention mask."
         yield Draft(
-            "framing-changed", message, [key, old, new], case.setting_spot(key), samples=changes([(key, old, new)])
+            FRAMING_CHANGED,
+            message,
+            KeyChanged(key, old, new),
+            case.setting_spot(key),
+            samples=changes([(key, old, new)]),
         )

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 from tokcompat.core.amounts import counted
 from tokcompat.core.contract import Bundle, Contract, Spot
+from tokcompat.core.json_types import Json
 from tokcompat.formats import gguf, gguf_names
+from tokcompat.rules.conversion import CONVERSION_DIFFERS
 from tokcompat.rules.draft import Draft, changes, table, token
+from tokcompat.rules.evidence import KeyChanged, Named
 from tokcompat.rules.flag_diff import is_promoted_word
+from tokcompat.rules.flags import TOKEN_FLAGS_CHANGED
+from tokcompat.rules.roles import ROLE_CHANGED
 from tokcompat.views.case import Case, View
 from tokcompat.witness import search
 
@@ -23,7 +27,7 @@ _AS_TEXT, _AS_BYTE, _AS_NOTHING = "its text", "a byte", "nothing"
 _PRINTED = {gguf.NORMAL: _AS_TEXT, gguf.USER_DEFINED: _AS_TEXT, gguf.BYTE: _AS_BYTE}
 
 
-def check(case: Case) -> Iterator[Draft]:
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     old, new = case.old.own, case.new.own
     if old.format == new.format == "GGUF":
         yield from _retyped(old, new)
@@ -74,9 +78,9 @@ def _mistyped(original: Bundle, converted: Contract) -> Iterator[Draft]:
 def _prints_differently(contract: Contract, rows: list[tuple[str, str, str]]) -> Iterator[Draft]:
     if rows:
         yield Draft(
-            "token-flags-changed",
+            TOKEN_FLAGS_CHANGED,
             f"The GGUF's token types change what llama.cpp prints for {counted(len(rows), 'token')}.",
-            ["token_type", sorted(rows)],
+            Named("token_type", sorted(rows)),
             Spot(contract.file),
             samples=table((token(contract, text), f"{old} → {new}") for text, old, new in rows),
             count=len(rows),
@@ -96,10 +100,10 @@ def _stripping(case: Case) -> Iterator[Draft]:
     # A word does not stand beside the token, where it could be cut differently for another reason.
     candidates = [f"{text} \n" if "rstrip" in flags else f"\n {text}" for text, *flags in rows[:20]]
     yield Draft(
-        "token-flags-changed",
+        TOKEN_FLAGS_CHANGED,
         f"llama.cpp goes by the model's name or architecture to drop whitespace beside special tokens, and now does "
         f"otherwise for {counted(len(rows), 'token')}.",
-        ["stripping", sorted(rows)],
+        Named("stripping", sorted(rows)),
         Spot(new.file),
         search.find_cut(case, view, candidates),
         changes(row for row in names if row[1] != row[2]),
@@ -117,13 +121,13 @@ def _with_flags(contract: Contract, flags: dict[str, str]) -> Contract:
 
 
 def _decoder_start(old: Contract, new: Contract) -> Iterator[Draft]:
-    def start(side: Contract) -> Any:
+    def start(side: Contract) -> Json:
         return side.metadata.get(f"{side.metadata.get('general.architecture')}.decoder_start_token_id")
 
     if start(old) != start(new):
-        rows = [("decoder_start_token_id", start(old), start(new))]
+        rows = [KeyChanged("decoder_start_token_id", start(old), start(new))]
         message = "llama.cpp starts the decoder with another token, which the weights do not expect."
-        yield Draft("role-changed", message, rows, Spot(new.file), samples=changes(rows), apart=True)
+        yield Draft(ROLE_CHANGED, message, rows, Spot(new.file), samples=changes(rows), apart=True)
 
 
 def _space_prefix(case: Case, view: View) -> Iterator[Draft]:
@@ -136,15 +140,15 @@ def _space_prefix(case: Case, view: View) -> Iterator[Draft]:
         old, new = _starts_with_mark(view.old, witness.old), _starts_with_mark(view.new, witness.new)
         if old != new:
             yield Draft(
-                "conversion-differs",
+                CONVERSION_DIFFERS,
                 f"llama.cpp puts {'a' if new else 'no'} space before the text, unlike the {view.old.format}. "
                 f"Set tokenizer.ggml.add_space_prefix to {str(old).lower()}.",
-                ["add_space_prefix", old, new],
+                KeyChanged("add_space_prefix", old, new),
                 Spot(view.new.file),
                 witness,
                 apart=True,
             )
 
 
-def _starts_with_mark(contract: Contract, ids: Any) -> bool:
+def _starts_with_mark(contract: Contract, ids: object) -> bool:
     return isinstance(ids, list) and any(contract.tokens.get(id, "").startswith("▁") for id in ids[:1])

@@ -3,19 +3,44 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from tokcompat.canonical.framing import framing
 from tokcompat.core.amounts import counted
 from tokcompat.core.contract import Bundle, Contract, Spot
+from tokcompat.core.verdict import Verdict
 from tokcompat.rules.draft import Draft, table, token
+from tokcompat.rules.rule import Cause, Rule
 from tokcompat.views.case import Case
 
-_ID_RULES = {"token-moved", "token-removed", "token-replaced", "vocabulary-replaced"}
+IDS_EXCEED_EMBEDDING = Rule(
+    "ids-exceed-embedding",
+    Verdict.INCOMPATIBLE,
+    summary="New flaw: there are IDs past the embedding's last row.",
+    why="The first text that uses such a token crashes the model with an index error.",
+    action="Resize the embedding and commit the new vocab_size in config.json with the tokens.",
+    defect=True,
+)
+ID_CONFLICT = Rule(
+    "id-conflict",
+    Verdict.INCOMPATIBLE,
+    summary="New flaw: IDs collide, or the library would not assign them as declared.",
+    why="Two tokens share a row, or the ID in the file is not the one that the model gets.",
+    action="Give every token an ID of its own, and number added tokens in order from the end of the vocabulary.",
+    defect=True,
+    folds_into=Cause.MOVE | Cause.REMOVAL | Cause.REPLACEMENT | Cause.RETRAINING,
+)
+
 _SOURCES = {"weights": "in the weights", "config": "that vocab_size gives"}
 
 
-def check(case: Case) -> Iterator[Draft]:
+class _PastLastRow(NamedTuple):
+    rows: int
+    ids: list[int]
+
+
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     return brought_in(case.old, case.new)
 
 
@@ -27,13 +52,12 @@ def brought_in(old: Bundle | None, new: Bundle) -> Iterator[Draft]:
         rows = table((token(new.own, text), what) for (text, _), (what, _) in fresh.items())
         message = f"The library would give {counted(len(fresh), 'token')} a shared ID, or not the one declared."
         yield Draft(
-            "id-conflict",
+            ID_CONFLICT,
             message,
             sorted(fresh),
             next(iter(fresh.values()))[1],
             samples=rows,
             count=len(fresh),
-            echoes=_ID_RULES,
             aside=f"IDs now conflict: {rows[0]}.",
         )
 
@@ -56,7 +80,14 @@ def _past_last_row(old: Bundle | None, new: Bundle) -> Iterator[Draft]:
                 f"The model will crash on {counted(len(fresh), 'ID')} past the {rows:,} embedding rows {description}."
             )
             samples = table((past[id], f"ID {id}") for id in sorted(fresh))
-            yield Draft("ids-exceed-embedding", message, [rows, sorted(fresh)], spot, samples=samples, count=len(fresh))
+            yield Draft(
+                IDS_EXCEED_EMBEDDING,
+                message,
+                _PastLastRow(rows, sorted(fresh)),
+                spot,
+                samples=samples,
+                count=len(fresh),
+            )
             return
 
 

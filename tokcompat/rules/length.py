@@ -2,82 +2,91 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from tokcompat.core.contract import Bundle, Contract, Spot
 from tokcompat.core.findings import Witness
-from tokcompat.formats.side_files import UNLIMITED_LENGTH
+from tokcompat.core.json_types import Json
+from tokcompat.core.verdict import Verdict
 from tokcompat.rules.draft import Draft, changes
+from tokcompat.rules.evidence import KeyChanged
+from tokcompat.rules.rule import Cause, Rule
 from tokcompat.runtimes.builtin import classes
 from tokcompat.views.case import Case
 from tokcompat.witness import search
 
+LENGTH_CHANGED = Rule(
+    "length-changed",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="Truncation, padding, their side or the maximum length changed.",
+    why="Long inputs are cut, or batches padded, differently. Saving after a truncating call stores this by accident.",
+    action="Restore the setting, or check it against the model's context length and declare it (tokcompat bump).",
+)
+
 SETTINGS = ("model_max_length", "max_len", "padding_side", "truncation_side")
-_DEFAULTS: dict[str, dict[str, Any]] = {
+_DEFAULTS: dict[str, dict[str, Json]] = {
     "truncation": {"direction": "Right", "stride": 0, "strategy": "LongestFirst"},
     "padding": {"pad_to_multiple_of": None},
 }
 _LONGEST_WITNESS = 20_000
 
 
-def check(case: Case) -> Iterator[Draft]:
+class _Lengths(NamedTuple):
+    stored: list[KeyChanged]
+    settings: list[KeyChanged]
+
+
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     view = case.own
     stored = []
     if view.states("length"):
         stored = [
-            (stage, old, new)
+            KeyChanged(stage, old, new)
             for stage in _DEFAULTS
             if (old := _stored(view.old, stage)) != (new := _stored(view.new, stage))
         ]
         stored = [
             row
             for row in stored
-            if not (row[1] and {**row[1], "pad_id": view.tokens.follow(row[1].get("pad_id"))} == row[2])
+            if not (row.old and {**row.old, "pad_id": view.tokens.follow(row.old.get("pad_id"))} == row.new)
         ]
     settings = []
     if case.resolved:
         before, after = _settings(case.old), _settings(case.new)
-        settings = [(key, before[key], after[key]) for key in before if before[key] != after[key]]
+        settings = [KeyChanged(key, before[key], after[key]) for key in before if before[key] != after[key]]
     if stored:
         message = (
-            f"The stored {' and '.join(row[0] for row in stored)} changed, so inputs are cut or padded differently."
+            f"The stored {' and '.join(row.key for row in stored)} changed, so inputs are cut or padded differently."
         )
         yield Draft(
-            "length-changed",
+            LENGTH_CHANGED,
             message,
-            [stored, settings],
-            Spot(view.new.file, (stored[0][0],)),
+            _Lengths(stored, settings),
+            Spot(view.new.file, (stored[0].key,)),
             _witness(case, stored),
             changes(stored + settings),
         )
     elif settings:
-        message = f"{' and '.join(row[0] for row in settings)} changed, so inputs are cut or padded differently."
-        echoes = () if case.changed_settings(SETTINGS) else {"class-changed"}
+        message = f"{' and '.join(row.key for row in settings)} changed, so inputs are cut or padded differently."
+        cause = Cause.NONE if case.changed_settings(SETTINGS) else Cause.CLASS
         yield Draft(
-            "length-changed",
+            LENGTH_CHANGED,
             message,
-            [stored, settings],
-            case.setting_spot(settings[0][0]),
+            _Lengths(stored, settings),
+            case.setting_spot(settings[0].key),
             None,
             changes(settings),
-            echoes=echoes,
+            caused_by=cause,
         )
 
 
-def max_length(bundle: Bundle) -> Any:
-    """None where there is no limit."""
-    stated = [bundle.settings[key].value for key in SETTINGS[:2] if key in bundle.settings]
-    length = stated[0] if stated else classes.defaults(bundle.tokenizer_class).get("model_max_length")
-    return None if isinstance(length, int | float) and length >= UNLIMITED_LENGTH else length
-
-
-def _stored(contract: Contract, stage: str) -> dict[str, Any] | None:
+def _stored(contract: Contract, stage: str) -> dict[str, Json] | None:
     return {**_DEFAULTS[stage], **value} if (value := contract.stage(stage)) else None
 
 
-def _settings(bundle: Bundle) -> dict[str, Any]:
-    found = {"model_max_length": max_length(bundle)}
+def _settings(bundle: Bundle) -> dict[str, Json]:
+    found = {"model_max_length": classes.max_length(bundle)}
     for stage in _DEFAULTS:
         key, stored = f"{stage}_side", _stored(bundle.own, stage)
         default = (
@@ -89,7 +98,7 @@ def _settings(bundle: Bundle) -> dict[str, Any]:
     return found
 
 
-def _witness(case: Case, stored: list[tuple[str, Any, Any]]) -> Witness | None:
+def _witness(case: Case, stored: list[KeyChanged]) -> Witness | None:
     limits = sorted(
         side["max_length"] for _, *sides in stored for side in sides if side and type(side.get("max_length")) is int
     )

@@ -2,24 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
+from typing import NamedTuple
 
 from tokcompat.canonical.merge_lists import joined, merge_pairs
 from tokcompat.canonical.spelling import speller
 from tokcompat.core.amounts import counted
 from tokcompat.core.contract import Contract, Pair, Spot
+from tokcompat.core.verdict import Verdict
 from tokcompat.rules.draft import Draft, table, token
 from tokcompat.rules.isolation import with_only_model
+from tokcompat.rules.rule import Cause, Rule
+from tokcompat.rules.scores import SCORES_CHANGED
 from tokcompat.rules.vocabulary_causes import is_retrained
 from tokcompat.views.case import Case, View
 from tokcompat.witness import search, texts
 from tokcompat.witness.bpe import MergeDiff, Table
 
+MERGES_CHANGED = Rule(
+    "merges-changed",
+    Verdict.INCOMPATIBLE,
+    summary="Merges were removed, added or reordered, so text is cut differently.",
+    why="The IDs keep their meaning, but the model gets sequences of them that it never saw in training.",
+    action="Restore the merges, or fine-tune with the new ones and declare it (tokcompat bump).",
+    reports=Cause.MERGES,
+)
+
 _STRINGS_TRIED = 3000
 
 
-def check(case: Case) -> Iterator[Draft]:
+class _Ranks(NamedTuple):
+    left: str
+    right: str
+    old: float | None
+    new: float | None
+
+
+class _MergeChanges(NamedTuple):
+    removed: list[_Ranks]
+    added: list[_Ranks]
+    displaced: list[_Ranks]
+    # Old tokens that a merge with a new token now makes.
+    bridges: list[str]
+
+
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     view = case.own
     diff = merge_diff(view)
     if diff is None:
@@ -53,22 +81,18 @@ def check(case: Case) -> Iterator[Draft]:
         for pair in pairs
     )
     yield Draft(
-        "scores-changed" if by_scores else "merges-changed",
+        SCORES_CHANGED if by_scores else MERGES_CHANGED,
         f"{what}, so text is cut differently."
         if witness
         else f"{what}. No text was found that shows it, and no proof that none does.",
-        [
-            [[*pair, diff.old.get(pair), diff.new.get(pair)] for pair in pairs]
-            for pairs in (diff.removed, diff.added, diff.displaced)
-        ]
-        + [bridges],
+        _MergeChanges(_ranks(diff, diff.removed), _ranks(diff, diff.added), _ranks(diff, diff.displaced), bridges),
         _spot(view, diff, next(chain(*groups.values()), None)),
         witness,
         table(rows),
         max(1, sum(map(len, groups.values()))),
         unproven=witness is None,
         # In a rank file a token's ID is its priority too.
-        echoes={"token-moved"} if "RankedBPE" in (view.old.algorithm, view.new.algorithm) else (),
+        caused_by=Cause.MOVE if "RankedBPE" in (view.old.algorithm, view.new.algorithm) else Cause.NONE,
     )
 
 
@@ -146,6 +170,10 @@ def _bridges(view: View) -> list[str]:
     return [
         joined(new, pair) for pair in pairs if (pair[0] in fresh or pair[1] in fresh) and joined(new, pair) not in fresh
     ]
+
+
+def _ranks(diff: MergeDiff, pairs: list[Pair]) -> list[_Ranks]:
+    return [_Ranks(*pair, diff.old.get(pair), diff.new.get(pair)) for pair in pairs]
 
 
 def _fate(diff: MergeDiff, pair: Pair, verb: str) -> str:

@@ -2,28 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
-from typing import Any
 
 from tokcompat.canonical.merge_lists import merge_pairs
 from tokcompat.core.contract import Contract
 from tokcompat.core.findings import Witness
-from tokcompat.rules.aspects import Change, changes_in, draft_of, shown
-from tokcompat.rules.draft import VOCABULARY_RULES, Draft, changes
+from tokcompat.core.json_types import Json
+from tokcompat.core.verdict import Verdict
+from tokcompat.rules.aspects import Difference, changes_in, draft_of, shown
+from tokcompat.rules.draft import Draft, changes
 from tokcompat.rules.isolation import with_only_options
 from tokcompat.rules.model_options import effective_options, is_affixed
+from tokcompat.rules.rule import Cause, Rule
 from tokcompat.views.case import Case, View
 from tokcompat.witness import bpe, search, texts
 
+MODEL_CHANGED = Rule(
+    "model-changed",
+    Verdict.INCOMPATIBLE,
+    summary="The algorithm, a piece's type or a model option (unknown token, byte fallback, ignore_merges, dropout, "
+    "word length) cuts text differently.",
+    why="The same vocabulary yields other IDs, often only for rare or unknown text, where nobody looks.",
+    action="Restore the setting, or fine-tune with the new one and declare it (tokcompat bump).",
+    reports=Cause.MODEL,
+)
 
-def check(case: Case) -> Iterator[Draft]:
-    found = [change for each in changes_in(case, "options", _described) if (change := _what_matters(each))]
-    if not found:
+
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+    differences = [change for each in changes_in(case, "options", _described) if (change := _what_matters(each))]
+    if not differences:
         return
     case.progress("Searching for a text that shows the change to the model")
-    showing = shown(found, lambda change: _witness(case, change))
+    showing = shown(differences, lambda change: _witness(case, change))
     change = showing[0]
     rows = [(key, change.old.get(key), change.new.get(key)) for key in sorted(change.old.keys() | change.new.keys())]
     messages = (
@@ -32,8 +44,8 @@ def check(case: Case) -> Iterator[Draft]:
     )
     draft = draft_of(
         case,
-        "model-changed",
-        found,
+        MODEL_CHANGED,
+        differences,
         showing,
         messages,
         ("model", rows[0][0].replace("unk_token", _unknown_key(change.view.new))),
@@ -47,9 +59,9 @@ def check(case: Case) -> Iterator[Draft]:
             unproven=False,
         )
     if rows[0][0] == "type":
-        draft = replace(draft, echoes={"vocabulary-replaced"})
+        draft = replace(draft, caused_by=Cause.RETRAINING)
     elif draft.unproven:
-        draft = replace(draft, echoes=VOCABULARY_RULES | {"role-changed"})
+        draft = replace(draft, caused_by=Cause.VOCABULARY | Cause.ROLE)
     yield draft
 
 
@@ -57,14 +69,14 @@ def _unknown_key(contract: Contract) -> str:
     return "unk_id" if contract.algorithm == "Unigram" else "unk_token"
 
 
-def _described(contract: Contract) -> dict[str, Any]:
+def _described(contract: Contract) -> dict[str, Json]:
     unused = {f"type of {text}": kind for text, kind in contract.piece_types.items()}
     # transformers runs a converted SentencePiece BPE and a saved one alike.
     algorithm = "BPE" if contract.library.has_stages and contract.algorithm.endswith("BPE") else contract.algorithm
     return {"type": algorithm, **effective_options(contract), **unused}
 
 
-def _what_matters(change: Change) -> Change | None:
+def _what_matters(change: Difference) -> Difference | None:
     """The change, cut down to the keys that differ and that no argument clears."""
     view, old, new = change
     keys = {key for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
@@ -88,7 +100,7 @@ def _what_matters(change: Change) -> Change | None:
     ):
         keys.discard("ignore_merges")
     return (
-        Change(view, *({key: side[key] for key in sorted(keys) if key in side} for side in (old, new)))
+        Difference(view, *({key: side[key] for key in sorted(keys) if key in side} for side in (old, new)))
         if keys
         else None
     )
@@ -102,7 +114,7 @@ def _unreachable(view: View) -> Iterator[str]:
     yield from (text for text in ordinary if len(text) > 512 or len(bpe.run(text, table).tokens) > 1)
 
 
-def _witness(case: Case, change: Change) -> Witness | None:
+def _witness(case: Case, change: Difference) -> Witness | None:
     view, keys = change.view, change.old.keys() | change.new.keys()
     if keys == {"dropout"}:
         return None

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tokcompat.canonical import pipeline
 from tokcompat.canonical.spelling import ALPHABET, TEXT_BYTES
 from tokcompat.core.contract import Contract
+from tokcompat.core.json_types import Json
 
 _FALLBACK_TOKENS = [f"<0x{byte:02X}>" for byte in TEXT_BYTES]
 
 
-def effective_options(contract: Contract) -> dict[str, Any]:
+def effective_options(contract: Contract) -> dict[str, Json]:
     options = {
         key: value for key, value in contract.options.items() if value not in (None, False, "") and key != "byte_level"
     }

@@ -3,15 +3,33 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tokcompat.canonical.pipeline import flatten
 from tokcompat.core.contract import Bundle, Contract, Spot
+from tokcompat.core.verdict import Verdict
 from tokcompat.formats.side_files import CONFIG, TEMPLATE_FILE
 from tokcompat.rules.draft import Draft
+from tokcompat.rules.evidence import Named
+from tokcompat.rules.rule import Rule
 from tokcompat.sources.names import TEMPLATE_FOLDER
 from tokcompat.views.case import Case
+
+READER_TOO_OLD = Rule(
+    "reader-too-old",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="The files need a newer library than policy.readers allows.",
+    why="Servers and users on the older release fail to load the tokenizer, or load it without its template.",
+    action="Save the files with the older library, or upgrade the readers and declare it (tokcompat bump).",
+)
+READER_RAISED = Rule(
+    "reader-raised",
+    Verdict.COMPATIBLE,
+    summary="The files need a newer library than before, within what policy.readers allows.",
+    why="Nothing changes for the readers that the policy names, but older ones can no longer load everything.",
+    action="If older readers matter, name them in policy.readers.",
+)
 
 
 class Need(NamedTuple):
@@ -21,7 +39,7 @@ class Need(NamedTuple):
     spot: Spot
 
 
-def check(case: Case) -> Iterator[Draft]:
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     if case.own.across:
         return
     old, new = list(needs(case.old)), list(needs(case.new))
@@ -38,8 +56,8 @@ def check(case: Case) -> Iterator[Draft]:
             allowed = _parsed(need.version) <= _parsed(oldest)
             message = f"{need.feature} needs {library} {need.version} or later"
             message += "." if allowed else f", but the policy supports {library} {oldest}."
-            evidence = [library, sorted(each.feature for each in raised)]
-            yield Draft("reader-raised" if allowed else "reader-too-old", message, evidence, need.spot)
+            evidence = Named(library, sorted(each.feature for each in raised))
+            yield Draft(READER_RAISED if allowed else READER_TOO_OLD, message, evidence, need.spot)
 
 
 def needs(bundle: Bundle) -> Iterator[Need]:

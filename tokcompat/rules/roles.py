@@ -2,22 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 from tokcompat.core.contract import ROLES, Bundle, Contract, Spot
+from tokcompat.core.json_types import Json
+from tokcompat.core.verdict import Verdict
 from tokcompat.formats.gguf_names import comparable_roles
 from tokcompat.formats.side_files import GENERATION_CONFIG, MODEL_CONFIG
 from tokcompat.rules.draft import Draft, changes, data, table, token
+from tokcompat.rules.evidence import Changed, KeyChanged
 from tokcompat.rules.model_options import can_meet_unknown
+from tokcompat.rules.rule import Cause, Rule
 from tokcompat.views.case import Case, View
+
+ROLE_CHANGED = Rule(
+    "role-changed",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="A role (BOS, EOS, PAD, UNK, CLS, SEP, MASK, an image or audio placeholder) names another token.",
+    why="Training and serving code finds these tokens by role. With a wrong EOS, generation does not stop.",
+    action="Restore the role, or check that the weights and the serving code expect it and declare it (tokcompat "
+    "bump).",
+    reports=Cause.ROLE,
+    folds_into=Cause.RETRAINING,
+)
+STOP_IDS_CHANGED = Rule(
+    "stop-ids-changed",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="The set of IDs that end generation changed.",
+    why="Generation runs past the end of a turn, or stops in the middle of one.",
+    action="Restore the IDs, or check that the model ends its turns with them and declare it (tokcompat bump).",
+    reports=Cause.STOP_IDS,
+    folds_into=Cause.RETRAINING,
+)
+STOP_IDS_UNSTATED = Rule(
+    "stop-ids-unstated",
+    Verdict.COMPATIBLE,
+    summary="A generation config arrived that names no stop ID.",
+    why="Servers still stop at EOS, but transformers' generate() reads stop IDs from this file alone once it exists.",
+    action="Copy eos_token_id from config.json into generation_config.json.",
+)
 
 _STOP = "eos_token_id"
 # generate() takes these from generation_config.json alone, if there is one.
 _STEERING = ("decoder_start_token_id", "forced_bos_token_id", "forced_eos_token_id")
 
 
-def check(case: Case) -> Iterator[Draft]:
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     yield from _roles(case)
     if case.resolved:
         yield from _stop_ids(case, case.resolved)
@@ -35,7 +65,7 @@ def stated_roles(contract: Contract, other: Contract) -> Mapping[str, str | None
     return roles
 
 
-def stop_ids(bundle: Bundle) -> frozenset[Any]:
+def stop_ids(bundle: Bundle) -> frozenset[Json]:
     """Where the model's configs name none, servers stop at the tokenizer's EOS."""
     if _STOP in bundle.model_ids:
         suppressed = bundle.side_files.get(GENERATION_CONFIG, {}).get("suppress_tokens") or []
@@ -43,7 +73,7 @@ def stop_ids(bundle: Bundle) -> frozenset[Any]:
     return frozenset(id for role, id in bundle.effective.role_ids.items() if role == "eos")
 
 
-def as_ids(value: Any) -> frozenset[Any]:
+def as_ids(value: Json) -> frozenset[Json]:
     return frozenset(id if isinstance(id, int) else data(id) for id in (value if isinstance(value, list) else [value]))
 
 
@@ -73,15 +103,14 @@ def _roles(case: Case) -> Iterator[Draft]:
     first = next(iter(changed))
     stated = case.changed_settings(f"{role}_token" for role in changed)
     key = stated[0][0] if stated else "extra_special_tokens" if first not in ROLES else f"{first}_token"
-    echoes = {"vocabulary-replaced"} | (set() if stated else {"class-changed", "model-changed", "token-removed"})
     yield Draft(
-        "role-changed",
+        ROLE_CHANGED,
         f"The token for {', '.join(names[:6])} changed, so code that asks for it gets one the weights do not expect.",
-        sorted([role, old, new] for role, (_, old, new) in changed.items()),
+        sorted(KeyChanged(role, old, new) for role, (_, old, new) in changed.items()),
         case.setting_spot(key) if changed[first][0].new.reader else Spot(case.own.new.file),
         samples=table(rows),
         count=len(changed),
-        echoes=echoes,
+        caused_by=Cause.NONE if stated else Cause.CLASS | Cause.MODEL | Cause.REMOVAL,
     )
 
 
@@ -98,7 +127,7 @@ def _stop_ids(case: Case, view: View) -> Iterator[Draft]:
             new = frozenset()
         elif generation[0] is None and _STOP in case.new.model_ids:
             message = f"The new {GENERATION_CONFIG} names no {_STOP}, and hides config.json's from generate()."
-            yield Draft("stop-ids-unstated", message, None, Spot(GENERATION_CONFIG))
+            yield Draft(STOP_IDS_UNSTATED, message, None, Spot(GENERATION_CONFIG))
     if new in (old, frozenset(map(view.tokens.follow, old))) or _STOP not in {
         **case.old.model_ids,
         **case.new.model_ids,
@@ -116,15 +145,14 @@ def _stop_ids(case: Case, view: View) -> Iterator[Draft]:
         else Spot(GENERATION_CONFIG if generation[1] is not None else view.new.file)
     )
     message = "Other IDs end generation, so it may run past the end of a turn or stop in the middle of one."
-    echoes = {"vocabulary-replaced"} | ({"role-changed"} if old ^ new <= eos and len(eos) > 1 else set())
     yield Draft(
-        "stop-ids-changed",
+        STOP_IDS_CHANGED,
         message,
-        [sorted(old, key=str), sorted(new, key=str)],
+        Changed(sorted(old, key=str), sorted(new, key=str)),
         spot,
         samples=table(rows),
         count=len(rows),
-        echoes=echoes,
+        caused_by=Cause.ROLE if old ^ new <= eos and len(eos) > 1 else Cause.NONE,
     )
 
 
@@ -135,7 +163,7 @@ def _model_ids(case: Case, view: View) -> Iterator[Draft]:
     for key in sorted((case.old.model_ids.keys() | case.new.model_ids.keys()) - {_STOP}):
         for old, new in zip(_readings(case.old, key), _readings(case.new, key), strict=True):
             if new not in (old, view.tokens.follow(old)) and (both_say or None not in (old, new)):
-                rows.append((key, old, new))
+                rows.append(KeyChanged(key, old, new))
                 break
     if rows:
         key = rows[0][0]
@@ -148,17 +176,17 @@ def _model_ids(case: Case, view: View) -> Iterator[Draft]:
             "The model's config gives a role to another ID, so generation uses a token that the weights do not expect."
         )
         yield Draft(
-            "role-changed",
+            ROLE_CHANGED,
             message,
             rows,
             spot,
             samples=changes(rows),
             count=len(rows),
-            echoes={"role-changed", "vocabulary-replaced"},
+            repeats=True,
         )
 
 
-def _readings(bundle: Bundle, key: str) -> list[Any]:
+def _readings(bundle: Bundle, key: str) -> list[Json]:
     """The ID as each of its readers finds it."""
     either = _model_id(bundle, key)
     if key not in _STEERING:
@@ -173,7 +201,7 @@ def _readings(bundle: Bundle, key: str) -> list[Any]:
     return [start, either if training is None else training]
 
 
-def _model_id(bundle: Bundle, key: str) -> Any:
+def _model_id(bundle: Bundle, key: str) -> Json:
     """A config that spells out the tokenizer's own choice has changed nothing."""
     if key in bundle.model_ids:
         return bundle.model_ids[key].value
@@ -182,5 +210,5 @@ def _model_id(bundle: Bundle, key: str) -> Any:
     return ids.get(role, ids.get("eos") if role == "pad" else None)
 
 
-def _id(contract: Contract, id: Any) -> str:
+def _id(contract: Contract, id: Json) -> str:
     return f"{token(contract, contract.tokens[id])} ({id})" if id in contract.tokens else f"ID {id}"

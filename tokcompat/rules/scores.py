@@ -3,22 +3,34 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice, product
 
 from tokcompat.canonical.spelling import speller
 from tokcompat.core.amounts import counted
+from tokcompat.core.verdict import Verdict
 from tokcompat.rules.draft import Draft, table, token
+from tokcompat.rules.evidence import Changed, Named
 from tokcompat.rules.isolation import with_only_model
+from tokcompat.rules.rule import Cause, Rule
 from tokcompat.rules.vocabulary_causes import is_retrained
-from tokcompat.views.case import Case, View
+from tokcompat.views.case import Case, View, scores_follow_tokens
 from tokcompat.witness import probes, search, texts
 from tokcompat.witness.unigram import Lattice
+
+SCORES_CHANGED = Rule(
+    "scores-changed",
+    Verdict.INCOMPATIBLE,
+    summary="Piece scores changed, so text is cut differently.",
+    why="Scores choose between the ways to cut a word, so the model gets sequences that it never saw in training.",
+    action="Restore the scores, or fine-tune with the new ones and declare it (tokcompat bump).",
+    reports=Cause.SCORES,
+)
 
 _DEEP_SEARCHES = 6
 
 
-def check(case: Case) -> Iterator[Draft]:
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     view = case.own
     changed = changed_scores(view)
     if not changed:
@@ -32,16 +44,16 @@ def check(case: Case) -> Iterator[Draft]:
         else ". No text was found that shows it, and no proof that none does."
     )
     yield Draft(
-        "scores-changed",
+        SCORES_CHANGED,
         f"{counted(len(changed), 'score')} changed{consequence}",
-        sorted(changed.items()),
+        [Named(text, Changed(*scores)) for text, scores in sorted(changed.items())],
         view.new.spot(next(iter(changed))),
         witness,
         table((token(view.new, text), f"{old:.7g} → {new:.7g}") for text, (old, new) in changed.items()),
         len(changed),
         unproven=witness is None,
         # Swapping two pieces' texts and not their rows gives each the other's score too.
-        echoes={"token-moved"} if changed.keys() <= view.tokens.moved.keys() else (),
+        caused_by=Cause.MOVE if changed.keys() <= view.tokens.moved.keys() else Cause.NONE,
     )
 
 
@@ -68,18 +80,6 @@ def changed_scores(view: View) -> dict[str, tuple[float, float]]:
         if text not in scoreless and rounded[0] != rounded[1] and not abs(one - other) < 1e-9 * abs(one):
             changed[text] = rounded[0], rounded[1]
     return dict(sorted(changed.items(), key=lambda item: -abs(item[1][0] - item[1][1])))
-
-
-def scores_follow_tokens(view: View) -> bool:
-    """Whether the two lists of scores are exactly the same, but for the tokens that moved."""
-    before, after = view.old.scores or [], view.new.scores or []
-    if len(before) != len(after) or (before and (view.tokens.gone or view.tokens.fresh)):
-        return False
-    followed = list(before)
-    for old_id, new_id in view.tokens.moved.values() if before else ():
-        if max(old_id, new_id) < len(before):
-            followed[new_id] = before[old_id]
-    return followed == after
 
 
 def suspect_texts(view: View, changed: dict[str, tuple[float, float]]) -> Iterator[str]:

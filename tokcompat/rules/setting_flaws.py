@@ -2,47 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tokcompat.canonical import added
 from tokcompat.core.contract import ROLES, Bundle, Spot
+from tokcompat.core.verdict import Verdict
 from tokcompat.formats.side_files import CONFIG, GENERATION_CONFIG, MODEL_CONFIG, TOKEN_MAP, model_values, text_of
-from tokcompat.rules.draft import VOCABULARY_RULES, Draft, data, token
+from tokcompat.rules.draft import Draft, data, token
 from tokcompat.rules.flag_diff import differing_flags
 from tokcompat.rules.roles import as_ids, stop_ids
+from tokcompat.rules.rule import Cause, Rule
 from tokcompat.views.case import Case
+
+SETTINGS_DISAGREE = Rule(
+    "settings-disagree",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="New flaw: files in the folder disagree on a role or a flag.",
+    why="Which file wins depends on the library and its version.",
+    action="Make the files agree.",
+    folds_into=Cause.OLD_TOKENS | Cause.ROLE | Cause.STOP_IDS | Cause.FLAGS | Cause.CLASS,
+)
+PAD_IS_EOS = Rule(
+    "pad-is-eos",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="New flaw: PAD is the EOS token.",
+    why="Training masks padding out of the loss, and EOS with it, so fine-tunes never learn to stop.",
+    action="Use a token of its own for padding.",
+)
 
 # By subject: a sentence, and where to point.
 Disagreements = dict[tuple[str, str], tuple[str, Spot]]
 
 
-def check(case: Case) -> Iterator[Draft]:
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     if case.resolved:
         old, new = disagreements(case.old), disagreements(case.new)
         if fresh := {key: each for key, each in new.items() if key not in old}:
             sentence, spot = next(iter(fresh.values()))
-            echoes = (VOCABULARY_RULES - {"token-added"}) | {
-                "role-changed",
-                "stop-ids-changed",
-                "token-flags-changed",
-                "class-changed",
-            }
             samples = tuple(each[0] for each in fresh.values())[:5]
             message = "Files in the folder now contradict each other, and which one wins depends on the reader."
             yield Draft(
-                "settings-disagree",
+                SETTINGS_DISAGREE,
                 message,
                 sorted(fresh),
                 spot,
                 samples=samples,
                 count=len(fresh),
-                echoes=echoes,
                 aside=sentence,
             )
     if pads_with_eos(case.new) and not pads_with_eos(case.old) and "pad" in case.old.effective.roles:
         eos = case.new.effective.roles["eos"] or ""
         message = f"PAD is now the EOS token {token(case.new.effective, eos)}, so fine-tunes never learn to stop."
-        yield Draft("pad-is-eos", message, eos, case.setting_spot("pad_token"))
+        yield Draft(PAD_IS_EOS, message, eos, case.setting_spot("pad_token"))
 
 
 def pads_with_eos(bundle: Bundle) -> bool:

@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from tokcompat.core.contract import Bundle, Spot
+from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.side_files import MODEL_CONFIG, TOKEN_LISTS, text_of
 from tokcompat.rules import length
 from tokcompat.rules.draft import Draft, changes, data
+from tokcompat.rules.evidence import Changed, KeyChanged
+from tokcompat.rules.rule import Cause, Rule
+from tokcompat.rules.unproven import UNPROVEN_CHANGE
 from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.builtin.recipes import recipe_for
 from tokcompat.views.case import Case
+
+CLASS_CHANGED = Rule(
+    "class-changed",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="transformers loads the folder with another tokenizer class.",
+    why="The class brings its own defaults and, in transformers 5, its own pipeline.",
+    action="Restore tokenizer_class, or check the code that loads the folder and declare it (tokcompat bump).",
+    reports=Cause.CLASS,
+    folds_into=Cause.RETRAINING,
+)
 
 _READ_BY_OTHER_RULES = {
     "tokenizer_class",
@@ -59,7 +72,7 @@ _SLOW_DEFAULTS = {
 }
 
 
-def check(case: Case) -> Iterator[Draft]:
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     if case.resolved:
         yield from _tokenizer_class(case)
         yield from _unknown_settings(case)
@@ -88,7 +101,7 @@ def _tokenizer_class(case: Case) -> Iterator[Draft]:
         message = (
             f"transformers loads the folder as {data(new)}, not {data(old)}, with that class's defaults and pipeline."
         )
-        yield Draft("class-changed", message, [old, new], spot, echoes={"vocabulary-replaced"})
+        yield Draft(CLASS_CHANGED, message, Changed(old, new), spot)
 
 
 def _unknown_settings(case: Case) -> Iterator[Draft]:
@@ -97,7 +110,7 @@ def _unknown_settings(case: Case) -> Iterator[Draft]:
     if modelled:
         understood = understood | _PIPELINE_SETTINGS
     rows = [
-        (key, old, new)
+        KeyChanged(key, old, new)
         for key, old, new in case.changed_settings(
             sorted((case.old.settings.keys() | case.new.settings.keys()) - understood)
         )
@@ -111,23 +124,23 @@ def _unknown_settings(case: Case) -> Iterator[Draft]:
         yield replace(_unproven_settings(case, rows, modelled), apart=True)
 
 
-def _nulled_defaults(case: Case, understood: set[str]) -> list[tuple[str, Any, Any]]:
+def _nulled_defaults(case: Case, understood: set[str]) -> list[KeyChanged]:
     """An explicit null is not the same as no key, where the class's default is something else."""
     defaults = classes.defaults(case.new.tokenizer_class)
     keys = sorted((case.old.settings.keys() ^ case.new.settings.keys()) - understood)
     return [
-        (key, _effective(case.old, key), _effective(case.new, key))
+        KeyChanged(key, _effective(case.old, key), _effective(case.new, key))
         for key in keys
         if defaults.get(key) and not key.endswith("_token") and not case.changed_settings([key])
     ]
 
 
-def _unproven_settings(case: Case, rows: list[tuple[str, Any, Any]], modelled: bool) -> Draft:
+def _unproven_settings(case: Case, rows: list[KeyChanged], modelled: bool) -> Draft:
     keys = {key for key, _, _ in rows}
     may_recut = "fix_mistral_regex" in keys or (not modelled and not keys <= _AROUND_THE_TEXT)
     ending = ", and they could cut text differently." if may_recut else "."
     return Draft(
-        "unproven-change",
+        UNPROVEN_CHANGE,
         f"Settings changed whose effect tokcompat cannot work out{ending}",
         rows,
         case.setting_spot(rows[0][0]),
@@ -138,7 +151,7 @@ def _unproven_settings(case: Case, rows: list[tuple[str, Any, Any]], modelled: b
     )
 
 
-def _stays_in_folder(bundle: Bundle, key: str, value: Any) -> bool:
+def _stays_in_folder(bundle: Bundle, key: str, value: Json) -> bool:
     """Whether a path names nothing, or only files that were compared."""
     if key == "fast_tokenizer_files" and isinstance(value, list):
         return all(str(name) in (bundle.own.file, *bundle.companions) for name in value)
@@ -149,7 +162,7 @@ def _stays_in_folder(bundle: Bundle, key: str, value: Any) -> bool:
     )
 
 
-def _effective(bundle: Bundle, key: str) -> Any:
+def _effective(bundle: Bundle, key: str) -> Json:
     # Converting a SentencePiece model writes its unknown piece's ID into the config.
     defaults = {**_SLOW_DEFAULTS, "unk_id": bundle.own.role_ids.get("unk"), **classes.defaults(bundle.tokenizer_class)}
     value = bundle.settings[key].value if key in bundle.settings else defaults.get(key)

@@ -2,17 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 
 from tokcompat.canonical import pipeline
 from tokcompat.core.findings import Witness
-from tokcompat.rules.aspects import Change, changes_in, draft_of, shown, step_changes
+from tokcompat.core.verdict import Verdict
+from tokcompat.rules.aspects import Difference, changes_in, draft_of, shown, step_changes
 from tokcompat.rules.draft import Draft
 from tokcompat.rules.isolation import with_only_stage
+from tokcompat.rules.rule import Cause, Rule
 from tokcompat.views.case import Case
 from tokcompat.witness import search, texts
+
+NORMALIZER_CHANGED = Rule(
+    "normalizer-changed",
+    Verdict.INCOMPATIBLE,
+    summary="The normalizer treats text differently, in the file or through its config.",
+    why="Text is rewritten before it is cut, so the same input reaches the model as other IDs.",
+    action="Restore the normalizer, or fine-tune with the new one and declare it (tokcompat bump).",
+    reports=Cause.NORMALIZER,
+)
+PRE_TOKENIZER_CHANGED = Rule(
+    "pre-tokenizer-changed",
+    Verdict.INCOMPATIBLE,
+    summary="The pre-tokenizer or split pattern treats text differently, in the file or through its config.",
+    why="Tokens never cross the boundaries that it draws, so other boundaries mean other IDs.",
+    action="Restore the pre-tokenizer, or fine-tune with the new one and declare it (tokcompat bump).",
+    reports=Cause.PRE_TOKENIZER,
+)
 
 SETTINGS = (
     "do_lower_case",
@@ -23,26 +42,26 @@ SETTINGS = (
     "word_delimiter_token",
 )
 _STAGES = (
-    ("normalizer", "normalizer", pipeline.normalizer, "rewrites text differently"),
-    ("pre_tokenizer", "pre-tokenizer", pipeline.pre_tokenizer, "splits text differently"),
+    (NORMALIZER_CHANGED, "normalizer", "normalizer", pipeline.normalizer, "rewrites text differently"),
+    (PRE_TOKENIZER_CHANGED, "pre_tokenizer", "pre-tokenizer", pipeline.pre_tokenizer, "splits text differently"),
 )
 
 
-def check(case: Case) -> Iterator[Draft]:
-    for stage, name, describe, effect in _STAGES:
-        if found := changes_in(case, stage, describe):
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+    for rule, stage, name, describe, effect in _STAGES:
+        if differences := changes_in(case, stage, describe):
             case.progress(f"Searching for a text that shows the change to the {name}")
-            showing = shown(found, partial(_witness, case, stage))
+            showing = shown(differences, partial(_witness, case, stage))
             messages = (
                 f"The {name} {effect}, so the same input gets other IDs.",
                 f"The {name} changed, and no text was found that shows it.",
             )
             yield draft_of(
-                case, f"{name}-changed", found, showing, messages, (stage,), SETTINGS, step_changes(*showing[0][1:])
+                case, rule, differences, showing, messages, (stage,), SETTINGS, step_changes(*showing[0][1:])
             )
 
 
-def _witness(case: Case, stage: str, change: Change) -> Witness | None:
+def _witness(case: Case, stage: str, change: Difference) -> Witness | None:
     view = change.view
     candidates = chain(texts.common(case, view), texts.for_steps(change.old, change.new), texts.everything(view.old))
     return search.find_cut(case, view, candidates, with_only_stage(view, stage))

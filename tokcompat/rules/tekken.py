@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tokcompat.core.amounts import counted
 from tokcompat.core.contract import Spot
 from tokcompat.core.errors import BrokenFile
 from tokcompat.formats import tekken
 from tokcompat.formats.documents import RESAVE
+from tokcompat.rules.decoding import DECODER_CHANGED
 from tokcompat.rules.draft import Draft, data, table
+from tokcompat.rules.evidence import Named
 from tokcompat.views.case import Case
 from tokcompat.views.loading import blaming
 
 
-def check(case: Case) -> Iterator[Draft]:
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     old, new = case.old.own, case.new.own
     if old.format == new.format == "tekken.json" and old.data != new.data:
         causes = tekken.refusals(new)
@@ -29,10 +31,10 @@ def check(case: Case) -> Iterator[Draft]:
     if ids := sorted(id for id in wrong[0].keys() | wrong[1].keys() if before.get(id) != after.get(id)):
         rows = [(id, before.get(id), after.get(id)) for id in ids]
         yield Draft(
-            "decoder-changed",
+            DECODER_CHANGED,
             f"mistral-common decodes special tokens by their place in the list, not by rank, which gives other text "
             f"for {counted(len(ids), 'ID')}.",
-            ["special_tokens", rows],
+            Named("special_tokens", rows),
             Spot(new.file, ("special_tokens",)),
             samples=table((f"ID {id}", f"{data(was)} → {data(now)}") for id, was, now in rows),
             count=len(ids),

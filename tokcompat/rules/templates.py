@@ -2,26 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any
 
 from tokcompat.core.contract import Spot, Template
 from tokcompat.core.findings import Witness
+from tokcompat.core.json_types import Json
+from tokcompat.core.verdict import Verdict
 from tokcompat.formats.side_files import CONFIG, PROCESSOR_TEMPLATE, has_processor
 from tokcompat.rules.draft import Draft, data
+from tokcompat.rules.evidence import KeyChanged, Named
+from tokcompat.rules.framing import OFFSETS_CHANGED
+from tokcompat.rules.rule import Cause, Rule
 from tokcompat.templates.conversations import USER, Conversation, conversations, smaller
 from tokcompat.templates.rendering import read_template, render
 from tokcompat.views.case import Case
 from tokcompat.witness import search
 
-_RULE = "chat-template-changed"
+CHAT_TEMPLATE_CHANGED = Rule(
+    "chat-template-changed",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="A chat template renders another prompt, or was added or removed.",
+    why="The model was tuned on the old layout, and parsers of its output expect that layout.",
+    action="Restore the template, or evaluate the model with the new prompt and declare it (tokcompat bump).",
+)
+
 # Without one of these, its callers get the default template.
 _FALL_BACK = ("tool_use", PROCESSOR_TEMPLATE)
 _BATCH = 128
 
 
-def check(case: Case) -> Iterator[Draft]:
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     old, new = case.old.templates, case.new.templates
     if old is None or new is None or (case.own.old.format != case.own.new.format and not _both_can_say(case)):
         return
@@ -35,7 +46,7 @@ def check(case: Case) -> Iterator[Draft]:
     had, has = _read_by_processor(old), _read_by_processor(new)
     if had and not has and "default" in new and has_processor(case.new.source, case.new.side_files):
         message = f"The chat template is now only in {CONFIG}, which a processor does not read, so its prompts fail."
-        yield Draft(_RULE, message, [PROCESSOR_TEMPLATE, None], new["default"].spot)
+        yield Draft(CHAT_TEMPLATE_CHANGED, message, Named(PROCESSOR_TEMPLATE, None), new["default"].spot)
 
 
 def _read_by_processor(templates: Mapping[str, Template]) -> bool:
@@ -55,7 +66,7 @@ def _compare(case: Case, name: str, old: Template | None, new: Template | None) 
     constants = {key: text for key, text in new_variables.items() if old_variables.get(key) == text}
     before = read_template(case.pool, case.old, old, constants, strict=False) if old else {}
     after = read_template(case.pool, case.new, new, constants, strict=not old or old.text != new.text) if new else {}
-    evidence = [name, before.get("marked_form", old and old.text), after.get("marked_form")]
+    evidence = KeyChanged(name, before.get("marked_form", old and old.text), after.get("marked_form"))
     if not (old and new):
         message = (
             f"{label} is gone, so building a prompt fails."
@@ -63,7 +74,7 @@ def _compare(case: Case, name: str, old: Template | None, new: Template | None) 
             else f"{label} is new, so prompts get a layout that the weights may not know."
         )
         yield Draft(
-            _RULE,
+            CHAT_TEMPLATE_CHANGED,
             message,
             evidence,
             new.spot if new else case.setting_spot("chat_template"),
@@ -76,19 +87,19 @@ def _compare(case: Case, name: str, old: Template | None, new: Template | None) 
         added = before["marked_form"] == before["form"]
         marks = "now marks" if added else "marks other"
         message = f"{label} renders the same prompts, but {marks} text as the assistant's for training."
-        yield Draft("offsets-changed" if added else _RULE, message, evidence, spot)
+        yield Draft(OFFSETS_CHANGED if added else CHAT_TEMPLATE_CHANGED, message, evidence, spot)
     if same_form and old_variables == new_variables:
         return
     case.progress("Searching for a conversation that shows the change to the chat template")
     witness = _search(case, name, old, new, before, after)
     if witness and same_form:
         yield Draft(
-            _RULE,
+            CHAT_TEMPLATE_CHANGED,
             f"{label} renders another prompt, because a token that it names changed.",
             evidence,
             spot,
             witness,
-            echoes={"role-changed", "slot-renamed", "vocabulary-replaced", "class-changed"},
+            caused_by=Cause.ROLE | Cause.RENAMED_SLOT | Cause.RETRAINING | Cause.CLASS,
         )
     elif witness:
         effect = (
@@ -96,19 +107,23 @@ def _compare(case: Case, name: str, old: Template | None, new: Template | None) 
             if isinstance(witness.new, dict)
             else "renders another prompt for the same conversation"
         )
-        yield Draft(_RULE, f"{label} {effect}.", evidence, spot, witness)
+        yield Draft(CHAT_TEMPLATE_CHANGED, f"{label} {effect}.", evidence, spot, witness)
     elif not same_form:
         yield Draft(
-            _RULE, f"{label} changed, and no conversation was found that shows it.", evidence, spot, unproven=True
+            CHAT_TEMPLATE_CHANGED,
+            f"{label} changed, and no conversation was found that shows it.",
+            evidence,
+            spot,
+            unproven=True,
         )
 
 
 def _search(
-    case: Case, name: str, old: Template, new: Template, before: Mapping[str, Any], after: Mapping[str, Any]
+    case: Case, name: str, old: Template, new: Template, before: Mapping[str, Json], after: Mapping[str, Json]
 ) -> Witness | None:
     refused: list[Conversation] = []
 
-    def rendered(candidates: list[Conversation]) -> list[tuple[Any, Any]]:
+    def rendered(candidates: list[Conversation]) -> list[tuple[Json, Json]]:
         return list(
             zip(
                 render(case.pool, case.old, old, candidates),
@@ -163,7 +178,7 @@ def _witness(
         )
         if before != after and (isinstance(before, str) or isinstance(after, str)):
             options = () if name in ("default", "tool_use") else (("chat_template", name),)
-            return Witness("chat", "transformers", conversation, before, after, options=options)
+            return Witness("chat", case.new.template_reader, conversation, before, after, options=options)
     return None
 
 

@@ -2,27 +2,107 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from operator import itemgetter
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 from tokcompat.canonical.merge_lists import joined
 from tokcompat.canonical.spelling import display
 from tokcompat.core.amounts import counted
 from tokcompat.core.contract import Contract, Spot
 from tokcompat.core.findings import Witness
+from tokcompat.core.verdict import Verdict
 from tokcompat.rules.draft import SAMPLES, Draft, by_count, table, token
+from tokcompat.rules.evidence import Changed
+from tokcompat.rules.rule import Cause, Rule
 from tokcompat.rules.vocabulary_causes import is_retrained, sort_by_cause
 from tokcompat.views.case import Case, View
 from tokcompat.views.token_diff import TokenDiff
 from tokcompat.witness import search, texts
 
+TOKEN_MOVED = Rule(
+    "token-moved",
+    Verdict.INCOMPATIBLE,
+    summary="A token, ordinary or added, has another ID.",
+    why="An ID selects a row of the embedding matrix. The weights read a moved token as whatever had its ID before.",
+    action="Restore the IDs, or move the embedding rows (tokcompat remap) and declare it (tokcompat bump).",
+    reports=Cause.MOVE,
+)
+TOKEN_REMOVED = Rule(
+    "token-removed",
+    Verdict.INCOMPATIBLE,
+    summary="A token is gone.",
+    why="Text that used it is cut into other tokens, and the model can still emit an ID that no longer decodes.",
+    action="Restore the tokens, or fine-tune on the new vocabulary and declare it (tokcompat bump).",
+    reports=Cause.REMOVAL,
+)
+TOKEN_REPLACED = Rule(
+    "token-replaced",
+    Verdict.INCOMPATIBLE,
+    summary="An ID now stands for other text.",
+    why="The row was trained for the old token, so the model misreads the new one and emits it by mistake.",
+    action="Restore the tokens and append new ones at new IDs, or retrain these rows and declare it (tokcompat bump).",
+    reports=Cause.REPLACEMENT,
+)
+VOCABULARY_REPLACED = Rule(
+    "vocabulary-replaced",
+    Verdict.INCOMPATIBLE,
+    summary="The vocabulary is a different one, as after retraining the tokenizer.",
+    why="Most IDs change meaning, so weights trained with the old vocabulary produce noise.",
+    action="Use it with new weights, or carry rows over (tokcompat remap) and train; then declare it (tokcompat bump).",
+    reports=Cause.RETRAINING,
+)
+TOKEN_ADDED = Rule(
+    "token-added",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="There are new tokens at new IDs, with the merges that build them.",
+    why="Existing IDs are safe, but the new ones have no trained row, and text that holds them is now cut differently.",
+    action="Give each new ID an embedding row and train it, then declare it (tokcompat bump).",
+    reports=Cause.ADDITION,
+)
+SLOT_RENAMED = Rule(
+    "slot-renamed",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="A reserved or control slot, such as [unused7], was renamed in place.",
+    why="No ordinary text used the slot, but its row has not been trained for the new meaning.",
+    action="Train the rows, update whatever spells the old names, and declare it (tokcompat bump).",
+    reports=Cause.RENAMED_SLOT,
+)
+
 _TRIED_TOKENS = 24
 
+# One ID, or an old and a new one.
+Ids = TypeVar("Ids", int, tuple[int, int])
 
-def check(case: Case) -> Iterator[Draft]:
+
+class _Moved(NamedTuple):
+    moved: list[tuple[str, tuple[int, int]]]
+    inserted: list[tuple[str, int]]
+    dropped: list[tuple[str, int]]
+
+
+class _Retrained(NamedTuple):
+    moved: list[tuple[str, tuple[int, int]]]
+    gone: list[tuple[str, int]]
+    fresh: list[tuple[str, int]]
+    merges_or_scores: Changed
+
+
+class _HowBuilt(NamedTuple):
+    flags: Sequence[tuple[str | bool, ...]]
+    scores: list[tuple[str, float]]
+    merges: list[tuple[int, str, str]]
+
+
+class _Newcomers(NamedTuple):
+    # (text, ID) at new IDs, and (ID, old text, new text) at old ones.
+    tokens: list[tuple[str, int]] | list[tuple[int, str, str]]
+    how_built: _HowBuilt
+
+
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     reported: set[str] = set()
     for view in case.views:
         if view is not case.own and (view.old.vocab, view.new.vocab) == (case.own.old.vocab, case.own.new.vocab):
@@ -32,9 +112,7 @@ def check(case: Case) -> Iterator[Draft]:
                 continue
         diff = _without(view.tokens, reported)
         for draft in _drafts(case, view, diff):
-            yield (
-                draft if view is case.own else replace(draft, echoes={draft.rule, "token-moved", "vocabulary-replaced"})
-            )
+            yield (draft if view is case.own else replace(draft, repeats=True, caused_by=Cause.MOVE | Cause.RETRAINING))
         if view is not case.views[-1]:
             reported |= {*diff.moved, *diff.gone, *diff.fresh}
 
@@ -45,7 +123,7 @@ def _is_word(contract: Contract, text: str) -> bool:
 
 
 def _without(diff: TokenDiff, reported: set[str]) -> TokenDiff:
-    def rest(tokens: Mapping[str, Any]) -> dict[str, Any]:
+    def rest(tokens: Mapping[str, Ids]) -> dict[str, Ids]:
         return {text: value for text, value in tokens.items() if text not in reported}
 
     return TokenDiff(rest(diff.moved), rest(diff.gone), rest(diff.fresh)) if reported else diff
@@ -62,13 +140,13 @@ def _drafts(case: Case, view: View, diff: TokenDiff) -> Iterator[Draft]:
         yield _moved(case, view, causes.moved, causes.inserted, causes.dropped)
     if causes.replaced:
         message = f"The text of {counted(len(causes.replaced), 'ID')} changed, so the weights will misread it."
-        yield _in_place(case, view, causes.replaced, "token-replaced", message)
+        yield _in_place(case, view, causes.replaced, TOKEN_REPLACED, message)
     if causes.removed:
         yield _removed(case, view, causes.removed)
     if causes.renamed_slots:
         slots = counted(len(causes.renamed_slots), "reserved or control slot")
         message = f"The name of {slots} changed, and the weights were not trained for the new meaning."
-        yield _in_place(case, view, causes.renamed_slots, "slot-renamed", message)
+        yield _in_place(case, view, causes.renamed_slots, SLOT_RENAMED, message)
     if causes.appended:
         yield _added(case, view, causes.appended)
 
@@ -88,9 +166,9 @@ def _retrained(case: Case, view: View, diff: TokenDiff) -> Draft:
     if witness is None or witness.old == witness.new:
         witness = _witness(case, view, view.old, diff.gone)
     merges = [side.merges.pairs if side.merges else side.scores for side in (view.old, view.new)]
-    evidence = [_sorted(diff.moved), _sorted(diff.gone), _sorted(diff.fresh), merges]
+    evidence = _Retrained(_sorted(diff.moved), _sorted(diff.gone), _sorted(diff.fresh), Changed(*merges))
     return Draft(
-        "vocabulary-replaced",
+        VOCABULARY_REPLACED,
         message,
         evidence,
         view.new.spot(next(iter(diff.fresh))),
@@ -124,9 +202,9 @@ def _moved(
     rows += [(token(view.old, text), f"was {id}") for text, id in islice(dropped.items(), 2)]
     rows += [(token(view.new, text), f"{moved[text][0]} → {moved[text][1]}") for text in order]
     witness = _witness(case, view, view.new, {text: moved[text][1] for text in order})
-    evidence = [_sorted(moved), _sorted(inserted), _sorted(dropped)]
+    evidence = _Moved(_sorted(moved), _sorted(inserted), _sorted(dropped))
     return Draft(
-        "token-moved",
+        TOKEN_MOVED,
         message,
         evidence,
         view.new.spot(next(iter(inserted), order[0])),
@@ -136,11 +214,11 @@ def _moved(
     )
 
 
-def _in_place(case: Case, view: View, names: dict[int, tuple[str, str]], rule: str, message: str) -> Draft:
+def _in_place(case: Case, view: View, names: dict[int, tuple[str, str]], rule: Rule, message: str) -> Draft:
     order = sorted(names)
     rows = ((f"ID {id}", f"{token(view.old, names[id][0])} → {token(view.new, names[id][1])}") for id in order)
     newcomers = {names[id][1]: id for id in order}
-    evidence = [[[id, *names[id]] for id in order], _how_built(view.new, newcomers)]
+    evidence = _Newcomers([(id, *names[id]) for id in order], _how_built(view.new, newcomers))
     return Draft(
         rule,
         message,
@@ -168,7 +246,7 @@ def _removed(case: Case, view: View, gone: dict[str, int]) -> Draft:
         else Spot(was if was in case.new.source.files else view.new.file)
     )
     return Draft(
-        "token-removed",
+        TOKEN_REMOVED,
         f"{counted(len(gone), 'token')} {consequence}.",
         _sorted(gone),
         spot,
@@ -183,9 +261,9 @@ def _added(case: Case, view: View, fresh: dict[str, int]) -> Draft:
     verb = by_count(len(fresh), "has an ID", "have IDs")
     message = f"{counted(len(fresh), 'new token')} {verb} that the weights were not trained on."
     rows = ((token(view.new, text), f"new at {fresh[text]}") for text in order)
-    evidence = [_sorted(fresh), _how_built(view.new, fresh)]
+    evidence = _Newcomers(_sorted(fresh), _how_built(view.new, fresh))
     return Draft(
-        "token-added",
+        TOKEN_ADDED,
         message,
         evidence,
         view.new.spot(order[0]),
@@ -195,25 +273,22 @@ def _added(case: Case, view: View, fresh: dict[str, int]) -> Draft:
     )
 
 
-def _how_built(contract: Contract, tokens: Mapping[str, int]) -> list[Any]:
+def _how_built(contract: Contract, tokens: Mapping[str, int]) -> _HowBuilt:
     """The flags, scores and merges of new tokens, which no other rule looks at but a waiver must not stretch over."""
     flags = [
-        [each.text, each.special, each.lstrip, each.rstrip, each.single_word, each.normalized, each.matched]
+        (each.text, each.special, each.lstrip, each.rstrip, each.single_word, each.normalized, each.matched)
         for each in contract.added
         if each.text in tokens
     ]
     in_model = {text: id for text, id in tokens.items() if text in contract.vocab}
-    scores = [[text, round(contract.scores[id], 4)] for text, id in sorted(in_model.items())] if contract.scores else []
+    scores = [(text, round(contract.scores[id], 4)) for text, id in sorted(in_model.items())] if contract.scores else []
     pairs = contract.merges.pairs if contract.merges and in_model else []
-    return [
-        sorted(flags),
-        scores,
-        [
-            [rank, *pair]
-            for rank, pair in enumerate(pairs)
-            if pair[0] in in_model or pair[1] in in_model or joined(contract, pair) in in_model
-        ],
+    merges = [
+        (rank, *pair)
+        for rank, pair in enumerate(pairs)
+        if pair[0] in in_model or pair[1] in in_model or joined(contract, pair) in in_model
     ]
+    return _HowBuilt(sorted(flags), scores, merges)
 
 
 def _witness(case: Case, view: View, holder: Contract, tokens: Mapping[str, int]) -> Witness | None:
@@ -235,6 +310,6 @@ def _witness(case: Case, view: View, holder: Contract, tokens: Mapping[str, int]
     return search.find_decoding(case, view, ([id] for id in tried.values()))
 
 
-def _sorted(tokens: Mapping[str, Any]) -> list[Any]:
+def _sorted(tokens: Mapping[str, Ids]) -> list[tuple[str, Ids]]:
     # In a file that lists tokens by ID, this is the order that they are already in.
     return sorted(tokens.items(), key=itemgetter(1, 0))

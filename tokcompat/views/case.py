@@ -128,6 +128,28 @@ def aligned(old: Contract, new: Contract) -> View:
     return View(_borrowing(old, new, old.unknown - new.unknown), new)
 
 
+def scores_follow_tokens(view: View) -> bool:
+    """Whether the two lists of scores are exactly the same, but for the tokens that moved."""
+    before, after = view.old.scores or [], view.new.scores or []
+    if len(before) != len(after) or (before and (view.tokens.gone or view.tokens.fresh)):
+        return False
+    followed = list(before)
+    for old_id, new_id in view.tokens.moved.values() if before else ():
+        if max(old_id, new_id) < len(before):
+            followed[new_id] = before[old_id]
+    return followed == after
+
+
+def is_unchanged(old: Contract, new: Contract) -> bool:
+    return (
+        bool(old.data)
+        and old.data == new.data
+        and View(old, new).same_merges
+        and old.stages == new.stages
+        and old.added == new.added
+    )
+
+
 def with_stages_of(base: Contract, donor: Contract, parts: Iterable[str]) -> Contract:
     stages = {stage: donor.stages.get(stage) for part in parts for stage in _STAGES_OF[part]}
     options: Mapping[str, Any] = base.options

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from tokcompat.canonical.framing import framing
 from tokcompat.core.contract import Contract
-from tokcompat.rules.scores import scores_follow_tokens
-from tokcompat.views.case import View
+from tokcompat.views.case import View, scores_follow_tokens
 
 
 def is_renumbering(view: View) -> bool:

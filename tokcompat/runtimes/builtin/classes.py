@@ -8,7 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, SideFiles
+from tokcompat.core.contract import Bundle
+from tokcompat.core.json_types import Json
+from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, UNLIMITED_LENGTH, SideFiles
 
 GENERIC = "TokenizersBackend"
 _GENERIC_NAMES = ("PreTrainedTokenizer", "PythonBackend", "BloomTokenizer", "MistralCommonBackend")
@@ -80,3 +82,10 @@ def _canonical(name: str) -> str:
         # A class that transformers 5 has folded into another is still found through its model type.
         return str(facts()["model_types"].get(name.removesuffix("Tokenizer").lower(), name))
     return str(facts()["aliases"].get(name, name))
+
+
+def max_length(bundle: Bundle) -> Json:
+    """None where there is no limit."""
+    stated = [bundle.settings[key].value for key in ("model_max_length", "max_len") if key in bundle.settings]
+    length = stated[0] if stated else defaults(bundle.tokenizer_class).get("model_max_length")
+    return None if isinstance(length, int | float) and length >= UNLIMITED_LENGTH else length

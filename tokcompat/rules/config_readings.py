@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tokcompat.core.contract import Bundle, Spot, Stated
+from tokcompat.core.json_types import Json
 from tokcompat.formats.side_files import CONFIG, GENERATION_CONFIG, MODEL_CONFIG, PROCESSOR_CONFIG, UNLIMITED_LENGTH
 from tokcompat.rules import config_keys
 from tokcompat.rules.config_keys import Table
@@ -42,7 +43,7 @@ class Reading(NamedTuple):
     table: Table
     old: Values
     new: Values
-    defaults: Mapping[str, Any] = {}
+    defaults: Mapping[str, Json] = {}
 
 
 def readings(old: Bundle, new: Bundle) -> Iterator[Reading]:
@@ -87,7 +88,7 @@ def _values(bundle: Bundle, name: str, *keys: str) -> Values:
     return {key: Stated(value, Spot(name, (*keys, key))) for key, value in members}
 
 
-def _value(values: Mapping[str, Stated], key: str) -> Any:
+def _value(values: Mapping[str, Stated], key: str) -> Json:
     return values[key].value if key in values else None
 
 
@@ -102,7 +103,7 @@ def _switches(bundle: Bundle) -> Values:
     settings, model = bundle.settings, _values(bundle, MODEL_CONFIG)
     found: Values = {}
 
-    def note(key: str, value: Any, stated: Mapping[str, Stated], cause: str) -> None:
+    def note(key: str, value: Json, stated: Mapping[str, Stated], cause: str) -> None:
         found[key] = Stated(value, stated[cause].spot if cause in stated else Spot(CONFIG))
 
     # These two classes discard tokenizer.json anyway once add_prefix_space is set.
@@ -232,7 +233,7 @@ def _part(bundle: Bundle, part: str, files: tuple[str, ...]) -> Values:
     return found
 
 
-def _with_sizes(values: Values, defaults: Mapping[str, Any]) -> Values:
+def _with_sizes(values: Values, defaults: Mapping[str, Json]) -> Values:
     """With sizes as saving spells them, and without the nulls that it writes for what was never set."""
     found = {key: each for key, each in values.items() if each.value is not None}
     for key in ("size", "crop_size"):

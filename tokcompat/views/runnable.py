@@ -1,0 +1,59 @@
+"""A candidate that does not load or run is an error, and no finding that a version could declare."""
+
+from __future__ import annotations
+
+from tokcompat.core.contract import Bundle
+from tokcompat.core.errors import BrokenFile
+from tokcompat.formats.inventory import is_foreign
+from tokcompat.runtimes.builtin.refusals import reject_new_refusals
+from tokcompat.runtimes.pool import Pool
+from tokcompat.runtimes.worker import PANICS
+from tokcompat.templates.rendering import read_template
+from tokcompat.views.case import Case, is_unchanged
+from tokcompat.views.loading import blaming, cannot_run, try_out
+
+
+def require_running_alone(bundle: Bundle, pool: Pool) -> None:
+    for error in filter(None, bundle.unread.values()):
+        raise error
+    for contract in (bundle.own, *bundle.companions.values()):
+        if panics := [
+            each
+            for each in try_out(bundle, pool, contract)
+            if each[1] in PANICS and not contract.library.has_one_pattern
+        ]:
+            raise cannot_run(bundle, contract, *panics[0])
+    for template in (bundle.templates or {}).values():
+        read_template(pool, bundle, template, {}, strict=True)
+
+
+def require_running(case: Case) -> None:
+    """Only what newly fails counts."""
+    old, new, pool = case.old, case.new, case.pool
+    with blaming("new", new.source):
+        reject_new_refusals(old, new)
+        _require_same_files_readable(old, new)
+        for contract in (new.own, *new.companions.values()):
+            before = old.own if contract is new.own else old.companions.get(contract.file)
+            if contract is not new.own and before and is_unchanged(before, contract):
+                continue
+            refused = try_out(new, pool, contract)
+            with blaming("old", old.source):
+                refused_before = try_out(old, pool, before) if refused and before else []
+            if refused and not refused_before:
+                raise cannot_run(new, contract, *refused[0])
+    pool.engine(old.own).wait_until_loaded()
+
+
+def _require_same_files_readable(old: Bundle, new: Bundle) -> None:
+    files = new.source.files
+    for name, error in new.unread.items():
+        before = old.source.files.get(name)
+        if error and (before is None or before.lfs_oid != files[name].lfs_oid):
+            raise error
+    loaded = {new.own.file, *new.companions, *new.opaque, *new.unread}
+    for name in {old.own.file, *old.companions} & files.keys() - loaded:
+        is_lost = name in old.companions and files[name].header_in_reach
+        if is_lost or is_foreign(new.source, name):
+            cause = "The file is no longer in a known tokenizer format."
+            raise BrokenFile(cause, "Restore it, or delete it.", files[name].path)
