@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tokcompat.canonical.pipeline import Step, flatten
 from tokcompat.core.contract import Contract
+from tokcompat.core.json_types import JsonObject
 
 # An ID, or "A" or "B" for a text, with its type ID.
 Slot = tuple[int | str, int]
@@ -60,6 +61,11 @@ def around(before: Sequence[int], after: Sequence[int]) -> tuple[list[Slot], lis
     """The same tokens around each text."""
     first: list[Slot] = [*((id, 0) for id in before), ("A", 0), *((id, 0) for id in after)]
     return first, [*first, *(("B" if item == "A" else item, 1) for item, _ in first)]
+
+
+def added_bos_and_eos(values: JsonObject, ids: Mapping[str, int]) -> Step:
+    before, after = ([ids[role]] if values.get(f"add_{role}_token") and role in ids else [] for role in ("bos", "eos"))
+    return template(*around(before, after))
 
 
 def like_bert(cls: int, sep: int) -> tuple[list[Slot], list[Slot]]:

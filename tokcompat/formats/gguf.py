@@ -13,6 +13,7 @@ from types import UnionType
 from typing import Any
 
 from tokcompat.canonical import components
+from tokcompat.canonical.framing import added_bos_and_eos
 from tokcompat.core.contract import TOKENIZERS, Added, Algorithm, Contract, Merges, Pair, Spot, Template
 from tokcompat.core.errors import BrokenFile, NoTokenizer, Unavailable
 from tokcompat.core.source import File
@@ -20,7 +21,6 @@ from tokcompat.formats import gguf_names
 from tokcompat.formats.accidents import reject_accidents
 from tokcompat.formats.documents import check_size
 from tokcompat.formats.gguf_metadata import read_metadata
-from tokcompat.runtimes.builtin.recipes import added_bos_and_eos
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 _TOKENS = "tokenizer.ggml.tokens"

@@ -13,7 +13,7 @@ _STRING, _ARRAY = 8, 9
 _FIX = "Download or convert the file again."
 
 
-class _Reader:
+class _Header:
     def __init__(self, stream: IO[bytes], size: int, path: str) -> None:
         self.stream, self.path = stream, path
         self.left = size
@@ -61,7 +61,7 @@ class _Reader:
 
 def read_metadata(stream: IO[bytes], size: int, path: str, until: str | None = None) -> dict[str, Any]:
     """The key `until` is the last to be read, and its value is not."""
-    reader = _Reader(stream, size, path)
+    reader = _Header(stream, size, path)
     if reader.take(4) != b"GGUF":
         raise reader.broken("does not start with GGUF")
     version = reader.number("I")

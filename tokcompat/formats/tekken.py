@@ -28,7 +28,7 @@ class _Config(msgspec.Struct):
     default_num_special_tokens: int
 
 
-class _Entry(msgspec.Struct):
+class _Rank(msgspec.Struct):
     rank: int
     token_bytes: bytes
 
@@ -40,7 +40,7 @@ class _Special(msgspec.Struct):
 
 class _Tekken(msgspec.Struct):
     config: _Config
-    vocab: list[_Entry]
+    vocab: list[_Rank]
     special_tokens: list[_Special] | None = None
 
 

@@ -60,7 +60,7 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
             yield from _disagreement(case, aligned(case.new.own, companion), was, causes)
         if not paired_before and companion.format == "GGUF" != case.new.own.format:
             for draft in gguf.conversion_flaws(case, case.new, companion):
-                yield replace(draft, rule="files-disagree") if draft.rule == "conversion-differs" else draft
+                yield replace(draft, rule=FILES_DISAGREE) if draft.rule is conversion.CONVERSION_DIFFERS else draft
 
 
 def _stands_in_for(companion: Contract, main: Contract) -> bool:

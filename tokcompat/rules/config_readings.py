@@ -37,7 +37,7 @@ _SENTENCE_DEFAULTS = {
 }
 
 
-class Reading(NamedTuple):
+class Settings(NamedTuple):
     """What one reader finds in the old and the new folder."""
 
     table: Table
@@ -46,12 +46,12 @@ class Reading(NamedTuple):
     defaults: Mapping[str, Json] = {}
 
 
-def readings(old: Bundle, new: Bundle) -> Iterator[Reading]:
+def readings(old: Bundle, new: Bundle) -> Iterator[Settings]:
     yield from _tokenizer(old, new)
     if _both_can_say(old, new, GENERATION_CONFIG):
         for legacy in (False, True):
             sides = _generation(old, legacy), _generation(new, legacy)
-            yield Reading(config_keys.GENERATION, *sides, _GENERATION_DEFAULTS)
+            yield Settings(config_keys.GENERATION, *sides, _GENERATION_DEFAULTS)
         yield _dropped_ids(old, new)
     if MODEL_CONFIG in old.side_files and MODEL_CONFIG in new.side_files:
         yield _model(old, new)
@@ -92,11 +92,11 @@ def _value(values: Mapping[str, Stated], key: str) -> Json:
     return values[key].value if key in values else None
 
 
-def _tokenizer(old: Bundle, new: Bundle) -> Iterator[Reading]:
+def _tokenizer(old: Bundle, new: Bundle) -> Iterator[Settings]:
     """Switches in transformers' loader. Each is compared only where it takes effect on both sides."""
     before, after = _switches(old), _switches(new)
     shared = before.keys() & after.keys()
-    yield Reading(config_keys.TOKENIZER, *({key: side[key] for key in shared} for side in (before, after)))
+    yield Settings(config_keys.TOKENIZER, *({key: side[key] for key in shared} for side in (before, after)))
 
 
 def _switches(bundle: Bundle) -> Values:
@@ -150,7 +150,7 @@ def _generation(bundle: Bundle, legacy: bool) -> Values:
     return own | known if legacy and _value(own, "_from_model_config") else own
 
 
-def _dropped_ids(old: Bundle, new: Bundle) -> Reading:
+def _dropped_ids(old: Bundle, new: Bundle) -> Settings:
     """generate() takes no BOS or PAD from the other files, which the role rules fall back on. It pads with EOS."""
     before, after = _values(old, GENERATION_CONFIG), _values(new, GENERATION_CONFIG)
     stop = _value(after, "eos_token_id")
@@ -164,15 +164,15 @@ def _dropped_ids(old: Bundle, new: Bundle) -> Reading:
         elsewhere = _value(new.model_ids, key) if key in new.model_ids else new.effective.role_ids.get(role)
         if key in before and _value(after, key) is None and before[key].value == elsewhere:
             dropped[f"generate.{key}"] = before[key]
-    return Reading(config_keys.GENERATION, dropped, {}, defaults)
+    return Settings(config_keys.GENERATION, dropped, {}, defaults)
 
 
-def _model(old: Bundle, new: Bundle) -> Reading:
+def _model(old: Bundle, new: Bundle) -> Settings:
     """Prefixes that pipelines add, and the token IDs of a model's parts. All else in config.json is about weights."""
     before, after = (dict(_about_tokens(side)) for side in (old, new))
     # An ID that one side leaves out has its class's default, which saving writes out.
     kept = {key for key in {*before, *after} if key.endswith("prefix") or (key in before and key in after)}
-    return Reading(
+    return Settings(
         config_keys.GENERATION, *({key: side[key] for key in kept & side.keys()} for side in (before, after))
     )
 
@@ -187,18 +187,18 @@ def _about_tokens(bundle: Bundle, *keys: str) -> Iterator[tuple[str, Stated]]:
             yield ".".join((*keys, key)), stated
 
 
-def _processor(old: Bundle, new: Bundle) -> Iterator[Reading]:
+def _processor(old: Bundle, new: Bundle) -> Iterator[Settings]:
     before, after = _processor_itself(old), _processor_itself(new)
     name = str(_value(before, "processor_class"))
     table = config_keys.PLAIN_PROCESSOR if name in config_keys.PLAIN_PROCESSORS else config_keys.PROCESSOR
-    yield Reading(table, before, after, classes.processor_defaults(name))
+    yield Settings(table, before, after, classes.processor_defaults(name))
     for part, files in _PARTS.items():
         if part == "video_processor" and not any(_has_video_part(side) for side in (old, new)):
             continue
         before, after = _part(old, part, files), _part(new, part, files)
         kind = _value(before, f"{part}_type") or _value(after, f"{part}_type")
         defaults = {f"{part}_type": kind, **classes.processor_defaults(str(kind))}
-        yield Reading(table, _with_sizes(before, defaults), _with_sizes(after, defaults), defaults)
+        yield Settings(table, _with_sizes(before, defaults), _with_sizes(after, defaults), defaults)
 
 
 def _processor_itself(bundle: Bundle) -> Values:
@@ -249,7 +249,7 @@ def _with_sizes(values: Values, defaults: Mapping[str, Json]) -> Values:
     return found
 
 
-def _sentences(old: Bundle, new: Bundle) -> Iterator[Reading]:
+def _sentences(old: Bundle, new: Bundle) -> Iterator[Settings]:
     before, after = _sentence_settings(old), _sentence_settings(new)
     modules = _value(before, "modules") or _value(after, "modules") or []
     if _has(old, MODULES) != _has(new, MODULES) and any(folder for _, folder in modules):
@@ -279,7 +279,7 @@ def _sentence_settings(bundle: Bundle) -> Values:
     return found
 
 
-def _with_lengths(old: Bundle, before: Values, new: Bundle, after: Values) -> Reading:
+def _with_lengths(old: Bundle, before: Values, new: Bundle, after: Values) -> Settings:
     key = "max_seq_length"
     # If neither side states it, a change to the tokenizer's own limit has a finding already.
     own_limits = [_value(side.settings, "model_max_length") for side in (old, new)]
@@ -288,7 +288,7 @@ def _with_lengths(old: Bundle, before: Values, new: Bundle, after: Values) -> Re
             values if _value(values, key) else values | _default_length(side)
             for side, values in ((old, before), (new, after))
         )
-    return Reading(config_keys.SENTENCE, before, after, _SENTENCE_DEFAULTS)
+    return Settings(config_keys.SENTENCE, before, after, _SENTENCE_DEFAULTS)
 
 
 def _default_length(bundle: Bundle) -> Values:

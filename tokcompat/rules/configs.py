@@ -8,7 +8,7 @@ from tokcompat.core.contract import Spot
 from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict
 from tokcompat.rules.config_keys import RECUTS, Effect, effect_of
-from tokcompat.rules.config_readings import Reading, readings
+from tokcompat.rules.config_readings import Settings, readings
 from tokcompat.rules.draft import Draft, changes
 from tokcompat.rules.evidence import KeyChanged
 from tokcompat.rules.unproven import UNPROVEN_CHANGE
@@ -46,7 +46,7 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
         )
 
 
-def _changes(case: Case, reading: Reading) -> Iterator[tuple[Effect, KeyChanged, Spot]]:
+def _changes(case: Case, reading: Settings) -> Iterator[tuple[Effect, KeyChanged, Spot]]:
     for key in sorted(reading.old.keys() | reading.new.keys()):
         old, new = (
             side[key].value if key in side else reading.defaults.get(key) for side in (reading.old, reading.new)

@@ -75,7 +75,7 @@ class _Forms(NamedTuple):
     new: str
 
 
-class _Outcome(NamedTuple):
+class _Row(NamedTuple):
     rule: Rule
     reason: str
     evidence: Evidence
@@ -96,8 +96,8 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Emep | Draft]:
     short = f"the vocabularies overlap by {percent(float(overlap))}, less than {percent(float(threshold))}"
     between = f"The family changed from {families[0]} to {families[1]}, and"
     differing = Changed(sorted(map(bytes.hex, gone)), sorted(map(bytes.hex, fresh)))
-    too_little = _Outcome(EMEP_OVERLAP, f"Within one family, {short}.", differing, Spot(new.file, ("model", "vocab")))
-    rows: list[tuple[str, bool, _Outcome]] = []
+    too_little = _Row(EMEP_OVERLAP, f"Within one family, {short}.", differing, Spot(new.file, ("model", "vocab")))
+    rows: list[tuple[str, bool, _Row]] = []
     if same_family:
         rows.append(("overlap-same-family", overlap >= threshold, too_little))
     else:
@@ -108,7 +108,7 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Emep | Draft]:
             (
                 "same-normalization",
                 forms.matches is not False,
-                _Outcome(
+                _Row(
                     EMEP_NORMALIZATION, diverge, _Forms(families, forms.old, forms.new), Spot(new.file, ("normalizer",))
                 ),
             )
@@ -209,7 +209,7 @@ def _decoder_kind(contract: Contract) -> str:
     return " + ".join(kind if kind.isidentifier() else "custom" for kind in kinds[:6]) or "none"
 
 
-def _special_tokens(case: Case) -> tuple[Dimension, _Outcome]:
+def _special_tokens(case: Case) -> tuple[Dimension, _Row]:
     view = case.resolved or View(case.old.effective, case.new.effective)
     sides = []
     for bundle, side, other in ((case.old, view.old, view.new), (case.new, view.new, view.old)):
@@ -231,12 +231,12 @@ def _special_tokens(case: Case) -> tuple[Dimension, _Outcome]:
     reason = f"{' and '.join(role.upper() for role in differing)} differ{'s' * (len(differing) == 1)} in string or ID."
     spot = case.setting_spot(f"{differing[0]}_token") if differing else Spot(view.new.file)
     evidence = [KeyChanged(role, sides[0][role], sides[1][role]) for role in differing]
-    return Dimension("Special tokens", old, new, not differing if stated else None), _Outcome(
+    return Dimension("Special tokens", old, new, not differing if stated else None), _Row(
         EMEP_SPECIAL_TOKENS, reason, evidence, spot
     )
 
 
-def _added_tokens(case: Case) -> tuple[Dimension, _Outcome]:
+def _added_tokens(case: Case) -> tuple[Dimension, _Row]:
     view = case.resolved or case.own
 
     def listed(bundle: Bundle, side: Contract) -> Mapping[str, Added]:
@@ -257,6 +257,6 @@ def _added_tokens(case: Case) -> tuple[Dimension, _Outcome]:
     before, after = (
         counted(len(side), "token") if says else "not stated" for side, says in zip((old, new), stated, strict=True)
     )
-    return Dimension("Added tokens", before, after, not differing if all(stated) else None), _Outcome(
+    return Dimension("Added tokens", before, after, not differing if all(stated) else None), _Row(
         EMEP_ADDED_TOKENS, reason, differing, spot
     )

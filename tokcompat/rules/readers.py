@@ -32,7 +32,7 @@ READER_RAISED = Rule(
 )
 
 
-class Need(NamedTuple):
+class Requirement(NamedTuple):
     library: str
     version: str
     feature: str
@@ -60,23 +60,25 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
             yield Draft(READER_RAISED if allowed else READER_TOO_OLD, message, evidence, need.spot)
 
 
-def needs(bundle: Bundle) -> Iterator[Need]:
+def needs(bundle: Bundle) -> Iterator[Requirement]:
     """An older release either refuses each of these or, worse, ignores it."""
     if bundle.own.format.startswith("tokenizer.json"):
         yield from (
-            Need("tokenizers", version, feature, Spot(bundle.own.file, keys))
+            Requirement("tokenizers", version, feature, Spot(bundle.own.file, keys))
             for version, feature, keys in _file_features(bundle.own)
         )
     config = bundle.side_files.get(CONFIG, {})
     if config.get("tokenizer_class") == "TokenizersBackend":
-        yield Need("transformers", "5.0", "The class TokenizersBackend", Spot(CONFIG, ("tokenizer_class",)))
+        yield Requirement("transformers", "5.0", "The class TokenizersBackend", Spot(CONFIG, ("tokenizer_class",)))
     if isinstance(config.get("extra_special_tokens"), list):
-        yield Need("transformers", "5.0", "A list in extra_special_tokens", Spot(CONFIG, ("extra_special_tokens",)))
+        yield Requirement(
+            "transformers", "5.0", "A list in extra_special_tokens", Spot(CONFIG, ("extra_special_tokens",))
+        )
     for template in (bundle.templates or {}).values():
         if template.spot.file == TEMPLATE_FILE and not config.get("chat_template"):
-            yield Need("transformers", "4.47", "A chat template in a file of its own", template.spot)
+            yield Requirement("transformers", "4.47", "A chat template in a file of its own", template.spot)
         elif template.spot.file.startswith(f"{TEMPLATE_FOLDER}/"):
-            yield Need("transformers", "4.52", "A named chat template in a file of its own", template.spot)
+            yield Requirement("transformers", "4.52", "A named chat template in a file of its own", template.spot)
 
 
 def _file_features(own: Contract) -> Iterator[tuple[str, str, tuple[str, ...]]]:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from tokcompat.core.contract import Contract
 from tokcompat.formats import gguf_names
+from tokcompat.rules import config_readings
 from tokcompat.rules.draft import data
 from tokcompat.rules.settings import has_known_pipeline
-from tokcompat.runtimes.builtin import classes, configs
+from tokcompat.runtimes.builtin import classes
 from tokcompat.views.case import Case
 from tokcompat.views.token_diff import states_added_tokens
 
@@ -71,7 +72,7 @@ def _gaps(case: Case) -> Iterator[str]:
             yield "the behaviour of custom code (auto_map): it is compared as bytes and never run"
         elif bundle.tokenizer_class != classes.GENERIC and not has_known_pipeline(bundle):
             yield f"the pipeline of the class {data(bundle.tokenizer_class)}: its settings are compared as data"
-    if case.resolved and (names := configs.left_out(case.old, case.new)):
+    if case.resolved and (names := config_readings.left_out(case.old, case.new)):
         yield f"the settings in {', '.join(names)}: the other side has no such config"
     for bundle in (case.old, case.new):
         for name in bundle.unread:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from tokcompat.canonical import components, framing, patterns
+from tokcompat.canonical.framing import added_bos_and_eos
 from tokcompat.canonical.pipeline import flatten
 from tokcompat.core.contract import Contract
 from tokcompat.runtimes.builtin import classes
@@ -23,11 +24,6 @@ class Recipe(NamedTuple):
     build: Callable[[Values, Contract], tuple[dict[str, Any], dict[str, Any]]]
     # The post-processor, from the settings and the roles' IDs. None keeps the file's.
     frame: Callable[[Values, Ids], dict[str, Any]] | None = None
-
-
-def added_bos_and_eos(values: Values, ids: Ids) -> dict[str, Any]:
-    before, after = ([ids[role]] if values.get(f"add_{role}_token") and role in ids else [] for role in ("bos", "eos"))
-    return framing.template(*framing.around(before, after))
 
 
 def _bert(values: Values, _: Contract) -> tuple[dict[str, Any], dict[str, Any]]:

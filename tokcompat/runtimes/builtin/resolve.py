@@ -7,11 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from tokcompat.canonical import components, framing
+from tokcompat.canonical.framing import added_bos_and_eos
 from tokcompat.canonical.pipeline import flatten
 from tokcompat.core.contract import TOKENIZERS, Bundle, Contract, Reader, Spot, Stated
 from tokcompat.formats.side_files import CONFIG, SideFiles, text_of
 from tokcompat.runtimes.builtin import classes
-from tokcompat.runtimes.builtin.recipes import RECIPES, added_bos_and_eos, recipe_for
+from tokcompat.runtimes.builtin.recipes import RECIPES, recipe_for
 from tokcompat.runtimes.builtin.resolve_tokens import Settings, with_tokens
 
 _V5 = Reader("transformers")
