@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 from tokcompat.core.contract import Added, Spot
+from tokcompat.core.json_types import JsonObject
 
 FLAGS = ("special", "lstrip", "rstrip", "single_word", "normalized", "control")
 
 
-def from_entry(entry: Mapping[str, Any], spot: Spot, declared_id: int | None = None) -> Added:
+def from_entry(entry: JsonObject, spot: Spot, declared_id: int | None = None) -> Added:
     """A token that has no ID yet. As in the library, only a token that is not special is normalized by default."""
     flags = {flag: bool(entry.get(flag)) for flag in FLAGS}
     if entry.get("normalized") is None:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
 
-Stages = dict[str, Any]
+from tokcompat.canonical.pipeline import Step
+
+Stages = Mapping[str, Step | None]
+ModelOptions = Mapping[str, object]
 
 _TO_MARK = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
 
 
-def sequence(key: str, *steps: Any) -> dict[str, Any]:
+def sequence(key: str, *steps: Step) -> Step:
     return {"type": "Sequence", key: list(steps)}
 
 
-def byte_level_step(prefix_space: bool = False, use_regex: bool = True) -> dict[str, Any]:
+def byte_level_step(prefix_space: bool = False, use_regex: bool = True) -> Step:
     return {"type": "ByteLevel", "add_prefix_space": prefix_space, "trim_offsets": True, "use_regex": use_regex}
 
 
@@ -25,7 +28,7 @@ def byte_level(prefix_space: bool = False, pattern: str | None = None) -> Stages
     return {"normalizer": None, "pre_tokenizer": cutter, "decoder": byte_level_step()}
 
 
-def wordpiece_options(unknown: str | None) -> dict[str, Any]:
+def wordpiece_options(unknown: str | None) -> ModelOptions:
     return {"unk_token": str(unknown), "continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
 
 
@@ -43,7 +46,7 @@ def bert(lower_case: bool = True, strip_accents: bool | None = None, space_chine
     }
 
 
-def metaspace(scheme: str, split: bool = True) -> dict[str, Any]:
+def metaspace(scheme: str, split: bool = True) -> Step:
     return {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": split}
 
 
@@ -59,7 +62,7 @@ def marked_words(charsmap: str | None, prefix: bool = True) -> Stages:
 
 def spaces_as_marks(prefix: bool) -> Stages:
     """BPE over ▁ as SentencePiece runs it, with byte fallback."""
-    decoders: list[Any] = [
+    decoders: list[Step] = [
         {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
         {"type": "ByteFallback"},
         {"type": "Fuse"},

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from tokcompat.canonical.pipeline import Step, flatten
 from tokcompat.core.contract import Contract
-from tokcompat.core.json_types import JsonObject
+from tokcompat.core.json_types import Json, JsonObject
 
 # An ID, or "A" or "B" for a text, with its type ID.
 Slot = tuple[int | str, int]
-Frame = dict[str, Any]
+Frame = dict[str, Json]
 
 _KNOWN_FIELDS = {
     "type",

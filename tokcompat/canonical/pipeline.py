@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 from tokcompat.canonical import patterns
 from tokcompat.core.contract import Contract
+from tokcompat.core.json_types import Json
 
-Step = dict[str, Any]
+Step = dict[str, Json]
 
 _CHILDREN = ("normalizers", "pretokenizers", "processors", "decoders")
 _UNICODE_FORMS = ("NFC", "NFD", "NFKC", "NFKD")
@@ -20,7 +20,7 @@ _UNICODE_FORMS = ("NFC", "NFD", "NFKC", "NFKD")
 _IDEMPOTENT = {"Lowercase", "StripAccents", "Strip", "WhitespaceSplit", "Whitespace", "Punctuation", "Digits", "Fuse"}
 
 
-def flatten(component: Any) -> Iterator[Step]:
+def flatten(component: object) -> Iterator[Step]:
     """The components of a stage in order, with nested and empty sequences opened out."""
     if not isinstance(component, Mapping):
         return
@@ -77,7 +77,7 @@ def unicode_form(contract: Contract) -> str:
     return f"NF{'K' if 'K' in ''.join(forms) else ''}{forms[-1][-1]}" if forms else "none"
 
 
-def _rewritten(stage: Any, rewrite: Callable[[Step], list[Step]]) -> list[Step]:
+def _rewritten(stage: object, rewrite: Callable[[Step], list[Step]]) -> list[Step]:
     steps: list[Step] = []
     for step in (each for component in flatten(stage) for each in rewrite(component)):
         if not (steps and step == steps[-1] and step["type"] in _IDEMPOTENT):
@@ -91,7 +91,7 @@ def _rest(step: Step, *known: str) -> list[Step]:
     return [{"type": f"{step['type']} fields", **unknown}] if unknown else []
 
 
-def _pattern(pattern: Any) -> Any:
+def _pattern(pattern: object) -> object:
     regex = pattern.get("Regex") if isinstance(pattern, Mapping) else None
     if isinstance(regex, Mapping) and (regex.get("syntax") == "oniguruma" or regex.get("pattern") in patterns.TOTAL):
         regex = regex.get("pattern")
@@ -102,14 +102,14 @@ def _pattern(pattern: Any) -> Any:
     return {"Regex": regex}
 
 
-def _split(pattern: Any, behavior: Any, invert: bool = False) -> Step:
+def _split(pattern: object, behavior: object, invert: bool = False) -> Step:
     pattern = _pattern(pattern)
     if behavior == "Removed" and invert and pattern in [{"Regex": total} for total in patterns.TOTAL]:
         behavior = "Isolated"
     return {"type": "Split", "pattern": pattern, "behavior": behavior, "invert": invert and behavior != "Isolated"}
 
 
-def _prepend_scheme(step: Step) -> Any:
+def _prepend_scheme(step: Step) -> object:
     return "never" if step.get("add_prefix_space") is False else step.get("prepend_scheme", "always")
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from tokcompat.core.errors import Unavailable
+from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.source import Source
 
 # RankedBPE joins the pair whose result has the lowest ID, and ScoredBPE the one whose result has the highest score.
@@ -110,8 +111,8 @@ class Contract:
     # SentencePiece's BYTE and UNUSED pieces, by text.
     piece_types: Mapping[str, str] = field(default_factory=dict)
     # The model's options, and the stages around it, both under their names in tokenizer.json.
-    options: Mapping[str, Any] = field(default_factory=dict)
-    stages: Mapping[str, Any] = field(default_factory=dict)
+    options: JsonObject = field(default_factory=dict)
+    stages: JsonObject = field(default_factory=dict)
     # A role that is stated to have no token maps to None; one that is not stated is left out.
     roles: Mapping[str, str | None] = field(default_factory=dict)
     # The tokens that transformers lists as special without a role.
@@ -119,9 +120,9 @@ class Contract:
     # Parts that the format does not state. A stand-in fills each, so that the contract still runs.
     unknown: frozenset[str] = frozenset()
     # Whatever else the file holds that might matter, to be compared as data.
-    extras: Mapping[str, Any] = field(default_factory=dict)
+    extras: JsonObject = field(default_factory=dict)
     # A GGUF's whole header. llama.cpp also obeys keys that are not the tokenizer's own.
-    metadata: Mapping[str, Any] = field(default_factory=dict)
+    metadata: JsonObject = field(default_factory=dict)
     # By name, in a format that holds its own.
     templates: Mapping[str, Template] | None = None
     # Set where the family does not follow from the algorithm.
@@ -158,7 +159,7 @@ class Contract:
     def role_ids(self) -> Mapping[str, int]:
         return {role: self.ids[text] for role, text in self.roles.items() if text is not None and text in self.ids}
 
-    def stage(self, name: str) -> Mapping[str, Any]:
+    def stage(self, name: str) -> JsonObject:
         """Empty if the stage is absent or malformed."""
         value = self.stages.get(name)
         return value if isinstance(value, Mapping) else {}
@@ -169,7 +170,7 @@ class Contract:
     def added_spot(self, token: str) -> Spot:
         return self.added_by_text[token].spot if token in self.added_by_text else self.token_spot(token)
 
-    def edited(self, **changes: Any) -> Contract:
+    def edited(self, **changes: Json) -> Contract:
         return replace(self, **changes, verbatim=False)
 
 
@@ -181,7 +182,7 @@ class Template(NamedTuple):
 class Stated(NamedTuple):
     """A value, and where it was read."""
 
-    value: Any
+    value: Json
     spot: Spot
 
 
@@ -220,10 +221,10 @@ class Bundle:
     model_ids: Mapping[str, Stated] = field(default_factory=dict)
     embedding: Embedding = Embedding()
     # Side files as parsed, and files that can only be compared as bytes, such as custom code.
-    side_files: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    side_files: Mapping[str, JsonObject] = field(default_factory=dict)
     opaque: Mapping[str, bytes] = field(default_factory=dict)
     # The configs of processors and of sentence-transformers, as parsed.
-    configs: Mapping[str, Any] = field(default_factory=dict)
+    configs: JsonObject = field(default_factory=dict)
 
     @property
     def effective(self) -> Contract:

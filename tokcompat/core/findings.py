@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
+from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict, worst
 
 # The hook loads this module on every commit, so what only a comparison needs is imported late.
@@ -37,14 +38,14 @@ class Witness:
 
     kind: Literal["encode", "decode", "pair", "chat"]
     reader: str
-    input: Any
-    old: Any
-    new: Any
+    input: Json
+    old: Json
+    new: Json
     # The text of each token in an `encode` or `pair` output, for drawing boundaries.
     old_pieces: tuple[str, ...] = ()
     new_pieces: tuple[str, ...] = ()
     # Keyword arguments of the call, such as ("add_special_tokens", False).
-    options: tuple[tuple[str, Any], ...] = ()
+    options: tuple[tuple[str, bool | str], ...] = ()
     # Across formats each side has a library of its own, and `reader` is the new side's.
     old_reader: str | None = None
     # What to call the two outputs. Two files in one folder that disagree go by their names.

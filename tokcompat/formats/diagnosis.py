@@ -5,13 +5,13 @@ from __future__ import annotations
 import base64
 import binascii
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from tokcompat.canonical.merge_lists import joined
-from tokcompat.canonical.pipeline import flatten
+from tokcompat.canonical.pipeline import Step, flatten
 from tokcompat.canonical.spelling import ALPHABET, TEXT_BYTES
 from tokcompat.core.contract import Contract, Spot
 from tokcompat.core.errors import BrokenFile
+from tokcompat.core.json_types import Json
 from tokcompat.core.quoting import quoted, shorten
 from tokcompat.formats.locate import broken_at
 
@@ -127,7 +127,7 @@ def _faults(contract: Contract) -> Iterator[Fault]:
         )
 
 
-def _is_charsmap(encoded: Any) -> bool:
+def _is_charsmap(encoded: Json) -> bool:
     try:
         blob = base64.b64decode(encoded, validate=True)
     except (binascii.Error, TypeError, ValueError):
@@ -136,7 +136,7 @@ def _is_charsmap(encoded: Any) -> bool:
     return 1024 <= int.from_bytes(blob[:4], "little") <= len(blob) - 4
 
 
-def _undefined_token(step: Mapping[str, Any]) -> Any:
+def _undefined_token(step: Step) -> object:
     defined = step.get("special_tokens")
     pieces = [piece for key in ("single", "pair") if isinstance(step.get(key), list) for piece in step[key]]
     names = [
@@ -147,5 +147,5 @@ def _undefined_token(step: Mapping[str, Any]) -> Any:
     return next((name for name in names if isinstance(defined, Mapping) and str(name) not in defined), None)
 
 
-def _quote(value: Any) -> str:
+def _quote(value: object) -> str:
     return quoted(shorten(str(value), 60))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Any
 
 from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile
+from tokcompat.core.json_types import Json
 from tokcompat.core.source import File
 from tokcompat.formats.accidents import line_at, reject_accidents
 
@@ -37,12 +37,12 @@ def decode(data: bytes, path: str) -> str:
         ) from None
 
 
-def read_object(file: File) -> dict[str, Any]:
+def read_object(file: File) -> dict[str, Json]:
     """A side file, parsed as transformers parses it."""
     return parse_object(read(file, limits.SIDE_FILE_BYTES), file.path)
 
 
-def parse_object(data: bytes, path: str) -> dict[str, Any]:
+def parse_object(data: bytes, path: str) -> dict[str, Json]:
     value = parse(data, path)
     if not isinstance(value, dict):
         raise BrokenFile("The file does not hold a JSON object.", RESAVE, path, 1)
@@ -67,7 +67,7 @@ def invalid_json(data: bytes, path: str, complaint: str) -> BrokenFile:
     return BrokenFile(f"The file is not valid for its format: {complaint}.", RESAVE, path, line)
 
 
-def check_nesting(value: Any, path: str) -> None:
+def check_nesting(value: Json, path: str) -> None:
     level = [value]
     for _ in range(limits.JSON_DEPTH):
         children = (each.values() if isinstance(each, dict) else each for each in level)
@@ -90,7 +90,7 @@ def check_size(count: int, lowest: int, highest: int, path: str) -> None:
         raise BrokenFile(cause, "Number the tokens from 0.", path)
 
 
-def parse(data: bytes, path: str) -> Any:
+def parse(data: bytes, path: str) -> Json:
     try:
         return json.loads(data.decode("utf-8"))
     except RecursionError:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import re
 from contextlib import suppress
-from typing import Any
 
 from tokcompat.core import limits
 from tokcompat.core.contract import Embedding, Spot, Stated
 from tokcompat.core.errors import TokcompatError, Unavailable
+from tokcompat.core.json_types import Json
 from tokcompat.core.source import File, Source
 from tokcompat.formats.documents import read_object
 from tokcompat.formats.side_files import MODEL_CONFIG, SideFiles, model_values
@@ -79,7 +79,7 @@ def _embeddings(file: File) -> Matrices | None:
         size = int.from_bytes(stream.read(8), "little")
         data = stream.read(size) if size <= min(file.size, limits.SIDE_FILE_BYTES) else b""
     try:
-        header: dict[str, Any] = json.loads(data)
+        header: dict[str, Json] = json.loads(data)
         found = [(tensor["shape"], str(tensor["dtype"])) for name, tensor in header.items() if _TENSOR.search(name)]
         return [((int(shape[0]), int(shape[1])), kind) for shape, kind in found if len(shape) == 2]
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):

@@ -10,12 +10,13 @@ import base64
 import re
 from collections.abc import Mapping
 from types import UnionType
-from typing import Any
 
 from tokcompat.canonical import components
 from tokcompat.canonical.framing import added_bos_and_eos
+from tokcompat.canonical.pipeline import Step
 from tokcompat.core.contract import TOKENIZERS, Added, Algorithm, Contract, Merges, Pair, Spot, Template
 from tokcompat.core.errors import BrokenFile, NoTokenizer, Unavailable
+from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.source import File
 from tokcompat.formats import gguf_names
 from tokcompat.formats.accidents import reject_accidents
@@ -38,7 +39,7 @@ _ROLE_KEYS = {
 _FIX = "Convert the model again."
 
 
-def read(file: File) -> dict[str, Any]:
+def read(file: File) -> dict[str, Json]:
     with file.open() as stream:
         head = stream.read(1024)
     if not head.startswith(b"GGUF"):
@@ -74,7 +75,7 @@ def token_types(contract: Contract) -> dict[str, int]:
     return {text: types[id] for text, id in contract.vocab.items()} if types else {}
 
 
-def _tokenizer_keys(metadata: Mapping[str, Any]) -> dict[str, Any]:
+def _tokenizer_keys(metadata: JsonObject) -> dict[str, Json]:
     """Without their prefix. A key that lacks its `ggml.` keeps the rest, since llama.cpp would not find it."""
     return {
         key
@@ -85,7 +86,7 @@ def _tokenizer_keys(metadata: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _templates(name: str, keys: Mapping[str, Any]) -> dict[str, Template]:
+def _templates(name: str, keys: JsonObject) -> dict[str, Template]:
     return {
         key.partition(".")[2] or "default": Template(str(text), Spot(name))
         for key, text in keys.items()
@@ -93,7 +94,7 @@ def _templates(name: str, keys: Mapping[str, Any]) -> dict[str, Template]:
     }
 
 
-def load(name: str, metadata: Mapping[str, Any], path: str) -> Contract:
+def load(name: str, metadata: JsonObject, path: str) -> Contract:
     stated = _tokenizer_keys(metadata)
     keys = {key: value for key, value in stated.items() if not key.startswith("chat_template")}
     texts = _array(keys, "tokens", str, None, path) or []
@@ -148,7 +149,7 @@ def load(name: str, metadata: Mapping[str, Any], path: str) -> Contract:
     )
 
 
-def _array(keys: dict[str, Any], key: str, item: type | UnionType, length: int | None, path: str) -> list[Any] | None:
+def _array(keys: dict[str, Json], key: str, item: type | UnionType, length: int | None, path: str) -> list[Json] | None:
     values = keys.pop(key, None)
     if values is None:
         return None
@@ -178,8 +179,8 @@ def _merges(name: str, lines: list[str], path: str) -> Merges:
 
 
 def _stand_ins(
-    algorithm: Algorithm, keys: dict[str, Any], unknown: str, fallback: bool
-) -> tuple[dict[str, Any], dict[str, Any]]:
+    algorithm: Algorithm, keys: dict[str, Json], unknown: str, fallback: bool
+) -> tuple[components.ModelOptions, components.Stages]:
     if algorithm == "BPE":
         name = str(keys.get("pre"))
         options = {"ignore_merges": name in gguf_names.IGNORE_MERGES}
@@ -201,7 +202,7 @@ def _stand_ins(
     return unknowns, components.marked_words(rules, prefix)
 
 
-def _frame(keys: dict[str, Any], algorithm: Algorithm, ids: Mapping[str, int]) -> dict[str, Any]:
+def _frame(keys: dict[str, Json], algorithm: Algorithm, ids: Mapping[str, int]) -> Step:
     by_name = algorithm == "BPE" and str(keys.get("pre")) in gguf_names.ADD_BOS
     by_default = {
         "bos": by_name or algorithm in ("ScoredBPE", "WordPiece"),

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import struct
-from typing import IO, Any
+from typing import IO
 
 from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile
+from tokcompat.core.json_types import Json
 
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
@@ -31,7 +32,7 @@ class _Header:
         self.allowance -= count
         return data
 
-    def number(self, code: str) -> Any:
+    def number(self, code: str) -> Json:
         return struct.unpack(self.order + code, self.take(struct.calcsize(code)))[0]
 
     def string(self) -> str:
@@ -40,7 +41,7 @@ class _Header:
         except UnicodeDecodeError:
             raise self.broken("holds a string that is not valid UTF-8") from None
 
-    def value(self, kind: int, depth: int = 0) -> Any:
+    def value(self, kind: int, depth: int = 0) -> Json:
         if kind in _NUMBERS:
             return self.number(_NUMBERS[kind])
         if kind == _STRING:
@@ -59,7 +60,7 @@ class _Header:
         return BrokenFile(f"The GGUF header {what}.", _FIX, self.path)
 
 
-def read_metadata(stream: IO[bytes], size: int, path: str, until: str | None = None) -> dict[str, Any]:
+def read_metadata(stream: IO[bytes], size: int, path: str, until: str | None = None) -> dict[str, Json]:
     """The key `until` is the last to be read, and its value is not."""
     reader = _Header(stream, size, path)
     if reader.take(4) != b"GGUF":
@@ -70,7 +71,7 @@ def read_metadata(stream: IO[bytes], size: int, path: str, until: str | None = N
     elif version not in (2, 3):
         raise reader.broken(f"has version {version}, and only versions 2 and 3 are known")
     reader.number("Q")
-    metadata: dict[str, Any] = {}
+    metadata: dict[str, Json] = {}
     for _ in range(reader.number("Q")):
         key = reader.string()
         if key in metadata:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import binascii
 import re
-from typing import Any
 
 from tokcompat.canonical import patterns
+from tokcompat.canonical.components import Stages
 from tokcompat.canonical.spelling import from_alphabet, in_alphabet
 from tokcompat.core.contract import TIKTOKEN, Added, Contract, Spot
 from tokcompat.core.errors import BrokenFile, TokcompatError
@@ -45,7 +45,7 @@ def load(name: str, data: bytes, path: str, settings: RankSettings) -> Contract:
     )
 
 
-def stages(pattern: str) -> dict[str, Any]:
+def stages(pattern: str) -> Stages:
     """tiktoken keeps what the pattern matches, and drops the rest."""
     split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Removed", "invert": True}
     return {"pre_tokenizer": split, "decoder": {"type": "ByteLevel"}}

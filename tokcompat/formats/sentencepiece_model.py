@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import base64
-from typing import Any, cast
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, cast
 
+from tokcompat.canonical.pipeline import Step
 from tokcompat.core.contract import SENTENCEPIECE, Added, Algorithm, Contract, Spot
 from tokcompat.core.errors import BrokenFile
 from tokcompat.formats.documents import RESAVE, check_size
+
+if TYPE_CHECKING:
+    from google.protobuf.internal.containers import UnknownFieldRef as UnknownField
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto, NormalizerSpec
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
 _MODEL_TYPES: dict[int, tuple[Algorithm, str | None]] = {
@@ -71,7 +77,7 @@ def load(name: str, data: bytes, path: str) -> Contract:
     )
 
 
-def _parse(data: bytes, path: str) -> Any:
+def _parse(data: bytes, path: str) -> ModelProto:
     from google.protobuf.message import DecodeError
     from sentencepiece import sentencepiece_model_pb2
 
@@ -88,7 +94,7 @@ def _parse(data: bytes, path: str) -> Any:
     return model
 
 
-def _normalizer(spec: Any, suffix: bool = False) -> dict[str, Any]:
+def _normalizer(spec: NormalizerSpec, suffix: bool = False) -> Step:
     """The rule's name and source are training notes: only the compiled map acts on text."""
     charsmap = base64.b64encode(spec.precompiled_charsmap).decode()
     rules = [{"type": "Precompiled", "precompiled_charsmap": charsmap}] if charsmap else []
@@ -98,7 +104,7 @@ def _normalizer(spec: Any, suffix: bool = False) -> dict[str, Any]:
     return {"type": "Sequence", "normalizers": [*rules, spaces]}
 
 
-def _unknown_fields(model: Any) -> dict[str, Any]:
+def _unknown_fields(model: ModelProto) -> dict[str, str]:
     """Fields from a newer release than the installed one. Those of the trainer are notes, like the known ones."""
     from google.protobuf.unknown_fields import UnknownFieldSet
 
@@ -106,5 +112,5 @@ def _unknown_fields(model: Any) -> dict[str, Any]:
     return {
         f"{name} field {field.field_number}": repr(field.data)
         for name, message in messages.items()
-        for field in cast(Any, UnknownFieldSet(message))
+        for field in cast("Iterable[UnknownField]", UnknownFieldSet(message))
     }

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from tokcompat.canonical import added
 from tokcompat.core import limits
 from tokcompat.core.contract import ROLES, Added, Spot, Stated, Template
 from tokcompat.core.errors import BrokenFile
+from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.source import Source
 from tokcompat.formats.accidents import reject_accidents
 from tokcompat.formats.documents import decode, parse, read, read_object
@@ -26,7 +26,7 @@ TOKEN_LISTS = ("extra_special_tokens", "additional_special_tokens")
 # transformers writes about 1e30 for "no limit".
 UNLIMITED_LENGTH = 1e20
 
-SideFiles = Mapping[str, Mapping[str, Any]]
+SideFiles = Mapping[str, JsonObject]
 
 
 def read_all(source: Source) -> SideFiles:
@@ -48,8 +48,8 @@ def read_all(source: Source) -> SideFiles:
     return files
 
 
-def callers_configs(source: Source) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def callers_configs(source: Source) -> dict[str, Json]:
+    found: dict[str, Json] = {}
     for name in sorted(CALLERS_CONFIGS & source.files.keys()):
         file = source.files[name]
         if name == MODULES:
@@ -73,13 +73,13 @@ def settings(files: SideFiles) -> dict[str, Stated]:
     return merged
 
 
-def text_of(value: Any) -> str | None:
+def text_of(value: object) -> str | None:
     """A token is written as its text, or as an object with flags."""
     text = value.get("content") if isinstance(value, Mapping) else value
     return text if isinstance(text, str) else None
 
 
-def as_special(value: Any, spot: Spot) -> Added:
+def as_special(value: Json, spot: Spot) -> Added:
     entry = value if isinstance(value, Mapping) else {"content": value}
     return added.from_entry({"special": True, **entry}, spot)
 
@@ -161,7 +161,7 @@ def _embedded(files: SideFiles, name: str) -> dict[str, Template]:
     return {} if value is None else {"default": Template(value, Spot(name, ("chat_template",)))}
 
 
-def _expected_shape(name: str, key: str, value: Any) -> str | None:
+def _expected_shape(name: str, key: str, value: Json) -> str | None:
     """What a value should have been, if transformers would fail on it."""
     if name == ADDED_TOKENS:
         return None if type(value) is int else "an ID"

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 import msgspec
 
 from tokcompat.canonical.spelling import in_alphabet
 from tokcompat.core.contract import TIKTOKEN, Added, Contract, Spot
 from tokcompat.core.errors import BrokenFile
+from tokcompat.core.json_types import Json
 from tokcompat.formats import ranks
 from tokcompat.formats.documents import RESAVE, check_nesting, check_size, invalid_json, too_deep
 from tokcompat.formats.locate import broken_at
@@ -111,7 +111,7 @@ def refusals(contract: Contract) -> set[str]:
     return {cause for cause, applies in checks.items() if applies}
 
 
-def _extras(data: bytes) -> dict[str, Any]:
+def _extras(data: bytes) -> dict[str, Json]:
     sections = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
     rest = {key: msgspec.json.decode(raw) for key, raw in sections.items() if key not in ("vocab", "special_tokens")}
     counted = (*_Config.__struct_fields__, "num_vocab_tokens")

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import partial
 from operator import itemgetter
-from typing import Any, cast
+from typing import TypeVar, cast
 
 import msgspec
 
 from tokcompat.canonical import added
 from tokcompat.core.contract import TOKENIZERS, Added, Algorithm, Contract, Merges, Pair, Spot
 from tokcompat.core.errors import BrokenFile
+from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.formats.documents import RESAVE, check_nesting, check_size, invalid_json, too_deep
 from tokcompat.formats.locate import broken_at
 
@@ -26,6 +26,7 @@ STAGES = (
     "truncation",
     "padding",
 )
+Shape = TypeVar("Shape")
 _Sections = dict[str, msgspec.Raw]
 
 
@@ -106,7 +107,7 @@ def _load(name: str, data: bytes, path: str) -> Contract:
     )
 
 
-def _typed(raw: msgspec.Raw, shape: Any, keys: tuple[str, ...], data: bytes, path: str) -> Any:
+def _typed(raw: msgspec.Raw, shape: type[Shape], keys: tuple[str, ...], data: bytes, path: str) -> Shape:
     try:
         return msgspec.json.decode(raw, type=shape)
     except msgspec.ValidationError as error:
@@ -114,11 +115,9 @@ def _typed(raw: msgspec.Raw, shape: Any, keys: tuple[str, ...], data: bytes, pat
         raise broken_at(f"{'.'.join(keys)} has the wrong shape: {complaint}.", RESAVE, path, data, keys) from None
 
 
-def _algorithm(
-    stated: Any, options: Mapping[str, Any], listed: bool, merges: bool, data: bytes, path: str
-) -> Algorithm:
+def _algorithm(stated: object, options: JsonObject, listed: bool, merges: bool, data: bytes, path: str) -> Algorithm:
     if stated in ("BPE", "Unigram", "WordPiece", "WordLevel"):
-        return cast(Algorithm, stated)
+        return stated
     if stated is not None:
         cause = f"The model type {stated!r} is not BPE, Unigram, WordPiece or WordLevel."
         raise broken_at(cause, RESAVE, path, data, ("model", "type"))
@@ -133,17 +132,16 @@ def _pairs(raw: msgspec.Raw, data: bytes, path: str) -> list[Pair]:
         return cast(list[Pair], merges)
     pairs = []
     for index, merge in enumerate(merges):
-        if isinstance(merge, str):
-            if merge.startswith("#version"):
-                continue
-            merge = tuple(merge.split(" "))
-            if len(merge) != 2:
-                raise broken_at("A merge must have two parts.", RESAVE, path, data, ("model", "merges", index))
-        pairs.append(merge)
+        if isinstance(merge, str) and merge.startswith("#version"):
+            continue
+        parts = merge.split(" ") if isinstance(merge, str) else merge
+        if len(parts) != 2:
+            raise broken_at("A merge must have two parts.", RESAVE, path, data, ("model", "merges", index))
+        pairs.append((parts[0], parts[1]))
     return pairs
 
 
-def _added(entries: Any, name: str, data: bytes, path: str) -> list[Added]:
+def _added(entries: Json, name: str, data: bytes, path: str) -> list[Added]:
     tokens = []
     for index, entry in enumerate(entries if isinstance(entries, list) else [None]):
         keys = ("added_tokens", index)
@@ -153,6 +151,6 @@ def _added(entries: Any, name: str, data: bytes, path: str) -> list[Added]:
     return tokens
 
 
-def _unknown_fields(entries: list[dict[str, Any]]) -> dict[str, Any]:
+def _unknown_fields(entries: list[dict[str, Json]]) -> dict[str, Json]:
     known = {"id", "content", *added.FLAGS}
     return {f"{key} of {entry['content']}": entry[key] for entry in entries for key in entry.keys() - known}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from tokcompat.canonical import components
 from tokcompat.core.contract import TOKENIZERS, Algorithm, Contract, Merges, Pair, Spot
@@ -99,7 +98,9 @@ def _unknown_token(vocab: Mapping[str, int]) -> str:
     return next((token for token in ("[UNK]", "<unk>") if token in vocab), next(iter(vocab)))
 
 
-def _implied(vocab: Mapping[str, int], merged: bool) -> tuple[Algorithm, dict[str, Any], dict[str, Any], str | None]:
+def _implied(
+    vocab: Mapping[str, int], merged: bool
+) -> tuple[Algorithm, components.ModelOptions, components.Stages, str | None]:
     """The pipeline that a vocabulary's own spelling suggests."""
     if ("Ġ" in vocab and "Ċ" in vocab) or (merged and any(token.startswith("Ġ") for token in vocab)):
         suffix = {"end_of_word_suffix": "</w>"} if "a</w>" in vocab else {}

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tokcompat.core.contract import Bundle, Spot, Stated
-from tokcompat.core.json_types import Json
+from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.formats.side_files import CONFIG, GENERATION_CONFIG, MODEL_CONFIG, PROCESSOR_CONFIG, UNLIMITED_LENGTH
 from tokcompat.rules import config_keys
 from tokcompat.rules.config_keys import Table
@@ -233,7 +233,7 @@ def _part(bundle: Bundle, part: str, files: tuple[str, ...]) -> Values:
     return found
 
 
-def _with_sizes(values: Values, defaults: Mapping[str, Json]) -> Values:
+def _with_sizes(values: Values, defaults: JsonObject) -> Values:
     """With sizes as saving spells them, and without the nulls that it writes for what was never set."""
     found = {key: each for key, each in values.items() if each.value is not None}
     for key in ("size", "crop_size"):

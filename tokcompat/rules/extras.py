@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tokcompat.core.contract import Contract, Spot
-from tokcompat.core.json_types import Json
+from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.formats import gguf_names
 from tokcompat.rules.decoding import DECODER_CHANGED
 from tokcompat.rules.draft import Draft, changes
@@ -93,7 +93,7 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
         yield _draft(view.new, obeyed, stated)
 
 
-def _differences(view: View, old: Mapping[str, Json], new: Mapping[str, Json]) -> list[KeyChanged]:
+def _differences(view: View, old: JsonObject, new: JsonObject) -> list[KeyChanged]:
     # Other rules compare what two known names stand for.
     understood = {gguf_names.KEY} if all(map(gguf_names.has_known_pattern, (view.old, view.new))) else set()
     keys = sorted((old.keys() | new.keys()) - understood)

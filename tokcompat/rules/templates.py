@@ -7,7 +7,7 @@ from datetime import datetime
 
 from tokcompat.core.contract import Spot, Template
 from tokcompat.core.findings import Witness
-from tokcompat.core.json_types import Json
+from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.side_files import CONFIG, PROCESSOR_TEMPLATE, has_processor
 from tokcompat.rules.draft import Draft, data
@@ -119,7 +119,7 @@ def _compare(case: Case, name: str, old: Template | None, new: Template | None) 
 
 
 def _search(
-    case: Case, name: str, old: Template, new: Template, before: Mapping[str, Json], after: Mapping[str, Json]
+    case: Case, name: str, old: Template, new: Template, before: JsonObject, after: JsonObject
 ) -> Witness | None:
     refused: list[Conversation] = []
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tokcompat.canonical import pipeline
 from tokcompat.core.contract import Bundle, Contract, Spot
+from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.options import Options
 from tokcompat.formats import ranks
 from tokcompat.formats.gguf_names import as_meant, has_known_pattern
@@ -106,7 +107,7 @@ class Case:
     def engines_of(self, view: View) -> tuple[Engine, Engine]:
         return self.pool.engine(view.old), self.pool.engine(view.new)
 
-    def changed_settings(self, keys: Iterable[str]) -> list[tuple[str, Any, Any]]:
+    def changed_settings(self, keys: Iterable[str]) -> list[tuple[str, Json, Json]]:
         before, after = ({key: stated.value for key, stated in side.settings.items()} for side in (self.old, self.new))
         return [(key, before.get(key), after.get(key)) for key in keys if before.get(key) != after.get(key)]
 
@@ -152,7 +153,7 @@ def is_unchanged(old: Contract, new: Contract) -> bool:
 
 def with_stages_of(base: Contract, donor: Contract, parts: Iterable[str]) -> Contract:
     stages = {stage: donor.stages.get(stage) for part in parts for stage in _STAGES_OF[part]}
-    options: Mapping[str, Any] = base.options
+    options: JsonObject = base.options
     if "pre_tokenizer" in stages and base.library.has_stages:
         options = {key: value for key, value in options.items() if key != "byte_level"}
         options = {**options, "byte_level": donor.options["byte_level"]} if "byte_level" in donor.options else options

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
 from operator import ne
-from typing import Any
 
 from tokcompat.canonical.pipeline import is_byte_level
 from tokcompat.canonical.spelling import speller
 from tokcompat.core.contract import Contract
+from tokcompat.core.json_types import Json
+from tokcompat.runtimes.interface import Encoded
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,10 @@ class TokenDiff:
         """For the IDs that moved."""
         return dict(self.moved.values())
 
-    def follow(self, id: Any) -> Any:
+    def follow(self, id: Json) -> Json:
         return self.new_id_of.get(id, id) if isinstance(id, int) else id
 
-    def cut_differently(self, old: Any, new: Any) -> bool:
+    def cut_differently(self, old: Encoded, new: Encoded) -> bool:
         """Whether two encodings of a text differ for a reason other than this diff. Either may be a refusal."""
         if isinstance(old, dict) or isinstance(new, dict):
             return isinstance(old, dict) != isinstance(new, dict)
@@ -57,7 +58,7 @@ def diff_tokens(old: Contract, new: Contract) -> TokenDiff:
     # Written without a loop, because a large vocabulary spends most of a comparison here.
     now = list(map(after.get, before))
     pairs = zip(before, zip(before.values(), now, strict=True), strict=True)
-    moved: dict[str, Any] = dict(compress(pairs, map(ne, before.values(), now)))
+    moved: dict[str, Json] = dict(compress(pairs, map(ne, before.values(), now)))
     gone = {token: ids[0] for token, ids in moved.items() if ids[1] is None} if None in now else {}
     for token in gone:
         del moved[token]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 from tokcompat.canonical.spelling import display
 from tokcompat.core.contract import Contract
 from tokcompat.core.findings import Witness
+from tokcompat.core.json_types import Json
 from tokcompat.runtimes.child import ChildFailed
 from tokcompat.views.case import Case, View
 
@@ -107,7 +108,7 @@ def encoding(case: Case, view: View, text: str, framed: bool = False) -> Witness
 
 
 def witness(
-    view: View, kind: Literal["encode", "decode", "pair"], input: Any, old: Any, new: Any, **options: Any
+    view: View, kind: Literal["encode", "decode", "pair"], input: Json, old: Json, new: Json, **options: bool | str
 ) -> Witness:
     old_reader, reader = view.old.reader_name, view.new.reader_name
     if caveats := [side.reader.caveat for side in (view.new, view.old) if side.reader and side.reader.caveat]:
@@ -125,7 +126,7 @@ def witness(
     )
 
 
-def _pieces(contract: Contract, output: Any) -> tuple[str, ...]:
+def _pieces(contract: Contract, output: Json) -> tuple[str, ...]:
     ids: Sequence[int] = output.get("ids", ()) if isinstance(output, dict) else output
     return tuple(display(contract, contract.tokens[id]) if id in contract.tokens else f"<ID {id}>" for id in ids)
 

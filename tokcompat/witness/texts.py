@@ -8,10 +8,11 @@ import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice, product
-from typing import Any
 
+from tokcompat.canonical.pipeline import Step
 from tokcompat.canonical.spelling import piece_reader
 from tokcompat.core.contract import Contract
+from tokcompat.core.json_types import Json
 from tokcompat.formats import corpus
 from tokcompat.views.case import Case, View
 from tokcompat.witness import probes
@@ -68,7 +69,7 @@ def vocabulary(contract: Contract) -> Iterator[str]:
             yield from as_text(read(token))
 
 
-def for_steps(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> Iterator[str]:
+def for_steps(old: list[Step], new: list[Step]) -> Iterator[str]:
     """What the steps that only one side has mention: their literals, counts and character maps."""
     changed = [step for step in (*old, *new) if step not in old or step not in new]
     strings = [
@@ -104,7 +105,7 @@ def everything(contract: Contract) -> Iterator[str]:
     return chain(probes.every_character(), vocabulary(contract), probes.short_strings(), probes.characters_in_context())
 
 
-def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+def _leaves(value: object, key: str = "") -> Iterator[tuple[str, object]]:
     if isinstance(value, dict):
         for name, child in value.items():
             yield from _leaves(child, name)
@@ -131,7 +132,7 @@ def _code_point(match: re.Match[str]) -> str:
     return ""
 
 
-def _charsmap_rules(encoded: Any) -> set[tuple[bytes, bytes]]:
+def _charsmap_rules(encoded: Json) -> set[tuple[bytes, bytes]]:
     """The rewrites in a SentencePiece character map, which is a double-array trie followed by its replacements."""
     rules: set[tuple[bytes, bytes]] = set()
     with suppress(ValueError, TypeError, IndexError, struct.error):

@@ -6,10 +6,9 @@ import json
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from tokcompat.core.contract import Bundle
-from tokcompat.core.json_types import Json
+from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, UNLIMITED_LENGTH, SideFiles
 
 GENERIC = "TokenizersBackend"
@@ -19,16 +18,16 @@ _LLAMA_IN_V4 = ("llama", "mistral", "mixtral", "phi3")
 
 
 @cache
-def facts() -> Mapping[str, Mapping[str, Any]]:
+def facts() -> Mapping[str, JsonObject]:
     """Written by scripts/write_class_facts.py."""
     return dict(json.loads(Path(__file__).with_name("class_facts.json").read_bytes()))
 
 
-def defaults(name: str | None) -> Mapping[str, Any]:
+def defaults(name: str | None) -> JsonObject:
     return dict(facts()["defaults"].get(name or GENERIC, {}))
 
 
-def processor_defaults(name: str) -> Mapping[str, Any]:
+def processor_defaults(name: str) -> JsonObject:
     """Of a processor or of one of its parts."""
     return dict(facts()["processor_defaults"].get(name, {}))
 

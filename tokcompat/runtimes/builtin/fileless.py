@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from tokcompat.canonical import components
 from tokcompat.canonical.spelling import ALPHABET
 from tokcompat.core.contract import TOKENIZERS, Algorithm, Contract, Spot, Stated
+from tokcompat.core.json_types import Json
 from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, SideFiles, text_of
 from tokcompat.formats.vocab_files import UNSTATED
 from tokcompat.runtimes.builtin import classes
@@ -17,7 +17,7 @@ def load(files: SideFiles, settings: Mapping[str, Stated]) -> Contract | None:
     name = classes.in_v5(files, byte_level=False)
     file = CONFIG if CONFIG in files else MODEL_CONFIG
 
-    def contract(format: str, algorithm: Algorithm, vocab: dict[str, int], **rest: Any) -> Contract:
+    def contract(format: str, algorithm: Algorithm, vocab: dict[str, int], **rest: Json) -> Contract:
         return Contract(format, TOKENIZERS, file, algorithm, vocab, lambda _: Spot(file), **rest)
 
     if classes.has_custom_code(files):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-from typing import Any
 
 import msgspec
 
@@ -12,10 +11,11 @@ from tokcompat.canonical.merge_lists import merge_pairs
 from tokcompat.canonical.pipeline import flatten
 from tokcompat.canonical.spelling import from_alphabet
 from tokcompat.core.contract import Contract
+from tokcompat.core.json_types import Json
 from tokcompat.formats.sentencepiece_model import SPACE_OPTIONS
 
 
-def program(contract: Contract) -> dict[str, Any]:
+def program(contract: Contract) -> dict[str, Json]:
     if contract.library.has_typed_pieces:
         return {"proto": contract.data if contract.verbatim else _proto(contract)}
     if contract.library.has_one_pattern:
@@ -33,7 +33,7 @@ def program(contract: Contract) -> dict[str, Any]:
     }
 
 
-def _document(contract: Contract) -> dict[str, Any]:
+def _document(contract: Contract) -> dict[str, Json]:
     stages = {stage: value for stage, value in contract.stages.items() if value is not None}
     flags = [flag for flag in FLAGS if flag != "control" or stages.get("version") == "2.0"]
     added = [
@@ -43,7 +43,7 @@ def _document(contract: Contract) -> dict[str, Any]:
     return {"version": "1.0", **stages, "added_tokens": added, "model": _model(contract)}
 
 
-def _model(contract: Contract) -> dict[str, Any]:
+def _model(contract: Contract) -> dict[str, Json]:
     options = {key: value for key, value in contract.options.items() if key != "dropout"}
     if contract.algorithm == "Unigram":
         texts = {id: token for token, id in contract.vocab.items()}

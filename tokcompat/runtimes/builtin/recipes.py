@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tokcompat.canonical import components, framing, patterns
+from tokcompat.canonical.components import ModelOptions, Stages
 from tokcompat.canonical.framing import added_bos_and_eos
-from tokcompat.canonical.pipeline import flatten
+from tokcompat.canonical.pipeline import Step, flatten
 from tokcompat.core.contract import Contract
+from tokcompat.core.json_types import JsonObject
 from tokcompat.runtimes.builtin import classes
 
-Values = Mapping[str, Any]
+Values = JsonObject
 Ids = Mapping[str, int]
+Pipeline = tuple[ModelOptions, Stages]
+Builder = Callable[[Values, Contract], Pipeline]
 _BPE = ("BPE", "ScoredBPE")
 _QWEN35 = patterns.QWEN2.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 
@@ -21,28 +25,28 @@ class Recipe(NamedTuple):
     # The algorithms whose vocabulary the class can take.
     algorithms: tuple[str, ...]
     # The model's options and the stages, from the class's settings and the file.
-    build: Callable[[Values, Contract], tuple[dict[str, Any], dict[str, Any]]]
+    build: Builder
     # The post-processor, from the settings and the roles' IDs. None keeps the file's.
-    frame: Callable[[Values, Ids], dict[str, Any]] | None = None
+    frame: Callable[[Values, Ids], Step] | None = None
 
 
-def _bert(values: Values, _: Contract) -> tuple[dict[str, Any], dict[str, Any]]:
+def _bert(values: Values, _: Contract) -> Pipeline:
     stages = components.bert(
         bool(values["do_lower_case"]), values.get("strip_accents"), bool(values["tokenize_chinese_chars"])
     )
     return components.wordpiece_options(values["unk_token"]), stages
 
 
-def _byte_level(normalizer: str | None = None, pattern: str | None = None) -> Callable[..., Any]:
-    def build(values: Values, _: Contract) -> tuple[dict[str, Any], dict[str, Any]]:
+def _byte_level(normalizer: str | None = None, pattern: str | None = None) -> Builder:
+    def build(values: Values, _: Contract) -> Pipeline:
         stages = components.byte_level(bool(values.get("add_prefix_space")), pattern)
         return {}, {**stages, "normalizer": {"type": normalizer} if normalizer else None}
 
     return build
 
 
-def _unigram(unknown_id: int, obeys_prefix: bool) -> Callable[..., Any]:
-    def build(values: Values, own: Contract) -> tuple[dict[str, Any], dict[str, Any]]:
+def _unigram(unknown_id: int, obeys_prefix: bool) -> Builder:
+    def build(values: Values, own: Contract) -> Pipeline:
         maps = (step.get("precompiled_charsmap") for step in flatten(own.stages.get("normalizer")))
         prefix = bool(values.get("add_prefix_space")) or not obeys_prefix
         unknown = next((token for token, id in own.vocab.items() if id == unknown_id), None)
@@ -51,7 +55,7 @@ def _unigram(unknown_id: int, obeys_prefix: bool) -> Callable[..., Any]:
     return build
 
 
-def _llama(values: Values, _: Contract) -> tuple[dict[str, Any], dict[str, Any]]:
+def _llama(values: Values, _: Contract) -> Pipeline:
     prefix = values.get("add_prefix_space") is not False
     scheme = "never" if not prefix else "always" if values["legacy"] else "first"
     stages = {
@@ -62,26 +66,26 @@ def _llama(values: Values, _: Contract) -> tuple[dict[str, Any], dict[str, Any]]
     return {"fuse_unk": True, "byte_fallback": True}, stages
 
 
-def _gemma(values: Values, _: Contract) -> tuple[dict[str, Any], dict[str, Any]]:
+def _gemma(values: Values, _: Contract) -> Pipeline:
     split = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}
     options = {"fuse_unk": True, "byte_fallback": True, "unk_token": str(values["unk_token"])}
     return options, {**components.spaces_as_marks(prefix=False), "pre_tokenizer": split}
 
 
-def _characters(values: Values, _: Contract) -> tuple[dict[str, Any], dict[str, Any]]:
+def _characters(values: Values, _: Contract) -> Pipeline:
     stages = components.characters(str(values["word_delimiter_token"]), values["pad_token"])
     return {"unk_token": str(values["unk_token"])}, stages
 
 
-def _as_loaded(_: Values, own: Contract) -> tuple[dict[str, Any], dict[str, Any]]:
+def _as_loaded(_: Values, own: Contract) -> Pipeline:
     return dict(own.options), dict(own.stages)
 
 
-def _bert_frame(_: Values, ids: Ids) -> dict[str, Any]:
+def _bert_frame(_: Values, ids: Ids) -> Step:
     return framing.template(*framing.like_bert(ids.get("cls", 2), ids.get("sep", 3)))
 
 
-def _roberta_frame(values: Values, ids: Ids) -> dict[str, Any]:
+def _roberta_frame(values: Values, ids: Ids) -> Step:
     return {
         "type": "RobertaProcessing",
         "sep": [str(values["sep_token"]), ids.get("sep", 2)],
@@ -91,16 +95,16 @@ def _roberta_frame(values: Values, ids: Ids) -> dict[str, Any]:
     }
 
 
-def _xlm_roberta_frame(_: Values, ids: Ids) -> dict[str, Any]:
+def _xlm_roberta_frame(_: Values, ids: Ids) -> Step:
     return framing.template(*framing.like_roberta(ids.get("bos", 0), ids.get("eos", 2)))
 
 
-def _t5_frame(_: Values, ids: Ids) -> dict[str, Any]:
+def _t5_frame(_: Values, ids: Ids) -> Step:
     single, pair = framing.around([], [ids.get("eos", 1)])
     return framing.template(single, [(item, 0) for item, _ in pair])
 
 
-def _whisper_frame(values: Values, ids: Ids) -> dict[str, Any]:
+def _whisper_frame(values: Values, ids: Ids) -> Step:
     unknown = ids.get("unk", 0)
     before = [ids.get("<|startoftranscript|>", unknown)]
     language = classes.facts()["whisper_languages"].get(str(values.get("language")).lower())

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from tokcompat.canonical import components, framing
 from tokcompat.canonical.framing import added_bos_and_eos
 from tokcompat.canonical.pipeline import flatten
 from tokcompat.core.contract import TOKENIZERS, Bundle, Contract, Reader, Spot, Stated
+from tokcompat.core.json_types import JsonObject
 from tokcompat.formats.side_files import CONFIG, SideFiles, text_of
 from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.builtin.recipes import RECIPES, recipe_for
@@ -125,7 +125,7 @@ def _with_defaults(settings: Settings, name: str, own: Contract) -> dict[str, St
     return {key: Stated(value, Spot(CONFIG)) for key, value in defaults.items()} | dict(settings)
 
 
-def _converted(own: Contract, name: str, values: Mapping[str, Any]) -> Contract:
+def _converted(own: Contract, name: str, values: JsonObject) -> Contract:
     """A SentencePiece model as transformers converts it, with the IDs that each class lays around its pieces."""
     pieces = list(zip(own.vocab, own.scores or (), strict=True))
     if name == "XLMRobertaTokenizer":
@@ -149,7 +149,7 @@ def _converted(own: Contract, name: str, values: Mapping[str, Any]) -> Contract:
     )
 
 
-def _patched(own: Contract, name: str, values: Mapping[str, Any]) -> dict[str, Any]:
+def _patched(own: Contract, name: str, values: JsonObject) -> components.Stages:
     stages = dict(own.stages)
     normalizer, pre_tokenizer = own.stage("normalizer"), own.stage("pre_tokenizer")
     prefix = values.get("add_prefix_space")
