@@ -40,7 +40,8 @@ def gguf_keys(document):
     tokens = sorted(ids, key=ids.get)
     keys = {"tokens": tokens, "token_type": [kinds.get(text, 6 if text.startswith("<0x") else 1) for text in tokens]}
     if listed:
-        return {"model": "t5", "add_space_prefix": True, **keys, "scores": [float(row[1]) for row in model["vocab"]]}
+        spaces = {"add_space_prefix": True, "remove_extra_whitespaces": True}
+        return {"model": "t5", **spaces, **keys, "scores": [float(row[1]) for row in model["vocab"]]}
     if model.get("byte_fallback"):
         return {"model": "llama", **keys, "scores": [float(-id) for id in range(len(tokens))]}
     if "merges" in model:
