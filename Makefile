@@ -10,7 +10,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 PYTEST := -m pytest -n auto $(ARGS)
 LOCK := uv pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: demo test lint test-matrix test-packaging test-action test-docker test-readers test-llama test-keys docs snapshots lock clean
+.PHONY: demo test coverage lint test-matrix test-packaging test-action test-docker test-readers test-llama test-keys docs snapshots lock clean
 
 demo:
 	@echo "Installing tokcompat into .venv-demo"
@@ -18,6 +18,13 @@ demo:
 
 test: .venv/ready
 	$(DEV)/python $(PYTEST)
+
+# The same tests, with line and branch coverage. The libraries' child processes are killed, so their code counts as unrun.
+coverage: .venv/ready
+	$(DEV)/coverage erase
+	$(DEV)/coverage run $(PYTEST)
+	$(DEV)/coverage combine --quiet
+	$(DEV)/coverage report
 
 lint: .venv/ready
 	$(DEV)/ruff check .
