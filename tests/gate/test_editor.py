@@ -24,6 +24,10 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=1
         ("\n    version:   1.0.0   # kept\n", BUMP, "\n    version:   2.0.0   # kept\n"),
         ("\n    version: '1.0.0'", BUMP, "\n    version: '2.0.0'"),
         ('\n    version: "v1.0.0"', BUMP, '\n    version: "v2.0.0"'),
+        ("\n    path: m\n\n# end\n", {("runtime",): "uv.lock"}, "\n    path: m\nruntime: uv.lock\n\n# end\n"),
+        ("\n    corpus:\n    - a  # 🎉\n", BUMP, "\n    corpus:\n    - a  # 🎉\n    version: 2.0.0\n"),
+        (" {path: m,  # a\n  }", BUMP, " {path: m, version: 2.0.0,  # a\n  }"),
+        ("\n    baseline:\n    path: m", PIN, '\n    baseline: {git: "1234567", path: m}\n    path: m'),
         ("\n    version:\n      1.0.0\n", BUMP, "\n    version:\n      2.0.0\n"),
         ("\n    version: >-\n      1.0.0\n\n    path: m\n", BUMP, "\n    version: 2.0.0\n\n    path: m\n"),
         (" {path: 模型, version: 1.0.0}", BUMP, " {path: 模型, version: 2.0.0}"),
@@ -51,6 +55,11 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=1
 def test_every_other_byte_stays(before, edits, after, codec, newline):
     before, after = ((HEAD + text).replace("\n", newline).encode(codec) for text in (before, after))
     assert edit(before, "tokcompat.yaml", edits) == after
+
+
+def test_a_big_endian_file_stays_so():
+    before, after = (f"\ufeff{HEAD} {{version: {major}.0.0}}".encode("utf-16-be") for major in (1, 2))
+    assert edit(before, "tokcompat.yaml", BUMP) == after
 
 
 def test_a_value_that_other_entries_share_is_left_for_the_author():

@@ -64,6 +64,7 @@ def refusal(text):
         CLEAN.replace("[eval/*.jsonl]", "eval/*.jsonl"),
         CLEAN.replace("123456e", "123456E"),
         f"{CLEAN}policy:\n",
+        CLEAN.replace("path: ", "path: &again ").replace("version: ", "version: &again !!str "),
         json.dumps(yaml.safe_load(CLEAN)),
     ],
     ids=lambda saved: "",
@@ -171,7 +172,7 @@ def test_a_baseline_has_the_rank_settings_of_its_entry_unless_it_states_its_own(
 
 def test_what_is_sound_in_a_broken_manifest_is_salvaged():
     broken = CLEAN.replace("1.2.0", "1.10").replace("corpus", "corpsu").replace("token-added", "no-such-rule")
-    chat = reader.salvage(f"{broken}schema: 7\n".encode(), "tokcompat.yaml").entries["chat"]
+    chat = reader.salvage(broken.replace("schema: 1", "schema: 7").encode(), "tokcompat.yaml").entries["chat"]
     assert (chat.version, chat.policy.floor) == (Version(1, 10, 0), Verdict.CONDITIONALLY_COMPATIBLE)
     assert chat.pin.name == "0123456"
 

@@ -227,7 +227,7 @@ def leave_the_files_behind_in_plain_sight(repo):
     repo.set(path="models/copy")
 
 
-@scenario(1, "cannot lower its own floor")
+@scenario(1, "target's manifest is broken", "Merge its repair alone")
 def drop_the_floor_while_repairing_the_manifests_syntax(repo):
     without_floor = repo.read()
     with_floor(repo)

@@ -38,6 +38,8 @@ def review(change: Change, progress: Callable[[str], None] | None) -> Report:
     # Any tokenizer may depend on a waiver that came or went.
     try_all = context.audit or before.waivers.keys() != after.waivers.keys()
     judged = {trial: judge(trial) for trial in trials if try_all or trial.is_touched}
+    if broken_before and before.tree is None:
+        notes += _repair_comes_first(judged.values(), before.path)
     if len(judged) == len(trials):
         notes += _stale_waivers(after, judged.values())
     listed = (judged[trial].outcome if trial in judged else _untouched(trial) for trial in trials)
@@ -67,6 +69,14 @@ def _about_the_run(context: Context, broken_before: TokcompatError | None) -> It
         yield Note("target-lost", "warning", f"Only the baselines were checked. {lost.cause}")
     elif lost:
         yield Note("target-lost", "warning", f"The change was compared with HEAD. {lost}")
+
+
+def _repair_comes_first(judged: Collection[Judgement], path: str) -> Iterator[Note]:
+    """Nothing can be declared under a manifest that is not even YAML."""
+    comparisons = (each for judgement in judged for each in judgement.outcome.comparisons)
+    if any(each.comparison.verdict and "target" in each.against for each in comparisons):
+        cause = f"The target's {path} cannot be read, so its floors and versions are unknown."
+        yield Note("manifest-unreadable", "error", f"{cause} Merge its repair alone, before this downgrade.")
 
 
 def _stale_waivers(manifest: Manifest, judged: Collection[Judgement]) -> Iterator[Note]:

@@ -12,8 +12,7 @@ from tokcompat.core import limits
 from tokcompat.core.decision import Note, Outcome, Report
 from tokcompat.core.errors import BrokenFile
 from tokcompat.gate.change import Change
-from tokcompat.manifest import paths, tree
-from tokcompat.manifest.encoding import decode
+from tokcompat.manifest import document, paths
 from tokcompat.sources.members import differing, members
 from tokcompat.sources.names import SIDE_FILES, may_matter, suggests_tokenizer
 from tokcompat.sources.snapshot import Snapshot, parent
@@ -68,7 +67,8 @@ def _by_names_and_ids(change: Change) -> Report | None:
     if len(content) > limits.MANIFEST_BYTES:
         return None
     # The manifest was validated when it landed, and importing the validator would cost more than all the rest.
-    entries = _field(tree.plain(tree.parse(decode(content, path).text, path)), "tokenizers")
+    # One that is not UTF-8 does not parse here, and is left to the full review.
+    entries = _field(document.plain(document.parse(content.decode("utf-8", "surrogateescape"), path)), "tokenizers")
     if not isinstance(entries, dict) or not all(_is_untouched(change, entry) for entry in entries.values()):
         return None
     outcomes = (

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any, Literal
+from typing import Literal
+
+from yaml import Node
 
 from tokcompat.core.findings import Location
 from tokcompat.core.options import Options
 from tokcompat.core.source import RankSettings
 from tokcompat.core.verdict import Verdict
-from tokcompat.manifest.tree import Node
+from tokcompat.manifest.document import Data, pairs, position
 from tokcompat.manifest.version import Version
-
-Keys = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Policy:
     # The rest of it is the analyzer's.
     options: Options = field(default_factory=Options)
 
-    def as_data(self) -> dict[str, Any]:
+    def as_data(self) -> dict[str, Data]:
         """Under the manifest's own keys."""
         options = self.options
         return {
@@ -76,27 +76,13 @@ class Manifest:
     @property
     def lists_tokenizers(self) -> bool:
         """A manifest that holds only waivers or policy has not chosen what to guard, so everything still is."""
-        return self.tree is not None and isinstance(self.tree.value, dict) and "tokenizers" in self.tree.value
+        return self.tree is not None and "tokenizers" in pairs(self.tree)
 
     def locate(self, *keys: str | int) -> Location:
-        return locate(self.tree, self.path, keys) if self.tree else Location(self.path)
+        return Location(self.path, *position(self.tree, keys)) if self.tree else Location(self.path)
 
     def locate_waiver(self, fingerprint: str) -> Location:
         return self.locate("waivers", list(self.waivers).index(fingerprint))
-
-
-def locate(tree: Node, path: str, keys: Keys) -> Location:
-    """Where a key is written, or else the nearest key above it that is."""
-    node = place = tree
-    for key in keys:
-        if isinstance(node.value, dict) and key in node.value:
-            child = node.value[str(key)]
-            place, node = (node.keys or {}).get(str(key)) or child, child
-        elif isinstance(node.value, list) and isinstance(key, int) and key < len(node.value):
-            place = node = node.value[key]
-        else:
-            break
-    return Location(path, place.line, place.column)
 
 
 def _percentage(share: Fraction) -> str:

@@ -5,23 +5,23 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from fractions import Fraction
-from math import inf
 from typing import Any
+
+from yaml import Node
 
 from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.options import Options
 from tokcompat.core.source import File, RankSettings
 from tokcompat.core.verdict import Verdict
-from tokcompat.manifest import paths, tree
-from tokcompat.manifest.encoding import decode
-from tokcompat.manifest.model import Entry, Keys, Manifest, Pin, Policy, locate
+from tokcompat.manifest import document, paths
+from tokcompat.manifest.document import Data, Keys
+from tokcompat.manifest.model import Entry, Manifest, Pin, Policy
 from tokcompat.manifest.spelling import canonical
 from tokcompat.manifest.validation import problems
 from tokcompat.manifest.version import FIRST, parse_version
 
 RANK_KEYS = ("pattern", "special_tokens", "encoding")
-_MOST_BAD_LINES = 8
 
 
 def content_of(file: File) -> bytes:
@@ -33,52 +33,33 @@ def content_of(file: File) -> bytes:
 
 
 def read(content: bytes, path: str) -> Manifest:
-    root = tree.parse(decode(content, path).text, path)
-    data = canonical(tree.plain(root))
-    if found := [(locate(root, path, problem.keys), problem) for problem in problems(data)]:
-        place, problem = min(found, key=lambda each: (each[0].line, each[0].column))
-        raise BrokenFile(problem.cause, problem.fix, path, place.line, place.column)
+    root = document.parse(document.decode(content, path), path)
+    data = canonical(document.plain(root))
+    if found := problems(data):
+        first = min(found, key=lambda problem: document.position(root, problem.keys))
+        raise BrokenFile(first.cause, first.fix, path, *document.position(root, first.keys))
+    assert isinstance(data, dict)
     return _manifest(data, path, root)
 
 
 def salvage(content: bytes, path: str) -> Manifest:
-    """What still stands in a broken manifest, so that a typo on the target does not switch off its floors and pins."""
+    """What still stands in an invalid manifest, so that a typo on the target does not switch off its floors and pins.
+
+    Of one that is not even YAML nothing stands, and the result has no `tree`.
+    """
     with suppress(BrokenFile):
-        root = _parse_what_can_be(decode(content, path).text, path)
-        data = canonical(tree.plain(root))
+        root = document.parse(document.decode(content, path), path)
+        data = canonical(document.plain(root))
         if isinstance(data, dict):
             data["schema"] = 1
             _complete_versions(data.get("tokenizers"))
             while found := problems(data):
-                data = _without(data, {problem.keys for problem in found})
+                data = dict(_without(data, {problem.keys for problem in found}))
             return _manifest(data, path, root)
     return Manifest(path)
 
 
-def _parse_what_can_be(text: str, path: str) -> tree.Node:
-    """Leave out lines until the rest is YAML: each time the one without which the parser gets furthest."""
-    lines = re.sub(r"(?m)^(<{7}|={7}|>{7}).*", "", text).split("\n")
-
-    def reach(without: int | None) -> float:
-        try:
-            tree.parse(
-                "\n".join("" if at == without else line for at, line in enumerate(lines)), path, repeats_allowed=True
-            )
-        except BrokenFile as error:
-            return error.line or 0
-        return inf
-
-    for _ in range(_MOST_BAD_LINES):
-        # The parser may stumble some lines after the fault.
-        stop = reach(None)
-        suspects = [at for at, line in enumerate(lines) if at < stop < inf and line.strip()][-_MOST_BAD_LINES:]
-        if not suspects:
-            break
-        lines[max(reversed(suspects), key=reach)] = ""
-    return tree.parse("\n".join(lines), path, repeats_allowed=True)
-
-
-def _complete_versions(entries: Any) -> None:
+def _complete_versions(entries: Data) -> None:
     for entry in entries.values() if isinstance(entries, dict) else ():
         if isinstance(entry, dict):
             numbers = re.findall("[0-9]{1,9}", str(entry.get("version")))
@@ -93,7 +74,7 @@ def _without(value: Any, unwanted: set[Keys], keys: Keys = ()) -> Any:
     return kept if isinstance(value, dict) else list(kept.values())
 
 
-def _manifest(data: dict[str, Any], path: str, root: tree.Node) -> Manifest:
+def _manifest(data: dict[str, Any], path: str, root: Node) -> Manifest:
     shared = data.get("policy", {})
     entries = {name: _entry(name, entry, shared) for name, entry in data.get("tokenizers", {}).items()}
     waivers = {waiver["finding"]: waiver["reason"].strip() for waiver in data.get("waivers", ())}

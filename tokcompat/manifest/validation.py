@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from jsonschema import Draft202012Validator, ValidationError
 
 from tokcompat.manifest import paths
-from tokcompat.manifest.model import Keys
+from tokcompat.manifest.document import Data, Keys
 
 _SHAPES = {"object": "a mapping of keys to values", "array": "a list"}
 
@@ -120,7 +120,7 @@ def _spell(keys: Keys) -> str:
     return f"`{dotted}`" if keys else "the manifest"
 
 
-def _show(value: Any) -> str:
+def _show(value: Data) -> str:
     if isinstance(value, (dict, list)):
         return "a mapping" if isinstance(value, dict) else "a list"
     return "nothing" if value in (None, "") else f"`{str(value)[:60]}`"
