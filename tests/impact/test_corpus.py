@@ -37,7 +37,12 @@ def test_characters_and_line_ends_may_straddle_chunks(read):
 
 def test_a_stray_zero_is_not_taken_for_utf16(read):
     assert read("the cat sat\0\nthe dog\n", "corpus.txt") == ["the cat sat\0", "the dog"]
-    assert read("кошка\nсобака\n".encode("utf-16-le"), "corpus.txt") == ["кошка", "собака"]
+
+
+@pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be"])
+def test_utf16_that_nothing_gives_away_at_its_start_is_refused_and_not_misread(read, codec):
+    with pytest.raises(BrokenFile, match="Save the corpus as UTF-8"):
+        read("кошка спит\nсобака\n".encode(codec), "corpus.txt")
 
 
 def test_gzip(read):
@@ -92,6 +97,9 @@ def test_the_name_decides_the_format_and_failing_that_the_content(read):
     [
         (b'"one"\n\n{"text": "cut', 3, "not JSON"),
         (b'"one"\n{"id": 2}', 2, "neither a text nor"),
+        (b'```json\n"one"\n```', 1, "Markdown fence"),
+        (b'"one"\n# two', 2, "a comment"),
+        (b'{"text": "one",}', 1, "no comma after"),
         (b"42", 1, "neither a text nor"),
         (b'{"id": 7, "messages": []}', 1, "neither a text nor"),
         (b'"one"\n"caf\xe9"', 2, "not UTF-8"),

@@ -89,6 +89,8 @@ def _is_json_lines(path: str, first_line: str) -> bool:
 def _parse(line: str, path: str, number: int) -> list[Record]:
     if line.startswith("<<<<<<< "):
         raise BrokenFile("This line is a conflict marker.", "Finish the merge.", path, number)
+    if line.lstrip().startswith(("```", "#", "//")):
+        raise BrokenFile("This line is a comment or a Markdown fence, which JSON lacks.", "Remove it.", path, number)
     if line.strip() in ("[", "{"):
         cause = "This is a JSON document over many lines, not JSON Lines."
         raise BrokenFile(cause, "Write one record a line, as `jq -c '.[]'` does.", path, number)
@@ -101,7 +103,8 @@ def _parse(line: str, path: str, number: int) -> list[Record]:
         found = [_contents(each, number) for each in (value if several else [value])]
     except json.JSONDecodeError as error:
         cause = f"This line is not JSON: {error.msg}."
-        raise BrokenFile(cause, "Keep each record whole, on a line of its own.", path, number, error.colno) from None
+        fix = "Keep each record whole, on a line of its own, with no comma after a last value."
+        raise BrokenFile(cause, fix, path, number, error.colno) from None
     except (ValueError, RecursionError):
         raise BrokenFile("This line is nested too deeply, or has a huge number.", _SHAPES, path, number) from None
     if not all(found):
