@@ -11,9 +11,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
 from tokcompat.core.errors import TokcompatError, Unavailable
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 _ENVIRONMENT = {
     "GIT_LITERAL_PATHSPECS": "1",
@@ -26,6 +29,12 @@ _ENVIRONMENT = {
     "LC_ALL": "C",
 }
 _FIND_FOLDERS = ("rev-parse", "--show-toplevel", "--absolute-git-dir", "--git-common-dir", "--show-prefix")
+_LIST_TREES = ("diff-tree", "--stdin", "-z", "--raw", "--no-abbrev", "--ignore-submodules=none")
+# By the length of an id: SHA-1 and SHA-256.
+_EMPTY_TREES = {
+    40: "4b825dc642cb6eb9a060e54bf8d69288fbee4904",
+    64: "6ef19b41225c5369f1c104d45d8d85efa9b057b53b14b4b9b939dd74decc5321",
+}
 _FOREIGN_OWNER = re.compile("dubious ownership|unsafe repository")
 
 
@@ -73,7 +82,7 @@ class Repository:
         self.root, self.git_dir, self.common_dir = Path(root), Path(git_dir), cwd / common_dir
         # Where the command was started, from the root: empty, or with a final slash.
         self.prefix = from_system(prefix)
-        self._readers: dict[str, subprocess.Popen[bytes]] = {}
+        self._readers: dict[tuple[str, ...], subprocess.Popen[bytes]] = {}
         self._lock = threading.Lock()
 
     def close(self) -> None:
@@ -83,14 +92,19 @@ class Repository:
     def on_disk(self, path: str) -> Path:
         return self.root / to_system(path)
 
-    def run(self, *args: str, timeout: float | None = None, **streams: Any) -> subprocess.CompletedProcess[bytes]:
+    def run(
+        self, *args: str, timeout: float | None = None, input: bytes = b"", stdout: IO[bytes] | int = subprocess.PIPE
+    ) -> subprocess.CompletedProcess[bytes]:
         command = ["git", *map(to_system, args)]
-        if "input" not in streams:
-            streams["stdin"] = subprocess.DEVNULL
-        streams.setdefault("stdout", subprocess.PIPE)
         try:
             return subprocess.run(
-                command, cwd=self.root, env=self.env, stderr=subprocess.PIPE, timeout=timeout, **streams
+                command,
+                cwd=self.root,
+                env=self.env,
+                input=input,
+                stdout=stdout,
+                stderr=subprocess.PIPE,
+                timeout=timeout,
             )
         except subprocess.TimeoutExpired:
             return subprocess.CompletedProcess(command, 1, b"", f"no answer in {timeout:.0f} seconds".encode())
@@ -139,24 +153,41 @@ class Repository:
     def stream(self, oid: str) -> IO[bytes]:
         return io.BufferedReader(_Blob(self._start("cat-file", "blob", oid), oid), 1 << 16)
 
+    def tree(self, oid: str) -> str:
+        """What is directly in a tree, as raw additions. Unlike ls-tree, diff-tree can answer many from one process."""
+        with self._lock:
+            # It repeats the pair of ids first, and then the slash, which no name can hold.
+            answer = self._send(_LIST_TREES, f"{_EMPTY_TREES[len(oid)]} {oid}\n/")
+            lines = [answer.readline()]
+            while lines[-1] and not lines[-1].endswith(b"/\n"):
+                lines.append(answer.readline())
+        if len(lines) < 2 or not lines[-1]:
+            self.close()
+            raise _missing(oid)
+        return decode(b"".join(lines[1:]).removesuffix(b"/\n"))
+
     def _ask(self, mode: str, name: str) -> tuple[str, int, IO[bytes]] | None:
         # Names go through standard input, where none can be taken for an option.
         if any(character in name for character in "\r\n\0"):
             return None
-        if mode not in self._readers:
-            self._readers[mode] = self._start("cat-file", mode)
-        reader = self._readers[mode]
-        assert reader.stdin and reader.stdout
-        with suppress(OSError):
-            reader.stdin.write(encode(name) + b"\n")
-            reader.stdin.flush()
-        header = reader.stdout.readline().split()
+        answer = self._send(("cat-file", mode), name)
+        header = answer.readline().split()
         if not header:
             # cat-file gives up when a partial clone cannot fetch the object.
-            _stop(self._readers.pop(mode))
+            _stop(self._readers.pop(("cat-file", mode)))
         if not header or not header[-1].isdigit():
             return None
-        return header[0].decode(), int(header[-1]), reader.stdout
+        return header[0].decode(), int(header[-1]), answer
+
+    def _send(self, command: tuple[str, ...], line: str) -> IO[bytes]:
+        if command not in self._readers:
+            self._readers[command] = self._start(*command)
+        reader = self._readers[command]
+        assert reader.stdin and reader.stdout
+        with suppress(OSError):
+            reader.stdin.write(encode(line) + b"\n")
+            reader.stdin.flush()
+        return reader.stdout
 
     def _start(self, *args: str) -> subprocess.Popen[bytes]:
         pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
@@ -173,7 +204,7 @@ class _Blob(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: WriteableBuffer) -> int:
         assert isinstance(self._process.stdout, io.BufferedReader)
         count = self._process.stdout.readinto1(buffer)
         if not count and self._process.wait():

@@ -18,7 +18,7 @@ from tokcompat.sources.git import Repository, decode, from_system
 from tokcompat.sources.history import short
 
 Kind = Literal["file", "link", "folder", "submodule", "conflict"]
-_KINDS: dict[str, Kind] = {"40000": "folder", "040000": "folder", "120000": "link", "160000": "submodule"}
+_KINDS: dict[str, Kind] = {"040000": "folder", "120000": "link", "160000": "submodule"}
 
 
 class Item(NamedTuple):
@@ -134,6 +134,8 @@ def parent(path: str) -> str:
     return posixpath.dirname(path) or "."
 
 
+# Choosing the target and judging the change both look at it.
+@lru_cache(maxsize=2)
 def index(repository: Repository, base: str | None) -> Snapshot:
     """What `git commit` would record, as changes to `base`."""
     return Snapshot(repository, base, _changes(repository, "diff-index", base, "--cached", "--ita-invisible-in-index"))
@@ -164,7 +166,11 @@ def working_tree(repository: Repository, base: str | None) -> tuple[Snapshot, fr
 
 def _changes(repository: Repository, command: str, base: str | None, *rest: str) -> dict[str, Item | None]:
     start = base or repository.output("hash-object", "-t", "tree", "--stdin").strip()
-    fields = repository.output(command, "-z", "--raw", "--no-renames", "--no-abbrev", start, *rest, "--").split("\0")
+    return _parse_raw(repository.output(command, "-z", "--raw", "--no-renames", "--no-abbrev", start, *rest, "--"))
+
+
+def _parse_raw(output: str) -> dict[str, Item | None]:
+    fields = output.split("\0")
     changes: dict[str, Item | None] = {}
     for record, path in zip(fields[::2], fields[1::2], strict=False):
         _, mode, _, oid, status = record.split(" ")
@@ -209,12 +215,4 @@ def _by_folder(changes: Mapping[str, Item | None]) -> dict[str, dict[str, Item |
 # Target, candidate and baselines share most of their trees.
 @lru_cache(maxsize=4096)
 def _read_tree(repository: Repository, oid: str) -> dict[str, Item]:
-    """A tree object is a run of `MODE NAME\\0ID`, with the id in binary."""
-    data, id_bytes = repository.content(oid), len(oid) // 2
-    items, start = {}, 0
-    while start < len(data):
-        end = data.index(b"\0", start)
-        mode, _, name = decode(data[start:end]).partition(" ")
-        start = end + 1 + id_bytes
-        items[name] = Item(_KINDS.get(mode, "file"), data[end + 1 : start].hex())
-    return items
+    return {name: item for name, item in _parse_raw(repository.tree(oid)).items() if item}
