@@ -9,7 +9,6 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from importlib import import_module
 
 from tokcompat.cli import arguments, terminal
 from tokcompat.core.errors import TokcompatError, is_disk_full, unwritable
@@ -46,9 +45,7 @@ def _run(words: list[str]) -> int:
 
             retract_earlier_reports(args)
         args = arguments.parse(words)
-        command = arguments.COMMANDS[args.command]
-        status: int = getattr(import_module(f"tokcompat.cli.{command.module}"), args.command)(args)
-        return status
+        return int(args.run(args))
     except arguments.Answered:
         return 0
     except KeyboardInterrupt:

@@ -7,27 +7,21 @@ from functools import partial
 from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.version import __version__
 
-
-class Command(NamedTuple):
-    # In tokcompat.cli. It has `add_arguments(command, parser)` and a function named after the command.
-    module: str
-    job: str
-
-
+# Each has a module of its name, with `add_arguments(parser)` and `run(args)`.
 COMMANDS = {
-    "check": Command("check", "The gate: compare the repository's tokenizers with their baseline and target."),
-    "diff": Command("diff", "Compare two tokenizers. No repository is needed."),
-    "init": Command("manifest_commands", "Find the repository's tokenizers and write a manifest that pins them."),
-    "bump": Command("manifest_commands", "Write the version that declares the change."),
-    "pin": Command("manifest_commands", "Move a tokenizer's baseline."),
-    "explain": Command("explain", "What a rule means, why it matters and what to do."),
-    "inspect": Command("inspect", "One tokenizer's contract and health."),
-    "remap": Command("remap", "The map for moving embedding rows from one vocabulary to another."),
+    "check": "The gate: compare the repository's tokenizers with their baseline and target.",
+    "diff": "Compare two tokenizers. No repository is needed.",
+    "init": "Find the repository's tokenizers and write a manifest that pins them.",
+    "bump": "Write the version that declares the change.",
+    "pin": "Move a tokenizer's baseline.",
+    "explain": "What a rule means, why it matters and what to do.",
+    "inspect": "One tokenizer's contract and health.",
+    "remap": "The map for moving embedding rows from one vocabulary to another.",
 }
 _EXIT_STATUS = "Exit status: 0 passed, 1 blocked, 2 could not check."
 
@@ -52,10 +46,11 @@ class _Parser(argparse.ArgumentParser):
 def parse(words: list[str]) -> argparse.Namespace:
     if not words or words[0] not in COMMANDS:
         _refuse_or_answer(words)
-    name, command = words[0], COMMANDS[words[0]]
-    parser = _Parser(prog=f"tokcompat {name}", description=command.job)
-    import_module(f"tokcompat.cli.{command.module}").add_arguments(name, parser)
-    return parser.parse_args(words[1:], argparse.Namespace(command=name))
+    name = words[0]
+    parser = _Parser(prog=f"tokcompat {name}", description=COMMANDS[name])
+    module = import_module(f"tokcompat.cli.{name}")
+    module.add_arguments(parser)
+    return parser.parse_args(words[1:], argparse.Namespace(command=name, run=module.run))
 
 
 def salvage(words: list[str]) -> argparse.Namespace:
@@ -69,7 +64,7 @@ def salvage(words: list[str]) -> argparse.Namespace:
 
 
 def _refuse_or_answer(words: list[str]) -> NoReturn:
-    listing = "\n".join(f"  {name:<8} {command.job}" for name, command in COMMANDS.items())
+    listing = "\n".join(f"  {name:<8} {job}" for name, job in COMMANDS.items())
     parser = _Parser(
         prog="tokcompat",
         usage="tokcompat COMMAND [options]",

@@ -7,18 +7,19 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import tokcompat.gate as gate
-from tokcompat.cli import output, terminal
+from tokcompat.cli import output
+from tokcompat.cli.progress import showing_progress
 
 
-def add_arguments(command: str, parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--staged", action="store_true", help="check the index instead of the working tree")
     parser.add_argument("--target", metavar="REF", help="what the change builds on; its merge base with HEAD is used")
     parser.add_argument("--manifest", metavar="PATH", help="default: tokcompat.yaml at the repository's root")
     output.add_arguments(parser)
 
 
-def check(args: Namespace) -> int:
-    with terminal.progress() as progress:
+def run(args: Namespace) -> int:
+    with showing_progress() as progress:
         report = gate.check(
             staged=args.staged,
             target=args.target,

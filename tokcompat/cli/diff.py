@@ -5,14 +5,15 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from tokcompat.api import corpus_files, diff_report
-from tokcompat.cli import output, terminal, values
+from tokcompat.cli import output, values
+from tokcompat.cli.progress import showing_progress
 from tokcompat.core.options import Options
 from tokcompat.core.verdict import Verdict
 
 _DEFAULT = Options()
 
 
-def add_arguments(command: str, parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("old", metavar="OLD", help=values.SOURCE_HELP)
     add("new", metavar="NEW", help="likewise")
@@ -54,9 +55,9 @@ def add_arguments(command: str, parser: ArgumentParser) -> None:
     output.add_arguments(parser)
 
 
-def diff(args: Namespace) -> int:
+def run(args: Namespace) -> int:
     readers = dict(args.reader)
-    with terminal.progress() as progress:
+    with showing_progress() as progress:
         options = Options(
             profile=args.profile,
             rules=dict(args.rule),

@@ -16,12 +16,12 @@ from tokcompat.rules.rule import Rule
 _FIELDS = ("id", "verdict", "summary", "why", "action", "defect")
 
 
-def add_arguments(command: str, parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("rule", metavar="RULE", nargs="?", help="a rule's id; default: list them all")
     parser.add_argument("--format", type=str.lower, choices=("text", "json", "markdown"), default="text")
 
 
-def explain(args: Namespace) -> int:
+def run(args: Namespace) -> int:
     chosen = [_find(args.rule)] if args.rule else list(RULES.values())
     if args.format == "json":
         listed = [{key: getattr(rule, key) for key in _FIELDS} | {"verdict": str(rule.verdict)} for rule in chosen]

@@ -6,12 +6,13 @@ from argparse import ArgumentParser, Namespace
 
 from tokcompat import api
 from tokcompat.cli import terminal, values
+from tokcompat.cli.progress import showing_progress
 from tokcompat.reports import dump, inspection, paint
 from tokcompat.reports.escape import without_log_commands
 from tokcompat.runtimes.builtin.load import load
 
 
-def add_arguments(command: str, parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="SOURCE", help=values.SOURCE_HELP)
     add("--corpus", metavar="FILE", action="append", default=[], help="text or JSON Lines to measure on; repeatable")
@@ -21,13 +22,13 @@ def add_arguments(command: str, parser: ArgumentParser) -> None:
     values.add_rank_arguments(parser)
 
 
-def inspect(args: Namespace) -> int:
+def run(args: Namespace) -> int:
     source = values.source(args, "source")
     if args.dump:
         lines = dump.render(load(source))
         terminal.emit(without_log_commands(lines) if terminal.on_github() else lines)
         return 0
-    with terminal.progress():
+    with showing_progress():
         found = api.inspect(source, corpus=args.corpus)
     if args.format in (None, "text"):
         terminal.show(inspection.as_text(found, paint.coloured if terminal.wants_colour() else paint.plain))

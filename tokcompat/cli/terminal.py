@@ -5,18 +5,16 @@ from __future__ import annotations
 import errno
 import os
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
 from tokcompat.core.errors import TokcompatError, unwritable
+from tokcompat.core.quoting import visible
 from tokcompat.reports.escape import without_log_commands
 
 # Stand-ins for the signs that reports draw with. Anything else that the terminal lacks becomes an escape.
 _ASCII = {"→": "->", "│": "|", "·": "_", "…": "...", "█": "#", "░": "-", "×": "x"}
-_QUIET_SECONDS = 0.7
 
 
 def on_github() -> bool:
@@ -26,12 +24,17 @@ def on_github() -> bool:
 def wants_colour() -> bool:
     if os.environ.get("NO_COLOR"):
         return False
-    return os.environ.get("FORCE_COLOR", "0") not in ("", "0") or _understands_escapes(sys.stdout)
+    return os.environ.get("FORCE_COLOR", "0") not in ("", "0") or understands_escapes(sys.stdout)
 
 
 def show(text: str) -> None:
     """Write for a person, in the terminal's own encoding."""
     _write(sys.stdout, without_log_commands(text) if on_github() else text, None)
+
+
+def say(line: str) -> None:
+    """One line for a person, which may quote users' text."""
+    show(f"{visible(line)}\n")
 
 
 def emit(text: str) -> None:
@@ -53,42 +56,7 @@ def write_file(path: Path, text: str, mode: str = "w") -> None:
         raise unwritable("The report", error, path.as_posix()) from None
 
 
-@contextmanager
-def progress() -> Iterator[Callable[[str], None] | None]:
-    """One line on a terminal's standard error that names the current step, once the work has turned out to be long."""
-    if not _understands_escapes(sys.stderr):
-        yield None
-        return
-    import shutil
-    import threading
-
-    from tokcompat.core.quoting import visible
-
-    step, done, start = ["Checking"], threading.Event(), time.monotonic()
-
-    def draw() -> None:
-        if done.wait(_QUIET_SECONDS):
-            return
-        with suppress(TokcompatError):
-            while not done.is_set():
-                line = f"{time.monotonic() - start:.0f} s  {visible(step[0])}"
-                _write(sys.stderr, f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K", None)
-                done.wait(0.2)
-            _write(sys.stderr, "\r\x1b[K", None)
-
-    def tell(name: str) -> None:
-        step[0] = name
-
-    thread = threading.Thread(target=draw, daemon=True)
-    thread.start()
-    try:
-        yield tell
-    finally:
-        done.set()
-        thread.join()
-
-
-def _understands_escapes(stream: TextIO | None) -> bool:
+def understands_escapes(stream: TextIO | None) -> bool:
     if stream is None or not stream.isatty() or os.environ.get("TERM") == "dumb":
         return False
     # The old Windows console prints them as text.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from difflib import SequenceMatcher
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tokcompat.core.findings import Witness
 from tokcompat.core.quoting import quoted, shorten, unquoted, visible
@@ -75,18 +75,18 @@ def _input(witness: Witness) -> str:
     return f"{shown} ({len(given):,} characters)" if isinstance(given, str) and shown.endswith("…") else shown
 
 
-def _turn(message: Any) -> str:
+def _turn(message: object) -> str:
     if not isinstance(message, dict):
         return _compact(message)
     others = "".join(f" +{key}" for key in message if key not in ("role", "content"))
     return visible(f"{message.get('role')} {shorten(_compact(message.get('content')), 60)}{others}")
 
 
-def _compact(value: Any) -> str:
+def _compact(value: object) -> str:
     return quoted(value) if isinstance(value, str) else visible(json.dumps(value, ensure_ascii=False))
 
 
-def _side(output: Any, pieces: Sequence[str], other: Any) -> Side:
+def _side(output: object, pieces: Sequence[str], other: object) -> Side:
     if isinstance(output, str):
         whole = Excerpt(unquoted(shorten(output, _CHARACTERS_CHANGED)), "", "")
         return _excerpt(output, other) if isinstance(other, str) else whole
@@ -98,7 +98,7 @@ def _side(output: Any, pieces: Sequence[str], other: Any) -> Side:
     return _tokens(ids, pieces, _ids(other) or []) if ids else Remark("no tokens")
 
 
-def _ids(output: Any) -> list[str] | None:
+def _ids(output: object) -> list[str] | None:
     if isinstance(output, dict) and "ids" in output:
         types = output.get("type_ids") or [0] * len(output["ids"])
         return [

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from tokcompat.canonical.added import FLAGS
 from tokcompat.canonical.pipeline import flatten
@@ -59,7 +58,7 @@ def _vocabulary(contract: Contract) -> Iterator[str]:
         yield f"merge {quoted(left)} {quoted(right)}"
 
 
-def _facts(kind: str, table: Mapping[str, Any]) -> Iterator[str]:
+def _facts(kind: str, table: Mapping[str, object]) -> Iterator[str]:
     for key, value in sorted(table.items()):
         if isinstance(value, Mapping) and value:
             yield from _facts(f"{kind} {visible(key)}", value)
@@ -67,13 +66,13 @@ def _facts(kind: str, table: Mapping[str, Any]) -> Iterator[str]:
             yield f"{kind} {visible(key)} {_value(value)}"
 
 
-def _value(value: Any) -> str:
+def _value(value: object) -> str:
     if isinstance(value, Mapping):
         value = {key: _digest(each) for key, each in value.items()}
     return visible(json.dumps(value, ensure_ascii=False, sort_keys=True))
 
 
-def _digest(value: Any) -> Any:
+def _digest(value: object) -> object:
     if isinstance(value, str) and len(value) > _LONGEST_STRING:
         return f"{len(value)} characters, SHA-256 {hashlib.sha256(value.encode()).hexdigest()[:16]}"
     return value

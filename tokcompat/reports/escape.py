@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 
 def without_log_commands(text: str) -> str:
     """GitHub's runner obeys `##[` anywhere in a line of the log, and `::` after any indentation."""
@@ -11,7 +9,7 @@ def without_log_commands(text: str) -> str:
     return "\n".join(line.replace(":", "\\u003a", 1) if line.lstrip().startswith("::") else line for line in lines)
 
 
-def json_text(data: Any, indent: int | None = 2) -> str:
+def json_text(data: object, indent: int | None = 2) -> str:
     """ASCII JSON that is safe in a log. `##[` can only occur inside a string, where the escape means the same."""
     import json
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tokcompat.core.decision import Report
 from tokcompat.core.verdict import Verdict
 from tokcompat.reports.alerts import FALLBACK_LOCATION, Alert, alerts
@@ -14,7 +12,7 @@ def render(report: Report) -> str:
     return json_text([_issue(alert) for alert in alerts(report)])
 
 
-def _issue(alert: Alert) -> dict[str, Any]:
+def _issue(alert: Alert) -> dict[str, object]:
     location = alert.location or FALLBACK_LOCATION
     return {
         # The merge request widget shows this alone, on one line.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import Any
 
 from tokcompat.core.decision import Judged, Outcome, Report
 from tokcompat.core.errors import TokcompatError
@@ -13,7 +12,7 @@ from tokcompat.core.version import __version__
 from tokcompat.reports import listing
 from tokcompat.reports.escape import json_text
 
-Data = dict[str, Any]
+Data = dict[str, object]
 
 
 def render(report: Report) -> str:

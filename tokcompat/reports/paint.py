@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Callable, Sequence
 
 from tokcompat.core.verdict import Verdict
@@ -24,14 +23,12 @@ def plain(text: str, style: str) -> str:
 
 def columns(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
     """Line cells up, with the columns numbered in `right` flush right."""
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    from wcwidth import wcswidth
+
+    widths = [max(map(wcswidth, column)) for column in zip(*rows, strict=True)]
     lines = []
     for row in rows:
-        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        gaps = [" " * (width - wcswidth(cell)) for cell, width in zip(row, widths, strict=True)]
         cells = [gaps[at] + cell if at in right else cell + gaps[at] for at, cell in enumerate(row)]
         lines.append("  ".join(cells).rstrip())
     return lines
-
-
-def _width(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)

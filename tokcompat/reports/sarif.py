@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 from tokcompat.core.decision import Report
@@ -38,7 +37,7 @@ def render(report: Report) -> str:
     return json_text({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
 
 
-def _rule(code: str) -> dict[str, Any]:
+def _rule(code: str) -> dict[str, object]:
     if rule := RULES.get(code):
         summary, why, level = rule.summary, rule.why, ("note", "warning", "error")[rule.verdict]
         help_ = {"text": f"{rule.why} {rule.action}", "markdown": rules.section(rule)}
@@ -56,7 +55,7 @@ def _rule(code: str) -> dict[str, Any]:
     }
 
 
-def _result(alert: Alert, rule_index: int) -> dict[str, Any]:
+def _result(alert: Alert, rule_index: int) -> dict[str, object]:
     result = {
         "ruleId": alert.code,
         "ruleIndex": rule_index,
@@ -76,7 +75,7 @@ def _message(text: str) -> str:
     return re.sub(r"\](?=\()", r"\\]", text).replace("{", "{{").replace("}", "}}")
 
 
-def _location(location: Location) -> dict[str, Any]:
+def _location(location: Location) -> dict[str, object]:
     path = Path(location.path)
     uri = path.as_uri() if path.is_absolute() else quote(location.path, errors="backslashreplace")
     region = {"startLine": location.line or 1}

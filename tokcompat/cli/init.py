@@ -1,0 +1,91 @@
+"""`tokcompat init`: a manifest for the repository's tokenizers."""
+
+from __future__ import annotations
+
+import os
+from argparse import ArgumentParser, Namespace
+
+from tokcompat.cli import editing, terminal
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.version import __version__
+from tokcompat.gate import adoption
+from tokcompat.manifest import DEFAULT_PATH, reader, storage
+from tokcompat.manifest.editor import edit
+from tokcompat.manifest.model import Manifest
+from tokcompat.manifest.writing import block, inline
+from tokcompat.sources.git import encode
+
+_HEADER = (
+    "# The tokenizers that tokcompat guards. `tokcompat bump` declares a change; `tokcompat pin` moves a baseline."
+)
+_SET_UP = """
+To check pull requests, save this as .github/workflows/tokenizers.yml:
+
+name: Tokenizers
+on: [pull_request, merge_group]
+permissions:
+  contents: read
+jobs:
+  tokcompat:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v7
+      - uses: OWNER/tokcompat@v{version}{inputs}
+
+To check commits, add this to .pre-commit-config.yaml and run `pre-commit install`:
+
+repos:
+  - repo: https://github.com/OWNER/tokcompat
+    rev: v{version}
+    hooks:
+      - id: tokcompat{args}
+"""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--add", action="store_true", help="add the tokenizers that an existing manifest lacks")
+    editing.add_arguments(parser)
+
+
+def run(args: Namespace) -> int:
+    with editing.open_change(args) as change:
+        repository, path = change.target.repository, change.manifest_path
+        if os.path.lexists(repository.on_disk(path)) and not args.add:
+            raise TokcompatError(
+                "It exists already.", "`tokcompat init --add` adds the tokenizers that it lacks.", path
+            )
+        content = loaded = storage.load(repository, path) if args.add else None
+        manifest = Manifest(path) if content is None else reader.read(content, path)
+        found = list(adoption.adopt(change, manifest))
+        if not found and content is None:
+            raise TokcompatError(
+                "No tokenizer was found in this repository.",
+                f"Check that git does not ignore its files, or write {path} by hand.",
+            )
+        entries = {each.name: each.as_data() for each in found}
+        if content is None:
+            content = encode("\n".join((_HEADER, *block({"schema": 1, "tokenizers": entries}), "")))
+        elif manifest.entries:
+            content = edit(content, path, {("tokenizers", name): entry for name, entry in entries.items()})
+        elif entries:
+            content = edit(content, path, {("tokenizers",): entries})
+        editing.save(change, content, loaded)
+    terminal.say(f"Wrote {path}:" if found else f"{path} lists every tokenizer already.")
+    for each in found:
+        terminal.say(f"  {each.name}: {each.path}, version 1.0.0, {_how_pinned(each)}")
+    if not args.add:
+        named = path != DEFAULT_PATH
+        inputs = f"\n        with:\n          manifest: {inline(path)}" if named else ""
+        hook_args = f"\n        args: [--manifest, {inline(path)}]" if named else ""
+        terminal.show(_SET_UP.format(version=__version__, inputs=inputs, args=hook_args))
+    return 0
+
+
+def _how_pinned(adopted: adoption.Adopted) -> str:
+    if adopted.commit is None:
+        return (
+            "not pinned yet: it is not on the default branch, and a pin to any other commit would be lost in a squash "
+            "or rebase merge. Run `tokcompat pin` once it is merged."
+        )
+    changed = "; it has changed since, so run `tokcompat check`" if adopted.differs_from_pin else ""
+    return f"pinned to {adopted.commit[:7]}{changed}"
