@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from http.client import HTTPException
 from pathlib import Path
-from typing import Any
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 from tokcompat.core.decision import Report
+from tokcompat.core.json_types import Json
 from tokcompat.core.version import __version__
 from tokcompat.reports import listing, markdown
 from tokcompat.sources.retries import HttpFailure, with_retries
@@ -29,7 +29,7 @@ class _Api:
     url: str
     token: str = field(repr=False)
 
-    def call(self, method: str, path: str, body: str | None = None) -> tuple[Any, bool]:
+    def call(self, method: str, path: str, body: str | None = None) -> tuple[Json, bool]:
         """The answer, and whether another page follows it."""
         headers = {
             "Accept": "application/vnd.github+json",
@@ -92,7 +92,7 @@ def _pull_request(env: Mapping[str, str]) -> int | None:
         return None
 
 
-def _comments(api: _Api, issue: str) -> Iterator[dict[str, Any]]:
+def _comments(api: _Api, issue: str) -> Iterator[dict[str, Json]]:
     for page in range(1, _MOST_PAGES + 1):
         comments, more = api.call("GET", f"{issue}/comments?per_page=100&page={page}")
         yield from comments
@@ -100,7 +100,7 @@ def _comments(api: _Api, issue: str) -> Iterator[dict[str, Any]]:
             return
 
 
-def _is_ours(comment: dict[str, Any], api: _Api) -> bool:
+def _is_ours(comment: dict[str, Json], api: _Api) -> bool:
     """Anyone can paste the marker, and could then rewrite the verdict in their own comment."""
     author = comment["user"] or {}
     if author.get("type") == "Bot":

@@ -6,9 +6,10 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tokcompat.core.errors import BrokenFile
+from tokcompat.core.json_types import Json
 from tokcompat.core.source import File
 from tokcompat.formats.lines import numbered_lines
 
@@ -25,8 +26,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Conversation(NamedTuple):
-    messages: list[dict[str, Any]]
-    tools: list[Any] | None = None
+    messages: list[dict[str, Json]]
+    tools: list[Json] | None = None
 
     def as_text(self) -> str:
         """What was said, for a tokenizer that has no chat template to lay it out."""
@@ -112,7 +113,7 @@ def _parse(line: str, path: str, number: int) -> list[Record]:
     return list(chain(*found))
 
 
-def _contents(value: Any, line: int) -> list[Record]:
+def _contents(value: Json, line: int) -> list[Record]:
     """A record's main content, each further conversation in it, and the rest of its strings as one text."""
     if isinstance(value, str):
         return [Record(value, line)]
@@ -130,10 +131,10 @@ def _contents(value: Any, line: int) -> list[Record]:
     return found
 
 
-def _split(fields: dict[str, Any]) -> tuple[str | Conversation | None, dict[str, Any]]:
+def _split(fields: dict[str, Json]) -> tuple[str | Conversation | None, dict[str, Json]]:
     """A record's main content, and the fields that are no part of it."""
 
-    def without(*keys: str) -> dict[str, Any]:
+    def without(*keys: str) -> dict[str, Json]:
         return {key: value for key, value in fields.items() if key not in keys}
 
     for key in _CONVERSATION_KEYS:
@@ -152,7 +153,7 @@ def _split(fields: dict[str, Any]) -> tuple[str | Conversation | None, dict[str,
     return "\n".join(strings.values()) if strings else None, without(*strings)
 
 
-def _nested(value: Any) -> Iterator[str | Conversation]:
+def _nested(value: Json) -> Iterator[str | Conversation]:
     """Every text and conversation in a JSON value, however deep."""
     if isinstance(value, str):
         yield from [value] if value else []
@@ -176,7 +177,7 @@ def _unknown_to_templates(conversation: Conversation) -> list[str]:
     return [text for fields in unknown for text in _nested(fields) if isinstance(text, str)]
 
 
-def _messages(value: Any) -> list[dict[str, Any]] | None:
+def _messages(value: Json) -> list[dict[str, Json]] | None:
     if not isinstance(value, list) or not value or not all(isinstance(each, dict) for each in value):
         return None
     if all(isinstance(each.get("role"), str) for each in value):
@@ -186,7 +187,7 @@ def _messages(value: Any) -> list[dict[str, Any]] | None:
     return None
 
 
-def _strings(content: Any) -> list[str]:
+def _strings(content: Json) -> list[str]:
     parts = content if isinstance(content, list) else [content]
     texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
     return [text for text in texts if isinstance(text, str)]

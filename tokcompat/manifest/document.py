@@ -6,15 +6,14 @@ Scalars stay text. YAML's own typing would read the version 1.10 as 1.1, and the
 from __future__ import annotations
 
 import copy
-from typing import TypeAlias
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile
+from tokcompat.core.json_types import Json
 
-Data: TypeAlias = "str | int | list[Data] | dict[str, Data] | None"
 Keys = tuple[str | int, ...]
 
 # The tag of a node that stands for an alias.
@@ -50,7 +49,7 @@ def parse(text: str, path: str) -> Node:
     return documents[0] if documents else ScalarNode("", "", _START, _START)
 
 
-def plain(node: Node) -> Data:
+def plain(node: Node) -> Json:
     if isinstance(node, MappingNode):
         return {name: plain(value) for name, (_, value) in pairs(node).items()}
     if isinstance(node, SequenceNode):

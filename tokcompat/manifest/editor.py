@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import reduce
 from operator import getitem
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from yaml import CollectionNode, Mark, Node, ScalarNode
 
 from tokcompat.core.errors import BrokenFile, TokcompatError
+from tokcompat.core.json_types import Json
 from tokcompat.manifest.document import ALIAS, children, decode, is_null, pairs, parse, plain
 from tokcompat.manifest.writing import Value, block, inline
 
@@ -47,7 +48,7 @@ def edit(content: bytes, path: str, edits: Edits) -> bytes:
     raise TokcompatError(cause, f"Edit it by hand: {wanted}.", path)
 
 
-def _apply(edits: Edits, data: Any) -> Edits:
+def _apply(edits: Edits, data: Json) -> Edits:
     """Make the edits to plain data. Returns those that change it, with a version's `v` kept."""
     needed = {}
     for keys, value in edits.items():

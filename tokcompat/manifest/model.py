@@ -10,10 +10,11 @@ from typing import Literal
 from yaml import Node
 
 from tokcompat.core.findings import Location
+from tokcompat.core.json_types import Json
 from tokcompat.core.options import Options
 from tokcompat.core.source import RankSettings
 from tokcompat.core.verdict import Verdict
-from tokcompat.manifest.document import Data, pairs, position
+from tokcompat.manifest.document import pairs, position
 from tokcompat.manifest.version import Version
 
 
@@ -23,7 +24,7 @@ class Policy:
     # The rest of it is the analyzer's.
     options: Options = field(default_factory=Options)
 
-    def as_data(self) -> dict[str, Data]:
+    def as_data(self) -> dict[str, Json]:
         """Under the manifest's own keys."""
         options = self.options
         return {

@@ -5,17 +5,17 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from fractions import Fraction
-from typing import Any
 
 from yaml import Node
 
 from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile
+from tokcompat.core.json_types import Json
 from tokcompat.core.options import Options
 from tokcompat.core.source import File, RankSettings
 from tokcompat.core.verdict import Verdict
 from tokcompat.manifest import document, paths
-from tokcompat.manifest.document import Data, Keys
+from tokcompat.manifest.document import Keys
 from tokcompat.manifest.model import Entry, Manifest, Pin, Policy
 from tokcompat.manifest.spelling import canonical
 from tokcompat.manifest.validation import problems
@@ -38,7 +38,6 @@ def read(content: bytes, path: str) -> Manifest:
     if found := problems(data):
         first = min(found, key=lambda problem: document.position(root, problem.keys))
         raise BrokenFile(first.cause, first.fix, path, *document.position(root, first.keys))
-    assert isinstance(data, dict)
     return _manifest(data, path, root)
 
 
@@ -54,19 +53,19 @@ def salvage(content: bytes, path: str) -> Manifest:
             data["schema"] = 1
             _complete_versions(data.get("tokenizers"))
             while found := problems(data):
-                data = dict(_without(data, {problem.keys for problem in found}))
+                data = _without(data, {problem.keys for problem in found})
             return _manifest(data, path, root)
     return Manifest(path)
 
 
-def _complete_versions(entries: Data) -> None:
+def _complete_versions(entries: Json) -> None:
     for entry in entries.values() if isinstance(entries, dict) else ():
         if isinstance(entry, dict):
             numbers = re.findall("[0-9]{1,9}", str(entry.get("version")))
             entry["version"] = ".".join([*numbers, "0", "0"][:3]) if numbers else str(FIRST)
 
 
-def _without(value: Any, unwanted: set[Keys], keys: Keys = ()) -> Any:
+def _without(value: Json, unwanted: set[Keys], keys: Keys = ()) -> Json:
     if not isinstance(value, (dict, list)):
         return value
     items = value.items() if isinstance(value, dict) else enumerate(value)
@@ -74,14 +73,14 @@ def _without(value: Any, unwanted: set[Keys], keys: Keys = ()) -> Any:
     return kept if isinstance(value, dict) else list(kept.values())
 
 
-def _manifest(data: dict[str, Any], path: str, root: Node) -> Manifest:
+def _manifest(data: dict[str, Json], path: str, root: Node) -> Manifest:
     shared = data.get("policy", {})
     entries = {name: _entry(name, entry, shared) for name, entry in data.get("tokenizers", {}).items()}
     waivers = {waiver["finding"]: waiver["reason"].strip() for waiver in data.get("waivers", ())}
     return Manifest(path, entries, _policy(shared, {}), waivers, root)
 
 
-def _entry(name: str, data: dict[str, Any], shared: dict[str, Any]) -> Entry:
+def _entry(name: str, data: dict[str, Json], shared: dict[str, Json]) -> Entry:
     return Entry(
         name,
         paths.normal(data["path"]),
@@ -93,24 +92,25 @@ def _entry(name: str, data: dict[str, Any], shared: dict[str, Any]) -> Entry:
     )
 
 
-def _pin(data: dict[str, Any], entry: dict[str, Any]) -> Pin:
+def _pin(data: dict[str, Json], entry: dict[str, Json]) -> Pin:
     version = parse_version(data["version"]) if "version" in data else None
     ranks = _ranks(data if any(key in data for key in RANK_KEYS) else entry)
     if "dir" in data:
         folder = paths.normal(data["dir"])
         return Pin("dir", folder, None, folder, version, ranks, states_path=True)
-    path = paths.normal(data.get("path", entry["path"] if "git" in data else "."))
+    default_path: str = entry["path"] if "git" in data else "."
+    path = paths.normal(data.get("path", default_path))
     if "git" in data:
         return Pin("git", data["git"], None, path, version, ranks, states_path="path" in data)
     return Pin("hub", data["hub"], data.get("revision"), path, version, ranks, states_path=True)
 
 
-def _ranks(data: dict[str, Any]) -> RankSettings:
+def _ranks(data: dict[str, Json]) -> RankSettings:
     special = tuple(sorted(data["special_tokens"].items())) if "special_tokens" in data else None
     return RankSettings(data.get("pattern"), special, data.get("encoding"))
 
 
-def _policy(shared: dict[str, Any], own: dict[str, Any]) -> Policy:
+def _policy(shared: dict[str, Json], own: dict[str, Json]) -> Policy:
     data = shared | own
     rules, readers = (shared.get(key, {}) | own.get(key, {}) for key in ("rules", "readers"))
     stated = {f"oldest_{library}": release.strip() for library, release in readers.items()}

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 
+from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import parse_verdict
-from tokcompat.manifest.document import Data, Keys
+from tokcompat.manifest.document import Keys
 
 # A key with nothing under it, as is left when the last item is deleted, says no more than an absent key.
 _MAY_BE_EMPTY = ("tokenizers", "waivers", "policy", "rules", "readers", "corpus")
 
 
-def canonical(value: Data, keys: Keys = ()) -> Data:
+def canonical(value: Json, keys: Keys = ()) -> Json:
     if isinstance(value, dict):
         present = (
             key for key in value if value[key] is not None or key not in _MAY_BE_EMPTY or keys == ("tokenizers",)
@@ -22,7 +23,7 @@ def canonical(value: Data, keys: Keys = ()) -> Data:
     return _scalar(value, keys) if isinstance(value, str) else value
 
 
-def _scalar(text: str, keys: Keys) -> Data:
+def _scalar(text: str, keys: Keys) -> Json:
     match keys:
         case ("schema",) | ("tokenizers", _, *_, "special_tokens", _):
             return int(text) if re.fullmatch("0|[1-9][0-9]{0,17}", text) else text

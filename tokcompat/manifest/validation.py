@@ -8,12 +8,13 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jsonschema import Draft202012Validator, ValidationError
 
+from tokcompat.core.json_types import Json
 from tokcompat.manifest import paths
-from tokcompat.manifest.document import Data, Keys
+from tokcompat.manifest.document import Keys
 
 _SHAPES = {"object": "a mapping of keys to values", "array": "a list"}
 
@@ -25,7 +26,7 @@ class Problem(NamedTuple):
     fix: str
 
 
-def problems(data: Any) -> list[Problem]:
+def problems(data: Json) -> list[Problem]:
     errors = list(_validator().iter_errors(data))
     # A misspelt key also shows as a missing one, and the misspelling is the better thing to hear about.
     misspelt = {tuple(error.path) for error in errors if error.validator == "additionalProperties"}
@@ -49,8 +50,8 @@ def _validator() -> Draft202012Validator:
 
 def _explain(error: ValidationError) -> Iterator[Problem]:
     keys = tuple(error.path)
-    value: Any = error.instance
-    schema: Any = error.schema
+    value: Json = error.instance
+    schema: Json = error.schema
     where = _spell(keys)
     if error.validator == "additionalProperties":
         for key in (key for key in value if key not in schema["properties"]):
@@ -83,9 +84,9 @@ def _explain(error: ValidationError) -> Iterator[Problem]:
             )
 
 
-def _beyond_the_schema(data: dict[str, Any]) -> Iterator[Problem]:
+def _beyond_the_schema(data: dict[str, Json]) -> Iterator[Problem]:
     entries = {("tokenizers", name): entry for name, entry in data.get("tokenizers", {}).items()}
-    owners: list[tuple[Keys, Any]] = [((), data), *entries.items()]
+    owners: list[tuple[Keys, Json]] = [((), data), *entries.items()]
     for keys, owner in owners:
         for rule in owner.get("policy", {}).get("rules", {}):
             # The rules bring the whole analyzer with them, and most manifests name none.
@@ -120,7 +121,7 @@ def _spell(keys: Keys) -> str:
     return f"`{dotted}`" if keys else "the manifest"
 
 
-def _show(value: Data) -> str:
+def _show(value: Json) -> str:
     if isinstance(value, (dict, list)):
         return "a mapping" if isinstance(value, dict) else "a list"
     return "nothing" if value in (None, "") else f"`{str(value)[:60]}`"

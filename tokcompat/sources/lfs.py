@@ -17,13 +17,16 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from tokcompat.core import limits
 from tokcompat.core.errors import Unavailable
 from tokcompat.core.source import File
 from tokcompat.sources.git import Repository, to_system
 from tokcompat.sources.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 _POINTER = re.compile(
     rb"version https://(?:git-lfs|hawser)\.github\.com/spec/v1\r?\n"
@@ -124,7 +127,7 @@ class _Weights(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: WriteableBuffer) -> int:
         wanted = _FIRST_BYTES
         while wanted <= self._position:
             wanted *= _GROWTH
@@ -132,8 +135,9 @@ class _Weights(io.RawIOBase):
         start, stderr = _download_start(self._repository, self._pointer, wanted)
         if len(start) < wanted:
             raise self._failure(stderr)
-        chunk = start[self._position : self._position + len(buffer)]
-        buffer[: len(chunk)] = chunk
+        view = memoryview(buffer)
+        chunk = start[self._position : self._position + len(view)]
+        view[: len(chunk)] = chunk
         self._position += len(chunk)
         return len(chunk)
 
