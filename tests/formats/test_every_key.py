@@ -68,7 +68,7 @@ def test_no_edit_that_transformers_notices_is_compatible(name, tmp_path):
         unnoticed = [edit for edit in copies if edit not in noticed]
         before, *answers = ask(version, survey=[folder, *(copies[edit] for edit in unnoticed)])
         assert before["tokenizer"] != "fails"
-        noticed |= {edit for edit, answer in zip(unnoticed, answers, strict=True) if answer != before}
+        noticed |= {edit for edit, answer in zip(unnoticed, answers, strict=True) if answer not in (before, None)}
     print(f"{name}: {len(copies)} edits, {len(noticed)} noticed")
     assert noticed
     assert [edit for edit in sorted(noticed) if passes(folder, copies[edit])] == []

@@ -33,7 +33,10 @@ def behaviour(folder, texts):
 
 
 def survey(folder, texts):
-    """All that a folder's configs can do to text and IDs, short of running its model."""
+    """All that a folder's configs can do to text and IDs, short of running its model.
+
+    None where the model's own class refuses config.json, as for layer sizes that do not fit together.
+    """
     try:
         tokenizer = load(folder)
         found = observed(tokenizer, texts) | {
@@ -43,8 +46,8 @@ def survey(folder, texts):
             "template": tokenizer.chat_template,
         }
         return {"tokenizer": found, "generation": generation(folder)}
-    except Exception:
-        return {"tokenizer": "fails"}
+    except Exception as error:
+        return None if type(error).__name__.startswith("StrictDataclass") else {"tokenizer": "fails"}
 
 
 def generation(folder):
