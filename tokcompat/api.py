@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from tokcompat import comparison
-from tokcompat.core.decision import Judged, Outcome, Report
+from tokcompat.core.decision import Compared, Outcome, Report
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Comparison
 from tokcompat.core.options import Options
@@ -78,8 +78,8 @@ def remap(old: Tokenizer, new: Tokenizer) -> Remap:
 def diff_report(old: Source, new: Source, options: Options, allow: Verdict) -> Report:
     compared = comparison.compare(old, new, options)
     passed = compared.verdict <= allow
-    judged = Judged(("old",), _name(old), compared, passed)
-    return Report("diff", (Outcome(_name(new), new.path, passed, (judged,), compared.verdict.bump),))
+    against_old = Compared(("old",), _name(old), compared, passed)
+    return Report("diff", (Outcome(_name(new), new.path, passed, (against_old,), compared.verdict.bump),))
 
 
 def corpus_files(corpus: Corpus, limited: bool = False) -> tuple[File, ...]:

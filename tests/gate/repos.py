@@ -138,10 +138,10 @@ class Repo:
 
     def fingerprints(self, against="target"):
         """Of what the check finds now against one reference."""
-        judged = [
+        compared = [
             each for outcome in self.check().tokenizers for each in outcome.comparisons if against in each.against
         ]
-        return [finding.fingerprint for each in judged for finding in each.comparison.findings if finding.verdict]
+        return [finding.fingerprint for each in compared for finding in each.comparison.findings if finding.verdict]
 
 
 def expect(report, status, *phrases):

@@ -186,6 +186,9 @@ def test_editing_a_rank_files_pattern_is_a_change_to_the_tokenizer(bare):
         ("eval", "eval/a.txt eval/b[1].jsonl"),
         ("eval/**", "eval/a.txt eval/b[1].jsonl eval/deep/c.txt"),
         ("eval/b[1].jsonl", "eval/b[1].jsonl"),
+        ("*/deep", "eval/deep/c.txt"),
+        ("**/c.txt", "eval/deep/c.txt"),
+        ("eval/.*", "eval/.hidden.txt"),
     ],
 )
 def test_corpus_globs(bare, pattern, expected):
@@ -196,6 +199,18 @@ def test_corpus_globs(bare, pattern, expected):
     files = corpus_files(Snapshot(repository, bare.commit()), manifest.entries["chat"], manifest)
     repository.close()
     assert [file.path for file in files] == expected.split()
+
+
+@needs_links
+@pytest.mark.parametrize(("pattern", "expected"), [("eval/*/*.txt", "latest v2"), ("eval/**/*.txt", "v2")])
+def test_a_single_star_goes_through_a_link_to_a_folder(repo, pattern, expected):
+    repo.write("eval/v2/a.txt", "the cat\n")
+    (repo.root / "eval/latest").symlink_to("v2")
+    repo.set(corpus=[pattern])
+    repo.squash_into_main()
+    repo.append()
+    rows = repo.check().tokenizers[0].comparisons[0].comparison.impact.rows
+    assert [row.name for row in rows if not row.built_in] == [f"eval/{each}/a.txt" for each in expected.split()]
 
 
 def test_the_corpus_is_the_targets(repo):
@@ -225,8 +240,8 @@ def test_an_unrelated_commit_imports_no_validator_and_no_analyzer(repo):
     repo.write(f"{CHAT}/README.md", "")
     repo.git("add", "--all")
     imports = run(sys.executable, "-X", "importtime", "-m", "tokcompat", "check", "--staged", cwd=repo.root).stderr
-    assert "tokcompat.gate.triage" in imports
     assert not [name for name in ("jsonschema", "tokcompat.formats", "tokcompat.rules") if name in imports]
+    assert "tokcompat.gate.quick" in imports
 
 
 def test_git_is_run_no_more_often_for_two_hundred_entries_than_for_two(origin, tmp_path, monkeypatch):

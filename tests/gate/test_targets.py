@@ -188,6 +188,7 @@ def test_a_fork_that_is_behind_is_not_blamed_for_upstreams_change(origin, tmp_pa
 def test_a_remote_that_the_branch_was_deployed_to_is_no_target(broken_branch, tmp_path):
     clone = broken_branch.clone(tmp_path / "clone", "--branch=feature")
     clone.git("update-ref", "refs/remotes/staging/main", "HEAD")
+    clone.git("update-ref", "refs/remotes/upstream/topic/main", "HEAD")
     expect(clone.check(), 1, "token-moved")
 
 

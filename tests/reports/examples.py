@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tokcompat.core.decision import Judged, Note, Outcome, Report, Step
+from tokcompat.core.decision import Compared, Note, Outcome, Report, Step
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.findings import Comparison, Dimension, Emep, Finding, Location, Witness, fingerprint
 from tokcompat.core.measures import EmbeddingCost, Impact, ImpactRow, Usage
@@ -79,7 +79,7 @@ NOTICE = finding("offsets-changed", "Only offsets move.")
 
 def checked(*findings, passed=False, **fields):
     comparison = Comparison(findings, FLOW, ("The split pattern: a rank file has none.",), impact=IMPACT)
-    judged = Judged(("baseline", "target"), "3f2a9c1", comparison, passed, "1.0.0")
+    judged = Compared(("baseline", "target"), "3f2a9c1", comparison, passed, "1.0.0")
     fields = {"version": "1.0.0", "required_bump": comparison.verdict.bump, **fields}
     return Outcome("chat", "models/chat", passed, (judged,), **fields)
 
@@ -95,9 +95,9 @@ def blocked(*findings):
 
 def _mixed():
     both = Comparison((SWAP, FRAMING, DECODER, NOTICE))
-    baseline = Judged(("baseline",), "released/chat", both, True, "1.0.0", inherited=frozenset({SWAP.fingerprint}))
+    baseline = Compared(("baseline",), "released/chat", both, True, "1.0.0", inherited=frozenset({SWAP.fingerprint}))
     waived = ((DECODER.fingerprint, "nothing reads the output"),)
-    target = Judged(("target",), "3f2a9c1", Comparison((FRAMING, DECODER, NOTICE)), True, "1.0.0", waived)
+    target = Compared(("target",), "3f2a9c1", Comparison((FRAMING, DECODER, NOTICE)), True, "1.0.0", waived)
     comparisons = (replace(baseline, waived=waived), target)
     chat = Outcome("chat", "models/chat", True, comparisons, Bump.MINOR, "1.1.0", "1.1.0", declared=True)
     error = BrokenFile("This line is a conflict marker.", "Finish the merge.", "models/search/vocab.txt", 40)

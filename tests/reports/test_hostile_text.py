@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests import runner
 from tests.reports.examples import FLOW, USAGE, finding, report_of
 from tokcompat import reports
-from tokcompat.core.decision import Judged, Note, Outcome, Step
+from tokcompat.core.decision import Compared, Note, Outcome, Step
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.findings import Comparison, Dimension, Location, Witness
 from tokcompat.core.measures import Impact, ImpactRow
@@ -47,7 +47,7 @@ def saturated(text):
     flow = replace(FLOW, dimensions=(Dimension("special tokens", quoted(text), quoted(text), False),))
     impact = Impact((ImpactRow(f"a{text}", False, USAGE, USAGE, 1, 0),))
     comparison = Comparison(tuple(findings), flow, (message,), message, impact)
-    judged = Judged(("target",), f"a{text}", comparison, False, waived=((findings[1].fingerprint, quoted(text)),))
+    judged = Compared(("target",), f"a{text}", comparison, False, waived=((findings[1].fingerprint, quoted(text)),))
     steps = (*[Step(message, f"entry:\n  path: {text}")] * 2, Step(message, f"bump {visible(text)}"))
     outcome = Outcome(f"a{text}a", f"a{text}", False, (judged,), way_through=steps)
     error = BrokenFile(message, "Fix it.", f"a{text}")

@@ -4,36 +4,45 @@ from __future__ import annotations
 
 import os
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from tokcompat.cli import editing, terminal
 from tokcompat.cli.progress import showing_progress
-from tokcompat.gate.review import review
+from tokcompat.gate import check
 from tokcompat.manifest.editor import Edits, edit
 from tokcompat.manifest.version import parse_version
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", metavar="NAME", help="one entry; default: all that need it")
-    parser.add_argument("--staged", action="store_true", help="judge the index instead of the working tree")
+    parser.add_argument("--staged", action="store_true", help="check the index instead of the working tree")
     editing.add_arguments(parser)
 
 
 def run(args: Namespace) -> int:
     """Status 1 means that no version can let the change through."""
-    with editing.open_change(args, staged=args.staged, env=dict(os.environ)) as change:
-        content, entries = editing.load_entries(change, args.name)
+    with editing.opened(args) as checkout:
+        content, entries = editing.load_entries(checkout, args.name)
         with showing_progress() as progress:
-            outcomes = [each for each in review(change, progress).tokenizers if each.name in entries]
-        if error := next((each.error for each in outcomes if each.error), None):
+            report = check(
+                staged=args.staged,
+                target=args.target,
+                manifest=args.manifest,
+                cwd=Path.cwd(),
+                env=os.environ,
+                progress=progress,
+            )
+        outcomes = [each for each in report.tokenizers if each.name in entries]
+        if error := report.error or next((each.error for each in outcomes if each.error), None):
             raise error
         needed = {each.name: parse_version(each.required_version) for each in outcomes if each.required_version}
         raised = {name: version for name, version in needed.items() if version > entries[name].version}
         edits: Edits = {("tokenizers", name, "version"): str(version) for name, version in raised.items()}
         if edits:
-            editing.save(change, edit(content, change.manifest_path, edits), content)
+            editing.save(checkout, edit(content, checkout.manifest_path, edits), content)
     for name, version in raised.items():
-        terminal.say(f"{name}: {entries[name].version} → {version}. Commit {change.manifest_path} with the change.")
-    stuck = [each for each in outcomes if each.below_floor or each.has_defect]
+        terminal.say(f"{name}: {entries[name].version} → {version}. Commit {checkout.manifest_path} with the change.")
+    stuck = [each for each in outcomes if each.undeclarable]
     for each in stuck:
         terminal.say(f"Still blocked. {each.way_through[0].text}")
     if not raised and not stuck:

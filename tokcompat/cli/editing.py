@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from tokcompat.core.errors import TokcompatError
-from tokcompat.gate.change import Change, find_change
+from tokcompat.gate.target import Checkout, open_checkout
 from tokcompat.manifest import reader, storage
 from tokcompat.manifest.model import Entry
 from tokcompat.manifest.validation import nearest
@@ -22,15 +22,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 @contextmanager
-def open_change(args: Namespace, staged: bool = False, env: dict[str, str] | None = None) -> Iterator[Change]:
-    """Without `env` no CI event is heeded: a pin belongs on the default branch, not on the commit before a push."""
+def opened(args: Namespace) -> Iterator[Checkout]:
+    """No CI event is heeded: a pin belongs on the default branch, not on the commit before a push."""
     with closing(Repository(Path.cwd(), os.environ)) as repository:
-        yield find_change(repository, staged=staged, target=args.target, manifest=args.manifest, env=env or {})
+        yield open_checkout(repository, {}, staged=False, manifest=args.manifest)
 
 
-def load_entries(change: Change, name: str | None) -> tuple[bytes, dict[str, Entry]]:
-    path = change.manifest_path
-    content = storage.load(change.target.repository, path)
+def load_entries(checkout: Checkout, name: str | None) -> tuple[bytes, dict[str, Entry]]:
+    path = checkout.manifest_path
+    content = storage.load(checkout.repository, path)
     entries = dict(reader.read(content, path).entries)
     if name is None:
         return content, entries
@@ -42,7 +42,7 @@ def load_entries(change: Change, name: str | None) -> tuple[bytes, dict[str, Ent
     return content, {name: entries[name]}
 
 
-def save(change: Change, content: bytes, loaded: bytes | None) -> None:
+def save(checkout: Checkout, content: bytes, loaded: bytes | None) -> None:
     # Never leave behind a manifest that `check` would refuse.
-    reader.read(content, change.manifest_path)
-    storage.save(change.target.repository, change.manifest_path, content, loaded)
+    reader.read(content, checkout.manifest_path)
+    storage.save(checkout.repository, checkout.manifest_path, content, loaded)

@@ -8,7 +8,8 @@ from argparse import ArgumentParser, Namespace
 from tokcompat.cli import editing, terminal
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.version import __version__
-from tokcompat.gate import adoption
+from tokcompat.gate import upkeep
+from tokcompat.gate.change import find_change, find_target
 from tokcompat.manifest import DEFAULT_PATH, reader, storage
 from tokcompat.manifest.editor import edit
 from tokcompat.manifest.model import Manifest
@@ -48,15 +49,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    with editing.open_change(args) as change:
-        repository, path = change.target.repository, change.manifest_path
+    with editing.opened(args) as checkout:
+        change = find_change(checkout, find_target(checkout, args.target))
+        repository, path = checkout.repository, checkout.manifest_path
         if os.path.lexists(repository.on_disk(path)) and not args.add:
             raise TokcompatError(
                 "It exists already.", "`tokcompat init --add` adds the tokenizers that it lacks.", path
             )
         content = loaded = storage.load(repository, path) if args.add else None
         manifest = Manifest(path) if content is None else reader.read(content, path)
-        found = list(adoption.adopt(change, manifest))
+        found = list(upkeep.adopt(change, manifest))
         if not found and content is None:
             raise TokcompatError(
                 "No tokenizer was found in this repository.",
@@ -69,7 +71,7 @@ def run(args: Namespace) -> int:
             content = edit(content, path, {("tokenizers", name): entry for name, entry in entries.items()})
         elif entries:
             content = edit(content, path, {("tokenizers",): entries})
-        editing.save(change, content, loaded)
+        editing.save(checkout, content, loaded)
     terminal.say(f"Wrote {path}:" if found else f"{path} lists every tokenizer already.")
     for each in found:
         terminal.say(f"  {each.name}: {each.path}, version 1.0.0, {_how_pinned(each)}")
@@ -81,7 +83,7 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _how_pinned(adopted: adoption.Adopted) -> str:
+def _how_pinned(adopted: upkeep.Adopted) -> str:
     if adopted.commit is None:
         return (
             "not pinned yet: it is not on the default branch, and a pin to any other commit would be lost in a squash "

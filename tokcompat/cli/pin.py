@@ -7,8 +7,8 @@ from argparse import ArgumentParser, Namespace
 from tokcompat.cli import editing, terminal
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.quoting import visible
-from tokcompat.gate import repinning
-from tokcompat.gate.baselines import Baselines
+from tokcompat.gate import upkeep
+from tokcompat.gate.change import find_change, find_target
 from tokcompat.manifest.editor import edit
 from tokcompat.manifest.writing import Value
 
@@ -22,19 +22,19 @@ def run(args: Namespace) -> int:
     """Status 2 means that some tokenizer cannot be pinned yet. The others are."""
     edits: dict[tuple[str, ...], Value | None] = {}
     pinned, refusals = [], []
-    with editing.open_change(args) as change:
-        content, entries = editing.load_entries(change, args.name)
-        baselines = Baselines(change.target.repository)
+    with editing.opened(args) as checkout:
+        change = find_change(checkout, find_target(checkout, args.target))
+        content, entries = editing.load_entries(checkout, args.name)
         for entry in entries.values():
-            if len(entries) > 1 and repinning.is_up_to_date(change, entry, baselines):
+            if len(entries) > 1 and upkeep.is_up_to_date(change, entry):
                 continue
             try:
-                edits |= repinning.pin_edits(change, entry)
+                edits |= upkeep.pin_edits(change, entry)
                 pinned.append(entry)
             except TokcompatError as error:
                 refusals.append(error)
         if edits:
-            editing.save(change, edit(content, change.manifest_path, edits), content)
+            editing.save(checkout, edit(content, checkout.manifest_path, edits), content)
     for entry in pinned:
         terminal.say(
             f"{entry.name}: version {entry.version} is pinned to {change.description}. It applies once merged."

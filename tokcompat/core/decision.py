@@ -34,7 +34,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Judged:
+class Compared:
     """A comparison with one reference, or with several that hold the same files."""
 
     # "baseline", "target" or both; ("old",) for `diff`.
@@ -57,17 +57,15 @@ class Outcome:
     name: str
     path: str
     passed: bool
-    comparisons: tuple[Judged, ...] = ()
+    comparisons: tuple[Compared, ...] = ()
     # The bump that declares the findings that no waiver accepts.
     required_bump: Bump = Bump.NONE
     version: str | None = None
     required_version: str | None = None
     # True when a downgrade passes because the version says so.
     declared: bool = False
-    # True when the floor blocks the change, so that no version could declare it.
-    below_floor: bool = False
-    # True when a defect blocks the change, which no version could declare either.
-    has_defect: bool = False
+    # True when the floor or a defect blocks the change, so that no version could declare it.
+    undeclarable: bool = False
     way_through: tuple[Step, ...] = ()
     notes: tuple[Note, ...] = ()
     # The policy that applied, as JSON data, and where it was read: "target", "candidate" or "default".

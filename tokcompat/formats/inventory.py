@@ -14,8 +14,14 @@ from tokcompat.core.source import File, Source
 from tokcompat.formats import gguf
 from tokcompat.formats.documents import read
 from tokcompat.formats.side_files import CONFIG
-from tokcompat.runtimes.builtin.lookup import is_read_by_a_class
-from tokcompat.sources.names import SIDE_FILES, TEMPLATE_FOLDER, is_worth_reading, other_half, suggests_tokenizer
+from tokcompat.sources.names import (
+    CLASS_FILES,
+    SIDE_FILES,
+    TEMPLATE_FOLDER,
+    is_worth_reading,
+    other_half,
+    suggests_tokenizer,
+)
 
 KNOWN_FORMATS = (
     "Known formats: tokenizer.json, SentencePiece models, tiktoken rank files, tekken.json, GGUF, vocab.txt, "
@@ -143,7 +149,7 @@ def tokenizer_files(source: Source) -> frozenset[str]:
         return frozenset(source.files)
     names = {name for name in source.files if name in SIDE_FILES or name.startswith(f"{TEMPLATE_FOLDER}/")}
     names |= {name for name, file in source.files.items() if name.endswith(".safetensors") and file.header_in_reach}
-    names |= set(filter(is_read_by_a_class, source.files))
+    names |= CLASS_FILES & source.files.keys()
     return frozenset(names | set(formats(source)) | custom_files(source))
 
 
@@ -204,7 +210,7 @@ def _holds_ids(value: object) -> bool:
 
 def _is_another_list(name: str, kind: str, file: File) -> bool:
     """Whether a file beside the vocabulary only shares the word "vocab" with it, as a classifier's labels do."""
-    is_known = is_conventional(name) or is_read_by_a_class(name) or name == "encoder.json"
+    is_known = is_conventional(name) or name in CLASS_FILES or name == "encoder.json"
     return kind in BARE_LISTS and not is_known and not _has_special_token(file)
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from tokcompat.core.decision import Report
 from tokcompat.core.errors import TokcompatError
-from tokcompat.gate import triage
-from tokcompat.gate.change import find_change
+from tokcompat.gate.change import find_change, find_target
+from tokcompat.gate.quick import pass_if_unrelated
+from tokcompat.gate.target import open_checkout
 from tokcompat.sources.git import Repository
 
 
@@ -22,17 +23,24 @@ def check(
     env: Mapping[str, str],
     progress: Callable[[str], None] | None = None,
 ) -> Report:
-    """Judge the working tree, or the index if `staged`. What prevents that is returned in the report, not raised."""
-    description = None
+    """Check the working tree, or the index if `staged`. What prevents that is returned in the report, not raised."""
+    change = None
     try:
         with closing(Repository(cwd, env)) as repository:
-            change = find_change(repository, staged=staged, target=target, manifest=manifest, env=env)
-            description = change.description
-            if report := triage.pass_if_unrelated(change):
+            checkout = open_checkout(repository, env, staged=staged, manifest=manifest)
+            base = find_target(checkout, target)
+            change = find_change(checkout, base)
+            if report := pass_if_unrelated(change):
                 return report
-            # Most commits never get here, and are spared the cost of these imports.
-            from tokcompat.gate.review import review
 
-            return review(change, progress)
+            # Most commits never get here, and are spared the cost of these imports.
+            from tokcompat.gate.manifests import read_manifests
+            from tokcompat.gate.pairing import pair_up
+            from tokcompat.gate.references import compare
+            from tokcompat.gate.report import decide_all
+
+            pairing = pair_up(change, read_manifests(change))
+            results = {pair: compare(pair, progress) for pair in pairing.affected}
+            return decide_all(pairing, results)
     except TokcompatError as error:
-        return Report("check", target=description, error=error)
+        return Report("check", target=change.description if change else None, error=error)

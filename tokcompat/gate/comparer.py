@@ -1,4 +1,7 @@
-"""Runs the analyzer for one entry, once for each distinct pair of file sets."""
+"""Runs the analyzer for one entry. Every comparison that the gate makes goes through here.
+
+The analyzer and its rules are imported late, since a change to the manifest alone needs neither.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +9,7 @@ from tokcompat.core.errors import BrokenFile, NoTokenizer, TokcompatError
 from tokcompat.core.findings import Comparison, Finding, Location, fingerprint
 from tokcompat.core.options import Options
 from tokcompat.core.source import Source
-from tokcompat.gate.sides import Side, holds_tokenizer, same_files, vocabularies
-from tokcompat.rules.catalog import RULES
+from tokcompat.gate.files import TokenizerFiles
 from tokcompat.sources.git import encode
 from tokcompat.sources.names import suggests_tokenizer
 
@@ -17,74 +19,75 @@ IDENTICAL = Comparison(())
 class Comparer:
     def __init__(self, options: Options) -> None:
         self.options = options
-        self._done: list[tuple[Side, Side, Comparison]] = []
+        self._done: list[tuple[TokenizerFiles, TokenizerFiles, Comparison]] = []
 
-    def compare(self, old: Side, new: Side) -> Comparison:
+    def compare(self, old: TokenizerFiles, new: TokenizerFiles) -> Comparison:
         """References that hold the same files get the very same comparison. Errors say which side is at fault."""
-        if old is new or same_files(old, new):
+        if _same(old, new):
             return IDENTICAL
-        for earlier_old, earlier_new, comparison in self._done:
-            if earlier_new is new and (earlier_old is old or same_files(earlier_old, old)):
-                return comparison
+        for earlier_old, earlier_new, earlier in self._done:
+            if _same(earlier_new, new) and _same(earlier_old, old):
+                return earlier
         self._done.append((old, new, self._analyze(old, new)))
         return self._done[-1][2]
 
-    def has_compared(self, side: Side) -> bool:
-        return any(new is side for _, new, _ in self._done)
+    def has_compared(self, files: TokenizerFiles) -> bool:
+        return any(new is files for _, new, _ in self._done)
 
-    def defects(self, side: Side) -> tuple[Finding, ...]:
+    def defects(self, files: TokenizerFiles) -> tuple[Finding, ...]:
         """Raises unless the tokenizer loads and encodes."""
-        from tokcompat import comparison as analysis
+        from tokcompat import comparison
 
-        return analysis.validate(_source(side, "new"), self.options)
+        return comparison.validate(_source(files, "new"), self.options)
 
-    def _analyze(self, old: Side, new: Side) -> Comparison:
+    def finding(self, rule_id: str, evidence: str, message: str, location: Location) -> Finding:
+        """One that the gate makes itself. Its evidence is the tokenizer's path, with whatever else it is about."""
+        from tokcompat.rules.catalog import RULES
+
+        rule, identity = RULES[rule_id], fingerprint(self.options.name, rule_id, encode(evidence))
+        return Finding(rule_id, self.options.rules.get(rule_id, rule.verdict), message, rule.action, identity, location)
+
+    def _analyze(self, old: TokenizerFiles, new: TokenizerFiles) -> Comparison:
         if _is_gone(old, new):
-            if not holds_tokenizer(old):
+            if not old.holds_tokenizer:
                 raise _nothing_at(old, "old")
             message = f"There is no longer a tokenizer at {old.path}."
-            return Comparison((own_finding("tokenizer-deleted", self.options, old.path, message, Location(new.path)),))
-        from tokcompat import comparison as analysis
+            return Comparison((self.finding("tokenizer-deleted", old.path, message, Location(new.path)),))
+        from tokcompat import comparison
 
         try:
-            return analysis.compare(_source(old, "old"), _source(new, "new"), self.options)
+            return comparison.compare(_source(old, "old"), _source(new, "new"), self.options)
         except BrokenFile as error:
             if error.side is None and any(error.path == file.path for file in self.options.corpus):
                 error.fix += " The corpus is read from the target, so merge its repair first."
             raise
 
 
-def own_finding(rule_id: str, options: Options, evidence: str, message: str, location: Location) -> Finding:
-    """A finding that the gate makes itself. Its evidence is the tokenizer's path, with whatever else it is about."""
-    rule = RULES[rule_id]
-    verdict = options.rules.get(rule_id, rule.verdict)
-    return Finding(
-        rule_id, verdict, message, rule.action, fingerprint(options.name, rule_id, encode(evidence)), location
-    )
+def _same(one: TokenizerFiles, other: TokenizerFiles) -> bool:
+    return one is other or one.same_as(other)
 
 
-def _is_gone(old: Side, new: Side) -> bool:
+def _is_gone(old: TokenizerFiles, new: TokenizerFiles) -> bool:
     """A vocabulary that is there but unreadable is an error to report, and no deletion that a version could declare."""
-    if new.members is None or new.members.only or holds_tokenizer(new):
+    if new.members is None or new.only or new.holds_tokenizer:
         return False
-    left, had = new.members.by_name, _source(old, "old").files
-    arrived = any(suggests_tokenizer(name) for name in left if name not in had)
-    return not arrived and left.keys().isdisjoint(vocabularies(old))
+    had = _source(old, "old").files
+    arrived = any(suggests_tokenizer(name) for name in new.by_name if name not in had)
+    return not arrived and new.by_name.keys().isdisjoint(old.vocabularies)
 
 
-def _source(side: Side, role: str) -> Source:
-    if side.is_empty:
-        raise _nothing_at(side, role)
+def _source(files: TokenizerFiles, side: str) -> Source:
+    if files.is_empty:
+        raise _nothing_at(files, side)
     try:
-        return side.source
+        return files.source
     except TokcompatError as error:
-        error.side = role
+        error.side = side
         raise
 
 
-def _nothing_at(side: Side, role: str) -> NoTokenizer:
-    error = NoTokenizer(
-        "There is no tokenizer here.", "Correct the path in the manifest, or `git add` the files.", side.path
-    )
-    error.side = role
+def _nothing_at(files: TokenizerFiles, side: str) -> NoTokenizer:
+    fix = "Correct the path in the manifest, or `git add` the files."
+    error = NoTokenizer("There is no tokenizer here.", fix, files.path)
+    error.side = side
     return error

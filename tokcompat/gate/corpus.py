@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
 
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.source import File
 from tokcompat.manifest.model import Entry, Manifest
-from tokcompat.sources.snapshot import Snapshot, join
+from tokcompat.sources.members import files_under
+from tokcompat.sources.snapshot import Snapshot
 from tokcompat.sources.tracked import file_at
 
 
@@ -16,7 +16,7 @@ def corpus_files(snapshot: Snapshot, entry: Entry, manifest: Manifest) -> tuple[
     """A glob that matches nothing is an error: a limit on token growth would otherwise go unchecked."""
     files: dict[str, File] = {}
     for index, pattern in enumerate(entry.corpus):
-        paths = sorted(set(_matches(snapshot, ".", pattern.split("/"))))
+        paths = sorted(_matches(snapshot, pattern))
         found = {path: file for path in paths if (file := file_at(snapshot, path))}
         if not found:
             place = manifest.locate("tokenizers", entry.name, "corpus", index)
@@ -28,21 +28,18 @@ def corpus_files(snapshot: Snapshot, entry: Entry, manifest: Manifest) -> tuple[
     return tuple(files.values())
 
 
-def _matches(snapshot: Snapshot, path: str, parts: Sequence[str]) -> Iterator[str]:
-    found = snapshot.resolve(path)
-    if found is None or found[1].kind != "folder":
-        yield from [path] if found and not parts else ()
-        return
-    # A folder stands for the files in it.
-    first, rest = (parts[0], parts[1:]) if parts else ("*", ())
-    if first == "**":
-        yield from _matches(snapshot, path, rest)
-    for name, item in snapshot.listing(found[0]).items():
-        hidden = name.startswith(".") and not first.startswith(".")
-        if first == "**":
-            if item.kind == "folder" and not hidden:
-                yield from _matches(snapshot, join(path, name), parts)
-        elif name == first:
-            yield from _matches(snapshot, join(path, name), rest)
-        elif fnmatchcase(name, first) and not hidden and item.kind != "submodule":
-            yield from _matches(snapshot, join(path, name), rest) if rest else [join(path, name)]
+def _matches(snapshot: Snapshot, pattern: str) -> list[str]:
+    from wcmatch import glob
+
+    # The part that exists means itself, even with brackets in its name.
+    whole = PurePosixPath(pattern)
+    start = next(path for path in (whole, *whole.parents) if snapshot.resolve(str(path)))
+    paths = [str(start), *files_under(snapshot, str(start))]
+    if "**" not in whole.parts:
+        # As in a shell, `*` goes through a link to a folder and `**` does not.
+        paths += [behind for path in paths[1:] for behind in files_under(snapshot, path)]
+    wanted = glob.escape(str(start), unix=True) / whole.relative_to(start)
+    # A folder that is named stands for the files in it.
+    is_named = start == whole or not glob.is_magic(whole.name)
+    patterns = [str(wanted), str(wanted / "*")] if is_named else [str(wanted)]
+    return glob.globfilter(paths, patterns, flags=glob.GLOBSTAR | glob.FORCEUNIX)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from tokcompat.core.errors import BrokenFile
-from tokcompat.core.source import RankSettings
-from tokcompat.gate.sides import Side, holds_tokenizer, is_only_a_word_list, same_files, side_at, vocabularies
-from tokcompat.gate.triage import could_be_custom_code, is_named_like_tokenizer_file
-from tokcompat.sources.members import differing, module_folders
-from tokcompat.sources.names import SIDE_FILES, TEMPLATE_FOLDER
+from tokcompat.core.errors import TokcompatError
+from tokcompat.formats import inventory
+from tokcompat.gate.change import Change
+from tokcompat.gate.files import TokenizerFiles, files_at
+from tokcompat.sources.members import could_be_custom_code, files_under, followed, module_folders
+from tokcompat.sources.names import SIDE_FILES, TEMPLATE_FOLDER, could_be_tokenizer_file, is_named_like_tokenizer_file
 from tokcompat.sources.snapshot import Snapshot, join, parent
 
 # With one of these a folder is a single tokenizer, however many copies of its vocabulary it holds.
@@ -20,44 +20,67 @@ _MARKS_OF_ONE = frozenset({"tokenizer.json", "tokenizer_config.json"})
 
 def tokenizers_among(snapshot: Snapshot, files: Iterable[str]) -> list[str]:
     """The paths of the tokenizers in the folders of these files."""
-    return [path for folder in _folders(files) for path in _tokenizers_in(folder, snapshot)]
+    return [path for folder in _folders(files) for path in _tokenizers_in(files_at(snapshot, folder))]
 
 
-def changed_tokenizers(target: Snapshot, candidate: Snapshot, files: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Among the folders of these changed files: the target's tokenizers that differ now, and the new ones."""
+def changed_tokenizers(change: Change, covered: Container[str], *, thorough: bool) -> tuple[list[str], list[str]]:
+    """The target's tokenizers that differ now, and the new ones. Unless `thorough`, only usual names are looked at."""
+    target, candidate = change.target, change.candidate
+    is_of_interest = could_be_tokenizer_file if thorough else is_named_like_tokenizer_file
+    files = [path for path in candidate.changes if is_of_interest(path) or could_be_custom_code(candidate, path)]
+    for link in (path for path, item in candidate.changes.items() if item and item.kind == "link"):
+        files += filter(is_named_like_tokenizer_file, files_under(target, link))
+    files = [path for path in files if path not in covered]
+    if thorough and files:
+        files += list(_links_to(target, files))
     changed: list[str] = []
     new: list[str] = []
-    files = list(files)
     for folder in sorted({*_folders(files), *module_folders(target, files)}):
-        before = _tokenizers_in(folder, target, candidate)
-        changed += [path for path in before if not same_files(plain_side(target, path), plain_side(candidate, path))]
-        new += [path for path in _tokenizers_in(folder, candidate, target) if path not in before]
-        if (
-            before
-            and folder not in before
-            and _is_reconfigured(plain_side(target, folder), plain_side(candidate, folder))
-        ):
+        old, now = files_at(target, folder), files_at(candidate, folder)
+        before = _tokenizers_in(old, now)
+        changed += [path for path in before if not files_at(target, path).same_as(files_at(candidate, path))]
+        new += [path for path in _tokenizers_in(now, old) if path not in before]
+        # Side files are no part of any one file of a collection, but they do bear on the one that libraries load.
+        if before and folder not in before and SIDE_FILES & old.differing(now) and _loads_by_name(old):
             changed.append(folder)
     return changed, new
 
 
-def links_to(snapshot: Snapshot, files: Collection[str]) -> Iterator[str]:
+def moves(
+    change: Change, changed: Sequence[str], new: Sequence[str], newly_listed: Sequence[str]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Where the tokenizers that are gone went: those that are unchanged, and those that were edited on the way.
+
+    The latter are guessed by likeness. The two are then compared, so a wrong guess passes nothing.
+    """
+    old = {path: files_at(change.target, path) for path in changed}
+    gone = [path for path in changed if not files_at(change.candidate, path).holds_tokenizer]
+    arrived = {path: files_at(change.candidate, path) for path in (*new, *newly_listed) if gone}
+    copies = {path: [now for now, files in arrived.items() if old[path].same_as(files)] for path in changed}
+    free = [path for path in new if not any(path in each for each in copies.values())]
+    edited = {}
+    for path in gone:
+        if free and not copies[path]:
+            edited[path] = max(free, key=lambda now: _likeness(old[path], arrived[now]))
+            free.remove(edited[path])
+    return {path: copies[path][0] for path in gone if copies[path]}, edited
+
+
+def _likeness(old: TokenizerFiles, new: TokenizerFiles) -> tuple[int, bool]:
+    return len(old.by_name.keys() - old.differing(new)), posixpath.basename(old.path) == posixpath.basename(new.path)
+
+
+def _links_to(snapshot: Snapshot, files: Collection[str]) -> Iterator[str]:
     """The links that lead to one of these files, or to its folder. A tokenizer changes when what it links to does."""
     destinations = {*files, *map(parent, files)}
-    for path in snapshot.walk() if files else ():
+    for path in snapshot.walk():
         name = posixpath.basename(path)
-        is_link = snapshot.listing(parent(path))[name].kind == "link"
+        if snapshot.listing(parent(path))[name].kind != "link":
+            continue
         # In a partial clone, each link that is followed is a download.
-        if is_link and (
-            name == TEMPLATE_FOLDER or is_named_like_tokenizer_file(name) or could_be_custom_code(snapshot, path)
-        ):
-            with suppress(BrokenFile):
-                if (found := snapshot.resolve(path)) and found[0] in destinations:
-                    yield path
-
-
-def plain_side(snapshot: Snapshot, path: str) -> Side:
-    return side_at(snapshot, path, RankSettings())
+        matters = name == TEMPLATE_FOLDER or is_named_like_tokenizer_file(name) or could_be_custom_code(snapshot, path)
+        if matters and (found := followed(snapshot, path)) and found.real_path in destinations:
+            yield path
 
 
 def _folders(files: Iterable[str]) -> list[str]:
@@ -65,30 +88,23 @@ def _folders(files: Iterable[str]) -> list[str]:
     return sorted({parent(each) if posixpath.basename(each) == TEMPLATE_FOLDER else each for each in folders})
 
 
-def _tokenizers_in(folder: str, snapshot: Snapshot, other: Snapshot | None = None) -> list[str]:
+def _tokenizers_in(folder: TokenizerFiles, other: TokenizerFiles | None = None) -> list[str]:
     """Two revisions must divide a folder alike, so it is taken file by file if either has it so."""
-    side = plain_side(snapshot, folder)
-    if side.members is None or side.members.only or not holds_tokenizer(side) or is_only_a_word_list(side):
+    if folder.members is None or folder.only or not folder.holds_tokenizer:
         return []
-    if _is_a_collection(side) or (other and _is_a_collection(plain_side(other, folder))):
-        return [join(folder, name) for name in vocabularies(side)] or [folder]
-    return [folder]
+    with suppress(TokcompatError):
+        if inventory.is_only_a_word_list(folder.source):
+            return []
+    if _is_a_collection(folder) or (other and _is_a_collection(other)):
+        return [join(folder.path, name) for name in folder.vocabularies] or [folder.path]
+    return [folder.path]
 
 
-def _is_a_collection(side: Side) -> bool:
-    if side.members is None or side.is_empty or _MARKS_OF_ONE.intersection(side.members.by_name):
+def _is_a_collection(folder: TokenizerFiles) -> bool:
+    if not folder.by_name or _MARKS_OF_ONE.intersection(folder.by_name):
         return False
-    return len(vocabularies(side)) > 1 and not ("config.json" in side.members.by_name and _loads_by_name(side))
+    return len(folder.vocabularies) > 1 and not ("config.json" in folder.by_name and _loads_by_name(folder))
 
 
-def _is_reconfigured(old: Side, new: Side) -> bool:
-    """Side files are no part of any one file of a collection, but they do bear on the one that libraries load."""
-    if old.members is None or new.members is None:
-        return False
-    return not SIDE_FILES.isdisjoint(differing(old.members, new.members)) and _loads_by_name(old)
-
-
-def _loads_by_name(side: Side) -> bool:
-    from tokcompat.formats.inventory import is_conventional
-
-    return any(map(is_conventional, vocabularies(side)))
+def _loads_by_name(folder: TokenizerFiles) -> bool:
+    return any(map(inventory.is_conventional, folder.vocabularies))

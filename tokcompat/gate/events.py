@@ -3,83 +3,130 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tokcompat.core.errors import TokcompatError, Unavailable
-from tokcompat.gate.target import Target, default_target, fork_from
-from tokcompat.sources.git import Repository
+from tokcompat.gate.target import Checkout, Target, confirmed, fork_from, target_in_clone
 from tokcompat.sources.history import find_commit, parents, remote_refs
 
 _AFTER_OTHER_RUNS = ("workflow_run", "check_run", "check_suite")
 
 
-def event_target(repository: Repository, heads: list[str], env: Mapping[str, str]) -> Target:
-    return (_on_github if env.get("GITHUB_EVENT_NAME") else _on_gitlab)(repository, heads, env)
-
-
-def _on_github(repository: Repository, heads: list[str], env: Mapping[str, str]) -> Target:
-    name, event = env["GITHUB_EVENT_NAME"], _payload(env)
-    target = _github_target(repository, heads, env, event)
-    if [target.commit] != heads or target.lost or target.scheduled:
+def event_target(checkout: Checkout) -> Target:
+    name = checkout.env.get("GITHUB_EVENT_NAME")
+    if (name or checkout.env.get("CI_PIPELINE_SOURCE")) == "schedule":
+        return Target(checkout.heads[0], "HEAD, on a scheduled run", scheduled=True)
+    if not name:
+        return _on_gitlab(checkout)
+    event = {}
+    # What is needed from it and missing is reported where it is needed.
+    with suppress(OSError, ValueError):
+        event = json.loads(Path(checkout.env.get("GITHUB_EVENT_PATH", "")).read_bytes())
+    target = _on_github(checkout, name, event)
+    if not checkout.is_at(target) or target.lost:
         return target
     # HEAD is on the target branch. That is fine for a run by hand or for a tag, but not if the event is about a change.
-    about = _text(event, name, "head_sha") or (env.get("GITHUB_SHA") if name in ("push", "merge_group") else None)
-    if about not in (None, heads[0]) or name == "issue_comment":
+    about = checkout.env.get("GITHUB_SHA") if name in ("push", "merge_group") else _text(event, name, "head_sha")
+    if about not in (None, target.commit) or name == "issue_comment":
         raise _wrong_checkout(name)
-    return _without_base(repository, heads, env) if name in _AFTER_OTHER_RUNS else target
+    return _without_base(checkout) if name in _AFTER_OTHER_RUNS else target
 
 
-def _github_target(repository: Repository, heads: list[str], env: Mapping[str, str], event: dict[str, Any]) -> Target:
-    name = env["GITHUB_EVENT_NAME"]
-    if name == "schedule":
-        return Target(heads[0], "HEAD, on a scheduled run", scheduled=True)
+def _on_github(checkout: Checkout, name: str, event: Any) -> Target:
     default = _text(event, "repository", "default_branch")
     if name.startswith("pull_request"):
-        return _pull_request(repository, heads, env, event)
-    if name == "merge_group":
-        base = _text(event, "merge_group", "base_sha")
-        if base is None:
-            return _without_base(repository, heads, env)
-        return Target(find_commit(repository, base), "the merge group's base")
-    if name == "push":
-        if "before" not in event:
-            return _without_base(repository, heads, env)
-        ref = _text(event, "ref") or env.get("GITHUB_REF")
-        on_default = default is None or ref == f"refs/heads/{default}"
-        return _push(repository, heads, _text(event, "before"), event.get("forced"), default, on_default)
-    return _fork_from_default(repository, heads, _text(event, name, "pull_requests", 0, "base", "ref") or default)
+        return _pull_request(checkout, name, event)
+    if name == "merge_group" and (base := _text(event, "merge_group", "base_sha")):
+        return Target(find_commit(checkout.repository, base), "the merge group's base")
+    if name == "push" and (before := _text(event, "before")):
+        on_default = (_text(event, "ref") or checkout.env.get("GITHUB_REF")) == f"refs/heads/{default}"
+        return _push(checkout, before, event.get("forced"), default, on_default)
+    if name in ("merge_group", "push"):
+        return _without_base(checkout)
+    return _fork_from_branch(checkout, _text(event, name, "pull_requests", 0, "base", "ref") or default)
 
 
-def _pull_request(repository: Repository, heads: list[str], env: Mapping[str, str], event: dict[str, Any]) -> Target:
-    name, head = env["GITHUB_EVENT_NAME"], heads[0]
-    proposed, merged = _text(event, "pull_request", "head", "sha"), parents(repository, head)
-    if name == "pull_request_target" and head == env.get("GITHUB_SHA") != proposed:
-        raise _wrong_checkout(name)
-    # The event's base.sha can be older than what GitHub merged into, so the test merge itself is asked.
-    if head == env.get("GITHUB_SHA") != proposed and len(merged) == 2:
-        return Target(find_commit(repository, merged[0]), "first parent of the test merge")
+def _pull_request(checkout: Checkout, name: str, event: Any) -> Target:
+    head, of_event = checkout.heads[0], checkout.env.get("GITHUB_SHA")
+    proposed, merged = _text(event, "pull_request", "head", "sha"), parents(checkout.repository, head)
+    if head == of_event != proposed:
+        if name == "pull_request_target":
+            raise _wrong_checkout(name)
+        # The event's base.sha can be older than what GitHub merged into, so the test merge itself is asked.
+        if len(merged) == 2:
+            return Target(find_commit(checkout.repository, merged[0]), "first parent of the test merge")
     base = _text(event, "pull_request", "base", "sha")
-    holds_it = head in (proposed, env.get("GITHUB_SHA")) or proposed in (*heads, *merged)
-    if branch := _text(event, "pull_request", "base", "ref") or env.get("GITHUB_BASE_REF"):
+    if branch := _text(event, "pull_request", "base", "ref") or checkout.env.get("GITHUB_BASE_REF"):
         try:
-            target = _fork_from_branch(repository, heads, branch)
-            if [target.commit] != heads:
+            target = _fork_from_branch(checkout, branch)
+            if not checkout.is_at(target):
                 return target
             # HEAD is on the base branch, which is right only once the pull request is merged.
-            if not holds_it:
+            if head != of_event and proposed not in (head, *merged):
                 raise _wrong_checkout(name)
         except Unavailable:
             if base is None:
                 raise
     if base is None:
-        return _without_base(repository, heads, env)
-    target = fork_from(repository, heads, base, "the pull request's base")
-    if [target.commit] == heads and head != proposed:
+        return _without_base(checkout)
+    target = fork_from(checkout, base, "the pull request's base")
+    if checkout.is_at(target) and head != proposed:
         raise _wrong_checkout(name)
     return target
+
+
+def _on_gitlab(checkout: Checkout) -> Target:
+    env = checkout.env
+    # Set only in merged-results pipelines, where HEAD is a test merge into that commit.
+    if merged_into := env.get("CI_MERGE_REQUEST_TARGET_BRANCH_SHA"):
+        return fork_from(checkout, merged_into, "the merge request's target")
+    if base := env.get("CI_MERGE_REQUEST_DIFF_BASE_SHA"):
+        return Target(find_commit(checkout.repository, base), "the merge request's base")
+    if branch := env.get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME"):
+        return _fork_from_branch(checkout, branch)
+    default = env.get("CI_DEFAULT_BRANCH")
+    return _push(checkout, env.get("CI_COMMIT_BEFORE_SHA", ""), None, default, env.get("CI_COMMIT_BRANCH") == default)
+
+
+def _push(checkout: Checkout, before: str, forced: object, default: str | None, on_default: bool) -> Target:
+    """`forced` is None where the event does not say."""
+    if not before.strip("0"):
+        return _fork_from_branch(checkout, default)
+    try:
+        commit = find_commit(checkout.repository, before)
+    except Unavailable as error:
+        if not forced and not _remote_answers(checkout):
+            raise
+        # A force push has left that commit unreachable.
+        return _instead(checkout, error, default)
+    if forced is False:
+        return Target(commit, "the branch before the push")
+    target = fork_from(checkout, commit, "the branch before the push")
+    # A rebased branch now builds on the default branch, whose own changes are not this push's.
+    return target if target.commit == commit or on_default or not default else _fork_from_branch(checkout, default)
+
+
+def _fork_from_branch(checkout: Checkout, branch: str | None) -> Target:
+    """None is the default branch."""
+    if not branch:
+        return confirmed(checkout, target_in_clone(checkout))
+    remote = checkout.repository.remote
+    return fork_from(checkout, f"refs/remotes/{remote}/{branch}" if remote else f"refs/heads/{branch}", branch)
+
+
+def _instead(checkout: Checkout, error: TokcompatError, default: str | None = None) -> Target:
+    """The default branch stands in for a base that cannot be had, unless HEAD is on it."""
+    target = _fork_from_branch(checkout, default)
+    return target._replace(lost=error) if target.commit == checkout.heads[0] else target
+
+
+def _without_base(checkout: Checkout) -> Target:
+    name = checkout.env["GITHUB_EVENT_NAME"]
+    cause = f"The {name} event cannot be read, or does not say which commit the change builds on."
+    fix = "Name that commit with --target, or with the Action's `target` input."
+    return _instead(checkout, TokcompatError(cause, fix, checkout.env.get("GITHUB_EVENT_PATH")))
 
 
 def _wrong_checkout(event_name: str) -> TokcompatError:
@@ -90,64 +137,11 @@ def _wrong_checkout(event_name: str) -> TokcompatError:
     )
 
 
-def _on_gitlab(repository: Repository, heads: list[str], env: Mapping[str, str]) -> Target:
-    # Set only in merged-results pipelines, where HEAD is a test merge into that commit.
-    if merged_into := env.get("CI_MERGE_REQUEST_TARGET_BRANCH_SHA"):
-        return fork_from(repository, heads, merged_into, "the merge request's target")
-    if base := env.get("CI_MERGE_REQUEST_DIFF_BASE_SHA"):
-        return Target(find_commit(repository, base), "the merge request's base")
-    if branch := env.get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME"):
-        return _fork_from_branch(repository, heads, branch)
-    if env.get("CI_PIPELINE_SOURCE") == "schedule":
-        return Target(heads[0], "HEAD, on a scheduled run", scheduled=True)
-    default = env.get("CI_DEFAULT_BRANCH")
-    on_default = not default or env.get("CI_COMMIT_BRANCH") == default
-    return _push(repository, heads, env.get("CI_COMMIT_BEFORE_SHA"), None, default, on_default)
-
-
-def _push(
-    repository: Repository, heads: list[str], before: str | None, forced: object, default: str | None, on_default: bool
-) -> Target:
-    """`forced` is None where the event does not say."""
-    if not before or not before.strip("0"):
-        return _fork_from_default(repository, heads, default)
-    try:
-        commit = find_commit(repository, before)
-    except Unavailable as error:
-        if not forced and not _answers(repository):
-            raise
-        # A force push has left that commit unreachable.
-        target = _fork_from_default(repository, heads, default)
-        return target._replace(lost=error) if target.commit == heads[0] else target
-    if forced is False:
-        return Target(commit, "the branch before the push")
-    target = fork_from(repository, heads, commit, "the branch before the push")
-    # A rebased branch now builds on the default branch, whose own changes are not this push's.
-    return target if target.commit == commit or on_default else _fork_from_default(repository, heads, default)
-
-
-def _fork_from_default(repository: Repository, heads: list[str], default: str | None) -> Target:
-    return _fork_from_branch(repository, heads, default) if default else default_target(repository, heads)
-
-
-def _fork_from_branch(repository: Repository, heads: list[str], branch: str) -> Target:
-    ref = f"refs/remotes/{repository.remote}/{branch}" if repository.remote else f"refs/heads/{branch}"
-    return fork_from(repository, heads, ref, branch)
-
-
-def _answers(repository: Repository) -> bool:
+def _remote_answers(checkout: Checkout) -> bool:
     with suppress(Unavailable):
-        remote_refs(repository, "HEAD")
+        remote_refs(checkout.repository, "HEAD")
         return True
     return False
-
-
-def _payload(env: Mapping[str, str]) -> dict[str, Any]:
-    # What is needed from it and missing is reported where it is needed.
-    with suppress(OSError, ValueError):
-        if isinstance(event := json.loads(Path(env.get("GITHUB_EVENT_PATH", "")).read_bytes()), dict):
-            return event
-    return {}
 
 
 def _text(data: Any, *keys: str | int) -> str | None:
@@ -157,13 +151,3 @@ def _text(data: Any, *keys: str | int) -> str | None:
     except (LookupError, TypeError):
         return None
     return data if isinstance(data, str) and data else None
-
-
-def _without_base(repository: Repository, heads: list[str], env: Mapping[str, str]) -> Target:
-    error = TokcompatError(
-        f"The {env['GITHUB_EVENT_NAME']} event cannot be read, or does not say which commit the change builds on.",
-        "Name that commit with --target, or with the Action's `target` input.",
-        env.get("GITHUB_EVENT_PATH"),
-    )
-    target = default_target(repository, heads)
-    return target._replace(lost=error) if target.commit == heads[0] else target

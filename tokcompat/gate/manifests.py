@@ -1,4 +1,4 @@
-"""The manifest on each side of a change."""
+"""The manifest before and after a change."""
 
 from __future__ import annotations
 
@@ -12,41 +12,44 @@ from tokcompat.sources.snapshot import Snapshot
 from tokcompat.sources.tracked import file_at
 
 
-class Both(NamedTuple):
+class Manifests(NamedTuple):
+    # On the target and in the candidate; an empty one where there is none.
     before: Manifest
     after: Manifest
-    # What is wrong with each, in which case it holds only what could be salvaged.
-    broken_before: BrokenFile | None
-    broken_after: BrokenFile | None
+    is_edited: bool
+    # What is wrong with the target's, which then holds only what could be salvaged.
+    error: BrokenFile | None
+
+    @property
+    def guards_all(self) -> bool:
+        """Until the target has a sound list of what is guarded, every tokenizer is."""
+        return not self.before.lists_tokenizers or self.error is not None
 
 
-def read_both(change: Change) -> Both:
-    path = change.manifest_path
-    after, broken_after = _read(change.candidate, path)
-    if not is_edited(change):
-        before, broken_before = after, broken_after
-    elif broken_after:
-        raise broken_after
-    else:
-        before, broken_before = _read(change.target, _path_on_target(change))
-    if broken_before is None and change.manifest_named and not before.tree and not after.tree:
-        raise TokcompatError(
-            "There is no such manifest.", "Check the path, `git add` it, or run `tokcompat init`.", path
-        )
-    return Both(before, after, broken_before, broken_after)
+def read_manifests(change: Change) -> Manifests:
+    path, is_edited = change.checkout.manifest_path, _is_edited(change)
+    after, error = _read(change.candidate, path)
+    if is_edited and error:
+        raise error
+    before, error = _read(change.target, _path_on_target(change)) if is_edited else (after, error)
+    if error is None and change.checkout.manifest_named and not before.tree and not after.tree:
+        fix = "Check the path, `git add` it, or run `tokcompat init`."
+        raise TokcompatError("There is no such manifest.", fix, path)
+    return Manifests(before, after, is_edited, error)
 
 
-def is_edited(change: Change) -> bool:
+def _is_edited(change: Change) -> bool:
+    path = change.checkout.manifest_path
     try:
-        return change.target.resolve(change.manifest_path) != change.candidate.resolve(change.manifest_path)
+        return change.target.resolve(path) != change.candidate.resolve(path)
     except BrokenFile:
         return True
 
 
 def _path_on_target(change: Change) -> str:
     """A manifest that has just moved from the default place brings its past along."""
-    path, target, candidate = change.manifest_path, change.target, change.candidate
-    has_moved = path != DEFAULT_PATH and DEFAULT_PATH not in candidate.listing(".") and target.resolve(path) is None
+    path = change.checkout.manifest_path
+    has_moved = DEFAULT_PATH not in change.candidate.listing(".") and change.target.resolve(path) is None
     return DEFAULT_PATH if has_moved else path
 
 

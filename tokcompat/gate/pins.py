@@ -1,79 +1,59 @@
-"""Compares a tokenizer with its pin, and says what is wrong with a pin in the manifest's terms."""
+"""Turns a pin into files."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import posixpath
+from dataclasses import replace
+from functools import lru_cache
 
-from tokcompat.core.decision import Note
-from tokcompat.core.errors import NoTokenizer, TokcompatError
-from tokcompat.core.findings import Comparison
-from tokcompat.gate.comparer import Comparer
-from tokcompat.gate.sides import Side
-from tokcompat.gate.subjects import Context
-from tokcompat.gate.trial import Trial
-from tokcompat.manifest.model import Entry, Pin
-from tokcompat.policy.edits import describe
-from tokcompat.sources.history import boundary, is_ancestor, is_id
+from tokcompat.core.source import Source
+from tokcompat.gate.files import TokenizerFiles, files_at
+from tokcompat.manifest.model import Pin
+from tokcompat.sources.git import Repository
+from tokcompat.sources.history import find_commit, is_ancestor, is_full_id, is_id, is_tag, short
+from tokcompat.sources.snapshot import Snapshot, join
 
-
-def compare_with_pin(trial: Trial, entry: Entry, comparer: Comparer, *, as_on_target: bool) -> tuple[Side, Comparison]:
-    """`as_on_target` says whose manifest `entry` is from. An error whose side is "old" is the pin's."""
-    assert entry.pin
-    context = trial.context
-    holder = context.change.target if as_on_target else context.change.candidate
-    side = None
-    try:
-        side = context.baselines.side(entry.pin, trial.candidate, holder)
-        if side.is_empty:
-            raise _leads_nowhere(context, entry, entry.pin)
-        return side, comparer.compare(side, trial.candidate)
-    except TokcompatError as error:
-        if isinstance(error, NoTokenizer) and error.side == "old":
-            error = _leads_nowhere(context, entry, entry.pin)
-        if side is None:
-            error.side = "old"
-        if error.side == "old" and error.path is None:
-            manifest = context.before if as_on_target else context.after
-            place = manifest.locate("tokenizers", entry.name, "baseline")
-            error.path, error.line, error.column = place.path, place.line, place.column
-            error.revision = None if manifest is context.after else holder.revision
-            error.cause = f"The baseline of {entry.name} does not resolve. {error.cause}"
-        raise error from None
+# Entries usually share a pin, so each is looked for once.
+_commit = lru_cache(find_commit)
+_is_tag = lru_cache(is_tag)
 
 
-def movable_pin_note(context: Context, entry: Entry) -> Iterator[Note]:
-    if entry.pin and context.baselines.can_move(entry.pin, entry.path):
-        fix = (
-            "Set `revision` to a commit id."
-            if entry.pin.kind == "hub"
-            else "Run `tokcompat pin` to fix it to a commit."
-        )
-        message = f"The baseline of {entry.name}, {describe(entry.pin)}, can move away from the weights. {fix}"
-        yield Note("pin-can-move", "warning", message, context.after.locate("tokenizers", entry.name, "baseline"))
+def pinned_files(pin: Pin, entry: TokenizerFiles, holder: Snapshot) -> TokenizerFiles:
+    """`holder` is where a `dir` is read. An entry that is one file is compared with the file of that name."""
+    if pin.kind == "hub":
+        label = f"{pin.name}@{short(pin.revision or 'main')}"
+        return TokenizerFiles(f"hf:{pin.name}", label, pin.ranks, lambda: _from_hub(pin, entry))
+    snapshot, label = holder, pin.name
+    if pin.kind == "git":
+        snapshot, label = Snapshot(holder.repository, _commit(holder.repository, pin.name)), short(pin.name)
+    files = files_at(snapshot, pin.path, pin.ranks, label)
+    if entry.only and not files.only and entry.only in files.by_name:
+        return files_at(snapshot, join(pin.path, entry.only), pin.ranks, label)
+    return files
 
 
-def unmerged_pin_note(context: Context, entry: Entry) -> Iterator[Note]:
-    pin, target = entry.pin, context.change.target
-    # A shallow clone cannot tell.
-    if pin is None or pin.kind != "git" or not is_id(pin.name) or not target.commit or boundary(target.repository):
-        return
-    commit = context.baselines.snapshot(pin.name).commit
-    if commit and commit != target.commit and not is_ancestor(target.repository, commit, target.commit):
-        message = (
-            f"The baseline of {entry.name} is a commit that the target does not have. A squash or rebase merge would "
-            "lose it, so merge the files first and then run `tokcompat pin`."
-        )
-        yield Note("pin-not-merged", "warning", message, context.after.locate("tokenizers", entry.name, "baseline"))
+def can_move(repository: Repository, pin: Pin, entry_path: str) -> bool:
+    if pin.kind == "hub":
+        return not is_full_id(pin.revision or "")
+    if pin.kind == "dir":
+        return pin.path == entry_path
+    is_commit_id = is_id(pin.name) and _commit(repository, pin.name).startswith(pin.name.lower())
+    return not is_commit_id and not _is_tag(repository, pin.name)
 
 
-def _leads_nowhere(context: Context, entry: Entry, pin: Pin) -> NoTokenizer:
-    earlier = context.before.entries.get(entry.name)
-    if not pin.states_path and earlier and earlier.pin and earlier.path != entry.path:
-        fix = f"The folder has moved since, so add `path: {earlier.pin.path}` to the baseline."
-    elif pin.kind == "dir":
-        fix = "Commit the released files there, or correct `dir`."
-    else:
-        fix = "Set the baseline's `path` to where the tokenizer was then, or run `tokcompat pin`."
-    error = NoTokenizer(f"There is no tokenizer at {pin.path}{'' if pin.kind == 'dir' else f' in {pin.name}'}.", fix)
-    error.side = "old"
-    return error
+def is_unmerged(pin: Pin, target: Snapshot) -> bool:
+    commit = _commit(target.repository, pin.name) if pin.kind == "git" else target.commit
+    return commit != target.commit and not is_ancestor(target.repository, commit or "", target.commit or "")
+
+
+def _from_hub(pin: Pin, entry: TokenizerFiles) -> Source:
+    from tokcompat.sources.hub import from_hub
+
+    source = from_hub(pin.name, pin.revision, pin.path)
+    if not source.files and pin.path == entry.path:
+        # A `path` that merely repeats the entry's says nothing about the Hub repository's layout.
+        pin = replace(pin, path=".")
+        source = from_hub(pin.name, pin.revision)
+    if entry.only and not source.only and entry.only in source.files:
+        source = from_hub(pin.name, pin.revision, posixpath.normpath(join(pin.path, entry.only)))
+    return replace(source, ranks=pin.ranks)

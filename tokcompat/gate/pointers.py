@@ -6,22 +6,14 @@ import posixpath
 from collections.abc import Iterator
 
 from tokcompat.core.decision import Note
-from tokcompat.core.errors import BrokenFile
 from tokcompat.core.findings import Location
 from tokcompat.gate.change import Change
-from tokcompat.gate.triage import is_named_like_tokenizer_file
+from tokcompat.gate.quick import changed_pointers
 from tokcompat.sources.git import decode
-from tokcompat.sources.names import suggests_tokenizer
+from tokcompat.sources.members import followed
+from tokcompat.sources.names import is_named_like_tokenizer_file, suggests_tokenizer
 from tokcompat.sources.snapshot import Item, Snapshot, parent
 from tokcompat.sources.tracked import file_at
-
-
-def behind_retargeted_links(change: Change) -> Iterator[str]:
-    """The files, by their paths through the link, of each folder that a changed link used to lead to."""
-    for path, item in change.candidate.changes.items():
-        if item and item.kind == "link" and (found := _resolve(change.target, path)) and found[1].kind == "folder":
-            for file in change.target.walk(found[0]):
-                yield posixpath.join(path, posixpath.relpath(file, found[0]))
 
 
 def out_of_sight(change: Change, guards_all: bool) -> Iterator[Note]:
@@ -29,16 +21,14 @@ def out_of_sight(change: Change, guards_all: bool) -> Iterator[Note]:
 
     Where nothing tells what it points at, a manifest that lists the tokenizers settles the doubt.
     """
-    for path, item in change.candidate.changes.items():
-        if item is None or (item.kind == "file" and not path.endswith(".dvc")):
-            continue
+    for path, item in changed_pointers(change).items():
         before = change.target.listing(parent(path)).get(posixpath.basename(path))
         if before is None or before.kind != item.kind:
             continue
         if item.kind == "submodule":
             what, matters = "submodule", _submodule_matters(change.target, path, before, item)
         elif item.kind == "link":
-            what, matters = "link", False if _resolve(change.target, path) else None
+            what, matters = "link", False if followed(change.target, path) else None
         else:
             what, matters = "DVC file", _dvc_output_matters(change.candidate, path)
         if matters or (matters is None and (guards_all or suggests_tokenizer(path))):
@@ -65,10 +55,3 @@ def _dvc_output_matters(candidate: Snapshot, path: str) -> bool | None:
         return False
     with file.open() as stream:
         return None if b".dir" in stream.read(4096) else False
-
-
-def _resolve(snapshot: Snapshot, path: str) -> tuple[str, Item] | None:
-    try:
-        return snapshot.resolve(path)
-    except BrokenFile:
-        return None

@@ -1,132 +1,161 @@
-"""What a tokenizer is judged by. One that is broken on the target is left out, with a note, so it can be repaired."""
+"""Compares a pair with its references. One that is broken on the target is left out, so that it can be repaired."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from tokcompat.core.decision import Note
 from tokcompat.core.errors import BrokenFile, NoTokenizer, TokcompatError
 from tokcompat.core.findings import Comparison, Finding, Location
-from tokcompat.core.options import Options
 from tokcompat.core.source import File
-from tokcompat.gate.comparer import IDENTICAL, Comparer, own_finding
+from tokcompat.gate.baseline import about_inherited, against_pin, warn_if_movable, with_inherited
+from tokcompat.gate.comparer import IDENTICAL, Comparer
 from tokcompat.gate.corpus import corpus_files
-from tokcompat.gate.pins import compare_with_pin, movable_pin_note
-from tokcompat.gate.sides import Side, holds_tokenizer, needs_download, same_files, side_at, without
-from tokcompat.gate.triage import could_be_tokenizer_file
-from tokcompat.gate.trial import Trial
-from tokcompat.policy.ruling import Reference
-from tokcompat.sources.names import SIDE_FILES
+from tokcompat.gate.files import files_at
+from tokcompat.gate.new_terms import once_merged
+from tokcompat.gate.pairs import Pair
+from tokcompat.policy.versions import Facts, Reference
+from tokcompat.sources.names import could_be_tokenizer_file, is_side_file
 from tokcompat.sources.snapshot import parent
 
 
-def corpus(trial: Trial, notes: list[Note]) -> tuple[File, ...]:
-    context, subject = trial.context, trial.subject
-    if subject.proposal.policy.options.max_token_growth is not None and not subject.proposal.corpus:
-        name = subject.proposal.name
-        message = f"`max_token_growth` is not checked for {name}, which has no `corpus` to measure it on. Add one."
-        notes.append(Note("growth-not-checked", "warning", message, context.after.locate("tokenizers", name)))
-    if not subject.is_on_target:
-        return corpus_files(context.change.candidate, subject.guard, context.after)
+class PairResult(NamedTuple):
+    facts: Facts | None
+    notes: Sequence[Note] = ()
+    # Returned and not raised, so that one broken tokenizer does not hide the others.
+    error: TokcompatError | None = None
+
+
+def compare(pair: Pair, progress: Callable[[str], None] | None) -> PairResult:
+    options = replace(pair.before.policy.options, name=pair.name, progress=progress)
+    if pair.kind == "dropped" and (pair.has_same_files or not pair.new.holds_tokenizer):
+        # Retiring a tokenizer is one decision, whether or not its files go with it.
+        return PairResult(_facts(pair, None, _with_entry_dropped(pair, IDENTICAL, Comparer(options))))
     try:
-        return corpus_files(context.change.target, subject.guard, context.before)
+        corpus, about_corpus = _corpus(pair)
+        comparer = Comparer(replace(options, corpus=corpus))
+        target, about_target = _against_target(pair, comparer)
+        baseline, about_baseline = _against_baseline(pair, comparer, target_is_broken=bool(about_target))
+        defects, about_defects = _on_its_own(pair, comparer, baseline)
+        if pair.kind == "dropped":
+            target = _with_entry_dropped(pair, target or IDENTICAL, comparer)
+        facts = with_inherited(pair, _facts(pair, baseline, defects or target), comparer)
+    except TokcompatError as error:
+        return PairResult(None, error=error)
+    notes = (*about_corpus, *about_target, *about_baseline, *about_defects, *about_inherited(pair, facts))
+    try:
+        later = tuple(once_merged(pair, facts, comparer)) if pair.kind in ("kept", "new") else ()
+    except TokcompatError as error:
+        return PairResult(facts, notes, error)
+    return PairResult(facts, notes + later)
+
+
+def _facts(pair: Pair, baseline: Reference | None, target: Comparison | None) -> Facts:
+    before, after, waivers = pair.before, pair.after, pair.manifests.after.waivers
+    earlier = [before.version] if pair.kind == "kept" else []
+    if after.pin and after.pin.version and (pair.is_audit or pair.has_new_pin):
+        earlier.append(after.pin.version)
+    return Facts(
+        after.version,
+        before.policy.floor,
+        baseline,
+        Reference("target", pair.old.label, before.version if pair.is_on_target else None, target) if target else None,
+        waivers,
+        binding_waivers=frozenset(waivers).intersection(pair.manifests.before.waivers),
+        lowest_version=max(earlier, default=None),
+    )
+
+
+def _corpus(pair: Pair) -> tuple[tuple[File, ...], list[Note]]:
+    change, manifests = pair.change, pair.manifests
+    if not pair.is_on_target:
+        return corpus_files(change.candidate, pair.before, manifests.after), []
+    try:
+        return corpus_files(change.target, pair.before, manifests.before), []
     except BrokenFile as error:
-        if not trial.inherits_all:
+        if not pair.inherits_all:
             # Only a change that repairs the corpus may go without it.
-            corpus_files(context.change.candidate, subject.proposal, context.after)
-        notes.append(_left_out(trial, "corpus-broken", "The corpus on the target", error, "corpus"))
-        return ()
+            corpus_files(change.candidate, pair.after, manifests.after)
+        return (), [_left_out(pair, "corpus-broken", "The corpus on the target", error, "corpus")]
 
 
-def target(trial: Trial, comparer: Comparer, notes: list[Note]) -> Reference | None:
-    subject = trial.subject
-    if subject.proposal.path != subject.guard.path and not trial.unchanged and not holds_tokenizer(trial.candidate):
-        # An entry that points at nothing is a mistake in the manifest, not a deletion to declare.
-        comparer.defects(trial.candidate)
+def _against_target(pair: Pair, comparer: Comparer) -> tuple[Comparison | None, list[Note]]:
+    if pair.after.path != pair.before.path and not pair.has_same_files and not pair.new.holds_tokenizer:
+        # An entry that points at nothing is a mistake in the manifest, not a deletion to declare, so this raises.
+        comparer.defects(pair.new)
     try:
-        comparison = comparer.compare(trial.on_target, trial.candidate)
-        return _as_target(trial, _with_what_was_lost(trial, comparison, comparer.options))
+        return _with_what_was_lost(pair, comparer.compare(pair.old, pair.new), comparer), []
     except BrokenFile as error:
         if error.side != "old":
             raise
-        if subject.is_on_target or not isinstance(error, NoTokenizer):
-            notes.append(_left_out(trial, "target-broken", "The tokenizer on the target", error, "path"))
-        remains = _compare_what_remains(trial.on_target, trial.candidate, error, comparer)
-        return _as_target(trial, remains) if remains else None
+        if not pair.is_on_target and isinstance(error, NoTokenizer):
+            return None, []
+        note = _left_out(pair, "target-broken", "The tokenizer on the target", error, "path")
+        return _compare_what_remains(pair, error, comparer), [note]
 
 
-def baseline(trial: Trial, comparer: Comparer, notes: list[Note]) -> tuple[Side, Reference] | None:
-    """Call this after `target`, whose notes tell whether the change is a repair."""
-    context, guard, is_on_target = trial.context, trial.subject.guard, trial.subject.is_on_target
-    if guard.pin is None:
-        return None
+def _against_baseline(pair: Pair, comparer: Comparer, target_is_broken: bool) -> tuple[Reference | None, list[Note]]:
+    pin = pair.before.pin
+    if pin is None:
+        return None, []
     try:
-        side, comparison = compare_with_pin(trial, guard, comparer, as_on_target=is_on_target)
+        reference = against_pin(pair, pin, comparer)
     except TokcompatError as error:
         # A pin may hold the very files that are being repaired, and cannot move to the repair until that is merged.
         is_unreadable = isinstance(error, BrokenFile) and not isinstance(error, NoTokenizer)
-        is_repair = trial.edits_pin or (is_unreadable and any(note.code == "target-broken" for note in notes))
-        if not (trial.inherits_all and is_on_target) and not (is_repair and error.side == "old"):
+        is_repair = error.side == "old" and (pair.edits_pin or (is_unreadable and target_is_broken))
+        if not is_repair and not (pair.inherits_all and pair.is_on_target):
             raise
-        notes.append(_left_out(trial, "baseline-broken", "The target's comparison with its pin", error, "baseline"))
-        return None
-    if not trial.edits_pin:
-        notes += movable_pin_note(context, guard)
-    return side, Reference("baseline", side.label, guard.pin.version, comparison)
+        return None, [_left_out(pair, "baseline-broken", "The target's comparison with its pin", error, "baseline")]
+    return reference, [] if pair.edits_pin else list(warn_if_movable(pair, pin))
 
 
-def on_its_own(trial: Trial, comparer: Comparer, baseline: Reference | None, notes: list[Note]) -> Reference | None:
+def _on_its_own(pair: Pair, comparer: Comparer, baseline: Reference | None) -> tuple[Comparison | None, list[Note]]:
     """A tokenizer must load, and bring no defect, even if nothing was compared with it. What is merged only warns."""
-    name, candidate, is_new = trial.subject.guard.name, trial.candidate, not trial.subject.is_on_target
-    if is_new and not trial.unchanged and not holds_tokenizer(trial.on_target) and not _has_only_moved(trial):
-        if baseline and any(finding.defects for finding in baseline.downgrades):
-            return None
-        found = comparer.defects(candidate)
-        return _as_target(trial, Comparison(found)) if found else None
-    if trial.inherits_all or comparer.has_compared(candidate) or (trial.unchanged and needs_download(candidate)):
-        return None
+    if _arrives(pair):
+        is_reported = baseline and any(finding.defects for finding in baseline.downgrades)
+        found = () if is_reported else comparer.defects(pair.new)
+        return Comparison(found) if found else None, []
+    if pair.inherits_all or comparer.has_compared(pair.new) or (pair.has_same_files and pair.new.needs_download):
+        return None, []
     try:
-        found = comparer.defects(candidate)
+        found = comparer.defects(pair.new)
     except BrokenFile as error:
-        if not (is_new and trial.unchanged) or isinstance(error, NoTokenizer):
+        if pair.is_on_target or not pair.has_same_files or isinstance(error, NoTokenizer):
             raise
-        notes.append(trial.note("target-broken", f"{name} is already broken on the target. {error}", "path"))
-        return None
-    for finding in (each for each in found if each.verdict and each.fingerprint not in trial.context.after.waivers):
-        message = f"{name} has the defect {finding.rule}, which does not block this change. {finding.message}"
-        notes.append(Note("defect-on-target", "warning", message, finding.location))
-    return None
+        return None, [pair.note("target-broken", f"{pair.name} is already broken on the target. {error}", "path")]
+    unwaived = (each for each in found if each.verdict and each.fingerprint not in pair.manifests.after.waivers)
+    return None, [_merged_defect(pair, finding) for finding in unwaived]
 
 
-def _has_only_moved(trial: Trial) -> bool:
-    change = trial.context.change
-    deleted = {path for path, item in change.candidate.changes.items() if not item and could_be_tokenizer_file(path)}
+def _arrives(pair: Pair) -> bool:
+    """Whether the files are new to the repository, and have not merely moved."""
+    if pair.is_on_target or pair.has_same_files or pair.old.holds_tokenizer:
+        return False
+    deleted = {
+        path for path, item in pair.change.candidate.changes.items() if not item and could_be_tokenizer_file(path)
+    }
     places = deleted | set(map(parent, deleted))
-    return any(same_files(side_at(change.target, path, trial.candidate.ranks), trial.candidate) for path in places)
+    return not any(files_at(pair.change.target, path, pair.new.ranks).same_as(pair.new) for path in places)
 
 
-def with_entry_dropped(trial: Trial, reference: Reference | None, options: Options) -> Reference:
-    guard, manifest = trial.subject.guard, trial.context.after
-    what = f"The entry {guard.name} was dropped" if manifest.tree else f"{manifest.path} was deleted"
-    message = f"{what}, so {guard.path} would no longer be guarded as {guard.name}."
-    drop = own_finding("entry-dropped", options, guard.path, message, manifest.locate("tokenizers"))
-    return _as_target(trial, _with(reference.comparison if reference else IDENTICAL, drop))
+def _with_entry_dropped(pair: Pair, comparison: Comparison, comparer: Comparer) -> Comparison:
+    path, manifest = pair.before.path, pair.manifests.after
+    what = f"The entry {pair.name} was dropped" if manifest.tree else f"{manifest.path} was deleted"
+    message = f"{what}, so {path} would no longer be guarded as {pair.name}."
+    return _with(comparison, comparer.finding("entry-dropped", path, message, manifest.locate("tokenizers")))
 
 
-def _with_what_was_lost(trial: Trial, comparison: Comparison, options: Options) -> Comparison:
+def _with_what_was_lost(pair: Pair, comparison: Comparison, comparer: Comparer) -> Comparison:
     """A conversion may say less than its source. But a guarded tokenizer that says less could hide anything."""
-    if not comparison.no_longer_stated or options.profile != "strict":
+    lost, path = comparison.no_longer_stated, pair.after.path
+    if not lost or comparer.options.profile != "strict":
         return comparison
-    lost = ", ".join(comparison.no_longer_stated)
-    message = f"What the target states can no longer be compared, since nothing here states it: {lost}."
-    place = (
-        trial.context.after.locate("tokenizers", trial.subject.guard.name)
-        if trial.subject.kind == "kept"
-        else Location(trial.candidate.path)
-    )
-    finding = own_finding(
-        "unproven-change", options, "\0".join((trial.candidate.path, *comparison.no_longer_stated)), message, place
-    )
+    message = f"What the target states can no longer be compared, since nothing here states it: {', '.join(lost)}."
+    place = pair.manifests.after.locate("tokenizers", pair.name) if pair.kind == "kept" else Location(path)
+    finding = comparer.finding("unproven-change", "\0".join((path, *lost)), message, place)
     return _with(comparison, replace(finding, unproven=True))
 
 
@@ -134,25 +163,25 @@ def _with(comparison: Comparison, finding: Finding) -> Comparison:
     return replace(comparison, findings=tuple(sorted((finding, *comparison.findings), key=lambda each: -each.verdict)))
 
 
-def _compare_what_remains(old: Side, new: Side, error: BrokenFile, comparer: Comparer) -> Comparison | None:
+def _compare_what_remains(pair: Pair, error: BrokenFile, comparer: Comparer) -> Comparison | None:
     """A broken config or template is left out on both sides, so that its repair cannot hide a change to the rest."""
-    while old.members and not old.members.only:
+    old, new = pair.old, pair.new
+    while True:
         name = (error.path or "").removeprefix(f"{old.path}/")
-        if name not in old.members.by_name or not (name in SIDE_FILES or name.endswith(".jinja")):
-            break
-        old, new = without(old, name), without(new, name)
+        if old.only or name not in old.by_name or not is_side_file(name):
+            return None
+        old, new = old.without(name), new.without(name)
         try:
             return comparer.compare(old, new)
         except BrokenFile as further:
             error = further
-    return None
 
 
-def _as_target(trial: Trial, comparison: Comparison) -> Reference:
-    version = trial.subject.guard.version if trial.subject.is_on_target else None
-    return Reference("target", trial.on_target.label, version, comparison)
-
-
-def _left_out(trial: Trial, code: str, what: str, error: TokcompatError, key: str) -> Note:
+def _left_out(pair: Pair, code: str, what: str, error: TokcompatError, key: str) -> Note:
     detail = f"{error.place}: {error.cause}" if error.place else error.cause
-    return trial.note(code, f"{what} is broken, so {trial.subject.guard.name} is judged by what remains. {detail}", key)
+    return pair.note(code, f"{what} is broken, so {pair.name} is judged by what remains. {detail}", key)
+
+
+def _merged_defect(pair: Pair, finding: Finding) -> Note:
+    message = f"{pair.name} has the defect {finding.rule}, which does not block this change. {finding.message}"
+    return Note("defect-on-target", "warning", message, finding.location)

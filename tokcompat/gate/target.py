@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from tokcompat.core.errors import TokcompatError, Unavailable
-from tokcompat.sources.git import Repository
+from tokcompat.manifest import DEFAULT_PATH, paths
+from tokcompat.sources.git import Repository, from_system
 from tokcompat.sources.history import find_commit, is_ancestor, is_full_id, local_commit, merge_base, remote_refs, short
 
 _DEFAULT_NAMES = ("main", "master", "trunk", "develop")
@@ -23,72 +25,82 @@ class Target(NamedTuple):
     # Nothing in the clone says for sure which branch is the default. The remote could.
     is_guess: bool = False
 
-    def __str__(self) -> str:
-        return f"{short(self.commit)} ({self.how})" if self.commit else self.how
+
+class Checkout(NamedTuple):
+    """The work that a run was asked to check."""
+
+    repository: Repository
+    env: Mapping[str, str]
+    # The parents that a commit made now would have.
+    heads: list[str]
+    # Whether the index is checked, and not the working tree; or else a commit that is not checked out.
+    staged: bool
+    pushed: str | None
+    manifest_path: str
+    # A manifest that was asked for by name has to exist.
+    manifest_named: bool
+
+    def is_at(self, target: Target) -> bool:
+        return self.heads == [target.commit]
 
 
-def find_heads(repository: Repository, env: Mapping[str, str]) -> list[str]:
-    """The parents that a commit made now would have."""
-    head, merge_head = local_commit(repository, "HEAD"), repository.git_dir / "MERGE_HEAD"
-    if head is None:
-        return []
-    if merge_head.exists():
-        return [head, *merge_head.read_text("ascii").split()]
-    # `git merge` runs pre-merge-commit before it writes MERGE_HEAD, but exports GITHEAD_<id> for what it merges.
-    named = (name.removeprefix("GITHEAD_").lower() for name in env if name.startswith("GITHEAD_"))
-    return [head, *(commit for commit in named if is_full_id(commit) and local_commit(repository, commit))]
+def open_checkout(repository: Repository, env: Mapping[str, str], *, staged: bool, manifest: str | None) -> Checkout:
+    heads, pushed = _heads(repository, env), None
+    is_push = "PRE_COMMIT_REMOTE_NAME" in env
+    # pre-commit does not check out what it is asked about, and a push takes nothing from the index.
+    if revision := env.get("PRE_COMMIT_TO_REF") or env.get("PRE_COMMIT_LOCAL_BRANCH"):
+        commit = find_commit(repository, from_system(revision))
+        if is_push or [commit] != heads[:1]:
+            heads, pushed = [commit], commit
+    # `pre-commit run --all-files` is about the files on disk. Only under `git commit` is the index what counts.
+    is_by_hand = "PRE_COMMIT" in env and not (revision or env.get("GIT_INDEX_FILE"))
+    path = _manifest_path(repository, manifest) if manifest else DEFAULT_PATH
+    return Checkout(repository, env, heads, staged and not is_by_hand, pushed, path, bool(manifest))
 
 
-def fork_from(repository: Repository, heads: list[str], revision: str, label: str | None = None) -> Target:
-    commit, label = find_commit(repository, revision), label or short(revision)
-    base = merge_base(repository, commit, heads) if heads else None
+def fork_from(checkout: Checkout, revision: str, label: str | None = None) -> Target:
+    commit, label = find_commit(checkout.repository, revision), label or short(revision)
+    base = merge_base(checkout.repository, commit, checkout.heads) if checkout.heads else None
     return Target(base, f"merge base with {label}") if base else Target(commit, f"{label}, which shares no history")
 
 
-def default_target(repository: Repository, heads: list[str]) -> Target:
-    """Where the work parted from the default branch."""
-    return confirmed(repository, heads, target_in_clone(repository, heads))
-
-
-def target_in_clone(repository: Repository, heads: list[str]) -> Target:
-    """As `default_target`, but from the clone's own refs."""
-    if not heads:
+def target_in_clone(checkout: Checkout) -> Target:
+    """Where the work parted from the default branch, as far as the clone's own refs tell."""
+    if not checkout.heads:
         return Target(None, "none: this is the first commit")
-    patterns = [f"refs/remotes/*/{name}" for name in ("HEAD", *_DEFAULT_NAMES)]
-    listing = repository.output(
-        "for-each-ref", "--format=%(refname) %(objectname) %(upstream)", "refs/heads", *patterns
-    )
+    patterns = ["refs/heads", *(f"refs/remotes/*/{name}" for name in ("HEAD", *_DEFAULT_NAMES))]
+    listing = checkout.repository.output("for-each-ref", "--format=%(refname) %(objectname) %(upstream)", *patterns)
     rows = [line.split(" ") for line in listing.split("\n") if line]
     commits = {ref: commit for ref, commit, _ in rows}
     if defaults := _remote_defaults(commits, followed={upstream for _, _, upstream in rows}):
         is_sure = any(name.endswith(("/HEAD", "/main", "/master")) for name in defaults)
-        return _latest_fork(repository, heads, defaults)._replace(is_guess=not is_sure)
+        return _latest_fork(checkout, defaults)._replace(is_guess=not is_sure)
     branches = {ref.removeprefix("refs/heads/"): commit for ref, commit in commits.items()}
     names = [name for name in _DEFAULT_NAMES if name in branches] or list(branches)
     if len(names) != 1 and not set(names).intersection(_DEFAULT_NAMES):
         error = TokcompatError("No branch here is known to be the default one.", _NAME_IT)
-        return Target(heads[0], "HEAD", error, is_guess=True)
-    target = _latest_fork(repository, heads, {names[0]: branches[names[0]]})
-    if target.commit != heads[0]:
+        return Target(checkout.heads[0], "HEAD", error, is_guess=True)
+    target = _latest_fork(checkout, {names[0]: branches[names[0]]})
+    if target.commit != checkout.heads[0]:
         return target
     # After `git init` and `git pull origin BRANCH`, the local main is that very branch.
     return target._replace(how="HEAD", is_guess=True)
 
 
-def confirmed(repository: Repository, heads: list[str], guess: Target) -> Target:
+def confirmed(checkout: Checkout, guess: Target) -> Target:
     """Asks the remote for its default branch, if the clone could only guess."""
-    if not guess.is_guess or repository.remote is None:
+    if not guess.is_guess or checkout.repository.remote is None:
         return guess
     names = ("HEAD", *(f"refs/heads/{name}" for name in _DEFAULT_NAMES))
     try:
-        refs = remote_refs(repository, *names)
-        tip = next((find_commit(repository, refs[name]) for name in names if name in refs), None)
+        refs = remote_refs(checkout.repository, *names)
+        tip = next((find_commit(checkout.repository, refs[name]) for name in names if name in refs), None)
     except Unavailable as error:
-        if guess.commit != heads[0]:
+        if guess.commit != checkout.heads[0]:
             return guess
         cause = f"This clone has no default branch to compare with, and the remote failed ({error.cause.rstrip('.')})."
-        return Target(heads[0], "HEAD, since the default branch is out of reach", Unavailable(cause, _NAME_IT))
-    return _latest_fork(repository, heads, {"the remote's default branch": tip}) if tip else guess
+        return Target(checkout.heads[0], "HEAD, since the default branch is out of reach", Unavailable(cause, _NAME_IT))
+    return _latest_fork(checkout, {"the remote's default branch": tip}) if tip else guess
 
 
 def _remote_defaults(commits: Mapping[str, str], followed: set[str]) -> dict[str, str]:
@@ -102,13 +114,38 @@ def _remote_defaults(commits: Mapping[str, str], followed: set[str]) -> dict[str
     return {ref.removeprefix("refs/remotes/"): commits[ref] for ref in chosen}
 
 
-def _latest_fork(repository: Repository, heads: list[str], tips: Mapping[str, str]) -> Target:
+def _latest_fork(checkout: Checkout, tips: Mapping[str, str]) -> Target:
     """A fork's own main is often behind the one that the work started from."""
     latest = None
     for name, tip in tips.items():
-        base = merge_base(repository, tip, heads)
-        if base and (latest is None or (base != latest[0] and is_ancestor(repository, latest[0], base))):
+        base = merge_base(checkout.repository, tip, checkout.heads)
+        if base and (latest is None or (base != latest[0] and is_ancestor(checkout.repository, latest[0], base))):
             latest = base, f"merge base with {name}"
     if latest is None:
-        return Target(heads[0], "HEAD", TokcompatError(f"HEAD shares no history with {', '.join(tips)}.", _NAME_IT))
+        error = TokcompatError(f"HEAD shares no history with {', '.join(tips)}.", _NAME_IT)
+        return Target(checkout.heads[0], "HEAD", error)
     return Target(*latest)
+
+
+def _heads(repository: Repository, env: Mapping[str, str]) -> list[str]:
+    head, merge_head = local_commit(repository, "HEAD"), repository.git_dir / "MERGE_HEAD"
+    if head is None:
+        return []
+    if merge_head.exists():
+        return [head, *merge_head.read_text("ascii").split()]
+    # `git merge` runs pre-merge-commit before it writes MERGE_HEAD, but exports GITHEAD_<id> for what it merges.
+    named = (name.removeprefix("GITHEAD_").lower() for name in env if name.startswith("GITHEAD_"))
+    return [head, *(commit for commit in named if is_full_id(commit) and local_commit(repository, commit))]
+
+
+def _manifest_path(repository: Repository, given: str) -> str:
+    """From the repository's root. `given` is from the folder in which the command was started."""
+    if os.path.isabs(given):
+        folder, name = os.path.split(given)
+        root, real = os.path.realpath(repository.root), os.path.join(os.path.realpath(folder), name)
+        path = from_system(real.removeprefix(os.path.join(root, "")))
+    else:
+        path = repository.prefix + from_system(given)
+    if paths.flaw(path):
+        raise TokcompatError("The manifest is not inside the repository.", "Commit it, so that it has a past.", given)
+    return paths.normal(path)

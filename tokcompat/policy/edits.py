@@ -9,7 +9,7 @@ from typing import Any
 from tokcompat.core.decision import Note
 from tokcompat.manifest.model import Entry, Manifest, Pin, Policy
 from tokcompat.manifest.version import FIRST
-from tokcompat.policy.steps import WHY_SAFE, WHY_UNGUARDED
+from tokcompat.policy.advice import WHY_SAFE, WHY_UNGUARDED
 
 _LATER = "This applies once merged; the change itself is judged"
 

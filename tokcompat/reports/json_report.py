@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict
 
-from tokcompat.core.decision import Judged, Outcome, Report
+from tokcompat.core.decision import Compared, Outcome, Report
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Emep, Finding, Witness
 from tokcompat.core.measures import Impact
@@ -52,31 +52,31 @@ def _outcome(outcome: Outcome) -> Data:
         "policy_source": outcome.policy_source,
         "error": _error(outcome.error) if outcome.error else None,
         "notes": [asdict(note) for note in outcome.notes],
-        "comparisons": [_comparison(judged, outcome) for judged in outcome.comparisons],
+        "comparisons": [_comparison(compared, outcome) for compared in outcome.comparisons],
     }
 
 
-def _comparison(judged: Judged, outcome: Outcome) -> Data:
-    comparison = judged.comparison
+def _comparison(compared: Compared, outcome: Outcome) -> Data:
+    comparison = compared.comparison
     return {
-        "against": judged.against,
-        "reference": judged.reference,
-        "reference_version": judged.reference_version,
-        "passed": judged.passed,
+        "against": compared.against,
+        "reference": compared.reference,
+        "reference_version": compared.reference_version,
+        "passed": compared.passed,
         "verdict": str(comparison.verdict),
         "emep": _emep(comparison.emep) if comparison.emep else None,
         "not_compared": comparison.not_compared,
         "swept": comparison.swept,
-        "findings": [_finding(finding, judged, outcome) for finding in comparison.findings],
+        "findings": [_finding(finding, compared, outcome) for finding in comparison.findings],
         "impact": _impact(comparison.impact) if comparison.impact else None,
     }
 
 
-def _finding(finding: Finding, judged: Judged, outcome: Outcome) -> Data:
+def _finding(finding: Finding, compared: Compared, outcome: Outcome) -> Data:
     return {
         "rule": finding.rule,
         "verdict": str(finding.verdict),
-        "status": listing.status_of(finding, judged, outcome),
+        "status": listing.status_of(finding, compared, outcome),
         "message": finding.message,
         "action": finding.action,
         "fingerprint": finding.fingerprint,
@@ -85,7 +85,7 @@ def _finding(finding: Finding, judged: Judged, outcome: Outcome) -> Data:
         "samples": finding.samples,
         "unproven": finding.unproven,
         "defects": finding.defects,
-        "waiver_reason": dict(judged.waived).get(finding.fingerprint),
+        "waiver_reason": dict(compared.waived).get(finding.fingerprint),
         "witness": _witness(finding.witness) if finding.witness else None,
     }
 

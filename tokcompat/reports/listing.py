@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from tokcompat.core.decision import Judged, Note, Outcome, Report
+from tokcompat.core.decision import Compared, Note, Outcome, Report
 from tokcompat.core.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -24,14 +24,14 @@ class Listed(NamedTuple):
     waiver_reason: str | None
 
 
-def status_of(finding: Finding, judged: Judged, outcome: Outcome) -> Status:
-    if finding.fingerprint in dict(judged.waived):
+def status_of(finding: Finding, compared: Compared, outcome: Outcome) -> Status:
+    if finding.fingerprint in dict(compared.waived):
         return "waived"
     if finding.verdict is Verdict.COMPATIBLE:
         return "notice"
-    if finding.fingerprint in judged.inherited:
+    if finding.fingerprint in compared.inherited:
         return "inherited"
-    if not judged.passed and not outcome.passed:
+    if not compared.passed and not outcome.passed:
         return "blocking"
     return "declared" if outcome.declared else "allowed"
 
@@ -39,13 +39,13 @@ def status_of(finding: Finding, judged: Judged, outcome: Outcome) -> Status:
 def findings(outcome: Outcome) -> list[Listed]:
     """Most urgent first. A finding that both references yield is listed once, under its more urgent status."""
     merged: dict[tuple[str, str], Listed] = {}
-    for judged in outcome.comparisons:
-        for finding in judged.comparison.findings:
-            reason = dict(judged.waived).get(finding.fingerprint)
-            listed = Listed(finding, status_of(finding, judged, outcome), judged.against, reason)
+    for compared in outcome.comparisons:
+        for finding in compared.comparison.findings:
+            reason = dict(compared.waived).get(finding.fingerprint)
+            listed = Listed(finding, status_of(finding, compared, outcome), compared.against, reason)
             key = finding.rule, finding.fingerprint
             if earlier := merged.get(key):
-                listed = min(earlier, listed, key=_urgency)._replace(against=earlier.against + judged.against)
+                listed = min(earlier, listed, key=_urgency)._replace(against=earlier.against + compared.against)
             merged[key] = listed
     return sorted(merged.values(), key=_urgency)
 
@@ -71,10 +71,10 @@ def is_quiet(report: Report) -> bool:
     return report.passed and not noteworthy(report) and not all_notes(report)
 
 
-def repeats_impact(judged: Judged, outcome: Outcome) -> bool:
+def repeats_impact(compared: Compared, outcome: Outcome) -> bool:
     """Whether an earlier comparison of this tokenizer has the very same figures."""
-    earlier = outcome.comparisons[: outcome.comparisons.index(judged)]
-    return any(each.comparison.findings and each.comparison.impact == judged.comparison.impact for each in earlier)
+    earlier = outcome.comparisons[: outcome.comparisons.index(compared)]
+    return any(each.comparison.findings and each.comparison.impact == compared.comparison.impact for each in earlier)
 
 
 def level(listed: Listed) -> Level:

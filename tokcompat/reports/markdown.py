@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 
 from tokcompat.core.amounts import counted
-from tokcompat.core.decision import Judged, Note, Outcome, Report, Step
+from tokcompat.core.decision import Compared, Note, Outcome, Report, Step
 from tokcompat.core.findings import Emep, Witness
 from tokcompat.core.measures import Impact
 from tokcompat.reports import costs, flowchart, listing, wording
@@ -76,11 +76,14 @@ def _parts(report: Report) -> Iterator[_Part]:
             need = _Need.BLOCKING_FINDING if listed.status == "blocking" else _Need.FINDING
             yield need, "\n\n".join(_finding(listed, outcome, report, named=len(outcomes) > 1))
     yield from ((_Need.FINDING, _note(note)) for note in notes if not note.leads and note.level != "error")
-    judgements = [(each, judged) for each in outcomes for judged in each.comparisons if judged.comparison.findings]
-    for outcome, judged in judgements:
-        subject = f" ({outcome.name} against {wording.reference(judged)})" if len(judgements) > 1 else ""
+    with_findings = [
+        (each, compared) for each in outcomes for compared in each.comparisons if compared.comparison.findings
+    ]
+    for outcome, compared in with_findings:
+        subject = f" ({outcome.name} against {wording.reference(compared)})" if len(with_findings) > 1 else ""
         yield from (
-            (_Need.DETAIL, part) for part in _background(judged, text(subject), listing.repeats_impact(judged, outcome))
+            (_Need.DETAIL, part)
+            for part in _background(compared, text(subject), listing.repeats_impact(compared, outcome))
         )
     yield from ((_Need.DETAIL, prose(caveat)) for caveat in wording.caveats(report))
 
@@ -113,7 +116,7 @@ def _overview(outcomes: list[Outcome]) -> str:
                 "unknown" if verdict is None else f"{_MARKS[verdict]}&nbsp;{verdict}",
                 wording.result(outcome),
                 text(wording.versions(outcome)),
-                "<br>".join(text(wording.reference(judged)) for judged in outcome.comparisons),
+                "<br>".join(text(wording.reference(compared)) for compared in outcome.comparisons),
             )
         )
     if len(outcomes) > _TABLE_ROWS:
@@ -160,8 +163,8 @@ def _token(token: Token) -> str:
     return f"<b>{drawn}</b>" if token.changed else drawn
 
 
-def _background(judged: Judged, subject: str, impact_shown: bool) -> Iterator[str]:
-    comparison = judged.comparison
+def _background(compared: Compared, subject: str, impact_shown: bool) -> Iterator[str]:
+    comparison = compared.comparison
     if (
         comparison.impact
         and not impact_shown

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tokcompat.core.decision import Judged, Note, Outcome, Report
+from tokcompat.core.decision import Compared, Note, Outcome, Report
 from tokcompat.core.quoting import visible
 from tokcompat.reports import listing, wording
 from tokcompat.reports.listing import Listed
@@ -46,14 +46,14 @@ def _note(note: Note, paint: Paint) -> str:
 def _outcome(outcome: Outcome, report: Report, paint: Paint) -> Iterator[list[str]]:
     if report.command == "check":
         facts = [outcome.path, wording.versions(outcome) and f"version {wording.versions(outcome)}"]
-        facts += [f"against {wording.reference(judged)}" for judged in outcome.comparisons]
+        facts += [f"against {wording.reference(compared)}" for compared in outcome.comparisons]
         detail = visible("; ".join(filter(None, facts)))
         yield [f"{paint(visible(outcome.name), BOLD)}: {wording.result(outcome)} {paint(f'({detail})', DIM)}"]
     for listed in listing.findings(outcome):
         yield list(_finding(listed, outcome, report, paint))
-    for judged in outcome.comparisons:
-        if judged.comparison.findings:
-            yield _background(judged, outcome, paint)
+    for compared in outcome.comparisons:
+        if compared.comparison.findings:
+            yield _background(compared, outcome, paint)
 
 
 def _finding(listed: Listed, outcome: Outcome, report: Report, paint: Paint) -> Iterator[str]:
@@ -92,19 +92,19 @@ def _witness(witness: Witness, paint: Paint) -> Iterator[str]:
         yield f"  {label:<{width}}  {shown}"
 
 
-def _background(judged: Judged, outcome: Outcome, paint: Paint) -> list[str]:
+def _background(compared: Compared, outcome: Outcome, paint: Paint) -> list[str]:
     from tokcompat.reports import costs
 
-    comparison = judged.comparison
+    comparison = compared.comparison
     lines = []
-    if comparison.impact and not listing.repeats_impact(judged, outcome):
+    if comparison.impact and not listing.repeats_impact(compared, outcome):
         table = costs.impact_table(comparison.impact)
         lines += [visible(sentence) for sentence in costs.sentences(comparison.impact)]
         lines += [f"  {line}" for line in columns([[visible(cell) for cell in row] for row in table])]
     remarks = [*([wording.flow(comparison.emep)] if comparison.emep else []), *wording.limits(comparison)]
     lines += [paint(visible(remark), DIM) for remark in remarks]
     return (
-        [f"Against the {visible(wording.reference(judged))}:", *lines]
+        [f"Against the {visible(wording.reference(compared))}:", *lines]
         if lines and len(outcome.comparisons) > 1
         else lines
     )

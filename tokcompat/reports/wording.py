@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tokcompat.core.amounts import counted, percent
-from tokcompat.core.decision import Judged, Outcome, Report
+from tokcompat.core.decision import Compared, Outcome, Report
 from tokcompat.core.verdict import Verdict
 from tokcompat.reports import listing
 from tokcompat.reports.listing import Listed
@@ -45,11 +45,11 @@ def headline(report: Report) -> str:
         worst = max(each.verdict for each in subjects)
         how = "" if all(each.verdict == worst for each in subjects) else "at worst "
         return f"{_some([each.name for each in subjects])} are {how}{worst}."
-    compared = [each.name for each in report.tokenizers if each.comparisons]
-    if not compared:
+    names = [each.name for each in report.tokenizers if each.comparisons]
+    if not names:
         guarded = "guarded " * any(note.code == "tokenizer-not-covered" for note in report.notes)
         return f"no {guarded}tokenizer changed, so the verdict is COMPATIBLE."
-    return f"{_some(compared)} {'is' if len(compared) == 1 else 'are'} COMPATIBLE."
+    return f"{_some(names)} {'is' if len(names) == 1 else 'are'} COMPATIBLE."
 
 
 def compared_with(report: Report) -> list[str]:
@@ -77,13 +77,13 @@ def versions(outcome: Outcome) -> str:
     return outcome.version or ""
 
 
-def reference(judged: Judged) -> str:
-    names = judged.reference.split(", ")
-    if judged.against == ("old",):
-        return judged.reference
-    if len(names) == len(judged.against):
-        return ", ".join(f"{role} {name}" for role, name in zip(judged.against, names, strict=True))
-    return f"{' and '.join(judged.against)} {judged.reference}"
+def reference(compared: Compared) -> str:
+    names = compared.reference.split(", ")
+    if compared.against == ("old",):
+        return compared.reference
+    if len(names) == len(compared.against):
+        return ", ".join(f"{role} {name}" for role, name in zip(compared.against, names, strict=True))
+    return f"{' and '.join(compared.against)} {compared.reference}"
 
 
 def qualifiers(listed: Listed, outcome: Outcome) -> list[str]:
@@ -91,7 +91,7 @@ def qualifiers(listed: Listed, outcome: Outcome) -> list[str]:
     words = [] if listed.status in ("blocking", "notice") else [str(listed.status)]
     if listed.finding.unproven:
         words.append("unproven")
-    if len(listed.against) < sum(len(judged.against) for judged in outcome.comparisons):
+    if len(listed.against) < sum(len(compared.against) for compared in outcome.comparisons):
         words.append(f"against the {listed.against[0]}")
     return words
 

@@ -47,6 +47,27 @@ def module_folders(snapshot: Snapshot, files: Iterable[str]) -> Iterator[str]:
             yield from (join(folder, name) for name in snapshot.listing(found[0]) if is_module_folder(name))
 
 
+def followed(snapshot: Snapshot, path: str) -> Member | None:
+    """None where the path leads nowhere, or out of the repository."""
+    try:
+        found = snapshot.resolve(path)
+    except BrokenFile:
+        return None
+    return found and Member(*found)
+
+
+def files_under(snapshot: Snapshot, path: str) -> Iterator[str]:
+    """Every file under a folder, or under a link to one, named from `path`."""
+    found = followed(snapshot, path)
+    if found and found.item.kind == "folder":
+        yield from (join(path, file.removeprefix(f"{found.real_path}/")) for file in snapshot.walk(found.real_path))
+
+
+def could_be_custom_code(snapshot: Snapshot, path: str) -> bool:
+    """A tokenizer's own code can import any module beside it."""
+    return path.endswith(".py") and "tokenizer_config.json" in snapshot.listing(parent(path))
+
+
 def differing(one: Members, other: Members) -> set[str]:
     """The names whose content is not known to be the same. Equal LFS pointers are equal blobs, so they count too."""
     names = one.by_name.keys() ^ other.by_name.keys()
@@ -67,15 +88,9 @@ def _in_folder(snapshot: Snapshot, folder: str) -> dict[str, Member]:
     if is_module_folder(posixpath.basename(folder)):
         above = snapshot.listing(parent(folder))
         named = {name: Member(join(parent(folder), name), above[name]) for name in FROM_ABOVE if name in above} | named
-    followed = {name: _follow(snapshot, member) for name, member in sorted(named.items()) if may_matter(name)}
-    return {name: member for name, member in followed.items() if member.item.kind not in ("folder", "submodule")}
-
-
-def _follow(snapshot: Snapshot, member: Member) -> Member:
-    if member.item.kind != "link":
-        return member
-    try:
-        return Member(*(snapshot.resolve(member.real_path) or member))
-    except BrokenFile:
-        # Weights are often linked in from elsewhere. That is an error only for a file that has to be read.
-        return member
+    kept = {name: member for name, member in sorted(named.items()) if may_matter(name)}
+    # Weights are often linked in from elsewhere. That is an error only for a file that has to be read.
+    kept |= {
+        name: followed(snapshot, each.real_path) or each for name, each in kept.items() if each.item.kind == "link"
+    }
+    return {name: member for name, member in kept.items() if member.item.kind not in ("folder", "submodule")}

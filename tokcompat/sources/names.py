@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 
 TEMPLATE_FOLDER = "additional_chat_templates"
@@ -32,6 +33,13 @@ SIDE_FILES = frozenset(
         "tokenizer_config.json",
     }
 )
+# What one or another of transformers' classes reads its vocabulary from. A test holds this to class_facts.json.
+_CLASS_FILES = (
+    "bpe.codes byte_maps.json dict.txt emoji.json entity_vocab.json merges.txt normalizer.json prophetnet.tokenizer "
+    "sentencepiece.bpe.model sentencepiece.model source.spm spiece.model spm.model spm_char.model target.spm "
+    "target_vocab.json vocab-src.json vocab-tgt.json vocab.json vocab.txt word_pronunciation.json word_shape.json"
+)
+CLASS_FILES = frozenset(_CLASS_FILES.split())
 
 _OTHER_ENDINGS = (
     ".arrow .avi .bz2 .c .cc .cfg .ckpt .cpp .css .csv .cu .flac .gif .go .gz .h .h5 .html .ini .ipynb .java .jpeg "
@@ -69,6 +77,36 @@ def suggests_tokenizer(name: str) -> bool:
 def is_module_folder(name: str) -> bool:
     """Whether sentence-transformers may keep its first module here, and with it the tokenizer, as in 0_Transformer."""
     return re.fullmatch(r"0_\w+", name) is not None
+
+
+def is_side_file(name: str) -> bool:
+    return name in SIDE_FILES or name.endswith(".jinja")
+
+
+def is_usual_member(name: str) -> bool:
+    """Whether a file in a tokenizer's folder belongs to the tokenizer by its name alone."""
+    return name in SIDE_FILES or suggests_tokenizer(name)
+
+
+def is_named_like_tokenizer_file(path: str) -> bool:
+    name = posixpath.basename(path)
+    return may_matter(name) and (is_side_file(name) or suggests_tokenizer(name))
+
+
+def is_surely_read(name: str) -> bool:
+    """Any other file in a tokenizer's folder may be weights, which are not to be downloaded."""
+    return is_named_like_tokenizer_file(name) and not name.endswith(".gguf")
+
+
+def could_be_tokenizer_file(path: str) -> bool:
+    """Wider than `is_named_like_tokenizer_file`: a vocabulary can be told by its content, under almost any name."""
+    name = posixpath.basename(path)
+    return may_matter(name) and (not name.endswith(".py") or "tok" in name.lower())
+
+
+def is_vendored(path: str) -> bool:
+    """Whether a file is in a folder of other people's code."""
+    return any(name.startswith(".") or name in ("node_modules", "site-packages") for name in path.split("/")[:-1])
 
 
 def other_half(name: str) -> str | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import posixpath
 from dataclasses import replace
 from functools import partial
 from typing import IO
@@ -14,7 +13,7 @@ from tokcompat.core.source import File, RankSettings, Source
 from tokcompat.sources.folder import disk_file
 from tokcompat.sources.git import Repository
 from tokcompat.sources.members import Member, members
-from tokcompat.sources.names import FROM_ABOVE, SIDE_FILES, suggests_tokenizer
+from tokcompat.sources.names import FROM_ABOVE, is_surely_read
 from tokcompat.sources.snapshot import Snapshot, join, parent
 
 _READ_WHOLE_BYTES = 256 * 1024
@@ -24,7 +23,7 @@ def from_snapshot(snapshot: Snapshot, path: str, ranks: RankSettings | None = No
     """A path that does not exist gives a source with no files."""
     _, by_name, only = members(snapshot, path)
     folder = parent(path) if only else path
-    optional = {name: member for name, member in by_name.items() if not only and not _is_surely_read(name)}
+    optional = {name: member for name, member in by_name.items() if not only and not is_surely_read(name)}
     absent = _absent_blobs(snapshot.repository, [member.item.oid for member in optional.values() if member.item.oid])
     in_lfs = _in_lfs(snapshot.repository, [each.real_path for each in optional.values() if each.item.oid in absent])
     files = {}
@@ -61,11 +60,6 @@ def member_file(snapshot: Snapshot, shown: str, member: Member) -> File:
 
         return lfs.behind_pointer(snapshot, file, member.real_path) or file
     return file
-
-
-def _is_surely_read(name: str) -> bool:
-    base = posixpath.basename(name)
-    return base in SIDE_FILES or base.endswith(".jinja") or (suggests_tokenizer(base) and not base.endswith(".gguf"))
 
 
 def _absent_blobs(repository: Repository, oids: list[str]) -> set[str]:

@@ -24,10 +24,6 @@ def names_tried(tokenizer_class: str | None) -> tuple[str, ...]:
     return *_COMMON, *_own_names(tokenizer_class)
 
 
-def is_read_by_a_class(name: str) -> bool:
-    return any(name in names for names in classes.facts()["vocabulary_files"].values())
-
-
 def needed_files(bundle: Bundle) -> tuple[str, ...]:
     """A tokenizer.json is complete in itself. Without one, the class may need each file that it names."""
     return () if bundle.own.file in _COMMON else _own_names(bundle.tokenizer_class)

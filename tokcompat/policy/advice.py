@@ -12,8 +12,7 @@ from tokcompat.core.verdict import worst
 from tokcompat.manifest import DEFAULT_PATH
 from tokcompat.manifest.model import Manifest
 from tokcompat.manifest.writing import inline
-from tokcompat.policy.ruling import ONLY_WAIVABLE, Case, Ruling
-from tokcompat.rules.catalog import RULES
+from tokcompat.policy.versions import ONLY_WAIVABLE, Decision, Facts
 
 # What a printed waiver has in place of its reason.
 WHY_SAFE, WHY_UNGUARDED = "say why the weights are safe", "say why it needs no guard"
@@ -21,17 +20,21 @@ WHY_SAFE, WHY_UNGUARDED = "say why the weights are safe", "say why it needs no g
 Versioning = Literal["entry", "unlisted", "none"]
 
 
-def way_through(name: str, case: Case, ruling: Ruling, manifest: Manifest, versioning: Versioning) -> Iterator[Step]:
-    if ruling.defects:
-        rules = dict.fromkeys(rule for finding in ruling.defects for rule in finding.defects)
+def way_through(
+    name: str, facts: Facts, decision: Decision, manifest: Manifest, versioning: Versioning
+) -> Iterator[Step]:
+    if decision.defects:
+        from tokcompat.rules.catalog import RULES
+
+        rules = dict.fromkeys(rule for finding in decision.defects for rule in finding.defects)
         fixes = " ".join(RULES[rule].action for rule in rules)
         yield Step(f"No version declares a defect, so fix {' and '.join(rules)} in {name}. {fixes}")
-    if ruling.below_floor:
-        yield from _past_the_floor(name, case, ruling, manifest)
+    if decision.below_floor:
+        yield from _past_the_floor(name, facts, decision, manifest)
         return
-    drops = [finding for finding in ruling.undeclared if finding.rule == ONLY_WAIVABLE]
-    changes = [finding for finding in ruling.undeclared if finding.rule != ONLY_WAIVABLE]
-    to_declare = changes and ruling.required_version and case.version < ruling.required_version
+    drops = [finding for finding in decision.undeclared if finding.rule == ONLY_WAIVABLE]
+    changes = [finding for finding in decision.undeclared if finding.rule != ONLY_WAIVABLE]
+    to_declare = changes and decision.required_version and facts.version < decision.required_version
     if drops:
         text = (
             f"Restore the entry for {name}. To retire or rename it, keep {manifest.path} (`tokenizers: {{}}` is valid)"
@@ -40,13 +43,13 @@ def way_through(name: str, case: Case, ruling: Ruling, manifest: Manifest, versi
     is_deleted = any(finding.rule == "tokenizer-deleted" for finding in changes)
     if is_deleted and versioning == "entry":
         yield Step(f"If the files only moved, set the `path` of {name} in {manifest.path} to their new place.")
-    if versioning == "entry" and (to_declare or ruling.version_went_down):
-        text = f"Set the version of {name} to {ruling.required_version} in {manifest.path}"
+    if versioning == "entry" and (to_declare or facts.version_went_down):
+        text = f"Set the version of {name} to {decision.required_version} in {manifest.path}"
         yield Step(f"{text}{' to declare the change' if to_declare else ''}, or run:", _command("bump", name, manifest))
     if is_deleted and versioning == "unlisted":
         yield Step("Restore the files.")
     elif to_declare and versioning == "unlisted":
-        text = f"To declare the change, list {name} in {manifest.path} at version {ruling.required_version}, or run:"
+        text = f"To declare the change, list {name} in {manifest.path} at version {decision.required_version}, or run:"
         yield Step(text, f"tokcompat init{' --add' if manifest.tree else ''}\ntokcompat bump")
     if changes and versioning == "none":
         yield Step("No version speaks for these files any more. Restore them, delete them, or give them an entry.")
@@ -55,19 +58,19 @@ def way_through(name: str, case: Case, ruling: Ruling, manifest: Manifest, versi
         yield Step(text, _waivers(manifest, changes, WHY_SAFE))
 
 
-def _past_the_floor(name: str, case: Case, ruling: Ruling, manifest: Manifest) -> Iterator[Step]:
-    verdict = worst(finding.verdict for finding in ruling.below_floor)
-    text = f"{name} may not go below its floor, {case.floor}, and a change cannot lower its own floor."
-    if all(finding.rule == ONLY_WAIVABLE for finding in ruling.below_floor):
+def _past_the_floor(name: str, facts: Facts, decision: Decision, manifest: Manifest) -> Iterator[Step]:
+    verdict = worst(finding.verdict for finding in decision.below_floor)
+    text = f"{name} may not go below its floor, {facts.floor}, and a change cannot lower its own floor."
+    if all(finding.rule == ONLY_WAIVABLE for finding in decision.below_floor):
         yield Step(f"{text} To drop the entry, first merge a change that only sets `floor: {verdict}`.")
-    elif not ruling.defects:
-        version = f" with version {ruling.required_version}" if ruling.required_version else ""
+    elif not decision.defects:
+        version = f" with version {decision.required_version}" if decision.required_version else ""
         yield Step(
             f"{text} It takes three changes: merge `floor: {verdict}` alone; merge this one{version}; "
             f"then run `{_command('pin', name, manifest)}` and restore the floor."
         )
     text = f"A waiver counts against the floor once merged, so you may instead first add only this to {manifest.path}:"
-    yield Step(text, _waivers(manifest, [*ruling.below_floor, *ruling.undeclared], WHY_SAFE))
+    yield Step(text, _waivers(manifest, [*decision.below_floor, *decision.undeclared], WHY_SAFE))
 
 
 def _command(verb: str, name: str, manifest: Manifest) -> str:

@@ -1,11 +1,10 @@
 """The quick pass for the usual commit, which has nothing to do with a tokenizer.
 
-It goes by names and object ids, and leaves anything doubtful to the full review.
+It goes by names and object ids, and leaves anything doubtful to the full check.
 """
 
 from __future__ import annotations
 
-import posixpath
 from typing import Any
 
 from tokcompat.core import limits
@@ -13,16 +12,13 @@ from tokcompat.core.decision import Note, Outcome, Report
 from tokcompat.core.errors import BrokenFile
 from tokcompat.gate.change import Change
 from tokcompat.manifest import document, paths
-from tokcompat.sources.members import differing, members
-from tokcompat.sources.names import SIDE_FILES, may_matter, suggests_tokenizer
-from tokcompat.sources.snapshot import Snapshot, parent
+from tokcompat.sources.members import could_be_custom_code, differing, members
+from tokcompat.sources.names import could_be_tokenizer_file, is_named_like_tokenizer_file
+from tokcompat.sources.snapshot import Item
 
 
 def pass_if_unrelated(change: Change) -> Report | None:
-    if not change.is_proposed or change.lost:
-        return None
-    changed = change.candidate.changes.items()
-    if any(item and (item.kind in ("link", "submodule") or path.endswith(".dvc")) for path, item in changed):
+    if not change.is_proposed or change.lost or changed_pointers(change):
         return None
     try:
         return _by_names_and_ids(change)
@@ -30,35 +26,25 @@ def pass_if_unrelated(change: Change) -> Report | None:
         return None
 
 
+def changed_pointers(change: Change) -> dict[str, Item]:
+    """The links, submodules and DVC files that the change writes."""
+    written = {path: item for path, item in change.candidate.changes.items() if item}
+    return {path: item for path, item in written.items() if item.kind in ("link", "submodule") or path.endswith(".dvc")}
+
+
 def no_manifest_note(path: str) -> Note:
     message = f"There is no {path}, so any downgrade is blocked. Run `tokcompat init` to give tokenizers versions."
     return Note("no-manifest", "notice", message)
 
 
-def could_be_tokenizer_file(path: str) -> bool:
-    name = posixpath.basename(path)
-    return may_matter(name) and (not name.endswith(".py") or "tok" in name.lower())
-
-
-def could_be_custom_code(snapshot: Snapshot, path: str) -> bool:
-    """A tokenizer's own code can import any module beside it."""
-    return path.endswith(".py") and "tokenizer_config.json" in snapshot.listing(parent(path))
-
-
-def is_named_like_tokenizer_file(path: str) -> bool:
-    name = posixpath.basename(path)
-    return may_matter(name) and (name in SIDE_FILES or name.endswith(".jinja") or suggests_tokenizer(name))
-
-
 def _by_names_and_ids(change: Change) -> Report | None:
-    path, changed = change.manifest_path, change.candidate.changes
+    path, changed = change.checkout.manifest_path, change.candidate.changes
     found = change.target.resolve(path)
     if found != change.candidate.resolve(path):
         return None
     if found is None:
-        if change.manifest_named or any(map(could_be_tokenizer_file, changed)):
-            return None
-        if any(could_be_custom_code(change.candidate, each) for each in changed):
+        doubtful = (could_be_tokenizer_file(each) or could_be_custom_code(change.candidate, each) for each in changed)
+        if change.checkout.manifest_named or any(doubtful):
             return None
         return Report("check", notes=(no_manifest_note(path),), target=change.description)
     if found[1].kind != "file" or any(map(is_named_like_tokenizer_file, changed)):
@@ -67,7 +53,7 @@ def _by_names_and_ids(change: Change) -> Report | None:
     if len(content) > limits.MANIFEST_BYTES:
         return None
     # The manifest was validated when it landed, and importing the validator would cost more than all the rest.
-    # One that is not UTF-8 does not parse here, and is left to the full review.
+    # One that is not UTF-8 does not parse here, and is left to the full check.
     entries = _field(document.plain(document.parse(content.decode("utf-8", "surrogateescape"), path)), "tokenizers")
     if not isinstance(entries, dict) or not all(_is_untouched(change, entry) for entry in entries.values()):
         return None

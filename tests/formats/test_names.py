@@ -1,0 +1,6 @@
+from tokcompat.runtimes.builtin import classes
+from tokcompat.sources.names import CLASS_FILES
+
+
+def test_every_file_that_a_class_reads_is_known_by_name():
+    assert {name for names in classes.facts()["vocabulary_files"].values() for name in names} == CLASS_FILES

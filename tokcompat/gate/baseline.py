@@ -1,0 +1,134 @@
+"""Compares a tokenizer with its pin, and sets aside what the target had drifted by already."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from tokcompat.core import limits
+from tokcompat.core.decision import Note
+from tokcompat.core.errors import NoTokenizer, TokcompatError
+from tokcompat.core.findings import Finding
+from tokcompat.gate.comparer import Comparer
+from tokcompat.gate.files import TokenizerFiles, files_at
+from tokcompat.gate.pairs import Pair
+from tokcompat.gate.pins import can_move
+from tokcompat.manifest.model import Pin
+from tokcompat.policy.edits import describe
+from tokcompat.policy.versions import Drift, Facts, Reference, decide
+from tokcompat.sources.history import earlier_states
+from tokcompat.sources.snapshot import Snapshot
+
+
+def against_pin(pair: Pair, pin: Pin, comparer: Comparer) -> Reference:
+    """An error whose side is "old" is the pin's, and is worded in the manifest's terms."""
+    files = None
+    try:
+        files = pair.baseline
+        if files.is_empty:
+            raise _leads_nowhere(pair, pin)
+        return Reference("baseline", files.label, pin.version, comparer.compare(files, pair.new))
+    except TokcompatError as error:
+        if isinstance(error, NoTokenizer) and error.side == "old":
+            error = _leads_nowhere(pair, pin)
+        if files is None:
+            error.side = "old"
+        if error.side == "old" and error.path is None:
+            before, after = pair.manifests.before, pair.manifests.after
+            manifest = before if pair.is_on_target else after
+            place = manifest.locate("tokenizers", pair.name, "baseline")
+            error.path, error.line, error.column = place.path, place.line, place.column
+            error.revision = None if manifest is after else pair.change.target.revision
+            error.cause = f"The baseline of {pair.name} does not resolve. {error.cause}"
+        raise error from None
+
+
+def warn_if_movable(pair: Pair, pin: Pin) -> Iterator[Note]:
+    if can_move(pair.change.checkout.repository, pin, pair.before.path):
+        fix = "Set `revision` to a commit id." if pin.kind == "hub" else "Run `tokcompat pin` to fix it to a commit."
+        message = f"The baseline of {pair.name}, {describe(pin)}, can move away from the weights. {fix}"
+        yield pair.note("pin-can-move", message, "baseline")
+
+
+def with_inherited(pair: Pair, facts: Facts, comparer: Comparer) -> Facts:
+    """Adds the findings that the target has too. That takes further comparisons, so only a failure prompts it."""
+    if facts.baseline is None or facts.target is None or "baseline" not in decide(facts).failed:
+        return facts
+    unsettled = [each for each in facts.baseline.downgrades if each.fingerprint not in facts.binding_waivers]
+    waivers = pair.manifests.before.waivers if pair.is_on_target else {}
+    facts = replace(facts, drift=waived_drift(pair, pair.baseline, unsettled, waivers, comparer))
+    only_resaves = pair.is_on_target and not pair.has_same_files and facts.target and not facts.target.downgrades
+    if "baseline" not in decide(facts).failed or not (pair.inherits_all or only_resaves):
+        return facts
+    inherited = frozenset(each.fingerprint for each in unsettled) - facts.drift.findings
+    if only_resaves:
+        # Changes that are each harmless can add up, so this one inherits only what the target provably has.
+        inherited &= {each.fingerprint for each in comparer.compare(pair.baseline, pair.old).findings}
+    return replace(facts, inherited=inherited)
+
+
+def about_inherited(pair: Pair, facts: Facts) -> Iterator[Note]:
+    if removed := sorted(facts.drift.waivers.difference(facts.waivers)):
+        message = f"{pair.name} still needs the waiver for {', '.join(removed)}. Restore it, or re-pin."
+        yield pair.note("waiver-still-needed", message, "baseline")
+    if facts.inherited and not pair.edits_pin:
+        message = (
+            f"{pair.name} already fails against its baseline on the target. That does not block this change, but it "
+            "will block the next change to the tokenizer. Declare it, restore the files or re-pin."
+        )
+        yield pair.note("baseline-fails", message, "baseline")
+
+
+def waived_drift(
+    pair: Pair, baseline: TokenizerFiles, findings: Iterable[Finding], waivers: Collection[str], comparer: Comparer
+) -> Drift:
+    """Which of the findings against the baseline continue drift that the target has waived.
+
+    A fingerprint covers a finding's complete evidence. So once a second waived swap has joined the first, the finding
+    against the baseline matches neither waiver, and only the tokenizer's history shows that each step was accepted.
+    """
+    pending = {finding.fingerprint: (finding.rule, finding.verdict) for finding in findings} if waivers else {}
+    accepted: set[str] = set()
+    used: set[str] = set()
+    state = pair.new if pair.has_same_files else pair.old
+    earlier = _earlier(pair.change.target, state)
+    # History that cannot be read shows nothing to have been waived.
+    with suppress(TokcompatError):
+        while pending:
+            drift = comparer.compare(baseline, state).findings
+            for fingerprint, kind in list(pending.items()):
+                alike = {each.fingerprint for each in drift if (each.rule, each.verdict) == kind}
+                if alike.issubset(waivers):
+                    del pending[fingerprint]
+                    accepted.update([fingerprint] if alike else ())
+                    used |= alike
+            previous = next(earlier, None) if pending else None
+            if previous is None:
+                break
+            for each in comparer.compare(previous, state).findings:
+                if each.fingerprint in waivers:
+                    used.add(each.fingerprint)
+                else:
+                    pending = {key: kind for key, kind in pending.items() if kind[1] > each.verdict}
+            state = previous
+    return Drift(frozenset(accepted), frozenset(used)) if accepted else Drift()
+
+
+def _earlier(target: Snapshot, state: TokenizerFiles) -> Iterator[TokenizerFiles]:
+    if target.commit:
+        for commit in earlier_states(target.repository, target.commit, state.path, limits.RETRACED_CHANGES):
+            yield files_at(Snapshot(target.repository, commit), state.path, state.ranks)
+
+
+def _leads_nowhere(pair: Pair, pin: Pin) -> NoTokenizer:
+    earlier = pair.manifests.before.entries.get(pair.name)
+    if not pin.states_path and earlier and earlier.pin and earlier.path != pair.before.path:
+        fix = f"The folder has moved since, so add `path: {earlier.pin.path}` to the baseline."
+    elif pin.kind == "dir":
+        fix = "Commit the released files there, or correct `dir`."
+    else:
+        fix = "Set the baseline's `path` to where the tokenizer was then, or run `tokcompat pin`."
+    error = NoTokenizer(f"There is no tokenizer at {pin.path}{'' if pin.kind == 'dir' else f' in {pin.name}'}.", fix)
+    error.side = "old"
+    return error

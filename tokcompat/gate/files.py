@@ -1,0 +1,109 @@
+"""A tokenizer's files at one revision. They are known by object ids, and opened only when that is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+from tokcompat.core.errors import BrokenFile, TokcompatError
+from tokcompat.core.source import RankSettings, Source
+from tokcompat.formats import embedding, inventory
+from tokcompat.sources.members import Member, Members, differing, members
+from tokcompat.sources.names import is_usual_member
+from tokcompat.sources.snapshot import Snapshot
+from tokcompat.sources.tracked import from_snapshot
+
+
+@dataclass(frozen=True, eq=False)
+class TokenizerFiles:
+    path: str
+    # As a reader knows it, such as "3f2a9c1" or "released/chat".
+    label: str
+    ranks: RankSettings
+    load: Callable[[], Source]
+    # None for files that are not in the repository, or whose path cannot be followed.
+    members: Members | None = None
+
+    @cached_property
+    def source(self) -> Source:
+        return self.load()
+
+    @property
+    def by_name(self) -> Mapping[str, Member]:
+        return self.members.by_name if self.members else {}
+
+    @property
+    def real_paths(self) -> set[str]:
+        return {member.real_path for member in self.by_name.values()}
+
+    @property
+    def only(self) -> str | None:
+        return self.members.only if self.members else None
+
+    @property
+    def is_empty(self) -> bool:
+        return self.members is not None and not self.by_name
+
+    @cached_property
+    def holds_tokenizer(self) -> bool:
+        """Files that cannot be read may be one, so they count, and comparing them then reports why."""
+        with suppress(TokcompatError):
+            return not self.is_empty and inventory.holds_tokenizer(self.source)
+        return True
+
+    @cached_property
+    def vocabularies(self) -> tuple[str, ...]:
+        with suppress(TokcompatError):
+            return inventory.vocabulary_files(self.source)
+        return ()
+
+    @property
+    def needs_download(self) -> bool:
+        return any(file.remote and (self.only or is_usual_member(name)) for name, file in self.source.files.items())
+
+    def differing(self, other: TokenizerFiles) -> set[str]:
+        if self.members and other.members:
+            return differing(self.members, other.members)
+        return self.by_name.keys() | other.by_name.keys()
+
+    def same_as(self, other: TokenizerFiles) -> bool:
+        """True only where object ids prove it. A file that is no part of the tokenizer may differ."""
+        if self.members is None or other.members is None or self.ranks != other.ranks:
+            return False
+        names = self.differing(other)
+        if not names:
+            return True
+        if self.only or other.only or any(map(is_usual_member, names)):
+            return False
+        with suppress(TokcompatError):
+            weights = {name for name in names if name.endswith(".safetensors")}
+            if weights and embedding.has_same_rows(self.source, other.source):
+                names -= weights
+            return not self._reads_any(names) and not other._reads_any(names)
+        return False
+
+    def without(self, name: str) -> TokenizerFiles:
+        rest = {key: member for key, member in self.by_name.items() if key != name}
+        load = partial(self._narrowed, lambda key: key != name)
+        return replace(self, load=load, members=self.members and self.members._replace(by_name=rest))
+
+    def _reads_any(self, names: set[str]) -> bool:
+        # Only these, and what decides whether custom code is loaded: looking at the rest could mean a download.
+        source = self._narrowed(lambda name: name in names or name == "tokenizer_config.json" or name.endswith(".py"))
+        return not names.isdisjoint(inventory.tokenizer_files(source))
+
+    def _narrowed(self, keep: Callable[[str], bool]) -> Source:
+        return replace(self.source, files={name: file for name, file in self.source.files.items() if keep(name)})
+
+
+def files_at(
+    snapshot: Snapshot, path: str, ranks: RankSettings | None = None, label: str | None = None
+) -> TokenizerFiles:
+    found = None
+    # Loading raises this again, at a point where it is known whose fault it is.
+    with suppress(BrokenFile):
+        found = members(snapshot, path)
+    load = partial(from_snapshot, snapshot, path, ranks)
+    return TokenizerFiles(path, label or snapshot.revision or path, ranks or RankSettings(), load, found)

@@ -1,0 +1,142 @@
+"""Decides on each pair that was compared, and writes up the report."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from tokcompat.core.decision import Compared, Note, Outcome, Report
+from tokcompat.gate.manifests import Manifests
+from tokcompat.gate.pairing import Pairing, gaps
+from tokcompat.gate.pairs import Pair
+from tokcompat.gate.pointers import out_of_sight
+from tokcompat.gate.quick import no_manifest_note
+from tokcompat.gate.references import PairResult
+from tokcompat.manifest.model import Manifest
+from tokcompat.policy.advice import Versioning, way_through
+from tokcompat.policy.edits import manifest_edits
+from tokcompat.policy.versions import Decision, Facts, Reference, decide
+
+
+def decide_all(pairing: Pairing, results: Mapping[Pair, PairResult]) -> Report:
+    change, manifests = pairing.change, pairing.manifests
+    if manifests.error and not manifests.is_edited:
+        message = f"No tokenizer can be changed until the manifest is repaired. {manifests.error}"
+        return Report("check", notes=(Note("manifest-broken", "warning", message),), target=change.description)
+    outcomes = (_outcome(pair, results[pair]) if pair in results else _untouched(pair) for pair in pairing.pairs)
+    notes = (
+        *pairing.notes,
+        *out_of_sight(change, manifests.guards_all),
+        *_about_the_run(pairing),
+        *manifest_edits(manifests.before, manifests.after),
+        *gaps(pairing),
+        *_repair_comes_first(manifests, results.values()),
+        *(_stale_waivers(manifests.after, results.values()) if len(results) == len(pairing.pairs) else ()),
+    )
+    return Report("check", tuple(outcomes), notes, change.description)
+
+
+def _untouched(pair: Pair) -> Outcome:
+    return Outcome(pair.name, pair.after.path, passed=True, version=str(pair.after.version))
+
+
+def _outcome(pair: Pair, result: PairResult) -> Outcome:
+    outcome = Outcome(
+        f"{pair.name} (left at {pair.before.path})" if pair.kind == "left-behind" else pair.name,
+        pair.after.path,
+        passed=False,
+        version=None if pair.kind == "unlisted" else str(pair.after.version),
+        notes=(*_about_the_entry(pair, result.facts), *result.notes),
+        policy=pair.before.policy.as_data(),
+        policy_source="target" if pair.is_on_target else "default",
+        error=result.error,
+    )
+    if result.facts is None:
+        return outcome
+    decision = decide(result.facts)
+    return replace(
+        outcome,
+        passed=decision.passed and not result.error and all(note.level != "error" for note in outcome.notes),
+        comparisons=_comparisons(result.facts, decision),
+        required_bump=decision.required_bump,
+        required_version=str(decision.required_version) if decision.required_version else None,
+        declared=decision.passed and decision.required_version is not None,
+        undeclarable=bool(decision.below_floor or decision.defects),
+        way_through=tuple(way_through(pair.name, result.facts, decision, pair.manifests.after, _versioning(pair))),
+    )
+
+
+def _versioning(pair: Pair) -> Versioning:
+    if pair.kind == "unlisted":
+        return "unlisted"
+    return "none" if pair.kind in ("dropped", "left-behind") and pair.after is pair.before else "entry"
+
+
+def _comparisons(facts: Facts, decision: Decision) -> tuple[Compared, ...]:
+    def shown(reference: Reference, *against: str) -> Compared:
+        found = [finding.fingerprint for finding in reference.comparison.findings]
+        # A new waiver does not get a finding past the floor, and the report must not say that it does.
+        waived = facts.waivers.keys() - {finding.fingerprint for finding in decision.below_floor}
+        return Compared(
+            against,
+            reference.label,
+            reference.comparison,
+            passed=decision.failed.isdisjoint(against),
+            reference_version=str(reference.version) if reference.version else None,
+            waived=tuple((each, facts.waivers[each]) for each in found if each in waived),
+            inherited=facts.excused.intersection(found) if against == ("baseline",) else frozenset(),
+        )
+
+    baseline, target = facts.baseline, facts.target
+    if baseline and target and baseline.comparison is target.comparison:
+        label = ", ".join(dict.fromkeys((baseline.label, target.label)))
+        return (shown(replace(target, label=label), "baseline", "target"),)
+    return tuple(shown(reference, reference.role) for reference in facts.references)
+
+
+def _about_the_entry(pair: Pair, facts: Facts | None) -> Iterator[Note]:
+    entry, manifest = pair.after, pair.manifests.after
+    if facts and facts.version_went_down:
+        message = (
+            f"The version of {pair.name} went down from {facts.lowest_version} (on the target or in its pin) "
+            f"to {facts.version}. Versions never go down: to revert, restore the files and bump forward."
+        )
+        yield pair.note("version-lowered", message, "version", "error")
+    if pair.edits_baseline_files:
+        message = f"This change edits the baseline files of {pair.name}. That applies once merged."
+        yield pair.note("baseline-edited", message, "baseline", leads=True)
+    if entry.policy.options.max_token_growth is not None and not entry.corpus and pair.kind != "dropped":
+        message = (
+            f"`max_token_growth` is not checked for {entry.name}, which has no `corpus` to measure it on. Add one."
+        )
+        yield Note("growth-not-checked", "warning", message, manifest.locate("tokenizers", entry.name))
+
+
+def _about_the_run(pairing: Pairing) -> Iterator[Note]:
+    manifests, lost = pairing.manifests, pairing.change.lost
+    if error := manifests.error:
+        message = f"The target's manifest is broken, so what remains applies. {error.place}: {error.cause}"
+        yield Note("manifest-repaired", "warning", message)
+    if manifests.after.tree is None and not manifests.before.entries:
+        yield no_manifest_note(manifests.after.path)
+    if lost and any(pair.is_audit for pair in pairing.pairs):
+        yield Note("target-lost", "warning", f"Only the baselines were checked. {lost.cause}")
+    elif lost:
+        yield Note("target-lost", "warning", f"The change was compared with HEAD. {lost}")
+
+
+def _repair_comes_first(manifests: Manifests, results: Collection[PairResult]) -> Iterator[Note]:
+    """Nothing can be declared under a manifest that is not even YAML."""
+    downgrades = any(each.facts and each.facts.target and each.facts.target.downgrades for each in results)
+    if downgrades and manifests.error and manifests.before.tree is None:
+        cause = f"The target's {manifests.before.path} cannot be read, so its floors and versions are unknown."
+        yield Note("manifest-unreadable", "error", f"{cause} Merge its repair alone, before this downgrade.")
+
+
+def _stale_waivers(manifest: Manifest, results: Collection[PairResult]) -> Iterator[Note]:
+    if any(result.error for result in results):
+        return
+    used = {fingerprint for result in results if result.facts for fingerprint in result.facts.waivable}
+    for unused in (fingerprint for fingerprint in manifest.waivers if fingerprint not in used):
+        message = f"The waiver for {unused} is stale: it matches no finding. Remove it, unless that is yet to come."
+        yield Note("waiver-stale", "notice", message, manifest.locate_waiver(unused))

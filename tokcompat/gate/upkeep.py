@@ -1,0 +1,106 @@
+"""What `init` and `pin` write. A pin is always a merged commit: any other would not survive a squash or a rebase."""
+
+from __future__ import annotations
+
+import posixpath
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from tokcompat.core.errors import TokcompatError
+from tokcompat.gate.change import Change
+from tokcompat.gate.discovery import tokenizers_among
+from tokcompat.gate.files import TokenizerFiles, files_at
+from tokcompat.gate.pairing import paths_in
+from tokcompat.gate.pins import can_move, is_unmerged, pinned_files
+from tokcompat.manifest.editor import Edits
+from tokcompat.manifest.model import Entry, Manifest
+from tokcompat.manifest.version import FIRST
+from tokcompat.manifest.writing import Value
+from tokcompat.sources.git import from_system
+from tokcompat.sources.names import could_be_tokenizer_file, is_vendored
+from tokcompat.sources.snapshot import parent
+
+
+class Adopted(NamedTuple):
+    name: str
+    path: str
+    commit: str | None
+    differs_from_pin: bool
+
+    def as_data(self) -> dict[str, Value]:
+        entry: dict[str, Value] = {"path": self.path, "version": str(FIRST)}
+        return entry | {"baseline": {"git": self.commit, **entry}} if self.commit else entry
+
+
+def adopt(change: Change, manifest: Manifest) -> Iterator[Adopted]:
+    """The working tree's tokenizers that the manifest does not mention."""
+    candidate, known = change.candidate, paths_in(manifest)
+    files = (path for path in candidate.walk() if could_be_tokenizer_file(path) and not is_vendored(path))
+    paths = [path for path in tokenizers_among(candidate, files) if not _overlaps(files_at(candidate, path), known)]
+    names = _names(paths, from_system(candidate.repository.root.name), manifest.entries)
+    for name, path in zip(names, paths, strict=True):
+        merged = files_at(change.target, path)
+        commit = change.target.commit if merged.holds_tokenizer else None
+        yield Adopted(name, path, commit, bool(commit) and not merged.same_as(files_at(candidate, path)))
+
+
+def pin_edits(change: Change, entry: Entry) -> Edits:
+    """Pin the entry's files as the target has them."""
+    current = files_at(change.candidate, entry.path, entry.ranks)
+    if not current.holds_tokenizer:
+        raise TokcompatError("There is no tokenizer here to pin.", "Correct the path in the manifest.", entry.path)
+    # A folder that is being moved is still at its old path on the target.
+    places = [entry.path, *([entry.pin.path] if entry.pin and entry.pin.kind == "git" else ())]
+    path = next((each for each in places if files_at(change.target, each, entry.ranks).same_as(current)), None)
+    if path is None or change.target.commit is None:
+        raise TokcompatError(
+            f"{entry.name} cannot be pinned yet: its files are not those of the target, {change.description}, and a "
+            "commit that is not merged would be lost in a squash or rebase merge.",
+            "Merge or push the change first, then run `tokcompat pin`.",
+            entry.path,
+        )
+    ranks = entry.ranks
+    values: dict[str, Value | None] = {
+        "git": change.target.commit,
+        "path": path,
+        "version": str(entry.version),
+        # Copied, so that a later edit to the entry's settings does not move the baseline with it.
+        "pattern": ranks.pattern,
+        "special_tokens": None if ranks.special_tokens is None else dict(ranks.special_tokens),
+        "encoding": ranks.encoding,
+    }
+    keys = ("tokenizers", entry.name, "baseline")
+    if entry.pin is None:
+        return {keys: {key: value for key, value in values.items() if value is not None}}
+    return {(*keys, key): value for key, value in (values | dict.fromkeys(("dir", "hub", "revision"))).items()}
+
+
+def is_up_to_date(change: Change, entry: Entry) -> bool:
+    """Whether the pin is sound, and already has the entry's version and files."""
+    pin = entry.pin
+    if pin is None or pin.version != entry.version or not pin.states_path:
+        return False
+    if pin.kind == "hub":
+        return True
+    with suppress(TokcompatError):
+        current = files_at(change.candidate, entry.path, entry.ranks)
+        is_sound = not can_move(change.target.repository, pin, entry.path) and not is_unmerged(pin, change.target)
+        return is_sound and pinned_files(pin, current, change.candidate).same_as(current)
+    return False
+
+
+def _overlaps(files: TokenizerFiles, known: set[str]) -> bool:
+    return files.path in known or not known.isdisjoint([parent(files.path)] if files.only else files.real_paths)
+
+
+def _names(paths: Sequence[str], root: str, taken: Collection[str]) -> Iterator[str]:
+    """The last part of each path; the whole path where that is not unique."""
+    brief = [root if path == "." else posixpath.basename(path) for path in paths]
+    uses = Counter([*brief, *taken])
+    for path, name in zip(paths, brief, strict=True):
+        name = name if uses[name] == 1 else path
+        while name in taken:
+            name += "-2"
+        yield name
