@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
-from tokcompat.cli import editing, terminal
-from tokcompat.cli.progress import showing_progress
-from tokcompat.gate import check
+from tokcompat.cli import check, editing, terminal
 from tokcompat.manifest.editor import Edits, edit
 from tokcompat.manifest.version import parse_version
 
@@ -23,15 +19,7 @@ def run(args: Namespace) -> int:
     """Status 1 means that no version can let the change through."""
     with editing.opened(args) as checkout:
         content, entries = editing.load_entries(checkout, args.name)
-        with showing_progress() as progress:
-            report = check(
-                staged=args.staged,
-                target=args.target,
-                manifest=args.manifest,
-                cwd=Path.cwd(),
-                env=os.environ,
-                progress=progress,
-            )
+        report = check.report_for(args)
         outcomes = [each for each in report.tokenizers if each.name in entries]
         if error := report.error or next((each.error for each in outcomes if each.error), None):
             raise error

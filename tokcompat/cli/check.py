@@ -9,6 +9,7 @@ from pathlib import Path
 import tokcompat.gate as gate
 from tokcompat.cli import output
 from tokcompat.cli.progress import showing_progress
+from tokcompat.core.decision import Report
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,8 +20,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    report = report_for(args)
+    output.publish(report, args)
+    return report.exit_status
+
+
+def report_for(args: Namespace) -> Report:
     with showing_progress() as progress:
-        report = gate.check(
+        return gate.check(
             staged=args.staged,
             target=args.target,
             manifest=args.manifest,
@@ -28,5 +35,3 @@ def run(args: Namespace) -> int:
             env=os.environ,
             progress=progress,
         )
-    output.publish(report, args)
-    return report.exit_status
