@@ -66,6 +66,7 @@ def compare(old: Source, new: Source, options: Options) -> Comparison:
             swept.summary if swept else None,
             _section(results, Impact),
             no_longer_stated(case),
+            finish(_shared_defects(case, _drafts(results)), candidate, options),
         )
 
 
@@ -87,6 +88,13 @@ def _strict(case: Case) -> list[Result]:
     for topic in _AFTER_THE_FILES:
         results += topic.check(case, _drafts(results))
     return results
+
+
+def _shared_defects(case: Case, found: list[Draft]) -> list[Draft]:
+    """Only those in the IDs, which take no search to find."""
+    reported = {draft.rule for draft in found}
+    flaws = id_flaws.brought_in(None, case.new) if case.options.profile == "strict" else ()
+    return [draft for draft in flaws if draft.rule not in reported]
 
 
 def _drafts(results: list[Result]) -> list[Draft]:

@@ -95,6 +95,13 @@ def test_a_tokenizer_that_arrives_is_checked_but_one_that_is_adopted_is_not_bloc
     assert "defect-on-target" in codes(expect(bare.check(), 0, rule))
 
 
+def test_a_defect_that_the_target_has_warns_when_the_tokenizer_changes(bare):
+    folder = tiny.write(bare.root / CHAT, FLAWED["ids-exceed-embedding"])
+    bare.commit()
+    tiny.write(folder, {"generation_config.json": {"temperature": 0.5}})
+    assert "defect-on-target" in codes(expect(bare.check(), 0, "ids-exceed-embedding"))
+
+
 def test_a_merged_defect_may_move(bare):
     tiny.write(bare.root / CHAT, FLAWED["ids-exceed-embedding"])
     bare.commit()

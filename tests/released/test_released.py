@@ -33,6 +33,16 @@ def test_a_released_waiver_still_lets_its_change_through(name, tmp_path):
     assert report["passed"], report
 
 
+def test_a_waiver_released_under_a_stricter_rule_still_holds(tmp_path):
+    """Such a policy kept an echo out of its host's fingerprint."""
+    policy = "policy: {rules: {framing-changed: INCOMPATIBLE}}\n"
+    sides = FILES["CLS, which framing follows"]
+    before, after = (files | {"tokcompat.yaml": files["tokcompat.yaml"] + policy} for files in sides)
+    report = check(pull_request(tmp_path / "repo", before, with_waivers(after, ["90190f85fa03", "46de9c56ade4"])))
+    assert [each["status"] for each in findings(report)] == ["waived", "waived"]
+    assert report["passed"]
+
+
 @pytest.mark.parametrize("name", RECORD["entries"])
 def test_a_released_manifest_means_what_it_did(name, tmp_path):
     report = check(pull_request(tmp_path / "repo", *FILES[name]))

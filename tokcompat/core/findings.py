@@ -69,6 +69,8 @@ class Finding:
     unproven: bool = False
     # The rules of the defects that this finding is, or that have folded into it. No version declares such a finding.
     defects: tuple[str, ...] = ()
+    # Another fingerprint that an earlier release printed for it, and that waivers may hold.
+    also_known_as: str | None = None
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,8 @@ class Comparison:
     impact: Impact | None = None
     # The parts that were not compared because the old side states them and the new one does not.
     no_longer_stated: tuple[str, ...] = ()
+    # Defects that the old side has too. They are no part of the verdict.
+    shared_defects: tuple[Finding, ...] = ()
 
     @property
     def verdict(self) -> Verdict:

@@ -5,6 +5,9 @@ The analyzer and its rules are imported late, since a change to the manifest alo
 
 from __future__ import annotations
 
+from collections.abc import Container
+from dataclasses import replace
+
 from tokcompat.core.errors import BrokenFile, NoTokenizer, TokcompatError
 from tokcompat.core.findings import Comparison, Finding, Location, fingerprint
 from tokcompat.core.options import Options
@@ -17,8 +20,8 @@ IDENTICAL = Comparison(())
 
 
 class Comparer:
-    def __init__(self, options: Options) -> None:
-        self.options = options
+    def __init__(self, options: Options, waivers: Container[str] = ()) -> None:
+        self.options, self.waivers = options, waivers
         self._done: list[tuple[TokenizerFiles, TokenizerFiles, Comparison]] = []
 
     def compare(self, old: TokenizerFiles, new: TokenizerFiles) -> Comparison:
@@ -28,7 +31,8 @@ class Comparer:
         for earlier_old, earlier_new, earlier in self._done:
             if _same(earlier_new, new) and _same(earlier_old, old):
                 return earlier
-        self._done.append((old, new, self._analyze(old, new)))
+        found = self._analyze(old, new)
+        self._done.append((old, new, replace(found, findings=tuple(map(self._as_waivers_know_it, found.findings)))))
         return self._done[-1][2]
 
     def has_compared(self, files: TokenizerFiles) -> bool:
@@ -46,6 +50,10 @@ class Comparer:
 
         rule, identity = RULES[rule_id], fingerprint(self.options.name, rule_id, encode(evidence))
         return Finding(rule_id, self.options.rules.get(rule_id, rule.verdict), message, rule.action, identity, location)
+
+    def _as_waivers_know_it(self, finding: Finding) -> Finding:
+        other = finding.also_known_as
+        return replace(finding, fingerprint=other) if other and other in self.waivers else finding
 
     def _analyze(self, old: TokenizerFiles, new: TokenizerFiles) -> Comparison:
         if _is_gone(old, new):

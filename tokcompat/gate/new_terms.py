@@ -25,7 +25,9 @@ def once_merged(pair: Pair, now: Facts, comparer: Comparer) -> Iterator[Note]:
         return
     if (entry.policy.options, entry.corpus) != (before.policy.options, before.corpus):
         progress = comparer.options.progress
-        comparer = Comparer(replace(entry.policy.options, name=entry.name, corpus=corpus, progress=progress))
+        comparer = Comparer(
+            replace(entry.policy.options, name=entry.name, corpus=corpus, progress=progress), now.waivers
+        )
     on_own_terms = replace(pair, kind="new", before=entry)
     baseline = against_pin(on_own_terms, pin, comparer)
     if pair.edits_pin:

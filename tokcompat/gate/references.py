@@ -35,10 +35,11 @@ def compare(pair: Pair, progress: Callable[[str], None] | None) -> PairResult:
         return PairResult(_facts(pair, None, _with_entry_dropped(pair, IDENTICAL, Comparer(options))))
     try:
         corpus, about_corpus = _corpus(pair)
-        comparer = Comparer(replace(options, corpus=corpus))
+        comparer = Comparer(replace(options, corpus=corpus), pair.manifests.after.waivers)
         target, about_target = _against_target(pair, comparer)
         baseline, about_baseline = _against_baseline(pair, comparer, target_is_broken=bool(about_target))
         defects, about_defects = _on_its_own(pair, comparer, baseline)
+        about_defects += _merged_defects(pair, target.shared_defects if target else ())
         if pair.kind == "dropped":
             target = _with_entry_dropped(pair, target or IDENTICAL, comparer)
         facts = with_inherited(pair, _facts(pair, baseline, defects or target), comparer)
@@ -126,8 +127,7 @@ def _on_its_own(pair: Pair, comparer: Comparer, baseline: Reference | None) -> t
         if pair.is_on_target or not pair.has_same_files or isinstance(error, NoTokenizer):
             raise
         return None, [pair.note("target-broken", f"{pair.name} is already broken on the target. {error}", "path")]
-    unwaived = (each for each in found if each.verdict and each.fingerprint not in pair.manifests.after.waivers)
-    return None, [_merged_defect(pair, finding) for finding in unwaived]
+    return None, _merged_defects(pair, found)
 
 
 def _arrives(pair: Pair) -> bool:
@@ -182,6 +182,14 @@ def _left_out(pair: Pair, code: str, what: str, error: TokcompatError, key: str)
     return pair.note(code, f"{what} is broken, so {pair.name} is judged by what remains. {detail}", key)
 
 
-def _merged_defect(pair: Pair, finding: Finding) -> Note:
-    message = f"{pair.name} has the defect {finding.rule}, which does not block this change. {finding.message}"
-    return Note("defect-on-target", "warning", message, finding.location)
+def _merged_defects(pair: Pair, defects: Sequence[Finding]) -> list[Note]:
+    return [
+        Note(
+            "defect-on-target",
+            "warning",
+            f"{pair.name} has the defect {each.rule}, which does not block this change. {each.message}",
+            each.location,
+        )
+        for each in defects
+        if each.verdict and each.fingerprint not in pair.manifests.after.waivers
+    ]

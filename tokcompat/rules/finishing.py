@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from tokcompat.core.contract import Bundle, Spot
@@ -22,7 +22,20 @@ _RULE_ORDER = {rule: index for index, rule in enumerate(RULES)}
 
 
 def finish(drafts: Iterable[Draft], new: Bundle, options: Options) -> tuple[Finding, ...]:
-    findings = [_finding(draft, new, options) for draft in _without_echoes(list(drafts), options)]
+    """Policy has no say in what folds, since fingerprints would then depend on it.
+
+    An override that relaxes a rule reaches its echoes too. One that tightens an echo's own rule has it reported as
+    well, and waivers may then know its host by the fingerprint that it has without that echo.
+    """
+
+    def stays_apart(host: Draft, echo: Draft) -> bool:
+        return echo.rule.id in options.rules and _verdict(echo, options) > _verdict(host, options)
+
+    by_place = dict(enumerate(drafts))
+    folded, tightened = _without_echoes(by_place, lambda *_: False), _without_echoes(by_place, stays_apart)
+    findings = [
+        _finding(draft, tightened.get(place, draft), new, options) for place, draft in (tightened | folded).items()
+    ]
     return tuple(sorted(findings, key=lambda finding: (-finding.verdict, _RULE_ORDER[finding.rule])))
 
 
@@ -36,29 +49,21 @@ def _verdict(draft: Draft, options: Options) -> Verdict:
     return options.rules.get(draft.rule.id, fallback)
 
 
-def _without_echoes(drafts: list[Draft], options: Options) -> list[Draft]:
-    """An echo leaves its evidence with the finding that it folds into, so that a waiver cannot stretch over it.
+def _without_echoes(drafts: Mapping[int, Draft], stays_apart: Callable[[Draft, Draft], bool]) -> dict[int, Draft]:
+    """An echo leaves its evidence with the finding that it folds into, so that a waiver cannot stretch over it."""
+    kept = dict(drafts)
+    for place in reversed(list(kept)):
+        echo = kept[place]
+        hosts = (at for at, host in kept.items() if at != place and _explains(host, echo))
+        if (host := next((at for at in hosts if not stays_apart(kept[at], echo)), None)) is not None:
+            kept[host] = _folded(kept[host], kept.pop(place))
+    return kept
 
-    Policy has no say in what folds, since fingerprints would then depend on it. An override that relaxes a rule
-    reaches its echoes too. One that tightens an echo's own rule has it reported as well.
-    """
 
-    def covers(host: Draft, echo: Draft) -> bool:
-        explains = host.rule.reports & (echo.rule.folds_into | echo.caused_by) or (
-            echo.repeats and host.rule is echo.rule
-        )
-        return bool(explains) and _default_verdict(host) >= _default_verdict(echo) and not host.apart
-
-    kept, tightened = list(drafts), []
-    for index in reversed(range(len(kept))):
-        echo = kept[index]
-        host = next((at for at, other in enumerate(kept) if at != index and covers(other, echo)), None)
-        if host is not None:
-            if echo.rule.id in options.rules and _verdict(echo, options) > _verdict(kept[host], options):
-                tightened.append(echo)
-            kept[host] = _folded(kept[host], echo)
-            del kept[index]
-    return kept + tightened[::-1]
+def _explains(host: Draft, echo: Draft) -> bool:
+    is_cause = bool(host.rule.reports & (echo.rule.folds_into | echo.caused_by))
+    is_repeated = echo.repeats and host.rule is echo.rule
+    return (is_cause or is_repeated) and _default_verdict(host) >= _default_verdict(echo) and not host.apart
 
 
 def _folded(host: Draft, echo: Draft) -> Draft:
@@ -79,7 +84,7 @@ def _folded(host: Draft, echo: Draft) -> Draft:
     )
 
 
-def _finding(draft: Draft, new: Bundle, options: Options) -> Finding:
+def _finding(draft: Draft, less_folded: Draft, new: Bundle, options: Options) -> Finding:
     witness, samples = draft.witness, draft.samples
     if witness and CAVEAT in dict(witness.options):
         # A witness is promised to replay, so this one is only described.
@@ -89,7 +94,7 @@ def _finding(draft: Draft, new: Bundle, options: Options) -> Finding:
         rule=draft.rule.id,
         verdict=_verdict(draft, options),
         message=draft.message,
-        fingerprint=fingerprint(options.name, (draft.fingerprint_rule or draft.rule).id, serialize(draft.evidence)),
+        fingerprint=_fingerprint(draft, options),
         action=draft.action or _action(draft, defects),
         location=_location(new, draft.spot),
         witness=witness,
@@ -97,7 +102,12 @@ def _finding(draft: Draft, new: Bundle, options: Options) -> Finding:
         count=draft.count,
         unproven=draft.unproven,
         defects=tuple(rule.id for rule in defects),
+        also_known_as=None if less_folded.folded == draft.folded else _fingerprint(less_folded, options),
     )
+
+
+def _fingerprint(draft: Draft, options: Options) -> str:
+    return fingerprint(options.name, (draft.fingerprint_rule or draft.rule).id, serialize(draft.evidence))
 
 
 def _defects(draft: Draft, options: Options) -> tuple[Rule, ...]:
