@@ -39,6 +39,24 @@ class Policy:
 
 
 @dataclass(frozen=True)
+class RuntimeKey:
+    """A `runtime` as it is written: a program, or the path of a lock file."""
+
+    value: str
+    place: Location = field(compare=False)
+    # One that is shared applies only to the formats that it reads.
+    is_shared: bool = False
+
+
+@dataclass(frozen=True)
+class Copy:
+    # None stands for the entry's own.
+    path: str | None
+    runtime: RuntimeKey | None
+    place: Location = field(compare=False)
+
+
+@dataclass(frozen=True)
 class Pin:
     kind: Literal["git", "dir", "hub"]
     # A commit or tag, a folder, or a Hub repository.
@@ -50,6 +68,7 @@ class Pin:
     ranks: RankSettings
     # False where the path is only a default, which follows the entry when that moves.
     states_path: bool = field(compare=False)
+    runtime: RuntimeKey | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +80,8 @@ class Entry:
     corpus: tuple[str, ...] = ()
     policy: Policy = field(default_factory=Policy)
     ranks: RankSettings = field(default_factory=RankSettings)
+    runtime: RuntimeKey | None = None
+    copies: tuple[Copy, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -73,6 +94,8 @@ class Manifest:
     waivers: Mapping[str, str] = field(default_factory=dict)
     # None where there is no such file.
     tree: Node | None = field(default=None, compare=False)
+    # The top-level one, which is already that of each entry without its own.
+    runtime: RuntimeKey | None = None
 
     @property
     def lists_tokenizers(self) -> bool:

@@ -17,6 +17,7 @@ from tokcompat.core.verdict import Verdict
 from tokcompat.manifest import document, paths
 from tokcompat.manifest.document import Keys
 from tokcompat.manifest.model import Entry, Manifest, Pin, Policy
+from tokcompat.manifest.runtime_keys import with_runtimes
 from tokcompat.manifest.spelling import canonical
 from tokcompat.manifest.validation import problems
 from tokcompat.manifest.version import FIRST, parse_version
@@ -38,7 +39,7 @@ def read(content: bytes, path: str) -> Manifest:
     if found := problems(data):
         first = min(found, key=lambda problem: document.position(root, problem.keys))
         raise BrokenFile(first.cause, first.fix, path, *document.position(root, first.keys))
-    return _manifest(data, path, root)
+    return with_runtimes(_manifest(data, path, root), data)
 
 
 def salvage(content: bytes, path: str) -> Manifest:
@@ -54,7 +55,7 @@ def salvage(content: bytes, path: str) -> Manifest:
             _complete_versions(data.get("tokenizers"))
             while found := problems(data):
                 data = _without(data, {problem.keys for problem in found})
-            return _manifest(data, path, root)
+            return with_runtimes(_manifest(data, path, root), data)
     return Manifest(path)
 
 

@@ -9,7 +9,7 @@ from tokcompat.core.verdict import parse_verdict
 from tokcompat.manifest.document import Keys
 
 # A key with nothing under it, as is left when the last item is deleted, says no more than an absent key.
-_MAY_BE_EMPTY = ("tokenizers", "waivers", "policy", "rules", "readers", "corpus")
+_MAY_BE_EMPTY = ("tokenizers", "waivers", "policy", "rules", "readers", "corpus", "copies")
 
 
 def canonical(value: Json, keys: Keys = ()) -> Json:
