@@ -20,7 +20,7 @@ needs_tokenizers_1 = pytest.mark.skipif(not HAS_TOKENIZERS_1, reason="needs toke
 GONE = object()
 
 
-def compared(old, new, ranks=(None, None), **options):
+def compared(old, new, ranks=(None, None), programs=None, **options):
     """Each side is a path, or anything that `tiny.write` takes."""
     with tempfile.TemporaryDirectory() as scratch:
         paths = [
@@ -31,7 +31,7 @@ def compared(old, new, ranks=(None, None), **options):
             replace(from_path(path), ranks=settings or RankSettings())
             for path, settings in zip(paths, ranks, strict=True)
         ]
-        return compare(*sources, Options(**options))
+        return compare(*sources, Options(**options), programs)
 
 
 def rules(comparison):

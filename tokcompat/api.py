@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -13,6 +14,7 @@ from tokcompat.core.decision import Compared, Outcome, Report
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Comparison
 from tokcompat.core.options import Options
+from tokcompat.core.runtime_spec import parse_runtime
 from tokcompat.core.source import File, Source
 from tokcompat.core.verdict import Verdict, parse_verdict
 from tokcompat.rules.catalog import RULES
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 # A string may also be git:REV:PATH or hf:ORG/NAME[@REV].
 Tokenizer = str | os.PathLike[str] | Source
 Corpus = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+# One for both sides, or the old side's and the new side's.
+Runtimes = str | tuple[str, str]
 
 
 def compare(
@@ -36,9 +40,12 @@ def compare(
     rules: Mapping[str, Verdict | str] | None = None,
     corpus: Corpus = (),
     max_token_growth: float | None = None,
+    runtime: Runtimes = "auto",
+    offline: bool = False,
 ) -> Comparison:
     """Raises TokcompatError if either tokenizer cannot be checked. `max_token_growth` is a share: 0.02 is 2%."""
-    return comparison.compare(_open(old), _open(new), _options(profile, rules, corpus, max_token_growth))
+    options = _under(runtime, offline, _options(profile, rules, corpus, max_token_growth))
+    return comparison.compare(_open(old), _open(new), options)
 
 
 def assert_compatible(
@@ -50,22 +57,25 @@ def assert_compatible(
     rules: Mapping[str, Verdict | str] | None = None,
     corpus: Corpus = (),
     max_token_growth: float | None = None,
+    runtime: Runtimes = "auto",
+    offline: bool = False,
 ) -> None:
     """Raise AssertionError, with the whole report, if the verdict is worse than `allow`."""
     from tokcompat.reports import text
 
     # pytest then shows the caller's line, not this one.
     __tracebackhide__ = True
-    report = diff_report(_open(old), _open(new), _options(profile, rules, corpus, max_token_growth), _verdict(allow))
+    options = _under(runtime, offline, _options(profile, rules, corpus, max_token_growth))
+    report = diff_report(_open(old), _open(new), options, _verdict(allow))
     if not report.passed:
         raise AssertionError(f"the tokenizer is {report.verdict}\n\n{text.render(report)}")
 
 
-def inspect(tokenizer: Tokenizer, *, corpus: Corpus = ()) -> Inspection:
+def inspect(tokenizer: Tokenizer, *, corpus: Corpus = (), runtime: str = "auto", offline: bool = False) -> Inspection:
     """One tokenizer's contract, health and usage."""
     from tokcompat import inspection
 
-    return inspection.inspect(_open(tokenizer), corpus_files(corpus))
+    return inspection.inspect(_open(tokenizer), _under(runtime, offline, Options(corpus=corpus_files(corpus))))
 
 
 def remap(old: Tokenizer, new: Tokenizer) -> Remap:
@@ -108,6 +118,11 @@ def _options(
         max_token_growth=None if growth is None else Fraction(str(growth)),
         corpus=corpus_files(corpus, limited=growth is not None),
     )
+
+
+def _under(runtime: Runtimes, offline: bool, options: Options) -> Options:
+    old, new = (runtime, runtime) if isinstance(runtime, str) else runtime
+    return replace(options, old_runtime=parse_runtime(old), new_runtime=parse_runtime(new), offline=offline)
 
 
 def _verdict(given: Verdict | str) -> Verdict:

@@ -8,10 +8,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
+from tokcompat import upgrades
+from tokcompat.core.errors import CannotLoad
 from tokcompat.core.findings import Comparison, Emep, Finding
 from tokcompat.core.measures import Impact
 from tokcompat.core.options import Options
 from tokcompat.core.source import Source
+from tokcompat.core.verdict import Verdict
+from tokcompat.handover import open_case, open_side
 from tokcompat.rules import (
     chat_flaws,
     companions,
@@ -22,11 +26,13 @@ from tokcompat.rules import (
     file_checks,
     growth,
     id_flaws,
+    observed,
 )
 from tokcompat.rules.draft import Draft, Swept
 from tokcompat.rules.finishing import finish
 from tokcompat.rules.unchecked import no_longer_stated, not_compared
 from tokcompat.runtimes.pool import Pool
+from tokcompat.runtimes.programs import Programs
 from tokcompat.views.case import Case
 from tokcompat.views.loading import blaming, explaining_failures
 from tokcompat.views.renumbering import is_renumbering
@@ -35,45 +41,52 @@ from tokcompat.views.runnable import require_running, require_running_alone
 # A check yields drafts, and may yield a section of the report beside them.
 Result = Draft | Emep | Swept | Impact
 Section = TypeVar("Section", Emep, Swept, Impact)
-_AFTER_THE_FILES = (conversion, companions, chat_flaws, coverage, configs)
+_AFTER_THE_FILES = (conversion, observed, companions, chat_flaws, coverage, configs)
 
 
-def compare(old: Source, new: Source, options: Options) -> Comparison:
+def compare(old: Source, new: Source, options: Options, programs: Programs | None = None) -> Comparison:
     """Raises a TokcompatError, with its `side` set, if either tokenizer cannot be read or run."""
-    with _collector_paused(), Pool() as pool:
+    with _collector_paused(), Pool(options, programs) as pool:
         if options.progress:
             options.progress("Loading both tokenizers")
-        with blaming("new", new):
-            candidate = pool.load(new)
-        with blaming("old", old):
-            reference = pool.load(old, runs_soon=False)
-        case = Case(reference, candidate, options, pool)
-        with explaining_failures(pool, {"old": reference, "new": candidate}):
+        try:
+            case, unjudged = open_case(old, new, options, pool)
+        except CannotLoad as refusal:
+            if refusal.side == "old" or not upgrades.is_upgrade(options):
+                raise
+            return upgrades.refused(refusal, old, new, options, pool, _judge)
+        comparison = _judge(case, unjudged)
+        return upgrades.explained(case, comparison, _judge) if upgrades.is_upgrade(options) else comparison
+
+
+def _judge(case: Case, unjudged: Draft | None = None) -> Comparison:
+    with explaining_failures(case.pool, {"old": case.old, "new": case.new}):
+        if not case.own.is_observed:
             if is_renumbering(case.own):
-                pool.renumber(reference.own, candidate.own, case.own.tokens.new_id_of)
-            pool.engine(reference.own)
-            # This and the index of tokens come first, while the library is still loading.
-            flow = list(emep.check(case, ()))
-            _ = case.own.old.tokens, case.own.new.tokens
-            require_running(case)
-            results = _strict(case) if options.profile == "strict" else []
-            results += [*flow, *growth.check(case, _drafts(results))]
-        swept = _section(results, Swept)
-        return Comparison(
-            finish(_drafts(results), candidate, options),
-            _section(results, Emep),
-            not_compared(case),
-            swept.summary if swept else None,
-            _section(results, Impact),
-            no_longer_stated(case),
-            finish(_shared_defects(case, _drafts(results)), candidate, options),
-        )
+                case.pool.renumber(case.old.own, case.new.own, case.own.tokens.new_id_of)
+            case.pool.engine(case.old.own)
+        # This and the index of tokens come first, while the library is still loading.
+        flow = list(emep.check(case, ()))
+        _ = case.own.old.tokens, case.own.new.tokens
+        require_running(case)
+        results = _strict(case, unjudged) if case.options.profile == "strict" else []
+        results += [*flow, *growth.check(case, _drafts(results))]
+    swept = _section(results, Swept)
+    return Comparison(
+        finish(_drafts(results), case.new, case.options),
+        _section(results, Emep),
+        not_compared(case),
+        swept.summary if swept else None,
+        _section(results, Impact),
+        no_longer_stated(case),
+        finish(_shared_defects(case, _drafts(results)), case.new, case.options),
+    )
 
 
-def validate(source: Source, options: Options) -> tuple[Finding, ...]:
+def validate(source: Source, options: Options, programs: Programs | None = None) -> tuple[Finding, ...]:
     """The defects of a tokenizer that has nothing to be compared with. Raises unless it loads and runs."""
-    with Pool() as pool, blaming("new", source):
-        bundle = pool.load(source)
+    with Pool(options, programs) as pool, blaming("new", source):
+        bundle = open_side(source, options.new_runtime, pool)
         with explaining_failures(pool, {"new": bundle}):
             require_running_alone(bundle, pool)
             if options.profile != "strict":
@@ -83,10 +96,12 @@ def validate(source: Source, options: Options) -> tuple[Finding, ...]:
         return finish((draft for draft in drafts if draft.rule.defect), bundle, options)
 
 
-def _strict(case: Case) -> list[Result]:
-    results: list[Result] = [*file_checks.run(case)]
+def _strict(case: Case, unjudged: Draft | None) -> list[Result]:
+    results: list[Result] = [draft for draft in file_checks.run(case) if not observed.left_to_the_sweep(case, draft)]
     for topic in _AFTER_THE_FILES:
         results += topic.check(case, _drafts(results))
+    if unjudged and not any(map(_is_a_break, _drafts(results))):
+        results.append(unjudged)
     return results
 
 
@@ -95,6 +110,10 @@ def _shared_defects(case: Case, found: list[Draft]) -> list[Draft]:
     reported = {draft.rule for draft in found}
     flaws = id_flaws.brought_in(None, case.new) if case.options.profile == "strict" else ()
     return [draft for draft in flaws if draft.rule not in reported]
+
+
+def _is_a_break(draft: Draft) -> bool:
+    return (draft.at_worst if draft.unproven else draft.rule.verdict) is Verdict.INCOMPATIBLE
 
 
 def _drafts(results: list[Result]) -> list[Draft]:

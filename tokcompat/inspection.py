@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from tokcompat.canonical import pipeline
 from tokcompat.canonical.framing import framing
@@ -13,14 +13,18 @@ from tokcompat.core.measures import Usage
 from tokcompat.core.options import Options
 from tokcompat.core.quoting import quoted
 from tokcompat.core.source import File, Source
+from tokcompat.handover import open_alone
 from tokcompat.impact import health, metering
 from tokcompat.impact.health import Flag
 from tokcompat.rules import chat_flaws, emep, id_flaws, setting_flaws
+from tokcompat.rules.conversion import comparable
+from tokcompat.rules.draft import data
 from tokcompat.rules.id_flaws import ID_CONFLICT, IDS_EXCEED_EMBEDDING
 from tokcompat.rules.setting_flaws import PAD_IS_EOS, SETTINGS_DISAGREE
 from tokcompat.runtimes.pool import Pool
-from tokcompat.views.case import Case
+from tokcompat.views.case import Case, View
 from tokcompat.views.loading import blaming, explaining_failures, try_out
+from tokcompat.witness import probes, search, texts
 
 _EXAMPLES = 5
 
@@ -54,16 +58,25 @@ class Inspection:
     flags: tuple[Flag, ...]
     # By set of built-in samples, or by corpus file.
     usage: Mapping[str, Usage]
+    # The program that read the files.
+    runtime: str = "builtin"
 
 
-def inspect(source: Source, corpus: Sequence[File]) -> Inspection:
-    with Pool() as pool, blaming(None, source):
-        bundle = pool.load(source)
+def inspect(source: Source, options: Options) -> Inspection:
+    """Under `options.new_runtime`."""
+    with Pool(options) as pool, blaming(None, source):
+        bundle = open_alone(source, options.new_runtime, pool)
+        effective = bundle.effective
+        own = effective if bundle.is_judged_alone else bundle.own
         with explaining_failures(pool, {None: bundle}):
-            try_out(bundle, pool)
-            usage = _usage(bundle, corpus, pool)
-            flags = (*_flaws(bundle, pool), *health.flags(bundle.own, pool.engine(bundle.own), usage))
-    own, effective = bundle.own, bundle.effective
+            if not own.run_by:
+                try_out(bundle, pool)
+            usage = _usage(bundle, own, options.corpus, pool)
+            flags = (
+                *_other_pipeline(bundle, pool),
+                *_flaws(bundle, pool),
+                *health.flags(own, pool.engine(own), usage),
+            )
     rows = bundle.embedding.rows.get("weights") or bundle.embedding.rows.get("config")
     return Inspection(
         path=source.path,
@@ -84,7 +97,26 @@ def inspect(source: Source, corpus: Sequence[File]) -> Inspection:
         not_stated=tuple(sorted(own.unknown)),
         flags=flags,
         usage=usage,
+        runtime=str(bundle.judge or effective.run_by or "builtin"),
     )
+
+
+def _other_pipeline(bundle: Bundle, pool: Pool) -> Iterator[Flag]:
+    """A class that builds its own pipeline gives other IDs than the programs that run tokenizer.json as it is."""
+    view = View(bundle.own, bundle.effective)
+    if view.old is view.new or view.old.format != "tokenizer.json" or view.new.reader_name != "transformers":
+        return
+    case = Case(bundle, bundle, Options(), pool)
+    steps = [pipeline.normalizer(side) + pipeline.pre_tokenizer(side) for side in (view.old, view.new)]
+    if steps[0] == steps[1] and view.old.algorithm == view.new.algorithm and view.states("pre_tokenizer"):
+        return
+    if witness := search.find_cut(case, view, comparable(view, chain(probes.PROBES, texts.for_steps(*steps)))):
+        reader = view.new.run_by or "transformers (modelled)"
+        yield Flag(
+            "class-ignores-file",
+            f"In {reader}, {bundle.tokenizer_class} builds another pipeline than {view.old.file} holds: "
+            f"{data(witness.input)} is {data(witness.new)}, not {data(witness.old)}.",
+        )
 
 
 def _flaws(bundle: Bundle, pool: Pool) -> Iterator[Flag]:
@@ -104,9 +136,9 @@ def _flaws(bundle: Bundle, pool: Pool) -> Iterator[Flag]:
         yield Flag(rule.id, flaw.message)
 
 
-def _usage(bundle: Bundle, corpus: Sequence[File], pool: Pool) -> dict[str, Usage]:
+def _usage(bundle: Bundle, contract: Contract, corpus: Sequence[File], pool: Pool) -> dict[str, Usage]:
     usage: dict[str, Usage] = {}
-    for name, _, (readings,) in metering.read_all([metering.meter(bundle, bundle.own, pool)], corpus, pool):
+    for name, _, (readings,) in metering.read_all([metering.meter(bundle, contract, pool)], corpus, pool):
         usage[name] = metering.total(readings, usage.get(name, Usage()))
     return usage
 

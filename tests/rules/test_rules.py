@@ -11,6 +11,7 @@ from tokcompat.rules.catalog import RULES
 
 # With no two tokenizers to compare, these are tested with the gate.
 IN_THE_GATE = {"tokenizer-deleted", "entry-dropped"}
+WITH_A_REAL_RUNTIME = {"encoding-changed", "load-fails"}
 
 
 def verdicts(comparison):
@@ -45,7 +46,7 @@ def test_every_rule_has_a_pair():
     tested = (
         {pair[3] for pair in PAIRS} | {rule for pair in (*FLAWS, *UNDER_OPTIONS) for rule in pair[-1]} | IN_THE_GATE
     )
-    assert {rule for rule in RULES if not rule.startswith("emep-")} == tested
+    assert {rule for rule in RULES if not rule.startswith("emep-")} == tested | WITH_A_REAL_RUNTIME
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,7 @@ def add_arguments(parser: ArgumentParser) -> None:
             default=default,
             help=f"a threshold of the EMEP flow; default: {default * 100}%%",
         )
+    values.add_runtime_arguments(parser, ("old", "new"))
     values.add_rank_arguments(parser, ("old", "new"))
     output.add_arguments(parser)
 
@@ -67,6 +68,9 @@ def run(args: Namespace) -> int:
             oldest_transformers=readers.get("transformers", _DEFAULT.oldest_transformers),
             max_token_growth=args.max_token_growth,
             corpus=corpus_files(args.corpus, limited=args.max_token_growth is not None),
+            old_runtime=args.old_runtime or args.runtime,
+            new_runtime=args.new_runtime or args.runtime,
+            offline=args.offline,
             progress=progress,
         )
         report = diff_report(values.source(args, "old"), values.source(args, "new"), options, args.allow)

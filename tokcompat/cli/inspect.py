@@ -7,6 +7,8 @@ from argparse import ArgumentParser, Namespace
 from tokcompat import api
 from tokcompat.cli import terminal, values
 from tokcompat.cli.progress import showing_progress
+from tokcompat.core.options import Options
+from tokcompat.inspection import inspect as inspected
 from tokcompat.reports import dump, inspection, paint
 from tokcompat.reports.escape import without_log_commands
 from tokcompat.runtimes.builtin.load import load
@@ -19,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--dump", action="store_true", help="print one line a fact, as a textconv for git diff")
     how.add_argument("--format", type=str.lower, choices=("text", "json", "markdown"), help="default: text")
+    values.add_runtime_arguments(parser)
     values.add_rank_arguments(parser)
 
 
@@ -28,8 +31,10 @@ def run(args: Namespace) -> int:
         lines = dump.render(load(source))
         terminal.emit(without_log_commands(lines) if terminal.on_github() else lines)
         return 0
-    with showing_progress():
-        found = api.inspect(source, corpus=args.corpus)
+    with showing_progress() as progress:
+        corpus = api.corpus_files(args.corpus)
+        options = Options(corpus=corpus, new_runtime=args.runtime, offline=args.offline, progress=progress)
+        found = inspected(source, options)
     if args.format in (None, "text"):
         terminal.show(inspection.as_text(found, paint.coloured if terminal.wants_colour() else paint.plain))
     else:

@@ -9,6 +9,8 @@ from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.runtime_spec import AUTO, RuntimeSpec, parse_runtime
 from tokcompat.core.source import RankSettings, Source
 from tokcompat.core.verdict import Verdict, parse_verdict
 from tokcompat.rules.catalog import RULES
@@ -64,6 +66,22 @@ def special_tokens(text: str) -> tuple[tuple[str, int], ...]:
     if not isinstance(tokens, dict) or any(type(id_) is not int or id_ < 0 for id_ in tokens.values()):
         raise ArgumentTypeError('it must map each token to its ID, like {"<|endoftext|>": 50256}')
     return tuple(tokens.items())
+
+
+def runtime(text: str) -> RuntimeSpec:
+    try:
+        return parse_runtime(text)
+    except TokcompatError as error:
+        raise ArgumentTypeError(str(error)) from None
+
+
+def add_runtime_arguments(parser: ArgumentParser, sides: tuple[str, ...] = ()) -> None:
+    add = parser.add_argument
+    example = "the program that reads the files, such as transformers==4.57.6 or llama.cpp; default: auto"
+    add("--runtime", metavar="RUNTIME", type=runtime, default=AUTO, help=example)
+    for side in sides:
+        add(f"--{side}-runtime", metavar="RUNTIME", type=runtime, help=f"for {side.upper()} alone")
+    add("--offline", action="store_true", help="install no runtime")
 
 
 def add_rank_arguments(parser: ArgumentParser, sides: tuple[str, ...] = ()) -> None:

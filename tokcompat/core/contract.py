@@ -46,6 +46,18 @@ class Reader:
     caveat: str | None = None
 
 
+class Program(NamedTuple):
+    """A real runtime that is running."""
+
+    name: str
+    version: str | None = None
+    # The release of tokenizers under it, where a lock file chose one.
+    tokenizers: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}" if self.version else self.name
+
+
 class Spot(NamedTuple):
     """A place in a file, named by the keys that lead to it in JSON, or by its line."""
 
@@ -129,6 +141,8 @@ class Contract:
     family: str | None = None
     # Whose view this is. None for the file as its own library runs it.
     reader: Reader | None = None
+    # Set where that very program has the files open and gives the outputs. Any other reader's view is a model.
+    run_by: Program | None = None
     # What that reader does around the library.
     upper_case: bool = False
     clean_up: bool = False
@@ -139,7 +153,7 @@ class Contract:
 
     @property
     def reader_name(self) -> str:
-        return (self.reader or self.library).name
+        return (self.run_by or self.reader or self.library).name
 
     @cached_property
     def ids(self) -> Mapping[str, int]:
@@ -171,7 +185,7 @@ class Contract:
         return self.added_by_text[token].spot if token in self.added_by_text else self.token_spot(token)
 
     def edited(self, **changes: Json) -> Contract:
-        return replace(self, **changes, verbatim=False)
+        return replace(self, **changes, verbatim=False, run_by=None)
 
 
 class Template(NamedTuple):
@@ -226,10 +240,23 @@ class Bundle:
     # The configs of processors and of sentence-transformers, as parsed.
     configs: JsonObject = field(default_factory=dict)
 
+    # The runtime that was named for this side. What it makes of the files is all that counts.
+    judge: Program | None = None
+    # The program that renders the templates, where builtin does not.
+    rendered_by: Program | None = None
+    # Keys of `settings` whose whole effect shows in `resolved` and its outputs, and keys that its judge never reads.
+    shown_settings: frozenset[str] = frozenset()
+    unread_settings: frozenset[str] = frozenset()
+
+    @property
+    def is_judged_alone(self) -> bool:
+        """Whether `resolved` is the only view that counts."""
+        return bool(self.judge and self.resolved and self.resolved.run_by)
+
     @property
     def effective(self) -> Contract:
         """The view that most users get."""
-        return self.resolved if self.resolved and self.side_files else self.own
+        return self.resolved if self.resolved and (self.side_files or self.resolved.run_by) else self.own
 
     @property
     def contracts(self) -> list[Contract]:
@@ -237,11 +264,6 @@ class Bundle:
 
     def path_of(self, contract: Contract) -> str:
         return self.source.files[contract.file].path
-
-    @property
-    def template_reader(self) -> str:
-        """Whose way of rendering applies. A file that stands alone is rendered as transformers would."""
-        return self.resolved.reader_name if self.resolved else "transformers"
 
     @property
     def template_variables(self) -> dict[str, str]:

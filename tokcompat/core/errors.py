@@ -39,6 +39,19 @@ class NoTokenizer(BrokenFile):
     """The path holds nothing that looks like a tokenizer."""
 
 
+class CannotLoad(BrokenFile):
+    """A runtime refuses the files, which another program or release may well read."""
+
+    def __init__(self, program: str, reason: str, path: str) -> None:
+        self.reason = reason.rstrip(".")
+        fix = "Correct them, or name the runtime that reads them."
+        super().__init__(f"{program} cannot load the files: {self.reason}.", fix, path)
+
+
+class MissingPackage(TokcompatError):
+    """The tokenizer's class needs a package that its runtime lacks."""
+
+
 class Unavailable(TokcompatError):
     """Content exists but is out of reach: a missing commit or LFS object, a Hub that does not answer."""
 

@@ -50,6 +50,10 @@ class Witness:
     old_reader: str | None = None
     # What to call the two outputs. Two files in one folder that disagree go by their names.
     labels: tuple[str, str] = ("old", "new")
+    # For each side, the release that ran, where a runtime has one.
+    versions: tuple[str | None, str | None] = (None, None)
+    # For each side, whether the output came from tokcompat's model of the reader, and not from the reader itself.
+    modelled: tuple[bool, bool] = (False, False)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ LOAD_SECONDS_PER_MIB = 2
 WALL_SECONDS_PER_CPU_SECOND = 30
 CHILD_MEMORY_BYTES = 2048 * MIB
 CHILD_MEMORY_PER_FILE_BYTE = 100
+# A real runtime starts before its files are read, so it gets the time and memory for files of this size.
+REAL_RUNTIME_FILE_BYTES = 64 * MIB
 PROMPT_CHARACTERS = 4 * MIB
 
 # For the manifest. Values are counted with every alias written out.

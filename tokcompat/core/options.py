@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Literal
 
+from tokcompat.core.runtime_spec import AUTO, RuntimeSpec
 from tokcompat.core.source import File
 from tokcompat.core.verdict import Verdict
 
@@ -27,5 +28,10 @@ class Options:
     # As a share: 2% is Fraction(2, 100).
     max_token_growth: Fraction | None = None
     corpus: tuple[File, ...] = ()
+    # The program that reads each side's files.
+    old_runtime: RuntimeSpec = AUTO
+    new_runtime: RuntimeSpec = AUTO
+    # Whether a runtime that is not yet installed must be done without.
+    offline: bool = False
     # Told the name of each long step as it starts.
     progress: Callable[[str], None] | None = None

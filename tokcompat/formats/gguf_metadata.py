@@ -20,6 +20,8 @@ class _Header:
         self.left = size
         self.allowance = limits.FILE_BYTES
         self.order = "<"
+        # A copy of what is read, for a caller that asks for one.
+        self.taken: bytearray | None = None
 
     def take(self, count: int) -> bytes:
         # Lengths come from the file, so they are checked before any memory is set aside for them.
@@ -30,6 +32,8 @@ class _Header:
             raise self.broken("runs past the end of the file, as after a cut-off download")
         self.left -= count
         self.allowance -= count
+        if self.taken is not None:
+            self.taken += data
         return data
 
     def number(self, code: str) -> Json:
@@ -58,6 +62,19 @@ class _Header:
 
     def broken(self, what: str) -> BrokenFile:
         return BrokenFile(f"The GGUF header {what}.", _FIX, self.path)
+
+
+def raw_entries(stream: IO[bytes], size: int, path: str) -> dict[str, bytes]:
+    """Each key with its type and value, as the file spells them. The header is known to be sound."""
+    reader = _Header(stream, size, path)
+    reader.take(16)
+    entries = {}
+    for _ in range(reader.number("Q")):
+        reader.taken = bytearray()
+        key = reader.string()
+        reader.value(reader.number("I"))
+        entries[key] = bytes(reader.taken)
+    return entries
 
 
 def read_metadata(stream: IO[bytes], size: int, path: str, until: str | None = None) -> dict[str, Json]:

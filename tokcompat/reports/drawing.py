@@ -50,7 +50,8 @@ class Drawing(NamedTuple):
 
 
 def draw(witness: Witness) -> Drawing:
-    readers = list(dict.fromkeys(filter(None, (witness.old_reader, witness.reader))))
+    names = (witness.old_reader or witness.reader, witness.reader)
+    readers = list(dict.fromkeys(map(_reader, names, witness.versions, witness.modelled)))
     verb = {"encode": "encode", "pair": "encode", "decode": "decode", "chat": "render"}[witness.kind]
     caption = f"{' and '.join(readers)} {verb}{'s' if len(readers) == 1 else ''}"
     # That the text is shown without its frame goes without saying.
@@ -59,6 +60,10 @@ def draw(witness: Witness) -> Drawing:
     new = _side(witness.new, witness.new_pieces, witness.old)
     labels = [visible(label) for label in witness.labels]
     return Drawing(caption, _input(witness) + visible(options), ((labels[0], old), (labels[1], new)))
+
+
+def _reader(name: str, version: str | None, modelled: bool) -> str:
+    return f"{name} (modelled)" if modelled else f"{name} {version}" if version else name
 
 
 def _input(witness: Witness) -> str:

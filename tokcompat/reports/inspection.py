@@ -56,6 +56,7 @@ def _facts(found: Inspection) -> list[tuple[str, str]]:
     stages = {name.replace("_", "-").capitalize(): ", ".join(steps) or "none" for name, steps in found.pipeline.items()}
     facts = {
         "Format": found.format if found.format == found.file else f"{found.format} ({found.file})",
+        "Runtime": found.runtime if found.runtime != "builtin" else None,
         "Family": found.family,
         "Algorithm": found.algorithm,
         "Class": found.tokenizer_class,

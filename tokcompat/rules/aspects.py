@@ -56,7 +56,8 @@ def draft_of(
 ) -> Draft:
     """`messages` are for a proven and an unproven change. It lies at `keys`, unless `settings` caused it."""
     change, witness = showing
-    causes = case.changed_settings(settings) if change.view.new.reader else []
+    switches = sorted(key for key in case.new.shown_settings if not key.endswith("_token"))
+    causes = case.changed_settings(dict.fromkeys((*settings, *switches))) if change.view.new.reader else []
     by_class = change.view.new.reader and case.old.tokenizer_class != case.new.tokenizer_class
     spot = Spot(change.view.new.file, keys if change.view.new.format.startswith("tokenizer.json") else ())
     if causes or by_class:

@@ -52,6 +52,7 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft | Swept]:
     view = case.own
     if (
         is_retrained(view)
+        or view.is_observed
         or not can_sweep(view)
         or any(draft.witness or not view.across for draft in reporting(found, Cause.CUTTING | Cause.FLAGS))
     ):

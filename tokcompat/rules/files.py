@@ -26,7 +26,7 @@ FILE_RENAMED = Rule(
 
 
 def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
-    if case.resolved:
+    if case.resolved and not case.is_judged_alone:
         yield from _renamed_file(case)
         yield from _missing_files(case)
         yield from _decoys(case)

@@ -31,7 +31,7 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     old, new = case.old.own, case.new.own
     if old.format == new.format == "GGUF":
         yield from _retyped(old, new)
-        yield from _stripping(case)
+        yield from () if case.is_judged_alone else _stripping(case)
         yield from _decoder_start(old, new)
     elif new.format == "GGUF":
         yield from conversion_flaws(case, case.old, new)
@@ -40,7 +40,8 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
 def conversion_flaws(case: Case, original: Bundle, converted: Contract) -> Iterator[Draft]:
     """What a sweep cannot find, since there the GGUF borrows the original's pipeline."""
     yield from _mistyped(original, converted)
-    yield from _space_prefix(case, View(original.own, converted))
+    if not case.is_judged_alone:
+        yield from _space_prefix(case, View(original.own, converted))
 
 
 def _printed(contract: Contract) -> dict[str, str]:

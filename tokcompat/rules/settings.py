@@ -74,11 +74,18 @@ _SLOW_DEFAULTS = {
 
 def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     if case.resolved:
-        yield from _tokenizer_class(case)
-        yield from _unknown_settings(case)
+        # A runtime that judges alone shows all that a class does.
+        yield from () if case.is_judged_alone else _tokenizer_class(case)
+        yield from unknown_settings(case)
+
+
+def is_alike_in_any_class(key: str) -> bool:
+    return key in _NOTES or key in (*length.SETTINGS, "chat_template", "processor_class")
 
 
 def has_known_pipeline(bundle: Bundle) -> bool:
+    if bundle.effective.run_by:
+        return True
     generic = bundle.tokenizer_class == classes.GENERIC and classes.in_v4(bundle.side_files) in (
         classes.GENERIC,
         "LlamaTokenizer",
@@ -104,8 +111,10 @@ def _tokenizer_class(case: Case) -> Iterator[Draft]:
         yield Draft(CLASS_CHANGED, message, Changed(old, new), spot)
 
 
-def _unknown_settings(case: Case) -> Iterator[Draft]:
+def unknown_settings(case: Case) -> Iterator[Draft]:
     understood = _READ_BY_OTHER_RULES | _NOTES
+    for side in (case.old, case.new):
+        understood |= side.shown_settings | side.unread_settings
     modelled = has_known_pipeline(case.old) and has_known_pipeline(case.new)
     if modelled:
         understood = understood | _PIPELINE_SETTINGS

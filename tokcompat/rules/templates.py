@@ -177,8 +177,7 @@ def _witness(
             for side, template in ((case.old, old), (case.new, new))
         )
         if before != after and (isinstance(before, str) or isinstance(after, str)):
-            options = () if name in ("default", "tool_use") else (("chat_template", name),)
-            return Witness("chat", case.new.template_reader, conversation, before, after, options=options)
+            return search.chat_witness(case, name, conversation, before, after)
     return None
 
 

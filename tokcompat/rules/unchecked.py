@@ -33,12 +33,17 @@ def not_compared(case: Case) -> tuple[str, ...]:
 
 def no_longer_stated(case: Case) -> tuple[str, ...]:
     view = case.resolved or case.own
-    lost = [name for part, name in _PARTS.items() if part in view.new.unknown - view.old.unknown]
+    lost = [name for part, name in _PARTS.items() if part in _unseen(view.new) - view.old.unknown]
     if case.old.side_files and case.resolved is None:
         lost.append("roles and settings")
     if case.old.templates and not case.new.templates and case.resolved is None:
         lost.append("chat templates")
     return tuple(lost)
+
+
+def _unseen(side: Contract) -> frozenset[str]:
+    """What a real program does not state, a sweep of its outputs has seen."""
+    return frozenset() if side.run_by else side.unknown
 
 
 def _what_it_says(side: Contract, part: str) -> str:
@@ -52,7 +57,7 @@ def _what_it_says(side: Contract, part: str) -> str:
 def _gaps(case: Case) -> Iterator[str]:
     view = case.resolved or case.own
     for side, other in ((view.old, view.new), (view.new, view.old)):
-        for part in (part for part in _PARTS if part in side.unknown):
+        for part in (part for part in _PARTS if part in _unseen(side)):
             yield f"{_PARTS[part]}: the {side.format} {_what_it_says(side, part)}"
         if "added" not in side.unknown and not states_added_tokens(side, other):
             yield f"added tokens beyond the model's own pieces: the {side.format} does not say"

@@ -11,12 +11,22 @@ import threading
 from collections.abc import Sequence, Sized
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from tokcompat.core import limits
 from tokcompat.core.json_types import Json, JsonObject
 
+if TYPE_CHECKING:
+    from tokcompat.runtimes.environments import Environment
+
 # -I keeps the working directory off the path: a module in the checked repository must never be imported.
 _START = "import sys; sys.path[:] = sys.argv[1:]; from tokcompat.runtimes.worker import serve; serve()"
+# Another environment gets tokcompat's own modules, and none of the packages that lie beside them.
+_START_ELSEWHERE = (
+    "import sys; package = sys.modules['tokcompat'] = type(sys)('tokcompat'); package.__path__ = sys.argv[1:2]; "
+    "sys.path += sys.argv[2:]; from tokcompat.runtimes.worker import serve; serve()"
+)
 _SINGLE_THREADED = {
     "TOKENIZERS_PARALLELISM": "false",
     "RAYON_NUM_THREADS": "1",
@@ -40,9 +50,12 @@ class Child:
     Loading starts at once, and is waited for only when an answer is needed. `size` is the input's, in bytes.
     """
 
-    def __init__(self, runner: str, program: JsonObject, size: int = 0) -> None:
+    def __init__(self, runner: str, program: JsonObject, size: int = 0, environment: Environment | None = None) -> None:
+        # A worker that drives a program leads a process group, so that the two end together.
+        self._leads_group = bool(environment and environment.command)
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-c", _START, *_import_path()],
+            _command(environment),
+            start_new_session=self._leads_group,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -54,7 +67,7 @@ class Child:
         self._failure: ChildFailed | None = None
         memory = limits.CHILD_MEMORY_BYTES + limits.CHILD_MEMORY_PER_FILE_BYTE * size
         seconds = limits.LOAD_SECONDS + limits.LOAD_SECONDS_PER_MIB * size / limits.MIB
-        self._send(seconds, "load", (runner, memory, program))
+        self._send(seconds, "load", (runner, None if self._leads_group else memory, program))
 
     def wait_until_loaded(self) -> None:
         with self._turn:
@@ -64,16 +77,18 @@ class Child:
                 self._receive()
                 self._loading = False
 
-    def call(self, method: str, *arguments: object) -> Json:
+    def call(self, method: str, *arguments: object, seconds: float | None = None) -> Json:
         """`method` is the runner's, or "module:function" for a function that takes the runner first."""
         inputs: list[Sized] = arguments[0] if arguments and isinstance(arguments[0], list) else []
-        seconds = limits.CALL_SECONDS + limits.CALL_SECONDS_PER_MIB * sum(map(len, inputs)) / limits.MIB
+        seconds = seconds or limits.CALL_SECONDS + limits.CALL_SECONDS_PER_MIB * sum(map(len, inputs)) / limits.MIB
         with self._turn:
             self.wait_until_loaded()
             self._send(seconds, method, arguments)
             return self._receive()
 
     def kill(self) -> None:
+        if self._leads_group and self._process.returncode is None:
+            _kill_tree(self._process.pid)
         self._process.kill()
 
     def close(self) -> None:
@@ -110,6 +125,8 @@ class Child:
         return answer
 
     def _cause_of_death(self) -> str:
+        if self._leads_group:
+            self.kill()
         status = self._process.wait()
         if self._timed_out:
             return f"it did not finish within {self._seconds * limits.WALL_SECONDS_PER_CPU_SECOND:.0f} seconds"
@@ -127,9 +144,16 @@ class Children:
 
     def __init__(self) -> None:
         self._started: list[Child] = []
+        self._scratch: TemporaryDirectory[str] | None = None
 
-    def start(self, runner: str, program: JsonObject, size: int = 0) -> Child:
-        self._started.append(Child(runner, program, size))
+    @property
+    def scratch(self) -> str:
+        """A folder for files that children read, which goes when they do."""
+        self._scratch = self._scratch or TemporaryDirectory(prefix="tokcompat-", ignore_cleanup_errors=True)
+        return self._scratch.name
+
+    def start(self, runner: str, program: JsonObject, size: int = 0, environment: Environment | None = None) -> Child:
+        self._started.append(Child(runner, program, size, environment))
         return self._started[-1]
 
     def close(self) -> None:
@@ -138,6 +162,24 @@ class Children:
             child.kill()
         for child in self._started:
             child.close()
+        if self._scratch:
+            self._scratch.cleanup()
+
+
+def _command(environment: Environment | None) -> list[str]:
+    if environment is None or environment.python is None:
+        return [sys.executable, "-I", "-c", _START, *_import_path()]
+    start = ["-I", "-c", _START_ELSEWHERE, str(Path(__file__).parents[1])]
+    # -S leaves out the interpreter's own packages.
+    return [environment.python, *(["-S", *start, str(environment.packages)] if environment.packages else start)]
+
+
+def _kill_tree(leader: int) -> None:
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True)
+    else:
+        with suppress(OSError):
+            os.killpg(leader, signal.SIGKILL)
 
 
 def _import_path() -> list[str]:

@@ -28,6 +28,9 @@ class InChild:
     def encode_as_stored(self, texts: Sequence[str]) -> list[Encoded]:
         return list(self.child.call("encode_as_stored", list(texts)))
 
+    def encode_targets(self, texts: Sequence[str]) -> list[Encoded]:
+        return self.encode(texts, framed=True)
+
     def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[PairEncoding | Refusal]:
         return list(self.child.call("encode_pairs", list(pairs)))
 
@@ -56,6 +59,9 @@ class Renumbered:
 
     def encode_as_stored(self, texts: Sequence[str]) -> list[Encoded]:
         return [self._as_ours(each) for each in self._running.encode_as_stored(texts)]
+
+    def encode_targets(self, texts: Sequence[str]) -> list[Encoded]:
+        return self.encode(texts, framed=True)
 
     def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[PairEncoding | Refusal]:
         return [

@@ -10,6 +10,9 @@ from tokcompat.core.contract import Bundle, Contract, Template
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.source import Source
 
+# The day on which searches run, so that runs agree. Each field differs, so that a changed format shows.
+FROZEN_NOW = datetime(2025, 3, 14, 15, 9, 26)
+
 
 @final
 class Refusal(TypedDict):
@@ -41,6 +44,9 @@ class Engine(Protocol):
 
     def encode_as_stored(self, texts: Sequence[str]) -> list[Encoded]:
         """With the truncation and padding that the file stores."""
+
+    def encode_targets(self, texts: Sequence[str]) -> list[Encoded]:
+        """As the labels of a translation, which some classes frame in another way."""
 
     def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[PairEncoding | Refusal]: ...
 

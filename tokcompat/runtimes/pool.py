@@ -7,20 +7,26 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from tokcompat.core.contract import Bundle, Contract
+from tokcompat.core.options import Options
+from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import Source
 from tokcompat.runtimes.builtin.runtime import Builtin
 from tokcompat.runtimes.child import Children
 from tokcompat.runtimes.engines import Renumbered
 from tokcompat.runtimes.interface import Engine, Runtime
+from tokcompat.runtimes.programs import Programs
 
+_DEFAULT = Options()
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 class Pool:
-    def __init__(self) -> None:
+    def __init__(self, options: Options = _DEFAULT, programs: Programs | None = None) -> None:
+        self._programs = programs or Programs(options.offline, options.progress)
+        self._owns_programs = programs is None
         self.children = Children()
-        self.builtin = Builtin(self.children)
+        self.builtin = Builtin(self.children, self._programs.provide)
         self._loaded_by: dict[Bundle | Contract, Runtime] = {}
         self._engines: dict[Contract, Engine] = {}
         self._threads = ThreadPoolExecutor()
@@ -28,9 +34,20 @@ class Pool:
     def __enter__(self) -> Pool:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
         self.children.close()
+        # After an interrupt, a thread may still be waiting for one of them.
+        if self._owns_programs or (error is not None and not isinstance(error, Exception)):
+            self._programs.close()
         self._threads.shutdown()
+
+    def runtime(self, spec: RuntimeSpec) -> Runtime:
+        """A real one is installed if need be, and starts at once. `auto` starts as builtin."""
+        if not spec.is_real:
+            return self.builtin
+        from tokcompat.runtimes.real.runtime import Real
+
+        return Real(self._programs.running(spec), self.builtin)
 
     def load(self, source: Source, runtime: Runtime | None = None, runs_soon: bool = True) -> Bundle:
         runtime = runtime or self.builtin

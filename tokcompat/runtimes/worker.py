@@ -35,6 +35,9 @@ def serve() -> None:
         try:
             seconds, method, arguments = pickle.load(sys.stdin.buffer)
         except EOFError:
+            # The parent is gone, and a server that the runner started must not outlive it.
+            if sys.platform != "win32" and os.getpgrp() == os.getpid():
+                os.killpg(0, signal.SIGKILL)
             os._exit(0)
         _limit_cpu_time(seconds)
         try:
@@ -75,8 +78,9 @@ def describe(error: BaseException) -> str:
     return text[:300].strip() or type(error).__name__
 
 
-def _load(runner_class: str, memory: int, program: object) -> object:
-    if sys.platform == "linux":
+def _load(runner_class: str, memory: int | None, program: object) -> object:
+    # node and llama-server reserve far more addresses than they use, so they get no limit.
+    if sys.platform == "linux" and memory:
         import resource
 
         for limit, value in ((resource.RLIMIT_AS, memory), (resource.RLIMIT_CORE, 0)):

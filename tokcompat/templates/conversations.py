@@ -114,6 +114,14 @@ _SHAPES = (
     [USER, ASSISTANT, SYSTEM, _FOLLOW_UP],
     [SYSTEM, *[USER, ASSISTANT] * 6, _FOLLOW_UP],
 )
+# What any engine should render alike, with nothing that one may refuse by design.
+WELL_FORMED: tuple[Conversation, ...] = (
+    {"messages": [USER], "add_generation_prompt": True},
+    *({"messages": messages} for messages in ([USER], [USER, ASSISTANT], [SYSTEM, USER, ASSISTANT, _FOLLOW_UP])),
+    {"messages": [{**USER, "content": ' Two\n\nlines, café <b> & "more" '}], "add_generation_prompt": True},
+    {"messages": [USER], "tools": [_PLAIN_TOOL], "add_generation_prompt": True},
+    {"messages": [USER, _CALLING, _RESULT], "tools": [_PLAIN_TOOL], "add_generation_prompt": True},
+)
 _TEXT_PART = {"type": "text", "text": " Look "}
 _EDITS: tuple[Message, ...] = (
     {"content": ' \n Two\n\nLines, Café <b> & "more" \n'},

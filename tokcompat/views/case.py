@@ -58,7 +58,13 @@ class View:
 
     def states(self, part: str) -> bool:
         # Two GGUF files have the same stand-ins unless their own keys differ.
-        return part not in self.old.unknown | self.new.unknown or self.old.format == self.new.format == "GGUF"
+        alike = self.old.format == self.new.format == "GGUF" and not self.is_observed
+        return part not in self.old.unknown | self.new.unknown or alike
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether a real program runs either side."""
+        return bool(self.old.run_by or self.new.run_by)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +74,15 @@ class Case:
     options: Options
     pool: Pool
 
+    @property
+    def is_judged_alone(self) -> bool:
+        return self.old.is_judged_alone or self.new.is_judged_alone
+
     @cached_property
     def own(self) -> View:
-        """Each file as its own library runs it."""
+        """Each file as its own library runs it, or as the runtime does that was named to judge it."""
+        if self.is_judged_alone:
+            return View(self.old.effective, self.new.effective)
         old, new = self.old.own, self.new.own
         if old.library != new.library:
             old, new = _as_numbered_by_class(self.old), _as_numbered_by_class(self.new)
@@ -82,12 +94,12 @@ class Case:
         old, new = self.old, self.new
         configured = bool(old.side_files) + bool(new.side_files)
         if old.resolved and new.resolved and configured >= (1 if old.own.format == new.own.format else 2):
-            return aligned(old.resolved, new.resolved)
+            return self.own if self.is_judged_alone else aligned(old.resolved, new.resolved)
         return None
 
     @cached_property
     def views(self) -> tuple[View, ...]:
-        if self.resolved is None:
+        if self.resolved is None or self.is_judged_alone:
             return (self.own,)
         old, new = _in_v4(self.old, self.new), _in_v4(self.new, self.old)
         older = [aligned(old, new)] if old and new else []
@@ -123,6 +135,8 @@ class Case:
 
 def aligned(old: Contract, new: Contract) -> View:
     """A part that one side does not state is borrowed from the other, so that it cannot pass for a difference."""
+    if old.run_by or new.run_by:
+        return View(old, new)
     if old.format == new.format == "GGUF":
         return _by_names(old, new)
     new = _borrowing(new, old, new.unknown)

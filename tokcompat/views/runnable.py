@@ -16,7 +16,7 @@ from tokcompat.views.loading import blaming, cannot_run, try_out
 def require_running_alone(bundle: Bundle, pool: Pool) -> None:
     for error in filter(None, bundle.unread.values()):
         raise error
-    for contract in (bundle.own, *bundle.companions.values()):
+    for contract in () if bundle.is_judged_alone else (bundle.own, *bundle.companions.values()):
         if panics := [
             each
             for each in try_out(bundle, pool, contract)
@@ -30,6 +30,9 @@ def require_running_alone(bundle: Bundle, pool: Pool) -> None:
 def require_running(case: Case) -> None:
     """Only what newly fails counts."""
     old, new, pool = case.old, case.new, case.pool
+    if case.is_judged_alone:
+        # It has loaded both sides, and a text that it newly refuses is a witness like any other.
+        return
     with blaming("new", new.source):
         reject_new_refusals(old, new)
         _require_same_files_readable(old, new)

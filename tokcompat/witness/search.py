@@ -7,9 +7,9 @@ from itertools import islice
 from typing import Literal, TypeVar
 
 from tokcompat.canonical.spelling import display
-from tokcompat.core.contract import Contract
+from tokcompat.core.contract import Contract, Program
 from tokcompat.core.findings import Witness
-from tokcompat.core.json_types import Json
+from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.runtimes.child import ChildFailed
 from tokcompat.views.case import Case, View
 
@@ -123,7 +123,34 @@ def witness(
         _pieces(view.new, new) if kind != "decode" else (),
         options=tuple(options.items()),
         old_reader=old_reader if old_reader != reader else None,
+        versions=(_version(view.old.run_by), _version(view.new.run_by)),
+        modelled=(_is_modelled(view.old), _is_modelled(view.new)),
     )
+
+
+def chat_witness(case: Case, name: str, conversation: JsonObject, old: Json, new: Json) -> Witness:
+    """builtin renders as transformers does."""
+    before, after = case.old.rendered_by, case.new.rendered_by
+    old_reader, reader = (program.name if program else "transformers" for program in (before, after))
+    return Witness(
+        "chat",
+        reader,
+        conversation,
+        old,
+        new,
+        options=() if name in ("default", "tool_use") else (("chat_template", name),),
+        old_reader=old_reader if old_reader != reader else None,
+        versions=(_version(before), _version(after)),
+        modelled=(not before, not after),
+    )
+
+
+def _version(program: Program | None) -> str | None:
+    return program.version if program else None
+
+
+def _is_modelled(contract: Contract) -> bool:
+    return bool(contract.reader and not contract.run_by)
 
 
 def _pieces(contract: Contract, output: Json) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, UNLIMITED_LENGTH, SideFiles
 
 GENERIC = "TokenizersBackend"
+GENERIC_IN_ANY_RELEASE = "PreTrainedTokenizerFast"
 _GENERIC_NAMES = ("PreTrainedTokenizer", "PythonBackend", "BloomTokenizer", "MistralCommonBackend")
 # transformers 5 loads these with the generic class.
 _LLAMA_IN_V4 = ("llama", "mistral", "mixtral", "phi3")
@@ -39,7 +40,7 @@ def has_custom_code(files: SideFiles) -> bool:
 
 def declared(files: SideFiles) -> str | None:
     name = files.get(CONFIG, {}).get("tokenizer_class") or files.get(MODEL_CONFIG, {}).get("tokenizer_class")
-    return _canonical(str(name)) if name else None
+    return canonical(str(name)) if name else None
 
 
 def loads_in_v4(files: SideFiles, format: str) -> bool:
@@ -70,10 +71,10 @@ def _model_type(files: SideFiles) -> str:
 
 def _registered(model_type: str) -> str | None:
     name = facts()["model_types"].get(model_type)
-    return _canonical(name) if name else None
+    return canonical(name) if name else None
 
 
-def _canonical(name: str) -> str:
+def canonical(name: str) -> str:
     name = name.removesuffix("Fast")
     if name in _GENERIC_NAMES:
         return GENERIC

@@ -15,10 +15,9 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tokcompat.core import limits
+from tokcompat.runtimes.interface import FROZEN_NOW
 from tokcompat.runtimes.worker import PastLimit, attempt
 
-# The day on which searches run, so that runs agree. Each field differs, so that a changed format shows.
-FROZEN_NOW = datetime(2025, 3, 14, 15, 9, 26)
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import cached_property
 from importlib import metadata
+from typing import TYPE_CHECKING
 
 from tokcompat.core.contract import Bundle, Contract, Template
-from tokcompat.core.errors import Unavailable
 from tokcompat.core.json_types import JsonObject
+from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import Source
 from tokcompat.runtimes.builtin.load import load
 from tokcompat.runtimes.builtin.programs import program
@@ -24,30 +25,31 @@ _RUNNERS = {
     "jinja": "JinjaRunner",
 }
 
+if TYPE_CHECKING:
+    from tokcompat.runtimes.environments import Environment
+
+_READS_FORMAT_2 = RuntimeSpec("tokenizers", "1.0.0")
+
 
 class Builtin:
-    def __init__(self, children: Children) -> None:
-        self._children = children
+    def __init__(self, children: Children, provide: Callable[[RuntimeSpec], Environment]) -> None:
+        self._children, self._provide = children, provide
         # By a file's bytes where the library takes those as they are, so that two sides with one file share an engine.
         self._engines: dict[bytes | Contract, Engine] = {}
 
     def load(self, source: Source, runs_soon: bool) -> Bundle:
         bundle = load(source, self._head_start if runs_soon else None)
-        if bundle.own.format == "tokenizer.json 2.0" and (release := metadata.version("tokenizers")).startswith("0."):
-            raise Unavailable(
-                f"The file is in format 2.0, which tokenizers {release} cannot read.",
-                'Install "tokenizers>=1", which needs Python 3.11 or later. In the Action, set `tokenizers: 1`.',
-                bundle.path_of(bundle.own),
-            )
         if runs_soon:
             self.engine(bundle.own)
         return bundle
 
     def engine(self, contract: Contract) -> Engine:
-        key = contract.data if contract.verbatim else contract
+        elsewhere = contract.stages.get("version") == "2.0" and metadata.version("tokenizers").startswith("0.")
+        key = contract.data if contract.verbatim and not elsewhere else contract
         if key not in self._engines:
             size = max(len(contract.data), 32 * len(contract.vocab))
-            self._engines[key] = InChild(self._start(contract.library.name, program(contract), size))
+            environment = self._provide(_READS_FORMAT_2) if elsewhere else None
+            self._engines[key] = InChild(self._start(contract.library.name, program(contract), size, environment))
         return self._engines[key]
 
     def render(
@@ -67,5 +69,5 @@ class Builtin:
         elif data not in self._engines and kind == "sentencepiece":
             self._engines[data] = InChild(self._start("sentencepiece", {"proto": data}, len(data)))
 
-    def _start(self, library: str, program: JsonObject, size: int) -> Child:
-        return self._children.start(f"{__package__}.run_{library}:{_RUNNERS[library]}", program, size)
+    def _start(self, library: str, program: JsonObject, size: int, environment: Environment | None = None) -> Child:
+        return self._children.start(f"{__package__}.run_{library}:{_RUNNERS[library]}", program, size, environment)

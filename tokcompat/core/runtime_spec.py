@@ -1,0 +1,99 @@
+"""A runtime as users name it: `auto`, `transformers==4.57.6`, `python:PATH`."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.findings import Location
+
+# The release of each package that runs when none is named.
+LOCKED = {"transformers": "5.27.1", "tokenizers": "0.23.3", "mistral-common": "1.13.1", "minijinja": "3.1.0"}
+OLDEST = {"transformers": "4.45", "tokenizers": "0.21", "mistral-common": "1.5", "minijinja": "2.9"}
+NAMES = ("auto", "builtin", *LOCKED, "transformers.js", "llama.cpp")
+# A public release in its normal form. Nothing else is ever handed to an installer.
+RELEASE = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9}){0,5}((a|b|rc)[0-9]{1,9})?(\.post[0-9]{1,9})?(\.dev[0-9]{1,14})?")
+
+
+@dataclass(frozen=True)
+class RuntimeSpec:
+    name: str
+    version: str | None = None
+    # The release of tokenizers that a lock file pins beside transformers.
+    tokenizers: str | None = None
+    # An existing interpreter, whose transformers is used whatever its release.
+    python: str | None = None
+    # The line that chose this release. Findings that it causes point there.
+    origin: Location | None = None
+
+    def __str__(self) -> str:
+        if self.python:
+            return f"python:{self.python}"
+        return f"{self.name}=={self.version}" if self.version else self.name
+
+    @property
+    def is_real(self) -> bool:
+        """Whether a program is named, which is then the only judge."""
+        return self.name not in ("auto", "builtin")
+
+    def same_program(self, other: RuntimeSpec) -> bool:
+        return (str(self), self.tokenizers) == (str(other), other.tokenizers)
+
+
+AUTO = RuntimeSpec("auto")
+BUILTIN = RuntimeSpec("builtin")
+TRANSFORMERS = RuntimeSpec("transformers", LOCKED["transformers"])
+
+
+def parse_runtime(text: str, *, allow_python: bool = True) -> RuntimeSpec:
+    """The manifest must not `allow_python`, since a change could then name a program of its own."""
+    if text.startswith("python:"):
+        return _interpreter(text.removeprefix("python:"), allow_python)
+    name, separator, version = (part.strip() for part in text.partition("=="))
+    name = name.lower().replace("_", "-")
+    if name not in NAMES:
+        raise _unknown(text, name)
+    if not separator:
+        return RuntimeSpec(name, LOCKED.get(name))
+    if name not in LOCKED:
+        raise TokcompatError(f"The runtime {name} takes no version.", f"Write `{name}` alone.")
+    return RuntimeSpec(name, supported_release(name, version))
+
+
+def supported_release(package: str, version: str, path: str | None = None, line: int | None = None) -> str:
+    if not RELEASE.fullmatch(version):
+        cause = f"{version[:60]!r} is not the number of a published release of {package}."
+        raise TokcompatError(cause, f"Name one release, such as {package}=={LOCKED[package]}.", path, line)
+    if release_numbers(version) < release_numbers(OLDEST[package]):
+        cause = f"{package} {version} is older than {OLDEST[package]}, the oldest that tokcompat can run."
+        raise TokcompatError(cause, "Name a later release, or use the runtime `builtin`.", path, line)
+    return version
+
+
+def release_numbers(version: str) -> tuple[int, ...]:
+    return (*map(int, re.findall(r"\d+", version)), 0, 0)[:3]
+
+
+def _interpreter(path: str, allowed: bool) -> RuntimeSpec:
+    if not allowed:
+        cause = "The manifest cannot name an interpreter, because a change could then run a program of its own."
+        raise TokcompatError(cause, "Name a release or a lock file here, or pass python:PATH with --runtime.")
+    if not path:
+        raise TokcompatError("`python:` names no interpreter.", "Write its path, as in python:.venv/bin/python.")
+    return RuntimeSpec("transformers", python=path)
+
+
+def _unknown(text: str, name: str) -> TokcompatError:
+    from difflib import get_close_matches
+
+    package = re.split(r"[\s<>~!=@\[]", name)[0]
+    if package in LOCKED:
+        fix = f"Name one release with ==, such as {package}=={LOCKED[package]}."
+    elif name.endswith((".lock", ".toml", ".txt", ".in")):
+        fix = "Only the manifest's `runtime` follows a lock file. Here, name its release, as in transformers==VERSION."
+    elif close := get_close_matches(name, NAMES, n=1):
+        fix = f"Did you mean {close[0]}?"
+    else:
+        fix = f"Use one of {', '.join(NAMES)}."
+    return TokcompatError(f"There is no runtime {text[:80]!r}.", fix)

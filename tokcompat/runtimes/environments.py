@@ -1,0 +1,175 @@
+"""Private, cached installations of the programs that tokcompat runs but does not depend on."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from tokcompat.core import limits
+from tokcompat.core.contract import Program
+from tokcompat.core.errors import Unavailable
+from tokcompat.core.runtime_spec import RuntimeSpec
+from tokcompat.runtimes import installers
+
+Progress = Callable[[str], None]
+
+NPM_PACKAGES = {"@huggingface/tokenizers": "0.2.0", "@huggingface/jinja": "0.5.13"}
+# What a package leaves optional, though some tokenizers need it. Jinja's sandbox had holes before this release.
+_EXTRAS = {
+    "transformers": ("Jinja2>=3.1.6", "protobuf", "sentencepiece", "tiktoken", "sacremoses", "rjieba"),
+    "mistral-common": ("sentencepiece",),
+}
+_FINDS_TRANSFORMERS = "import importlib.metadata as m; print(m.version('transformers'))"
+
+
+@dataclass(frozen=True)
+class Environment:
+    """Where a runtime is installed."""
+
+    program: Program
+    # The interpreter for the worker. None is the one that runs tokcompat, with its own packages.
+    python: str | None = None
+    # A folder of packages, which then stand in place of the interpreter's own.
+    packages: Path | None = None
+    # What the worker starts and drives, and the folder that it finds its modules in.
+    command: str | None = None
+    modules: Path | None = None
+
+    @property
+    def place(self) -> str:
+        return str(self.packages or self.modules or self.command or self.python or sys.executable)
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("TOKCOMPAT_CACHE"):
+        return Path(chosen).expanduser().absolute() / "runtimes"
+    import platformdirs
+
+    return platformdirs.user_cache_path("tokcompat", appauthor=False) / "runtimes"
+
+
+def provide(spec: RuntimeSpec, *, offline: bool = False, progress: Progress | None = None) -> Environment:
+    """Find a real runtime, or install it. Raises Unavailable, with the command that would install it."""
+    if spec.python:
+        return _existing_interpreter(spec.python)
+    if spec.name == "llama.cpp":
+        fix = "Install llama.cpp, as with `conda install -c conda-forge llama.cpp` or `brew install llama.cpp`."
+        return Environment(Program(spec.name), command=_on_path("llama-server", fix))
+    if spec.name == "transformers.js":
+        return _node_modules(spec, offline, progress)
+    releases = {spec.name: str(spec.version)} | ({"tokenizers": spec.tokenizers} if spec.tokenizers else {})
+    program = Program(spec.name, spec.version, spec.tokenizers)
+    if all(_is_installed(*release) for release in releases.items()):
+        return Environment(program)
+    requirements = [*(f"{name}=={version}" for name, version in releases.items()), *_EXTRAS.get(spec.name, ())]
+    folder = cache_folder() / _folder_name(releases, f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}")
+    by_hand = f"pip install {shlex.join(requirements[: len(releases)])}"
+    _build(folder, spec, offline, progress, lambda into: installers.install_wheels(requirements, into), by_hand)
+    return Environment(program, sys.executable, folder)
+
+
+def _node_modules(spec: RuntimeSpec, offline: bool, progress: Progress | None) -> Environment:
+    fix = "Install Node.js 20 or later. In a workflow, add actions/setup-node before this step."
+    node = _on_path("node", fix)
+    packages = [f"{name}@{version}" for name, version in NPM_PACKAGES.items()]
+    folder = cache_folder() / _folder_name(NPM_PACKAGES, "node")
+    _build(folder, spec, offline, progress, lambda into: installers.install_npm(_on_path("npm", fix), packages, into))
+    return Environment(Program(spec.name), command=node, modules=folder)
+
+
+def _build(
+    folder: Path,
+    spec: RuntimeSpec,
+    offline: bool,
+    progress: Progress | None,
+    install: Callable[[Path], None],
+    by_hand: str | None = None,
+) -> None:
+    """The folder appears whole or not at all, so that whatever is there can be used."""
+    if folder.is_dir():
+        return
+    place = (spec.origin.path, spec.origin.line) if spec.origin else ()
+    command = "Run `tokcompat runtimes` where there is a network"
+    command += f", or `{by_hand}` beside tokcompat." if by_hand else "."
+    if offline:
+        raise Unavailable(f"{spec} is not installed, and this run is offline.", command, *place)
+    from filelock import FileLock
+
+    # With no terminal to draw on, a line in the log says why this run takes longer.
+    (progress or logging.getLogger("tokcompat").warning)(f"Installing {spec}, which is then kept in {folder.parent}")
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"):
+            if not folder.is_dir():
+                _install_whole(folder, install)
+    except OSError as error:
+        cause = f"{spec} cannot be installed in {folder.parent}: {error.strerror or error}."
+        raise Unavailable(cause, "Set TOKCOMPAT_CACHE to a folder that can be written to.", *place) from None
+    except installers.InstallFailed as failure:
+        raise Unavailable(f"{spec} cannot be installed: {failure.cause}.", failure.fix or command, *place) from None
+
+
+def _install_whole(folder: Path, install: Callable[[Path], None]) -> None:
+    prefix = f".partial-{folder.name}-"
+    # What a run that was killed outright left behind.
+    for abandoned in folder.parent.glob(f"{prefix}*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=folder.parent, ignore_cleanup_errors=True) as scratch:
+        partial = Path(scratch, "packages")
+        partial.mkdir()
+        install(partial)
+        partial.rename(folder)
+
+
+def _folder_name(releases: Mapping[str, str], platform: str) -> str:
+    names = (f"{name.rpartition('/')[2]}-{version}" for name, version in releases.items())
+    return "-".join((*names, platform))
+
+
+def _is_installed(package: str, version: str) -> bool:
+    def plain(release: str) -> str:
+        return re.sub(r"(\.0)+$", "", release)
+
+    try:
+        return plain(metadata.version(package)) == plain(version)
+    except metadata.PackageNotFoundError:
+        return False
+
+
+def _on_path(program: str, fix: str) -> str:
+    found = shutil.which(program)
+    # A relative entry of PATH, and on Windows the working directory, would find a file of the repository.
+    if found is None or not os.path.isabs(found):
+        raise Unavailable(f"There is no {program} on PATH.", fix)
+    return found
+
+
+def _existing_interpreter(path: str) -> Environment:
+    found = shutil.which(os.path.expanduser(path))
+    if found is None:
+        raise Unavailable("There is no such interpreter.", "Name the python program itself, not its folder.", path)
+    python = os.path.abspath(found)
+    try:
+        asked = subprocess.run(
+            [python, "-I", "-c", _FINDS_TRANSFORMERS],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=limits.LOAD_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        raise Unavailable("The interpreter does not run.", "Name another one.", path) from None
+    version = asked.stdout.decode(errors="replace").strip()
+    if asked.returncode or not version:
+        raise Unavailable("The interpreter has no transformers.", f"Run `{path} -m pip install transformers`.", path)
+    return Environment(Program("transformers", version), python)

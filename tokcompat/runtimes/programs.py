@@ -1,0 +1,46 @@
+"""The real programs of a run. Starting one takes seconds, so several comparisons can share them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from tokcompat.core.runtime_spec import RuntimeSpec
+from tokcompat.runtimes.child import Children
+
+# Most comparisons need none of this, so it is imported late.
+if TYPE_CHECKING:
+    from tokcompat.runtimes.environments import Environment
+    from tokcompat.runtimes.real.running import Running
+
+
+class Programs:
+    """Leaving the `with` block ends them all."""
+
+    def __init__(self, offline: bool = False, progress: Callable[[str], None] | None = None) -> None:
+        self._offline, self._progress = offline, progress
+        self._children = Children()
+        self._running: dict[tuple[str, str | None], Running] = {}
+
+    def __enter__(self) -> Programs:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._children.close()
+
+    def provide(self, spec: RuntimeSpec) -> Environment:
+        from tokcompat.runtimes.environments import provide
+
+        return provide(spec, offline=self._offline, progress=self._progress)
+
+    def running(self, spec: RuntimeSpec) -> Running:
+        """It is installed if need be, and starts at once."""
+        from tokcompat.runtimes.real.running import Running
+
+        key = str(spec), spec.tokenizers
+        if key not in self._running or self._running[key].has_failed:
+            self._running[key] = Running(self.provide(spec), self._children)
+        return self._running[key]

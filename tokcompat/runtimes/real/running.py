@@ -1,0 +1,111 @@
+"""A real program in its child process, and the copies of files that it has open."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from tokcompat.core import limits
+from tokcompat.core.errors import CannotLoad, MissingPackage, Unavailable
+from tokcompat.core.json_types import Json, JsonObject
+from tokcompat.core.source import Source
+from tokcompat.runtimes.child import ChildFailed, Children
+from tokcompat.runtimes.environments import Environment
+from tokcompat.runtimes.interface import FROZEN_NOW, Encoded, PairEncoding, Refusal, Text
+
+_RUNNERS = {
+    "transformers": "run_transformers:TransformersRunner",
+    "tokenizers": "run_tokenizers:TokenizersFileRunner",
+    "minijinja": "run_minijinja:MinijinjaRunner",
+    "mistral-common": "run_mistral_common:MistralCommonRunner",
+    "transformers.js": "run_transformers_js:TransformersJsRunner",
+    "llama.cpp": "run_llama_cpp:LlamaCppRunner",
+}
+
+
+class Running:
+    def __init__(self, environment: Environment, children: Children) -> None:
+        self.program = environment.program
+        self._children = children
+        self.has_failed = False
+        setup = {
+            "runner": f"{__package__}.{_RUNNERS[self.program.name]}",
+            "command": environment.command,
+            "modules": str(environment.modules),
+        }
+        self._child = children.start(
+            f"{__package__}.folders:FolderRunner", setup, limits.REAL_RUNTIME_FILE_BYTES, environment
+        )
+
+    def open(self, source: Source, files: Mapping[str, bytes], main: str | None = None) -> Opened:
+        """The program sees these files and no others."""
+        folder = Path(tempfile.mkdtemp(dir=self._children.scratch))
+        for name, data in files.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_bytes(data)
+        seconds = limits.LOAD_SECONDS + limits.CALL_SECONDS_PER_MIB * sum(map(len, files.values())) / limits.MIB
+        if refusal := self.call(source, "open", str(folder), main, seconds=seconds):
+            reason = refusal["error"].replace(f"{folder}/", "")
+            if reason.startswith("missing package"):
+                fix = "Install it beside transformers, and name that interpreter with --runtime python:PATH."
+                raise MissingPackage(f"{self.program} has a {reason.rstrip('.')}.", fix, source.path)
+            raise CannotLoad(str(self.program), reason, source.path)
+        return Opened(self, source, str(folder))
+
+    def call(self, source: Source, method: str, *arguments: object, seconds: float | None = None) -> Json:
+        try:
+            return self._child.call(method, *arguments, seconds=seconds)
+        except ChildFailed as failure:
+            self.has_failed = True
+            reason = failure.reason.rstrip(".")
+            if failure.loading:
+                fix = "Install it again: delete its folder, which `tokcompat runtimes` shows."
+                raise Unavailable(f"{self.program} does not start: {reason}.", fix) from None
+            fix = "Look for a pattern that backtracks or a template that loops, or name another release."
+            raise Unavailable(f"{self.program} gave up on the tokenizer: {reason}.", fix, source.path) from None
+
+
+@dataclass(frozen=True, eq=False)
+class Opened:
+    """The `Engine` of one folder."""
+
+    running: Running
+    source: Source
+    folder: str
+
+    def wait_until_loaded(self) -> None:
+        """Opening has waited."""
+
+    def algorithm(self) -> None:
+        return None
+
+    def encode(self, texts: Sequence[str], framed: bool = False) -> list[Encoded]:
+        return self._each(texts, "encode", framed)
+
+    def encode_as_stored(self, texts: Sequence[str]) -> list[Encoded]:
+        return self._each(texts, "encode_as_stored")
+
+    def encode_targets(self, texts: Sequence[str]) -> list[Encoded]:
+        return self._each(texts, "encode_targets")
+
+    def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[PairEncoding | Refusal]:
+        return self._each(pairs, "encode_pairs")
+
+    def decode(self, sequences: Sequence[Sequence[int]], skip_special: bool = False) -> list[Text]:
+        return self._each(sequences, "decode", skip_special)
+
+    def render(
+        self, conversations: Sequence[JsonObject], template: str, variables: Mapping[str, str], now: datetime | None
+    ) -> list[Text]:
+        return self._each(conversations, "render", template, dict(variables), now or FROZEN_NOW)
+
+    def describe(self) -> Json:
+        return self.running.call(self.source, "describe", self.folder, seconds=limits.LOAD_SECONDS)
+
+    def _each(self, inputs: Sequence[object], method: str, *arguments: object) -> list[Json]:
+        return list(
+            self.running.call(self.source, "each", list(inputs), self.folder, method, *arguments) if inputs else ()
+        )

@@ -1,0 +1,133 @@
+"""The same inputs through two real programs, for whatever their descriptions leave out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+from itertools import chain, islice
+
+from tokcompat.canonical import pipeline
+from tokcompat.core.amounts import counted
+from tokcompat.core.contract import Bundle
+from tokcompat.core.findings import Witness
+from tokcompat.core.json_types import Json
+from tokcompat.templates.conversations import WELL_FORMED
+from tokcompat.templates.rendering import render
+from tokcompat.views.case import CUTTING_PARTS, Case, View
+from tokcompat.witness import probes, search, texts
+
+_MARKERS_TRIED, _MARKERS_IN_CONTEXT = 2000, 24
+# Some programs take one text a request, so short ones are joined.
+_JOINED = 48
+_PAIR = ("a", "b")
+
+
+class Sweep:
+    """Each method gives the first input of one kind that the two sides treat differently."""
+
+    def __init__(self, case: Case, view: View) -> None:
+        self.case, self.view = case, view
+        self._texts = self._conversations = 0
+
+    @property
+    def summary(self) -> str | None:
+        swept = [counted(self._texts, "text")] if self._texts else []
+        swept += [counted(self._conversations, "conversation")] if self._conversations else []
+        programs = dict.fromkeys(str(side.judge or side.effective.run_by or "builtin") for side in self._sides)
+        where = " and ".join(programs)
+        return f"{' and '.join(swept)} gave the same output on both sides, in {where}." if swept else None
+
+    @property
+    def _sides(self) -> tuple[Bundle, Bundle]:
+        return self.case.old, self.case.new
+
+    def cutting(self, chosen: Callable[[Iterable[str]], Iterable[str]]) -> Witness | None:
+        """`chosen` leaves out the texts whose difference would say nothing new."""
+        view = self.view
+        candidates: Iterable[str] = chain(texts.common(self.case, view), self._markers(), self._from_the_files())
+        if not all(map(view.states, CUTTING_PARTS)) or view.old.run_by != view.new.run_by:
+            candidates = chain(candidates, _joined(texts.vocabulary(view.old)), _short_strings())
+        if not view.states("normalizer") and view.old.reader_name == view.new.reader_name:
+            # Two different programs each know the Unicode of their own year, so rare characters always differ.
+            candidates = chain(candidates, map("".join, _groups(probes.every_character(), 8)))
+        return search.find_cut(self.case, view, self._counting(chosen(candidates)))
+
+    def framing(self) -> Witness | None:
+        case, view = self.case, self.view
+        if self._differ(*case.encode(view, [_PAIR[0]], framed=True)[0]):
+            return search.encoding(case, view, _PAIR[0], framed=True)
+        if view.old.reader_name != view.new.reader_name or not view.new.library.has_stages or view.new.format == "GGUF":
+            return None
+        ((old, new),) = case.outputs(view, lambda engine: engine.encode_pairs([_PAIR]))
+        if "ids" in old and "ids" in new and self._differ(old["ids"], new["ids"]):
+            return search.witness(view, "pair", list(_PAIR), old, new)
+        ((before, after),) = case.outputs(view, lambda engine: engine.encode_targets([_PAIR[0]]))
+        if self._differ(before, after):
+            return search.witness(view, "encode", _PAIR[0], before, after, text_target=True)
+        return None
+
+    def decoding(self) -> Witness | None:
+        case, view = self.case, self.view
+        if view.across or view.old.reader_name != view.new.reader_name:
+            return self._vanishing_token()
+        changed = {*view.tokens.gone.values(), *view.tokens.new_id_of}
+        encoded = case.pool.engine(view.old).encode([*probes.PROBES, *islice(self._markers(), 300)], framed=True)
+        steady = ([id for id in ids if id not in changed] for ids in encoded if isinstance(ids, list))
+        sequences = list(filter(None, steady))
+        return search.find_decoding(case, view, sequences) or search.find_decoding(case, view, sequences, True)
+
+    def prompts(self) -> Witness | None:
+        old, new = (side.templates or {} for side in self._sides)
+        for name in sorted(old.keys() & new.keys()):
+            # Today's date, since llama.cpp takes no other.
+            now = datetime.now()
+            self._conversations += len(WELL_FORMED)
+            before = render(self.case.pool, self.case.old, old[name], WELL_FORMED, now)
+            after = render(self.case.pool, self.case.new, new[name], WELL_FORMED, now)
+            for conversation, one, other in zip(WELL_FORMED, before, after, strict=True):
+                if one != other and isinstance(one, str):
+                    return search.chat_witness(self.case, name, conversation, one, other)
+        return None
+
+    def _vanishing_token(self) -> Witness | None:
+        """Programs differ by design in the spaces that they put back, so between two only lost text counts."""
+        view = self.view
+        words = [[each.id] for each in view.old.added if view.new.ids.get(each.text) == each.id and not each.special]
+        words = words[:_MARKERS_TRIED]
+        for ids, (old, new) in zip(words, self.case.decode(view, words, False), strict=True):
+            if isinstance(old, str) and isinstance(new, str) and old.strip() and not new.strip():
+                return search.witness(view, "decode", ids, old, new, skip_special_tokens=False)
+        return None
+
+    def _differ(self, old: Json, new: Json) -> bool:
+        return self.view.tokens.cut_differently(old, new)
+
+    def _markers(self) -> Iterator[str]:
+        markers = list(dict.fromkeys(each.text for side in (self.view.old, self.view.new) for each in side.added))
+        yield from (f"a {text} b{text}c" for text in markers[:_MARKERS_TRIED])
+        yield from (text for marker in markers[:_MARKERS_IN_CONTEXT] for text in probes.around(marker)[:11])
+
+    def _from_the_files(self) -> Iterator[str]:
+        steps = (pipeline.normalizer(side.own) + pipeline.pre_tokenizer(side.own) for side in self._sides)
+        return islice(texts.for_steps(*steps), 3000)
+
+    def _counting(self, candidates: Iterable[str]) -> Iterator[str]:
+        for text in candidates:
+            self._texts += 1
+            yield text
+
+
+def _short_strings() -> Iterator[str]:
+    strings = list(probes.short_strings())
+    yield from (text for text in strings if len(text) <= 2)
+    yield from _joined(text for text in strings if len(text) > 2)
+
+
+def _joined(candidates: Iterable[str]) -> Iterator[str]:
+    return map(" x,".join, _groups(candidates, _JOINED))
+
+
+def _groups(items: Iterable[str], size: int) -> Iterator[list[str]]:
+    remaining = iter(items)
+    while group := list(islice(remaining, size)):
+        yield group
