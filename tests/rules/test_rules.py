@@ -10,7 +10,7 @@ from tokcompat.core.verdict import Verdict
 from tokcompat.rules.catalog import RULES
 
 # With no two tokenizers to compare, these are tested with the gate.
-IN_THE_GATE = {"tokenizer-deleted", "entry-dropped"}
+IN_THE_GATE = {"copy-disagrees", "tokenizer-deleted", "entry-dropped"}
 WITH_A_REAL_RUNTIME = {"encoding-changed", "load-fails"}
 
 

@@ -19,6 +19,7 @@ COMMANDS = {
     "init": "Find the repository's tokenizers and write a manifest that pins them.",
     "bump": "Write the version that declares the change.",
     "pin": "Move a tokenizer's baseline.",
+    "runtimes": "Install and list the programs that the manifest needs.",
     "explain": "What a rule means, why it matters and what to do.",
     "inspect": "One tokenizer's contract and health.",
     "remap": "The map for moving embedding rows from one vocabulary to another.",

@@ -13,6 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", metavar="NAME", help="one entry; default: all that need it")
     parser.add_argument("--staged", action="store_true", help="check the index instead of the working tree")
     editing.add_arguments(parser)
+    check.add_runtime_arguments(parser)
 
 
 def run(args: Namespace) -> int:

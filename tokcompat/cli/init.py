@@ -10,6 +10,7 @@ from tokcompat.core.errors import TokcompatError
 from tokcompat.core.version import __version__
 from tokcompat.gate import upkeep
 from tokcompat.gate.change import find_change, find_target
+from tokcompat.gate.runtime_upkeep import lock_to_follow
 from tokcompat.manifest import DEFAULT_PATH, reader, storage
 from tokcompat.manifest.editor import edit
 from tokcompat.manifest.model import Manifest
@@ -58,7 +59,8 @@ def run(args: Namespace) -> int:
             )
         content = loaded = storage.load(repository, path) if args.add else None
         manifest = Manifest(path) if content is None else reader.read(content, path)
-        found = list(upkeep.adopt(change, manifest))
+        lock = lock_to_follow(change.candidate) if content is None else None
+        found = list(upkeep.adopt(change, manifest, shares_runtime=bool(lock or manifest.runtime)))
         if not found and content is None:
             raise TokcompatError(
                 "No tokenizer was found in this repository.",
@@ -66,7 +68,8 @@ def run(args: Namespace) -> int:
             )
         entries = {each.name: each.as_data() for each in found}
         if content is None:
-            content = encode("\n".join((_HEADER, *block({"schema": 1, "tokenizers": entries}), "")))
+            shared = {"runtime": lock} if lock else {}
+            content = encode("\n".join((_HEADER, *block({"schema": 1, **shared, "tokenizers": entries}), "")))
         elif manifest.entries:
             content = edit(content, path, {("tokenizers", name): entry for name, entry in entries.items()})
         elif entries:
@@ -75,6 +78,8 @@ def run(args: Namespace) -> int:
     terminal.say(f"Wrote {path}:" if found else f"{path} lists every tokenizer already.")
     for each in found:
         terminal.say(f"  {each.name}: {each.path}, version 1.0.0, {_how_pinned(each)}")
+    if lock:
+        terminal.say(f"  runtime: {lock}. The transformers that it pins reads them, and an upgrade is checked.")
     if not args.add:
         named = path != DEFAULT_PATH
         inputs = f"\n        with:\n          manifest: {inline(path)}" if named else ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from tokcompat.core.errors import TokcompatError
+from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.findings import Location
 
 # The release of each package that runs when none is named.
@@ -64,10 +64,10 @@ def parse_runtime(text: str, *, allow_python: bool = True) -> RuntimeSpec:
 def supported_release(package: str, version: str, path: str | None = None, line: int | None = None) -> str:
     if not RELEASE.fullmatch(version):
         cause = f"{version[:60]!r} is not the number of a published release of {package}."
-        raise TokcompatError(cause, f"Name one release, such as {package}=={LOCKED[package]}.", path, line)
+        raise BrokenFile(cause, f"Name one release, such as {package}=={LOCKED[package]}.", path, line)
     if release_numbers(version) < release_numbers(OLDEST[package]):
         cause = f"{package} {version} is older than {OLDEST[package]}, the oldest that tokcompat can run."
-        raise TokcompatError(cause, "Name a later release, or use the runtime `builtin`.", path, line)
+        raise BrokenFile(cause, "Name a later release, or use the runtime `builtin`.", path, line)
     return version
 
 

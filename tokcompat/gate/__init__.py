@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tokcompat.core.decision import Report
 from tokcompat.core.errors import TokcompatError
@@ -12,6 +13,9 @@ from tokcompat.gate.change import find_change, find_target
 from tokcompat.gate.quick import pass_if_unrelated
 from tokcompat.gate.target import open_checkout
 from tokcompat.sources.git import Repository
+
+if TYPE_CHECKING:
+    from tokcompat.core.runtime_spec import RuntimeSpec
 
 
 def check(
@@ -21,6 +25,8 @@ def check(
     manifest: str | None,
     cwd: Path,
     env: Mapping[str, str],
+    runtime: RuntimeSpec | None = None,
+    offline: bool = False,
     progress: Callable[[str], None] | None = None,
 ) -> Report:
     """Check the working tree, or the index if `staged`. What prevents that is returned in the report, not raised."""
@@ -28,6 +34,7 @@ def check(
     try:
         with closing(Repository(cwd, env)) as repository:
             checkout = open_checkout(repository, env, staged=staged, manifest=manifest)
+            checkout = checkout._replace(runtime=runtime, offline=offline)
             base = find_target(checkout, target)
             change = find_change(checkout, base)
             if report := pass_if_unrelated(change):

@@ -118,7 +118,7 @@ def waived_drift(
 def _earlier(target: Snapshot, state: TokenizerFiles) -> Iterator[TokenizerFiles]:
     if target.commit:
         for commit in earlier_states(target.repository, target.commit, state.path, limits.RETRACED_CHANGES):
-            yield files_at(Snapshot(target.repository, commit), state.path, state.ranks)
+            yield replace(files_at(Snapshot(target.repository, commit), state.path, state.ranks), runtime=state.runtime)
 
 
 def _leads_nowhere(pair: Pair, pin: Pin) -> NoTokenizer:

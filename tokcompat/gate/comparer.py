@@ -5,7 +5,7 @@ The analyzer and its rules are imported late, since a change to the manifest alo
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from tokcompat.core.errors import BrokenFile, NoTokenizer, TokcompatError
@@ -17,6 +17,7 @@ from tokcompat.sources.git import encode
 from tokcompat.sources.names import suggests_tokenizer
 
 IDENTICAL = Comparison(())
+EntryAndCopy = tuple[TokenizerFiles, TokenizerFiles]
 
 
 class Comparer:
@@ -26,23 +27,39 @@ class Comparer:
 
     def compare(self, old: TokenizerFiles, new: TokenizerFiles) -> Comparison:
         """References that hold the same files get the very same comparison. Errors say which side is at fault."""
-        if _same(old, new):
+        if is_same(old, new):
             return IDENTICAL
         for earlier_old, earlier_new, earlier in self._done:
-            if _same(earlier_new, new) and _same(earlier_old, old):
+            if is_same(earlier_new, new) and is_same(earlier_old, old):
                 return earlier
         found = self._analyze(old, new)
         self._done.append((old, new, replace(found, findings=tuple(map(self._as_waivers_know_it, found.findings)))))
         return self._done[-1][2]
 
     def has_compared(self, files: TokenizerFiles) -> bool:
-        return any(new is files for _, new, _ in self._done)
+        return any(is_same(new, files) for _, new, _ in self._done)
 
     def defects(self, files: TokenizerFiles) -> tuple[Finding, ...]:
         """Raises unless the tokenizer loads and encodes."""
         from tokcompat import comparison
 
-        return comparison.validate(_source(files, "new"), self.options)
+        return comparison.validate(_source(files, "new"), replace(self.options, new_runtime=files.runtime))
+
+    def disagreements(
+        self, now: EntryAndCopy, before: EntryAndCopy | None, changes: Sequence[Finding]
+    ) -> tuple[Sequence[Finding], Sequence[Finding]]:
+        """Those that are new, and those that were there before. `changes` are the entry's own findings."""
+        from tokcompat import copies
+
+        def copied(entry: TokenizerFiles, copy: TokenizerFiles) -> copies.Copied:
+            source = _source(entry, "new")
+            own = source if copy.path == entry.path else _source(copy, "new")
+            return copies.Copied(source, entry.runtime, own, copy.runtime)
+
+        current = copied(*now)
+        earlier = before and (current if all(map(is_same, before, now)) else copied(*before))
+        witnesses = [finding.witness for finding in changes if finding.witness]
+        return copies.disagreements(current, earlier, witnesses, self.options)
 
     def finding(self, rule_id: str, evidence: str, message: str, location: Location) -> Finding:
         """One that the gate makes itself. Its evidence is the tokenizer's path, with whatever else it is about."""
@@ -63,16 +80,18 @@ class Comparer:
             return Comparison((self.finding("tokenizer-deleted", old.path, message, Location(new.path)),))
         from tokcompat import comparison
 
+        options = replace(self.options, old_runtime=old.runtime, new_runtime=new.runtime)
         try:
-            return comparison.compare(_source(old, "old"), _source(new, "new"), self.options)
+            return comparison.compare(_source(old, "old"), _source(new, "new"), options)
         except BrokenFile as error:
             if error.side is None and any(error.path == file.path for file in self.options.corpus):
                 error.fix += " The corpus is read from the target, so merge its repair first."
             raise
 
 
-def _same(one: TokenizerFiles, other: TokenizerFiles) -> bool:
-    return one is other or one.same_as(other)
+def is_same(one: TokenizerFiles, other: TokenizerFiles) -> bool:
+    """The same files, read by the same program."""
+    return one.runtime.same_program(other.runtime) and (one.load is other.load or one.same_as(other))
 
 
 def _is_gone(old: TokenizerFiles, new: TokenizerFiles) -> bool:

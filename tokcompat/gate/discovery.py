@@ -11,7 +11,13 @@ from tokcompat.formats import inventory
 from tokcompat.gate.change import Change
 from tokcompat.gate.files import TokenizerFiles, files_at
 from tokcompat.sources.members import could_be_custom_code, files_under, followed, module_folders
-from tokcompat.sources.names import SIDE_FILES, TEMPLATE_FOLDER, could_be_tokenizer_file, is_named_like_tokenizer_file
+from tokcompat.sources.names import (
+    SIDE_FILES,
+    TEMPLATE_FOLDER,
+    could_be_tokenizer_file,
+    is_named_like_tokenizer_file,
+    is_vendored,
+)
 from tokcompat.sources.snapshot import Snapshot, join, parent
 
 # With one of these a folder is a single tokenizer, however many copies of its vocabulary it holds.
@@ -21,6 +27,11 @@ _MARKS_OF_ONE = frozenset({"tokenizer.json", "tokenizer_config.json"})
 def tokenizers_among(snapshot: Snapshot, files: Iterable[str]) -> list[str]:
     """The paths of the tokenizers in the folders of these files."""
     return [path for folder in _folders(files) for path in _tokenizers_in(files_at(snapshot, folder))]
+
+
+def every_tokenizer(snapshot: Snapshot) -> list[str]:
+    files = (path for path in snapshot.walk() if could_be_tokenizer_file(path) and not is_vendored(path))
+    return tokenizers_among(snapshot, files)
 
 
 def changed_tokenizers(change: Change, covered: Container[str], *, thorough: bool) -> tuple[list[str], list[str]]:

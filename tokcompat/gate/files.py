@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from tokcompat.core.errors import BrokenFile, TokcompatError
+from tokcompat.core.runtime_spec import AUTO, RuntimeSpec
 from tokcompat.core.source import RankSettings, Source
 from tokcompat.formats import embedding, inventory
 from tokcompat.sources.members import Member, Members, differing, members
@@ -25,6 +26,8 @@ class TokenizerFiles:
     load: Callable[[], Source]
     # None for files that are not in the repository, or whose path cannot be followed.
     members: Members | None = None
+    # The program that reads them.
+    runtime: RuntimeSpec = AUTO
 
     @cached_property
     def source(self) -> Source:

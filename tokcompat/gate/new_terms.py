@@ -24,9 +24,10 @@ def once_merged(pair: Pair, now: Facts, comparer: Comparer) -> Iterator[Note]:
     if pin is None or not _has_new_terms(pair, now):
         return
     if (entry.policy.options, entry.corpus) != (before.policy.options, before.corpus):
-        progress = comparer.options.progress
+        run = comparer.options
         comparer = Comparer(
-            replace(entry.policy.options, name=entry.name, corpus=corpus, progress=progress), now.waivers
+            replace(entry.policy.options, name=entry.name, corpus=corpus, progress=run.progress, offline=run.offline),
+            now.waivers,
         )
     on_own_terms = replace(pair, kind="new", before=entry)
     baseline = against_pin(on_own_terms, pin, comparer)
@@ -62,7 +63,7 @@ def _has_new_terms(pair: Pair, now: Facts) -> bool:
     before, after = pair.before, pair.after
     if pair.has_new_pin:
         return True
-    if (after.policy, after.corpus) == (before.policy, before.corpus):
+    if (after.policy, after.corpus, after.runtime) == (before.policy, before.corpus, before.runtime):
         return False
     # A change that leaves files and pin alone inherits their failure, as long as it does not tighten the floor.
     fails_already = now.baseline is None or bool(decide(replace(now, inherited=frozenset())).below_floor)

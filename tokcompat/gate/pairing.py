@@ -10,9 +10,11 @@ from tokcompat.core.decision import Note
 from tokcompat.core.findings import Location
 from tokcompat.gate import discovery
 from tokcompat.gate.change import Change
+from tokcompat.gate.copies import touches_a_copy
 from tokcompat.gate.files import files_at
 from tokcompat.gate.manifests import Manifests
 from tokcompat.gate.pairs import Pair
+from tokcompat.gate.upgrades import moves_shared_runtime, unfollowed_upgrade
 from tokcompat.manifest.model import Entry, Manifest
 from tokcompat.manifest.version import FIRST
 from tokcompat.sources.names import is_named_like_tokenizer_file
@@ -30,10 +32,11 @@ class Pairing(NamedTuple):
 
 
 def pair_up(change: Change, manifests: Manifests) -> Pairing:
-    listed = list(_listed(change, manifests))
+    listed = list(listed_pairs(change, manifests))
     unlisted, notes = _unlisted(change, manifests, listed)
     pairs = listed + unlisted
-    touched = [pair for pair in pairs if pair.is_touched]
+    touched = [pair for pair in pairs if pair.is_touched or touches_a_copy(pair)]
+    notes += unfollowed_upgrade(change, manifests, listed)
     is_audit = not (touched or manifests.is_edited or change.is_proposed)
     if manifests.error and not manifests.is_edited:
         # A manifest that was broken already stops every change to a tokenizer, but no other.
@@ -50,9 +53,11 @@ def pair_up(change: Change, manifests: Manifests) -> Pairing:
 
 
 def paths_in(manifest: Manifest) -> set[str]:
-    """Of the entries and of their baseline folders."""
+    """Of the entries, their copies and their baseline folders."""
     entries = manifest.entries.values()
-    return {each.path for each in entries} | {each.pin.path for each in entries if each.pin and each.pin.kind == "dir"}
+    folders = {each.pin.path for each in entries if each.pin and each.pin.kind == "dir"}
+    copies = {copy.path for each in entries for copy in each.copies if copy.path}
+    return {each.path for each in entries} | copies | folders
 
 
 def gaps(pairing: Pairing) -> Iterator[Note]:
@@ -78,14 +83,15 @@ def gaps(pairing: Pairing) -> Iterator[Note]:
             yield pair.note("nothing-to-compare", message, "path", leads=True)
 
 
-def _listed(change: Change, manifests: Manifests) -> Iterator[Pair]:
+def listed_pairs(change: Change, manifests: Manifests) -> Iterator[Pair]:
     """Files that lose their entry stay under the target's terms. Only a new entry at their path can version them."""
     before, after = manifests.before.entries, manifests.after.entries
     newcomers = {entry.path: entry for name, entry in after.items() if name not in before}
     for name, entry in after.items():
         old = before.get(name)
         if old is None:
-            yield Pair(change, manifests, "new", replace(entry, policy=manifests.before.policy), entry)
+            runtime = manifests.before.runtime if manifests.guards_all else None
+            yield Pair(change, manifests, "new", replace(entry, policy=manifests.before.policy, runtime=runtime), entry)
             continue
         yield Pair(change, manifests, "kept", old, entry)
         in_place = Pair(change, manifests, "left-behind", old, old)
@@ -100,8 +106,8 @@ def _unlisted(change: Change, manifests: Manifests, listed: Sequence[Pair]) -> t
     """They get a warning, unless every tokenizer is guarded. Then they are checked."""
 
     def pair(path: str, now: str) -> Pair:
-        entry = Entry(path, path, FIRST, policy=manifests.before.policy)
-        return Pair(change, manifests, "unlisted", entry, replace(entry, path=now))
+        entry = Entry(path, path, FIRST, policy=manifests.before.policy, runtime=manifests.before.runtime)
+        return Pair(change, manifests, "unlisted", entry, replace(entry, path=now, runtime=manifests.after.runtime))
 
     covered = _covered(manifests.before, change.target) | _covered(manifests.after, change.candidate)
     covered.update(path for each in listed for path in (*each.old.real_paths, *each.new.real_paths))
@@ -112,6 +118,8 @@ def _unlisted(change: Change, manifests: Manifests, listed: Sequence[Pair]) -> t
             "`tokcompat init --add` adds one."
         )
         return [], [Note("tokenizer-not-covered", "warning", message, Location(path)) for path in (*changed, *new)]
+    if moves_shared_runtime(change, manifests):
+        changed += [path for path in discovery.every_tokenizer(change.target) if path not in {*covered, *changed}]
     newly_listed = [each.after.path for each in listed if each.kind == "new"]
     unchanged, edited = discovery.moves(change, changed, new, newly_listed)
     pairs = [pair(path, edited.get(path, path)) for path in changed if path not in unchanged]

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 from tokcompat.core.decision import Note
+from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.gate.change import Change
 from tokcompat.gate.files import TokenizerFiles, files_at
+from tokcompat.gate.locks import may_move_runtime
 from tokcompat.gate.manifests import Manifests
 from tokcompat.gate.pins import pinned_files
+from tokcompat.gate.runtimes import Runtimes, at_pin, choose
 from tokcompat.manifest.model import Entry
+from tokcompat.sources.snapshot import Snapshot
 
 # What the change does with the entry. "left-behind" is the old path of one that moved, and "unlisted" has none.
 Kind = Literal["kept", "new", "dropped", "left-behind", "unlisted"]
@@ -36,24 +40,45 @@ class Pair:
         return self.before.name
 
     @cached_property
+    def _files(self) -> tuple[TokenizerFiles, TokenizerFiles]:
+        old = files_at(self.change.target, self.before.path, self.before.ranks)
+        return old, files_at(self.change.candidate, self.after.path, self.after.ranks)
+
+    @cached_property
+    def runtimes(self) -> Runtimes:
+        return choose(self.change, self.before.runtime, self.after.runtime, *self._files)
+
+    @cached_property
     def old(self) -> TokenizerFiles:
-        return files_at(self.change.target, self.before.path, self.before.ranks)
+        return replace(self._files[0], runtime=self.runtimes.judged.old)
 
     @cached_property
     def new(self) -> TokenizerFiles:
-        return files_at(self.change.candidate, self.after.path, self.after.ranks)
+        return replace(self._files[1], runtime=self.runtimes.judged.new)
 
     @cached_property
     def baseline(self) -> TokenizerFiles:
         """What the terms pin. This may fetch a commit, and raises if it cannot."""
         assert self.before.pin
-        return pinned_files(
-            self.before.pin, self.new, self.change.target if self.is_on_target else self.change.candidate
-        )
+        runtime = self.runtime_at_pin or (self.old if self.is_on_target else self.new).runtime
+        return replace(pinned_files(self.before.pin, self.new, self._holder_of_pin), runtime=runtime)
+
+    @property
+    def runtime_at_pin(self) -> RuntimeSpec | None:
+        pin = self.before.pin
+        return at_pin(self.change, pin, self.runtimes.key, self._holder_of_pin, self.new) if pin else None
+
+    @property
+    def _holder_of_pin(self) -> Snapshot:
+        return self.change.target if self.is_on_target else self.change.candidate
 
     @cached_property
     def has_same_files(self) -> bool:
-        return self.old.same_as(self.new)
+        """And the same program to read them."""
+        runtimes, key = self.runtimes, self.after.runtime
+        if runtimes.new_error and key and (key != self.before.runtime or may_move_runtime(self.change, key.value)):
+            return False
+        return self.old.runtime.same_program(self.new.runtime) and self.old.same_as(self.new)
 
     @property
     def is_on_target(self) -> bool:

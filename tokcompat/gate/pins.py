@@ -23,13 +23,15 @@ def pinned_files(pin: Pin, entry: TokenizerFiles, holder: Snapshot) -> Tokenizer
     if pin.kind == "hub":
         label = f"{pin.name}@{short(pin.revision or 'main')}"
         return TokenizerFiles(f"hf:{pin.name}", label, pin.ranks, lambda: _from_hub(pin, entry))
-    snapshot, label = holder, pin.name
-    if pin.kind == "git":
-        snapshot, label = Snapshot(holder.repository, _commit(holder.repository, pin.name)), short(pin.name)
+    snapshot, label = pinned_snapshot(pin, holder), short(pin.name) if pin.kind == "git" else pin.name
     files = files_at(snapshot, pin.path, pin.ranks, label)
     if entry.only and not files.only and entry.only in files.by_name:
         return files_at(snapshot, join(pin.path, entry.only), pin.ranks, label)
     return files
+
+
+def pinned_snapshot(pin: Pin, holder: Snapshot) -> Snapshot:
+    return Snapshot(holder.repository, _commit(holder.repository, pin.name)) if pin.kind == "git" else holder
 
 
 def can_move(repository: Repository, pin: Pin, entry_path: str) -> bool:

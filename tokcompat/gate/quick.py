@@ -13,7 +13,7 @@ from tokcompat.core.errors import BrokenFile
 from tokcompat.gate.change import Change
 from tokcompat.manifest import document, paths
 from tokcompat.sources.members import could_be_custom_code, differing, members
-from tokcompat.sources.names import could_be_tokenizer_file, is_named_like_tokenizer_file
+from tokcompat.sources.names import could_be_tokenizer_file, is_named_like_lock_file, is_named_like_tokenizer_file
 from tokcompat.sources.snapshot import Item
 
 
@@ -44,7 +44,7 @@ def _by_names_and_ids(change: Change) -> Report | None:
         return None
     if found is None:
         doubtful = (could_be_tokenizer_file(each) or could_be_custom_code(change.candidate, each) for each in changed)
-        if change.checkout.manifest_named or any(doubtful):
+        if change.checkout.manifest_named or any(doubtful) or _moves_a_runtime(change, None):
             return None
         return Report("check", notes=(no_manifest_note(path),), target=change.description)
     if found[1].kind != "file" or any(map(is_named_like_tokenizer_file, changed)):
@@ -54,8 +54,11 @@ def _by_names_and_ids(change: Change) -> Report | None:
         return None
     # The manifest was validated when it landed, and importing the validator would cost more than all the rest.
     # One that is not UTF-8 does not parse here, and is left to the full check.
-    entries = _field(document.plain(document.parse(content.decode("utf-8", "surrogateescape"), path)), "tokenizers")
+    manifest = document.plain(document.parse(content.decode("utf-8", "surrogateescape"), path))
+    entries = _field(manifest, "tokenizers")
     if not isinstance(entries, dict) or not all(_is_untouched(change, entry) for entry in entries.values()):
+        return None
+    if _moves_a_runtime(change, manifest):
         return None
     outcomes = (
         Outcome(name, paths.normal(entry["path"]), passed=True, version=entry["version"].lstrip("vV"))
@@ -66,12 +69,34 @@ def _by_names_and_ids(change: Change) -> Report | None:
 
 def _is_untouched(change: Change, entry: Any) -> bool:
     path, folder = _field(entry, "path"), _field(_field(entry, "baseline"), "dir")
+    copies = [_field(copy, "path") for copy in _copies(entry)]
     return isinstance(_field(entry, "version"), str) and all(
         isinstance(each, str)
         and not paths.flaw(each)
         and not differing(members(change.target, paths.normal(each)), members(change.candidate, paths.normal(each)))
-        for each in ([path] if folder is None else [path, folder])
+        for each in (path, *(other for other in (folder, *copies) if other is not None))
     )
+
+
+def _moves_a_runtime(change: Change, manifest: Any) -> bool:
+    """Whether a lock file now pins other releases. Only one that the change edits is read."""
+    entries = (_field(manifest, "tokenizers") or {}).values()
+    owners = [manifest, *entries, *(copy for entry in entries for copy in _copies(entry))]
+    # The name of a program is the path of no file.
+    named = {paths.normal(value.strip()) for owner in owners if isinstance(value := _field(owner, "runtime"), str)}
+    followed = {path for path in named if change.target.resolve(path) != change.candidate.resolve(path)}
+    others = set(filter(is_named_like_lock_file, change.candidate.changes)) - named
+    if not followed and not others:
+        return False
+    from tokcompat.gate.locks import may_move_runtime, moved_transformers
+
+    moves = (may_move_runtime(change, path) for path in followed)
+    return any(moves) or any(moved_transformers(change, path) for path in others)
+
+
+def _copies(entry: Any) -> list[Any]:
+    copies = _field(entry, "copies")
+    return copies if isinstance(copies, list) else []
 
 
 def _field(mapping: Any, key: str) -> Any:

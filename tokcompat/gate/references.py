@@ -12,10 +12,12 @@ from tokcompat.core.findings import Comparison, Finding, Location
 from tokcompat.core.source import File
 from tokcompat.gate.baseline import about_inherited, against_pin, warn_if_movable, with_inherited
 from tokcompat.gate.comparer import IDENTICAL, Comparer
+from tokcompat.gate.copies import against_copies
 from tokcompat.gate.corpus import corpus_files
 from tokcompat.gate.files import files_at
 from tokcompat.gate.new_terms import once_merged
 from tokcompat.gate.pairs import Pair
+from tokcompat.gate.upgrades import about_runtimes, require_runtime, under_proposed_runtime
 from tokcompat.policy.versions import Facts, Reference
 from tokcompat.sources.names import could_be_tokenizer_file, is_side_file
 from tokcompat.sources.snapshot import parent
@@ -29,11 +31,14 @@ class PairResult(NamedTuple):
 
 
 def compare(pair: Pair, progress: Callable[[str], None] | None) -> PairResult:
-    options = replace(pair.before.policy.options, name=pair.name, progress=progress)
+    options = replace(
+        pair.before.policy.options, name=pair.name, progress=progress, offline=pair.change.checkout.offline
+    )
     if pair.kind == "dropped" and (pair.has_same_files or not pair.new.holds_tokenizer):
         # Retiring a tokenizer is one decision, whether or not its files go with it.
         return PairResult(_facts(pair, None, _with_entry_dropped(pair, IDENTICAL, Comparer(options))))
     try:
+        require_runtime(pair)
         corpus, about_corpus = _corpus(pair)
         comparer = Comparer(replace(options, corpus=corpus), pair.manifests.after.waivers)
         target, about_target = _against_target(pair, comparer)
@@ -43,9 +48,17 @@ def compare(pair: Pair, progress: Callable[[str], None] | None) -> PairResult:
         if pair.kind == "dropped":
             target = _with_entry_dropped(pair, target or IDENTICAL, comparer)
         facts = with_inherited(pair, _facts(pair, baseline, defects or target), comparer)
+        facts, about_others = _with_other_programs(pair, facts, comparer)
     except TokcompatError as error:
         return PairResult(None, error=error)
-    notes = (*about_corpus, *about_target, *about_baseline, *about_defects, *about_inherited(pair, facts))
+    notes = (
+        *about_corpus,
+        *about_target,
+        *about_baseline,
+        *about_defects,
+        *about_others,
+        *about_inherited(pair, facts),
+    )
     try:
         later = tuple(once_merged(pair, facts, comparer)) if pair.kind in ("kept", "new") else ()
     except TokcompatError as error:
@@ -128,6 +141,19 @@ def _on_its_own(pair: Pair, comparer: Comparer, baseline: Reference | None) -> t
             raise
         return None, [pair.note("target-broken", f"{pair.name} is already broken on the target. {error}", "path")]
     return None, _merged_defects(pair, found)
+
+
+def _with_other_programs(pair: Pair, facts: Facts, comparer: Comparer) -> tuple[Facts, list[Note]]:
+    """Adds what the candidate's own runtime and the copies show to the comparison with the target."""
+    target = facts.target.comparison if facts.target else IDENTICAL
+    disagreements, notes = against_copies(pair, comparer, target.findings)
+    known = {finding.fingerprint for finding in target.findings}
+    for finding in (*under_proposed_runtime(pair, comparer), *disagreements):
+        if finding.fingerprint not in known:
+            known.add(finding.fingerprint)
+            target = _with(target, finding)
+            facts = replace(facts, target=_facts(pair, None, target).target)
+    return facts, [*about_runtimes(pair), *notes]
 
 
 def _arrives(pair: Pair) -> bool:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tokcompat.core.errors import TokcompatError, Unavailable
 from tokcompat.manifest import DEFAULT_PATH, paths
 from tokcompat.sources.git import Repository, from_system
 from tokcompat.sources.history import find_commit, is_ancestor, is_full_id, local_commit, merge_base, remote_refs, short
+
+if TYPE_CHECKING:
+    from tokcompat.core.runtime_spec import RuntimeSpec
 
 _DEFAULT_NAMES = ("main", "master", "trunk", "develop")
 _NAME_IT = "Name the branch that this work builds on with --target; `--target HEAD` says that it is this one."
@@ -39,6 +42,9 @@ class Checkout(NamedTuple):
     manifest_path: str
     # A manifest that was asked for by name has to exist.
     manifest_named: bool
+    # A runtime in place of the manifest's, and whether one that is not installed must be done without.
+    runtime: RuntimeSpec | None = None
+    offline: bool = False
 
     def is_at(self, target: Target) -> bool:
         return self.heads == [target.commit]

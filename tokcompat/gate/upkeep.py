@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 from tokcompat.core.errors import TokcompatError
 from tokcompat.gate.change import Change
-from tokcompat.gate.discovery import tokenizers_among
+from tokcompat.gate.discovery import every_tokenizer
 from tokcompat.gate.files import TokenizerFiles, files_at
 from tokcompat.gate.pairing import paths_in
 from tokcompat.gate.pins import can_move, is_unmerged, pinned_files
+from tokcompat.gate.runtime_upkeep import has_current_runtime, own_runtime, runtime_to_pin
 from tokcompat.manifest.editor import Edits
 from tokcompat.manifest.model import Entry, Manifest
 from tokcompat.manifest.version import FIRST
 from tokcompat.manifest.writing import Value
 from tokcompat.sources.git import from_system
-from tokcompat.sources.names import could_be_tokenizer_file, is_vendored
 from tokcompat.sources.snapshot import parent
 
 
@@ -28,22 +28,26 @@ class Adopted(NamedTuple):
     path: str
     commit: str | None
     differs_from_pin: bool
+    runtime: str | None
 
     def as_data(self) -> dict[str, Value]:
         entry: dict[str, Value] = {"path": self.path, "version": str(FIRST)}
-        return entry | {"baseline": {"git": self.commit, **entry}} if self.commit else entry
+        if self.commit:
+            entry["baseline"] = {"git": self.commit, **entry}
+        return entry | {"runtime": self.runtime} if self.runtime else entry
 
 
-def adopt(change: Change, manifest: Manifest) -> Iterator[Adopted]:
+def adopt(change: Change, manifest: Manifest, shares_runtime: bool) -> Iterator[Adopted]:
     """The working tree's tokenizers that the manifest does not mention."""
     candidate, known = change.candidate, paths_in(manifest)
-    files = (path for path in candidate.walk() if could_be_tokenizer_file(path) and not is_vendored(path))
-    paths = [path for path in tokenizers_among(candidate, files) if not _overlaps(files_at(candidate, path), known)]
+    paths = [path for path in every_tokenizer(candidate) if not _overlaps(files_at(candidate, path), known)]
     names = _names(paths, from_system(candidate.repository.root.name), manifest.entries)
     for name, path in zip(names, paths, strict=True):
         merged = files_at(change.target, path)
         commit = change.target.commit if merged.holds_tokenizer else None
-        yield Adopted(name, path, commit, bool(commit) and not merged.same_as(files_at(candidate, path)))
+        current = files_at(candidate, path)
+        runtime = own_runtime(current) if shares_runtime else None
+        yield Adopted(name, path, commit, bool(commit) and not merged.same_as(current), runtime)
 
 
 def pin_edits(change: Change, entry: Entry) -> Edits:
@@ -70,6 +74,7 @@ def pin_edits(change: Change, entry: Entry) -> Edits:
         "pattern": ranks.pattern,
         "special_tokens": None if ranks.special_tokens is None else dict(ranks.special_tokens),
         "encoding": ranks.encoding,
+        "runtime": runtime_to_pin(change, entry, change.target),
     }
     keys = ("tokenizers", entry.name, "baseline")
     if entry.pin is None:
@@ -87,6 +92,7 @@ def is_up_to_date(change: Change, entry: Entry) -> bool:
     with suppress(TokcompatError):
         current = files_at(change.candidate, entry.path, entry.ranks)
         is_sound = not can_move(change.target.repository, pin, entry.path) and not is_unmerged(pin, change.target)
+        is_sound = is_sound and has_current_runtime(change, entry, pin)
         return is_sound and pinned_files(pin, current, change.candidate).same_as(current)
     return False
 

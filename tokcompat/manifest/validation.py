@@ -15,6 +15,7 @@ from jsonschema import Draft202012Validator, ValidationError
 from tokcompat.core.json_types import Json
 from tokcompat.manifest import paths
 from tokcompat.manifest.document import Keys
+from tokcompat.manifest.runtime_keys import flaws
 
 _SHAPES = {"object": "a mapping of keys to values", "array": "a list"}
 
@@ -96,6 +97,7 @@ def _beyond_the_schema(data: dict[str, Json]) -> Iterator[Problem]:
                 guess = nearest(rule, RULES)
                 fix = f"Did you mean `{guess}`?" if guess else "`tokcompat explain` lists the rules."
                 yield Problem((*keys, "policy", "rules", rule), f"There is no rule `{rule}`.", fix)
+    yield from (Problem(*flaw) for flaw in flaws(data))
     for keys, entry in entries.items():
         written: dict[Keys, str] = {("path",): entry["path"]}
         written |= {

@@ -57,6 +57,12 @@ def _entry_edits(old: Entry, new: Entry) -> Iterator[tuple[str, str, str]]:
     if old.corpus != new.corpus:
         now = ", ".join(new.corpus) or "none"
         yield "corpus-edited", "corpus", f"This change sets the corpus of {new.name} to {now}. {_LATER} on the old."
+    if old.runtime != new.runtime:
+        was, now = (key.value if key else "unset" for key in (old.runtime, new.runtime))
+        yield "runtime-edited", "runtime", f"This change edits the runtime of {new.name} from {was} to {now}."
+    for copy in (each for each in old.copies if each not in new.copies):
+        what = f"{copy.path or new.path}{f' under {copy.runtime.value}' if copy.runtime else ''}"
+        yield "copy-dropped", "copies", f"This change takes {what} off the copies of {new.name}. {_LATER} with it."
     if old.path != new.path:
         yield "entry-moved", "path", f"This change moves the entry {new.name} from {old.path} to {new.path}."
     stated = asdict(new.ranks)

@@ -73,7 +73,7 @@ def _disagreement(case: Case, now: View, was: View | None, causes: list[Draft]) 
     if not search.runs(case, now):
         return
     shown = [draft.witness.input for draft in causes if draft.witness and draft.witness.kind == "encode"]
-    candidates = chain(_token_texts(now, was), shown, _model_texts(now) if was is None else (), probes.PROBES)
+    candidates = chain(_token_texts(now, was), shown, model_texts(now) if was is None else (), probes.PROBES)
     test = _disagree(case, now)
     if was and search.runs(case, was):
         disagreed = _disagree(case, was)
@@ -142,7 +142,7 @@ def _token_texts(now: View, was: View | None) -> Iterator[str]:
         yield from texts.reaching(side, [text for text in odd if text in side.vocab])
 
 
-def _model_texts(view: View) -> Iterator[str]:
+def model_texts(view: View) -> Iterator[str]:
     if diff := merges.merge_diff(view):
         yield from merges.suspect_texts(view, diff)
     if changed := scores.changed_scores(view):

@@ -104,6 +104,12 @@ def could_be_tokenizer_file(path: str) -> bool:
     return may_matter(name) and (not name.endswith(".py") or "tok" in name.lower())
 
 
+def is_named_like_lock_file(path: str) -> bool:
+    """Whether a file is one in which Python projects usually pin their packages."""
+    name = r"(uv|poetry|pdm)\.lock|pylock(\.[^/]+)?\.toml|[^/]*(requirements|constraints)[^/]*(/[^/]+)?\.(txt|in)"
+    return path.endswith((".lock", ".toml", ".txt", ".in")) and bool(re.search(rf"(^|/)({name})$", path))
+
+
 def is_vendored(path: str) -> bool:
     """Whether a file is in a folder of other people's code."""
     return any(name.startswith(".") or name in ("node_modules", "site-packages") for name in path.split("/")[:-1])

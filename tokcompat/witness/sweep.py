@@ -41,8 +41,10 @@ class Sweep:
     def _sides(self) -> tuple[Bundle, Bundle]:
         return self.case.old, self.case.new
 
-    def cutting(self, chosen: Callable[[Iterable[str]], Iterable[str]]) -> Witness | None:
-        """`chosen` leaves out the texts whose difference would say nothing new."""
+    def cutting(
+        self, chosen: Callable[[Iterable[str]], Iterable[str]], counts: search.Test[str] | None = None
+    ) -> Witness | None:
+        """`chosen` picks the texts to try. `counts` says of those that differ whether that is news."""
         view = self.view
         candidates: Iterable[str] = chain(texts.common(self.case, view), self._markers(), self._from_the_files())
         if not all(map(view.states, CUTTING_PARTS)) or view.old.run_by != view.new.run_by:
@@ -50,7 +52,10 @@ class Sweep:
         if not view.states("normalizer") and view.old.reader_name == view.new.reader_name:
             # Two different programs each know the Unicode of their own year, so rare characters always differ.
             candidates = chain(candidates, map("".join, _groups(probes.every_character(), 8)))
-        return search.find_cut(self.case, view, self._counting(chosen(candidates)))
+        tried = self._counting(chosen(candidates))
+        if counts is None:
+            return search.find_cut(self.case, view, tried)
+        return search.find_text(self.case, view, tried, search.both(search.cuts_differently(self.case, view), counts))
 
     def framing(self) -> Witness | None:
         case, view = self.case, self.view

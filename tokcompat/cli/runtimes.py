@@ -1,0 +1,55 @@
+"""`tokcompat runtimes`: installs the programs that a check would run, so that it can then run offline."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from tokcompat.cli import editing, terminal, values
+from tokcompat.cli.progress import showing_progress
+from tokcompat.core.errors import Unavailable
+from tokcompat.core.quoting import visible
+from tokcompat.core.runtime_spec import AUTO, TRANSFORMERS, RuntimeSpec
+from tokcompat.gate.change import find_change, find_target
+from tokcompat.gate.needs import runtimes_needed
+from tokcompat.runtimes.environments import provide
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "runtimes", nargs="*", metavar="RUNTIME", type=values.runtime, help="default: those that the manifest needs"
+    )
+    parser.add_argument("--offline", action="store_true", help="only list them")
+    editing.add_arguments(parser)
+
+
+def run(args: Namespace) -> int:
+    """Status 2 means that some runtime cannot be had. The others are installed."""
+    needed: list[tuple[RuntimeSpec, str]] = [(spec, "") for spec in args.runtimes]
+    if not needed:
+        with editing.opened(args) as checkout:
+            needed = list(runtimes_needed(find_change(checkout, find_target(checkout, args.target))))
+    status = 0
+    for title in dict.fromkeys(_title(spec) for spec, _ in needed):
+        specs, users = zip(*(each for each in needed if _title(each[0]) == title), strict=True)
+        heading = f"{title}, for {', '.join(dict.fromkeys(users))}" if any(users) else title
+        try:
+            terminal.say(f"{heading}: {_install(specs[0], args.offline)}")
+        except Unavailable as error:
+            terminal.complain(f"tokcompat: {visible(str(error))}")
+            status = 2
+    return status
+
+
+def _title(spec: RuntimeSpec) -> str:
+    if spec.name == AUTO.name:
+        return f"auto, which may hand over to {TRANSFORMERS}"
+    return f"{spec} with tokenizers=={spec.tokenizers}" if spec.tokenizers else str(spec)
+
+
+def _install(spec: RuntimeSpec, offline: bool) -> str:
+    """Says where it is."""
+    spec = TRANSFORMERS if spec.name == AUTO.name else spec
+    if not spec.is_real:
+        return "part of tokcompat"
+    with showing_progress() as progress:
+        return provide(spec, offline=offline, progress=progress).place

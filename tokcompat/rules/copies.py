@@ -1,0 +1,244 @@
+"""Whether a copy does what its entry does. Only outputs count: a copy need not state all that the entry states.
+
+A case holds the entry as `old` and the copy as `new`. Each check gives a disagreement that `earlier`, the same two on
+the target, does not have, so one that was there already cannot hide a new one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+from functools import reduce
+from itertools import chain, islice
+from typing import NamedTuple
+
+from tokcompat.core.amounts import counted
+from tokcompat.core.contract import Bundle, Spot
+from tokcompat.core.findings import Witness
+from tokcompat.core.json_types import JsonObject
+from tokcompat.core.verdict import Verdict
+from tokcompat.formats import gguf as gguf_format
+from tokcompat.rules import conversion, gguf, observed
+from tokcompat.rules.companions import model_texts
+from tokcompat.rules.draft import Draft, by_count, data, table, token
+from tokcompat.rules.evidence import Changed, Evidence, Named
+from tokcompat.rules.rule import Rule
+from tokcompat.runtimes.interface import Text
+from tokcompat.templates.conversations import WELL_FORMED
+from tokcompat.templates.rendering import render
+from tokcompat.views.case import Case, View, aligned
+from tokcompat.witness import search, texts
+from tokcompat.witness.sweep import Sweep
+
+COPY_DISAGREES = Rule(
+    "copy-disagrees",
+    Verdict.INCOMPATIBLE,
+    summary="New flaw: a copy that the manifest lists gives other IDs, text or prompts than its entry.",
+    why="The model is served with another tokenizer or prompt than the one that it was trained with.",
+    action="Export the copy again, or edit the tokenizer or its template until both programs agree.",
+    defect=True,
+)
+
+KINDS = {"well-formed": WELL_FORMED}
+Check = Callable[[Case, Case | None], Draft | None]
+
+
+class _Mismatch(NamedTuple):
+    template: str
+    kind: str
+    conversation: JsonObject
+    in_entry: Text
+    in_copy: Text
+
+
+def of_tokens(case: Case, earlier: Case | None) -> Draft | None:
+    view, known = _view(case), _odd_tokens(_view(earlier)) if earlier else {}
+    odd = {text: ids for text, ids in _odd_tokens(view).items() if known.get(text) != ids}
+    if not odd:
+        return None
+    some = list(islice(odd, 50))
+    reaching = (texts.reaching(side, [text for text in some if text in side.vocab]) for side in (view.old, view.new))
+    ids = {id for pair in odd.values() for id in pair}
+
+    def shows(batch: list[str]) -> list[bool]:
+        outputs = case.encode(view, batch)
+        return [one != other and not ids.isdisjoint((*one, *other)) for one, other in outputs]
+
+    witness = search.find_text(case, view, chain(*reaching, some), shows)
+    witness = witness or search.find_decoding(case, view, ([id] for text in some for id in odd[text] if id is not None))
+    rows = ((token(view.old, text), f"entry {_id(ours)}, copy {_id(theirs)}") for text, (ours, theirs) in odd.items())
+    effect = f"has another ID or none for {counted(len(odd), 'token')}"
+    draft = _draft(case, effect, witness, Named("tokens", sorted(odd.items())))
+    return replace(draft, samples=table(rows), count=len(odd))
+
+
+def of_cutting(case: Case, earlier: Case | None, changed: Sequence[Witness]) -> Draft | None:
+    """`changed` shows what the change does to the entry, which is where a stale copy is most likely to differ."""
+    hints = [each.input for each in changed if each.kind == "encode"]
+    through_transformers = {each.input for each in changed if each.kind == "encode" and each.reader == "transformers"}
+    for index, view in enumerate(_views(case)):
+        tests = [_comparable(view), _in_any_reading(case, through_transformers)]
+        if earlier:
+            tests.append(_agreeing(earlier, _views(earlier)[index:][:1] or _views(earlier)))
+
+        def with_suspects(candidates: Iterable[str], view: View = view) -> Iterable[str]:
+            return chain(hints, model_texts(view), candidates)
+
+        if witness := Sweep(case, view).cutting(with_suspects, reduce(search.both, tests)):
+            return _draft(case, "gives a text other IDs", witness)
+    return None
+
+
+def of_framing(case: Case, earlier: Case | None) -> Draft | None:
+    def difference(of: Case) -> Witness | None:
+        view = _view(of)
+        return Sweep(of, view).framing() if view.is_observed or view.states("framing") else None
+
+    witness, known = difference(case), earlier and difference(earlier)
+    if witness is None or (known and (known.old, known.new) == (witness.old, witness.new)):
+        return None
+    return _draft(case, "puts other tokens around the text", witness, Changed(witness.old, witness.new))
+
+
+def of_decoding(case: Case, earlier: Case | None) -> Draft | None:
+    view = _view(case)
+    witness = Sweep(case, view).decoding() if view.is_observed or view.states("decoder") else None
+    if witness and earlier:
+        skips_special = bool(dict(witness.options).get("skip_special_tokens"))
+        ((in_entry, in_copy),) = earlier.decode(_view(earlier), [witness.input], skips_special)
+        witness = witness if in_entry == in_copy else None
+    return _draft(case, "decodes the same IDs to other text", witness) if witness else None
+
+
+def of_conversion(case: Case, earlier: Case | None) -> Draft | None:
+    def flaws(of: Case) -> list[Draft]:
+        is_converted = of.new.own.format == "GGUF" != of.old.own.format
+        return list(gguf.conversion_flaws(of, of.old, of.new.own)) if is_converted else []
+
+    known = [flaw.evidence for flaw in flaws(earlier)] if earlier else []
+    for flaw in flaws(case):
+        if flaw.evidence not in known:
+            draft = _draft(case, "was converted wrongly", flaw.witness, flaw.evidence)
+            return replace(draft, message=f"{draft.message} {flaw.message}", samples=flaw.samples, count=flaw.count)
+    return None
+
+
+def of_prompts(case: Case, earlier: Case | None) -> Draft | None:
+    known = list(_mismatches(earlier)) if earlier else []
+    found = [each for each in _mismatches(case) if not any(_is_alike(each, other) for other in known)]
+    if not found:
+        return None
+    first, kinds = found[0], list(dict.fromkeys(each.kind for each in found))
+    witness = search.chat_witness(case, first.template, first.conversation, first.in_entry, first.in_copy)
+    how = "renders another prompt for" if isinstance(first.in_copy, str) else "cannot render"
+    effect = f"{how} {by_count(len(kinds), 'this kind', 'these kinds')} of conversation: {', '.join(kinds)}"
+    # Prompts can hold today's date, so the templates stand for them.
+    evidence = Named("prompts", [kinds, *(observed.side(side).templates for side in (case.old, case.new))])
+    template = (case.new.templates or {}).get(first.template)
+    draft = _draft(case, effect, witness, evidence)
+    return replace(draft, spot=template.spot if template else draft.spot, count=len(kinds))
+
+
+def described(path: str, program: object) -> str:
+    return f"The copy {path}, under {program}," if program else f"The copy {path}"
+
+
+def _draft(case: Case, effect: str, witness: Witness | None, evidence: Evidence | None = None) -> Draft:
+    """Without evidence of its own, a waiver holds for these very files."""
+    copy = case.new
+    own = Changed(observed.side(case.old), observed.side(copy)) if evidence is None else evidence
+    subject = described(copy.source.path, copy.judge)
+    if copy.source is case.old.source:
+        subject = f"With the entry's own files, {copy.judge or 'builtin'}"
+    return Draft(
+        COPY_DISAGREES,
+        f"{subject} {effect}.",
+        Named(f"{copy.source.path} {copy.judge.name if copy.judge else 'builtin'}", own),
+        Spot(copy.own.file),
+        witness and replace(witness, labels=("entry", "copy")),
+    )
+
+
+def _view(case: Case) -> View:
+    return aligned(case.old.effective, case.new.effective)
+
+
+def _views(case: Case) -> list[View]:
+    """Of two folders that no named program reads, both the files and what transformers makes of them must agree."""
+    return [case.own, _view(case)] if _are_two_folders(case) else [_view(case)]
+
+
+def _are_two_folders(case: Case) -> bool:
+    return not case.is_judged_alone and case.own.same_format and bool(case.old.side_files and case.new.side_files)
+
+
+def _odd_tokens(view: View) -> dict[str, tuple[int | None, int | None]]:
+    """Each token's ID in the entry and in the copy."""
+    diff = view.tokens
+    # llama.cpp's converter fills the vocabulary up to the embedding's size.
+    types = gguf_format.token_types(view.new) if view.new.format == "GGUF" else {}
+    fresh = {text: id for text, id in diff.fresh.items() if types.get(text) != gguf_format.UNUSED}
+    return {
+        **diff.moved,
+        **{text: (id, None) for text, id in diff.gone.items()},
+        **{text: (None, id) for text, id in fresh.items()},
+    }
+
+
+def _id(id: int | None) -> str:
+    return "none" if id is None else str(id)
+
+
+def _comparable(view: View) -> search.Test[str]:
+    def test(batch: list[str]) -> list[bool]:
+        kept = set(conversion.comparable(view, batch) if view.old.library != view.new.library else batch)
+        return [text in kept for text in batch]
+
+    return test
+
+
+def _in_any_reading(case: Case, certain: set[str]) -> search.Test[str]:
+    """Where no runtime is named, it is unknown whether a class rebuilds the file's pipeline. Either will do."""
+    unsure = [side for side in (case.old, case.new) if _has_two_readings(side) and not _are_two_folders(case)]
+    agrees = _agreeing(case, [View(side.own, side.effective) for side in unsure])
+    return lambda batch: [agreed or text in certain for text, agreed in zip(batch, agrees(batch), strict=True)]
+
+
+def _has_two_readings(side: Bundle) -> bool:
+    return not side.is_judged_alone and side.own is not side.effective and side.own.format == "tokenizer.json"
+
+
+def _agreeing(case: Case, views: Sequence[View]) -> search.Test[str]:
+    def test(batch: list[str]) -> list[bool]:
+        differences = [search.cuts_differently(case, view)(batch) for view in views]
+        return [not any(each[index] for each in differences) for index in range(len(batch))]
+
+    return test
+
+
+def _mismatches(case: Case) -> Iterator[_Mismatch]:
+    """Among the conversations that the entry renders."""
+    entry, copy = case.old, case.new
+    if copy.templates is None or not (copy.templates or copy.side_files or copy.own.format == "GGUF"):
+        return
+    kinds, conversations = zip(*((kind, each) for kind in KINDS for each in KINDS[kind]), strict=True)
+    # Today's date, since llama.cpp takes no other.
+    now = datetime.now()
+    for name, template in (entry.templates or {}).items():
+        expected = render(case.pool, entry, template, conversations, now)
+        given: list[Text] = [{"error": f"there is no chat template named {data(name)}"}] * len(conversations)
+        if name in copy.templates:
+            given = render(case.pool, copy, copy.templates[name], conversations, now)
+        for kind, conversation, in_entry, in_copy in zip(kinds, conversations, expected, given, strict=True):
+            if isinstance(in_entry, str) and in_entry != in_copy:
+                yield _Mismatch(name, kind, conversation, in_entry, in_copy)
+
+
+def _is_alike(one: _Mismatch, other: _Mismatch) -> bool:
+    """Whether the copy fails on one conversation in the same way. One that stood still as the entry moved does not."""
+    if (one.template, one.conversation, type(one.in_copy)) != (other.template, other.conversation, type(other.in_copy)):
+        return False
+    is_left_behind = isinstance(one.in_copy, str) and one.in_copy == other.in_copy and one.in_entry != other.in_entry
+    has_moved_alone = one.in_entry == other.in_entry and isinstance(one.in_copy, str) and one.in_copy != other.in_copy
+    return not is_left_behind and not has_moved_alone
