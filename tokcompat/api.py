@@ -45,7 +45,7 @@ def compare(
 ) -> Comparison:
     """Raises TokcompatError if either tokenizer cannot be checked. `max_token_growth` is a share: 0.02 is 2%."""
     options = _under(runtime, offline, _options(profile, rules, corpus, max_token_growth))
-    return comparison.compare(_open(old), _open(new), options)
+    return comparison.compare(_open(old, offline), _open(new, offline), options)
 
 
 def assert_compatible(
@@ -66,7 +66,7 @@ def assert_compatible(
     # pytest then shows the caller's line, not this one.
     __tracebackhide__ = True
     options = _under(runtime, offline, _options(profile, rules, corpus, max_token_growth))
-    report = diff_report(_open(old), _open(new), options, _verdict(allow))
+    report = diff_report(_open(old, offline), _open(new, offline), options, _verdict(allow))
     if not report.passed:
         raise AssertionError(f"the tokenizer is {report.verdict}\n\n{text.render(report)}")
 
@@ -75,7 +75,7 @@ def inspect(tokenizer: Tokenizer, *, corpus: Corpus = (), runtime: str = "auto",
     """One tokenizer's contract, health and usage."""
     from tokcompat import inspection
 
-    return inspection.inspect(_open(tokenizer), _under(runtime, offline, Options(corpus=corpus_files(corpus))))
+    return inspection.inspect(_open(tokenizer, offline), _under(runtime, offline, Options(corpus=corpus_files(corpus))))
 
 
 def remap(old: Tokenizer, new: Tokenizer) -> Remap:
@@ -132,10 +132,10 @@ def _verdict(given: Verdict | str) -> Verdict:
     return verdict
 
 
-def _open(tokenizer: Tokenizer) -> Source:
+def _open(tokenizer: Tokenizer, offline: bool = False) -> Source:
     if isinstance(tokenizer, Source):
         return tokenizer
-    return open_source(tokenizer) if isinstance(tokenizer, str) else from_path(Path(tokenizer))
+    return open_source(tokenizer, offline) if isinstance(tokenizer, str) else from_path(Path(tokenizer))
 
 
 def _name(source: Source) -> str:

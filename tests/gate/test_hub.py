@@ -1,80 +1,28 @@
 """Hub baselines, against a server on loopback. huggingface_hub reads its settings once, so each check is a process."""
 
-import hashlib
 import json
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from tests.downloads import HUB, real
+from tests.gate.hub_server import serving_hub
 from tests.gate.repos import CHAT
 from tests.scratch import environment, tokcompat
 
 COMMIT = "a" * 40
 
 
-class Hub(BaseHTTPRequestHandler):
-    def do_GET(self):
-        server = self.server
-        server.requests.append(self.path)
-        if server.hangs_on and server.hangs_on in self.path:
-            server.released.wait()
-            return
-        if limited := next((stage for stage in server.rate_limited if stage in self.path), None):
-            server.rate_limited.remove(limited)
-            status, body = 429, b"{}"
-        elif self.headers.get("Authorization") != "Bearer hf_test":
-            status, body = 401, b"{}"
-        elif self.path.startswith("/api/models/team/chat"):
-            siblings = [{"rfilename": name, "size": len(content)} for name, content in server.files.items()]
-            status, body = 200, json.dumps({"id": "team/chat", "sha": COMMIT, "siblings": siblings}).encode()
-        elif (name := self.path.rpartition("/")[2]) in server.files:
-            status, body = 200, server.files[name]
-        else:
-            status, body = 404, b"{}"
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(body)))
-        if status == 429:
-            self.send_header("Retry-After", server.retry_after)
-        self.send_header("ETag", hashlib.sha256(body).hexdigest())
-        self.send_header("X-Repo-Commit", COMMIT)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    do_HEAD = do_GET
-
-    def log_message(self, *args):
-        pass
-
-
 @pytest.fixture
 def hub(origin, tmp_path):
     """Main has drifted from a private model's tokenizer."""
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    server.files = {"tokenizer.json": origin.read(f"{CHAT}/tokenizer.json").encode(), "model.safetensors": b"weights"}
-    server.requests, server.hangs_on, server.released = [], None, threading.Event()
-    server.rate_limited, server.retry_after = [], 1
-    server.env = {
-        "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-        "HF_HOME": tmp_path / "cache",
-        "HF_HUB_CACHE": tmp_path / "cache" / "hub",
-        "HF_HUB_OFFLINE": 0,
-        "HF_TOKEN": "hf_test",
-        "NO_PROXY": "127.0.0.1",
-        "no_proxy": "127.0.0.1",
-    }
-    origin.swap()
-    origin.set(baseline={"hub": "team/chat", "revision": COMMIT})
-    origin.commit()
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    yield server
-    server.released.set()
-    server.shutdown()
-    server.server_close()
+    with serving_hub(tmp_path) as server:
+        server.publish("team/chat", COMMIT, origin.read(f"{CHAT}/tokenizer.json"))
+        origin.swap()
+        origin.set(baseline={"hub": "team/chat", "revision": COMMIT})
+        origin.commit()
+        yield server
 
 
 def check(repo, hub, status, **env):

@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def add_runtime_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--runtime", type=_runtime, help="in place of the manifest's, such as python:.venv/bin/python")
-    parser.add_argument("--offline", action="store_true", help="install no runtime")
+    parser.add_argument("--offline", action="store_true", help="install no runtime, and read Hub models from the cache")
 
 
 def _runtime(text: str) -> RuntimeSpec:

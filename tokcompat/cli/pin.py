@@ -10,6 +10,7 @@ from tokcompat.core.quoting import visible
 from tokcompat.gate import upkeep
 from tokcompat.gate.change import find_change, find_target
 from tokcompat.manifest.editor import edit
+from tokcompat.manifest.hub_models import model_at
 from tokcompat.manifest.writing import Value
 
 
@@ -36,9 +37,8 @@ def run(args: Namespace) -> int:
         if edits:
             editing.save(checkout, edit(content, checkout.manifest_path, edits), content)
     for entry in pinned:
-        terminal.say(
-            f"{entry.name}: version {entry.version} is pinned to {change.description}. It applies once merged."
-        )
+        place = "the revision that it serves" if entry.hub_from or model_at(entry.path) else change.description
+        terminal.say(f"{entry.name}: version {entry.version} is pinned to {place}. It applies once merged.")
     for refusal in refusals:
         terminal.complain(f"tokcompat: {visible(str(refusal))}")
     if not pinned and not refusals:

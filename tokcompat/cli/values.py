@@ -81,7 +81,7 @@ def add_runtime_arguments(parser: ArgumentParser, sides: tuple[str, ...] = ()) -
     add("--runtime", metavar="RUNTIME", type=runtime, default=AUTO, help=example)
     for side in sides:
         add(f"--{side}-runtime", metavar="RUNTIME", type=runtime, help=f"for {side.upper()} alone")
-    add("--offline", action="store_true", help="install no runtime")
+    add("--offline", action="store_true", help="install no runtime, and read Hub models from the cache")
 
 
 def add_rank_arguments(parser: ArgumentParser, sides: tuple[str, ...] = ()) -> None:
@@ -104,4 +104,4 @@ def source(args: Namespace, side: str) -> Source:
     for name in ("pattern", "special_tokens", "encoding"):
         own = getattr(args, f"{side}_{name}", None)
         settings[name] = getattr(args, name) if own is None else own
-    return replace(open_source(getattr(args, side)), ranks=RankSettings(**settings))
+    return replace(open_source(getattr(args, side), getattr(args, "offline", False)), ranks=RankSettings(**settings))

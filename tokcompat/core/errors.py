@@ -56,6 +56,10 @@ class Unavailable(TokcompatError):
     """Content exists but is out of reach: a missing commit or LFS object, a Hub that does not answer."""
 
 
+class NotOnHub(Unavailable):
+    """The Hub says that there is no such repository or revision."""
+
+
 def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 

@@ -29,6 +29,7 @@ MANIFEST_BYTES = 4 * MIB
 MANIFEST_DEPTH = 16
 MANIFEST_VALUES = 500_000
 LOCK_FILE_BYTES = 64 * MIB
+DEPLOY_FILE_BYTES = 4 * MIB
 LINK_HOPS = 40
 LFS_POINTER_BYTES = 1024
 # How many of a tokenizer's past changes are retraced to find the waivers that accepted its drift.

@@ -52,3 +52,7 @@ class Source:
     # For messages, such as "3f2a9c1". None for files on disk or in the index.
     revision: str | None = None
     ranks: RankSettings = RankSettings()
+    # A template that overrides the tokenizer's own.
+    chat_template: File | None = None
+    # True if the other side of the comparison has one. A format that cannot hold a template is then known to have none.
+    takes_override: bool = False

@@ -101,20 +101,25 @@ def listed_tokens(files: SideFiles, file_tokens: tuple[Added, ...], special: set
     return [by_id[id] for id in sorted(by_id)]
 
 
+def template_file(source: Source, name: str) -> Template:
+    file = source.files[name]
+    data = read(file, limits.TEMPLATE_BYTES)
+    # A template may be empty or look like HTML, and a byte-order mark in it goes into the prompt.
+    if data.strip() and not data.startswith((b"\xef\xbb\xbf", b"<?xml")):
+        reject_accidents(data, file.path)
+    return Template(decode(data, file.path), Spot(name, line=1))
+
+
 def templates(source: Source, files: SideFiles) -> dict[str, Template]:
     """Template files replace the config's templates entirely, even when they are empty."""
     found: dict[str, Template] = {}
     # For the tokenizer, a default.jinja in the folder of templates wins. For a processor, the file beside it does.
-    for name, file in sorted(source.files.items(), key=lambda item: item[0] != TEMPLATE_FILE):
+    for name in sorted(source.files, key=lambda name: name != TEMPLATE_FILE):
         if name == TEMPLATE_FILE or name.startswith(f"{TEMPLATE_FOLDER}/"):
-            data = read(file, limits.TEMPLATE_BYTES)
-            # A template may be empty or look like HTML, and a byte-order mark in it goes into the prompt.
-            if data.strip() and not data.startswith((b"\xef\xbb\xbf", b"<?xml")):
-                reject_accidents(data, file.path)
             label = "default" if name == TEMPLATE_FILE else name.partition("/")[2].removesuffix(".jinja")
             if label in found:
                 found[PROCESSOR_TEMPLATE] = found[label]
-            found[label] = Template(decode(data, file.path), Spot(name, line=1))
+            found[label] = template_file(source, name)
     found = found or _embedded(files, CONFIG)
     if processor := (_embedded(files, PROCESSOR_CONFIG) or _embedded(files, PROCESSOR_TEMPLATE_FILE)).get("default"):
         found[PROCESSOR_TEMPLATE] = processor

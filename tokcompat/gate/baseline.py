@@ -12,8 +12,10 @@ from tokcompat.core.errors import NoTokenizer, TokcompatError
 from tokcompat.core.findings import Finding
 from tokcompat.gate.comparer import Comparer
 from tokcompat.gate.files import TokenizerFiles, files_at
+from tokcompat.gate.manifests import read_at
 from tokcompat.gate.pairs import Pair
 from tokcompat.gate.pins import can_move
+from tokcompat.gate.served import files_of
 from tokcompat.manifest.model import Pin
 from tokcompat.policy.edits import describe
 from tokcompat.policy.versions import Drift, Facts, Reference, decide
@@ -92,7 +94,7 @@ def waived_drift(
     accepted: set[str] = set()
     used: set[str] = set()
     state = pair.new if pair.has_same_files else pair.old
-    earlier = _earlier(pair.change.target, state)
+    earlier = _earlier(pair, state)
     # History that cannot be read shows nothing to have been waived.
     with suppress(TokcompatError):
         while pending:
@@ -115,10 +117,22 @@ def waived_drift(
     return Drift(frozenset(accepted), frozenset(used)) if accepted else Drift()
 
 
-def _earlier(target: Snapshot, state: TokenizerFiles) -> Iterator[TokenizerFiles]:
-    if target.commit:
-        for commit in earlier_states(target.repository, target.commit, state.path, limits.RETRACED_CHANGES):
-            yield replace(files_at(Snapshot(target.repository, commit), state.path, state.ranks), runtime=state.runtime)
+def _earlier(pair: Pair, state: TokenizerFiles) -> Iterator[TokenizerFiles]:
+    target, entry, manifest = pair.change.target, pair.before, pair.manifests.before.path
+    # Which model is served, and under which template, is part of the manifest's history.
+    is_served = state.model or state.override
+    paths = [manifest, entry.hub_from.file if entry.hub_from else entry.path] if is_served else [state.path]
+    paths += [state.override.path] if state.override else []
+    if target.commit is None:
+        return
+    for commit in earlier_states(target.repository, target.commit, paths, limits.RETRACED_CHANGES):
+        then = Snapshot(target.repository, commit)
+        if is_served:
+            listed = read_at(then, manifest)[0].entries.get(entry.name, entry)
+            files = files_of(then, listed, offline=pair.change.checkout.offline)
+        else:
+            files = files_at(then, state.path, state.ranks)
+        yield replace(files, runtime=state.runtime)
 
 
 def _leads_nowhere(pair: Pair, pin: Pin) -> NoTokenizer:

@@ -14,7 +14,7 @@ from tokcompat.core.options import Options
 from tokcompat.core.source import Source
 from tokcompat.gate.files import TokenizerFiles
 from tokcompat.sources.git import encode
-from tokcompat.sources.names import suggests_tokenizer
+from tokcompat.sources.names import is_template_name, suggests_tokenizer
 
 IDENTICAL = Comparison(())
 EntryAndCopy = tuple[TokenizerFiles, TokenizerFiles]
@@ -76,13 +76,14 @@ class Comparer:
         if _is_gone(old, new):
             if not old.holds_tokenizer:
                 raise _nothing_at(old, "old")
-            message = f"There is no longer a tokenizer at {old.path}."
+            what = "chat template" if old.only and is_template_name(old.only) else "tokenizer"
+            message = f"There is no longer a {what} at {old.path}."
             return Comparison((self.finding("tokenizer-deleted", old.path, message, Location(new.path)),))
         from tokcompat import comparison
 
         options = replace(self.options, old_runtime=old.runtime, new_runtime=new.runtime)
         try:
-            return comparison.compare(_source(old, "old"), _source(new, "new"), options)
+            return comparison.compare(*_sources(old, new), options)
         except BrokenFile as error:
             if error.side is None and any(error.path == file.path for file in self.options.corpus):
                 error.fix += " The corpus is read from the target, so merge its repair first."
@@ -91,16 +92,25 @@ class Comparer:
 
 def is_same(one: TokenizerFiles, other: TokenizerFiles) -> bool:
     """The same files, read by the same program."""
-    return one.runtime.same_program(other.runtime) and (one.load is other.load or one.same_as(other))
+    is_one = one.load is other.load and one.override is other.override
+    return one.runtime.same_program(other.runtime) and (is_one or one.same_as(other))
 
 
 def _is_gone(old: TokenizerFiles, new: TokenizerFiles) -> bool:
     """A vocabulary that is there but unreadable is an error to report, and no deletion that a version could declare."""
-    if new.members is None or new.only or new.holds_tokenizer:
+    if new.members is None or new.is_unnamed or new.only or new.holds_tokenizer:
         return False
-    had = _source(old, "old").files
+    had = _source(replace(old, override=None), "old").files
     arrived = any(suggests_tokenizer(name) for name in new.by_name if name not in had)
     return not arrived and new.by_name.keys().isdisjoint(old.vocabularies)
+
+
+def _sources(old: TokenizerFiles, new: TokenizerFiles) -> tuple[Source, Source]:
+    """The new side comes first, so that a fault of both is reported as one that this change can repair."""
+    after, before = _source(new, "new"), _source(old, "old")
+    if old.override or new.override:
+        return replace(before, takes_override=True), replace(after, takes_override=True)
+    return before, after
 
 
 def _source(files: TokenizerFiles, side: str) -> Source:

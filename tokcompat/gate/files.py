@@ -7,10 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from tokcompat.core.errors import BrokenFile, TokcompatError
+from tokcompat.core.errors import BrokenFile, NoTokenizer, NotOnHub, TokcompatError
 from tokcompat.core.runtime_spec import AUTO, RuntimeSpec
 from tokcompat.core.source import RankSettings, Source
 from tokcompat.formats import embedding, inventory
+from tokcompat.manifest.hub_models import HubModel
 from tokcompat.sources.members import Member, Members, differing, members
 from tokcompat.sources.names import is_usual_member
 from tokcompat.sources.snapshot import Snapshot
@@ -28,10 +29,21 @@ class TokenizerFiles:
     members: Members | None = None
     # The program that reads them.
     runtime: RuntimeSpec = AUTO
+    # Set for a whole repository on the Hub, which is known by its name and revision.
+    model: HubModel | None = None
+    # True if a deploy file fails to name the model. `members` is then that file.
+    is_unnamed: bool = False
+    # The template that replaces the tokenizer's own.
+    override: TokenizerFiles | None = None
 
     @cached_property
     def source(self) -> Source:
-        return self.load()
+        if self.override is None:
+            return self.load()
+        if self.override.only is None:
+            fix = "Correct `chat_template` in the manifest, or `git add` the file."
+            raise NoTokenizer("There is no such chat template.", fix, self.override.path)
+        return replace(self.load(), chat_template=self.override.source.files[self.override.only])
 
     @property
     def by_name(self) -> Mapping[str, Member]:
@@ -47,14 +59,20 @@ class TokenizerFiles:
 
     @property
     def is_empty(self) -> bool:
-        return self.members is not None and not self.by_name
+        return self.members is not None and not self.by_name and not self.is_unnamed
 
     @cached_property
     def holds_tokenizer(self) -> bool:
         """Files that cannot be read may be one, so they count, and comparing them then reports why."""
-        with suppress(TokcompatError):
+        if self.override:
+            return replace(self, override=None).holds_tokenizer
+        try:
             return not self.is_empty and inventory.holds_tokenizer(self.source)
-        return True
+        except TokcompatError as error:
+            return not isinstance(error, (NoTokenizer, NotOnHub))
+
+    def without_missing_override(self) -> TokenizerFiles:
+        return replace(self, override=None) if self.override and self.override.is_empty else self
 
     @cached_property
     def vocabularies(self) -> tuple[str, ...]:
@@ -73,7 +91,11 @@ class TokenizerFiles:
 
     def same_as(self, other: TokenizerFiles) -> bool:
         """True only where object ids prove it. A file that is no part of the tokenizer may differ."""
-        if self.members is None or other.members is None or self.ranks != other.ranks:
+        if self.ranks != other.ranks or not _same_override(self.override, other.override):
+            return False
+        if self.members is None or other.members is None:
+            return self.model is not None and self.model == other.model
+        if (self.is_unnamed or other.is_unnamed) and self.path != other.path:
             return False
         names = self.differing(other)
         if not names:
@@ -99,6 +121,10 @@ class TokenizerFiles:
 
     def _narrowed(self, keep: Callable[[str], bool]) -> Source:
         return replace(self.source, files={name: file for name, file in self.source.files.items() if keep(name)})
+
+
+def _same_override(one: TokenizerFiles | None, other: TokenizerFiles | None) -> bool:
+    return one.same_as(other) if one and other else one is other
 
 
 def files_at(

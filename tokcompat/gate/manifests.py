@@ -28,10 +28,10 @@ class Manifests(NamedTuple):
 
 def read_manifests(change: Change) -> Manifests:
     path, is_edited = change.checkout.manifest_path, _is_edited(change)
-    after, error = _read(change.candidate, path)
+    after, error = read_at(change.candidate, path)
     if is_edited and error:
         raise error
-    before, error = _read(change.target, _path_on_target(change)) if is_edited else (after, error)
+    before, error = read_at(change.target, _path_on_target(change)) if is_edited else (after, error)
     if error is None and change.checkout.manifest_named and not before.tree and not after.tree:
         fix = "Check the path, `git add` it, or run `tokcompat init`."
         raise TokcompatError("There is no such manifest.", fix, path)
@@ -53,7 +53,7 @@ def _path_on_target(change: Change) -> str:
     return DEFAULT_PATH if has_moved else path
 
 
-def _read(snapshot: Snapshot, path: str) -> tuple[Manifest, BrokenFile | None]:
+def read_at(snapshot: Snapshot, path: str) -> tuple[Manifest, BrokenFile | None]:
     content = b""
     try:
         file = file_at(snapshot, path)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import posixpath
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,8 +13,10 @@ from tokcompat.gate import discovery
 from tokcompat.gate.change import Change
 from tokcompat.gate.copies import touches_a_copy
 from tokcompat.gate.files import files_at
+from tokcompat.gate.lone_templates import changed_templates
 from tokcompat.gate.manifests import Manifests
 from tokcompat.gate.pairs import Pair
+from tokcompat.gate.served import files_of
 from tokcompat.gate.upgrades import moves_shared_runtime, unfollowed_upgrade
 from tokcompat.manifest.model import Entry, Manifest
 from tokcompat.manifest.version import FIRST
@@ -34,6 +37,7 @@ class Pairing(NamedTuple):
 def pair_up(change: Change, manifests: Manifests) -> Pairing:
     listed = list(listed_pairs(change, manifests))
     unlisted, notes = _unlisted(change, manifests, listed)
+    notes += _uncovered_templates(change, manifests)
     pairs = listed + unlisted
     touched = [pair for pair in pairs if pair.is_touched or touches_a_copy(pair)]
     notes += unfollowed_upgrade(change, manifests, listed)
@@ -87,6 +91,11 @@ def listed_pairs(change: Change, manifests: Manifests) -> Iterator[Pair]:
     """Files that lose their entry stay under the target's terms. Only a new entry at their path can version them."""
     before, after = manifests.before.entries, manifests.after.entries
     newcomers = {entry.path: entry for name, entry in after.items() if name not in before}
+    still_overrides = {
+        old.chat_template
+        for name, old in before.items()
+        if name in after and after[name].chat_template == old.chat_template
+    }
     for name, entry in after.items():
         old = before.get(name)
         if old is None:
@@ -94,12 +103,37 @@ def listed_pairs(change: Change, manifests: Manifests) -> Iterator[Pair]:
             yield Pair(change, manifests, "new", replace(entry, policy=manifests.before.policy, runtime=runtime), entry)
             continue
         yield Pair(change, manifests, "kept", old, entry)
-        in_place = Pair(change, manifests, "left-behind", old, old)
-        if old.path != entry.path and not in_place.has_same_files and in_place.new.holds_tokenizer:
-            yield replace(in_place, after=newcomers.get(old.path, old))
+        for before_change, now in _left_behind(change, old, entry, still_overrides):
+            in_place = Pair(change, manifests, "left-behind", before_change, now)
+            if not in_place.has_same_files and in_place.new.holds_tokenizer:
+                yield replace(in_place, after=newcomers.get(now.path, now))
     for name, old in before.items():
         if name not in after:
             yield Pair(change, manifests, "dropped", old, newcomers.get(old.path, old))
+
+
+def _left_behind(
+    change: Change, old: Entry, new: Entry, still_overrides: Container[str | None]
+) -> Iterator[tuple[Entry, Entry]]:
+    """What an entry no longer points at may still be in use. Each such part, as an entry before and after."""
+    if old.chat_template and old.chat_template not in still_overrides:
+        template = Entry(old.name, old.chat_template, old.version, policy=old.policy)
+        yield template, template
+    if old.path == new.path:
+        return
+    # A pin that has the override would find it missing.
+    rest = now = replace(old, chat_template=None, pin=None) if old.chat_template else old
+    if old.hub_from:
+        followed, model = (files_of(change.candidate, each).model for each in (new, rest))
+        if model is None:
+            # With the key for its revision gone, the old key for the name still counts if it names another model.
+            now = replace(rest, hub_from=old.hub_from._replace(revision=None))
+            model = files_of(change.candidate, now).model
+            if model and followed and model.name == followed.name:
+                return
+        if model == followed:
+            return
+    yield rest, now
 
 
 def _unlisted(change: Change, manifests: Manifests, listed: Sequence[Pair]) -> tuple[list[Pair], list[Note]]:
@@ -127,6 +161,27 @@ def _unlisted(change: Change, manifests: Manifests, listed: Sequence[Pair]) -> t
     moves = [f"The tokenizer at {path} moved to {now}, unchanged." for path, now in unchanged.items()]
     moves += [f"The tokenizer at {path} is taken to be {now} now." for path, now in edited.items()]
     return pairs, [Note("tokenizer-moved", "notice", message) for message in moves]
+
+
+def _uncovered_templates(change: Change, manifests: Manifests) -> Iterator[Note]:
+    """Even where every tokenizer is guarded, a lone template is checked only once it has an entry."""
+    covered = templates_in(manifests.before, change.target) | templates_in(manifests.after, change.candidate)
+    command = "tokcompat init --add" if manifests.after.tree else "tokcompat init"
+    message = f"This chat template changed, but no entry covers it, so it was not checked. `{command}` adds one."
+    for path in changed_templates(change):
+        if path not in covered:
+            yield Note("template-not-covered", "warning", message, Location(path))
+
+
+def templates_in(manifest: Manifest, snapshot: Snapshot) -> set[str]:
+    """The files that could be lone templates and that a manifest guards, also behind links."""
+    entries = manifest.entries.values()
+    named = paths_in(manifest) | {each.chat_template for each in entries if each.chat_template}
+    released = {
+        join(each.pin.path, posixpath.basename(each.path)) for each in entries if each.pin and each.pin.kind == "dir"
+    }
+    found = (files_at(snapshot, path) for path in named | released)
+    return {path for files in found if files.only for path in (files.path, *files.real_paths)}
 
 
 def _covered(manifest: Manifest, snapshot: Snapshot) -> set[str]:

@@ -14,6 +14,7 @@ from tokcompat.gate.locks import may_move_runtime
 from tokcompat.gate.manifests import Manifests
 from tokcompat.gate.pins import pinned_files
 from tokcompat.gate.runtimes import Runtimes, at_pin, choose
+from tokcompat.gate.served import files_of
 from tokcompat.manifest.model import Entry
 from tokcompat.sources.snapshot import Snapshot
 
@@ -41,8 +42,12 @@ class Pair:
 
     @cached_property
     def _files(self) -> tuple[TokenizerFiles, TokenizerFiles]:
-        old = files_at(self.change.target, self.before.path, self.before.ranks)
-        return old, files_at(self.change.candidate, self.after.path, self.after.ranks)
+        offline = self.change.checkout.offline
+        old = files_of(self.change.target, self.before, offline=offline)
+        if not (self.is_on_target or old.model):
+            # A new entry may bring its override along, which must not keep merged files from being compared.
+            old = old.without_missing_override()
+        return old, files_of(self.change.candidate, self.after, offline=offline)
 
     @cached_property
     def runtimes(self) -> Runtimes:
@@ -61,7 +66,8 @@ class Pair:
         """What the terms pin. This may fetch a commit, and raises if it cannot."""
         assert self.before.pin
         runtime = self.runtime_at_pin or (self.old if self.is_on_target else self.new).runtime
-        return replace(pinned_files(self.before.pin, self.new, self._holder_of_pin), runtime=runtime)
+        files = pinned_files(self.before.pin, self.new, self._holder_of_pin, self.change.checkout.offline)
+        return replace(files, runtime=runtime)
 
     @property
     def runtime_at_pin(self) -> RuntimeSpec | None:

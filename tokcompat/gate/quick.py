@@ -12,14 +12,25 @@ from tokcompat.core.decision import Note, Outcome, Report
 from tokcompat.core.errors import BrokenFile
 from tokcompat.gate.change import Change
 from tokcompat.manifest import document, paths
+from tokcompat.manifest.hub_models import hub_from_of, path_of
 from tokcompat.sources.members import could_be_custom_code, differing, members
-from tokcompat.sources.names import could_be_tokenizer_file, is_named_like_lock_file, is_named_like_tokenizer_file
+from tokcompat.sources.names import (
+    could_be_tokenizer_file,
+    is_named_like_lock_file,
+    is_named_like_tokenizer_file,
+    is_template_name,
+)
 from tokcompat.sources.snapshot import Item
 
 
 def pass_if_unrelated(change: Change) -> Report | None:
     if not change.is_proposed or change.lost or changed_pointers(change):
         return None
+    if any(map(is_template_name, change.candidate.changes)):
+        from tokcompat.gate.lone_templates import changed_templates
+
+        if changed_templates(change):
+            return None
     try:
         return _by_names_and_ids(change)
     except BrokenFile:
@@ -61,21 +72,39 @@ def _by_names_and_ids(change: Change) -> Report | None:
     if _moves_a_runtime(change, manifest):
         return None
     outcomes = (
-        Outcome(name, paths.normal(entry["path"]), passed=True, version=entry["version"].lstrip("vV"))
+        Outcome(name, path_of(entry), passed=True, version=entry["version"].lstrip("vV"))
         for name, entry in entries.items()
     )
     return Report("check", tuple(outcomes), target=change.description)
 
 
 def _is_untouched(change: Change, entry: Any) -> bool:
-    path, folder = _field(entry, "path"), _field(_field(entry, "baseline"), "dir")
+    if not isinstance(_field(entry, "version"), str):
+        return False
     copies = [_field(copy, "path") for copy in _copies(entry)]
-    return isinstance(_field(entry, "version"), str) and all(
-        isinstance(each, str)
-        and not paths.flaw(each)
-        and not differing(members(change.target, paths.normal(each)), members(change.candidate, paths.normal(each)))
-        for each in (path, *(other for other in (folder, *copies) if other is not None))
-    )
+    others = (_field(_field(entry, "baseline"), "dir"), entry.get("chat_template"), *copies)
+    if not all(_has_same_files(change, path) for path in others if path is not None):
+        return False
+    return _deploys_same_model(change, entry) if "hub_from" in entry else _has_same_files(change, entry.get("path"))
+
+
+def _has_same_files(change: Change, path: Any) -> bool:
+    if not isinstance(path, str) or paths.flaw(path):
+        return False
+    return not differing(members(change.target, paths.normal(path)), members(change.candidate, paths.normal(path)))
+
+
+def _deploys_same_model(change: Change, entry: Any) -> bool:
+    written = entry["hub_from"]
+    is_text = isinstance(written, dict) and all(isinstance(value, str) for value in written.values())
+    keys = hub_from_of(entry) if is_text and written.keys() >= {"file", "name"} else None
+    if keys is None or paths.flaw(keys.file):
+        return False
+    if _has_same_files(change, keys.file):
+        return True
+    from tokcompat.gate.deploy_files import deployed
+
+    return deployed(change.target, keys).model == deployed(change.candidate, keys).model
 
 
 def _moves_a_runtime(change: Change, manifest: Any) -> bool:

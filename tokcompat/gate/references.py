@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tokcompat.core.decision import Note
-from tokcompat.core.errors import BrokenFile, NoTokenizer, TokcompatError
+from tokcompat.core.errors import BrokenFile, NoTokenizer, NotOnHub, TokcompatError
 from tokcompat.core.findings import Comparison, Finding, Location
 from tokcompat.core.source import File
 from tokcompat.gate.baseline import about_inherited, against_pin, warn_if_movable, with_inherited
@@ -101,6 +101,10 @@ def _against_target(pair: Pair, comparer: Comparer) -> tuple[Comparison | None, 
         comparer.defects(pair.new)
     try:
         return _with_what_was_lost(pair, comparer.compare(pair.old, pair.new), comparer), []
+    except NotOnHub as error:
+        if error.side != "old":
+            raise
+        return Comparison((_model_is_gone(pair, comparer),)) if pair.is_on_target else None, []
     except BrokenFile as error:
         if error.side != "old":
             raise
@@ -132,7 +136,10 @@ def _on_its_own(pair: Pair, comparer: Comparer, baseline: Reference | None) -> t
         is_reported = baseline and any(finding.defects for finding in baseline.downgrades)
         found = () if is_reported else comparer.defects(pair.new)
         return Comparison(found) if found else None, []
-    if pair.inherits_all or comparer.has_compared(pair.new) or (pair.has_same_files and pair.new.needs_download):
+    if pair.inherits_all or comparer.has_compared(pair.new):
+        return None, []
+    # Nothing but a download shows that a model on the Hub has a tokenizer at all.
+    if pair.has_same_files and not pair.new.model and pair.new.needs_download:
         return None, []
     try:
         found = comparer.defects(pair.new)
@@ -158,7 +165,9 @@ def _with_other_programs(pair: Pair, facts: Facts, comparer: Comparer) -> tuple[
 
 def _arrives(pair: Pair) -> bool:
     """Whether the files are new to the repository, and have not merely moved."""
-    if pair.is_on_target or pair.has_same_files or pair.old.holds_tokenizer:
+    if pair.is_on_target or pair.has_same_files:
+        return False
+    if pair.old.holds_tokenizer and not (pair.old.override and pair.old.override.is_empty):
         return False
     deleted = {
         path for path, item in pair.change.candidate.changes.items() if not item and could_be_tokenizer_file(path)
@@ -185,6 +194,15 @@ def _with_what_was_lost(pair: Pair, comparison: Comparison, comparer: Comparer) 
     return _with(comparison, replace(finding, unproven=True))
 
 
+def _model_is_gone(pair: Pair, comparer: Comparer) -> Finding:
+    """Moving off a model that was deleted must be possible, but nothing shows that the move is safe."""
+    message = f"The Hub no longer has {pair.old.label}, so nothing shows that {pair.new.label} is compatible with it."
+    finding = comparer.finding(
+        "tokenizer-deleted", f"{pair.old.path}\0{pair.new.path}", message, Location(pair.new.path)
+    )
+    return replace(finding, action="Evaluate the new model, and declare the change (tokcompat bump).")
+
+
 def _with(comparison: Comparison, finding: Finding) -> Comparison:
     return replace(comparison, findings=tuple(sorted((finding, *comparison.findings), key=lambda each: -each.verdict)))
 
@@ -193,6 +211,8 @@ def _compare_what_remains(pair: Pair, error: BrokenFile, comparer: Comparer) -> 
     """A broken config or template is left out on both sides, so that its repair cannot hide a change to the rest."""
     old, new = pair.old, pair.new
     while True:
+        if old.override and error.path == old.override.path:
+            return comparer.compare(replace(old, override=None), replace(new, override=None))
         name = (error.path or "").removeprefix(f"{old.path}/")
         if old.only or name not in old.by_name or not is_side_file(name):
             return None

@@ -12,6 +12,7 @@ from tokcompat.gate.pairs import Pair
 from tokcompat.gate.pointers import out_of_sight
 from tokcompat.gate.quick import no_manifest_note
 from tokcompat.gate.references import PairResult
+from tokcompat.gate.served_notes import annotated
 from tokcompat.manifest.model import Manifest
 from tokcompat.policy.advice import Versioning, way_through
 from tokcompat.policy.edits import manifest_edits
@@ -23,7 +24,10 @@ def decide_all(pairing: Pairing, results: Mapping[Pair, PairResult]) -> Report:
     if manifests.error and not manifests.is_edited:
         message = f"No tokenizer can be changed until the manifest is repaired. {manifests.error}"
         return Report("check", notes=(Note("manifest-broken", "warning", message),), target=change.description)
-    outcomes = (_outcome(pair, results[pair]) if pair in results else _untouched(pair) for pair in pairing.pairs)
+    outcomes = (
+        annotated(pair, _outcome(pair, results[pair])) if pair in results else _untouched(pair)
+        for pair in pairing.pairs
+    )
     notes = (
         *pairing.notes,
         *out_of_sight(change, manifests.guards_all),

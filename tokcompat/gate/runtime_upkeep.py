@@ -8,10 +8,11 @@ from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.runtime_spec import AUTO
 from tokcompat.formats import side_files
 from tokcompat.gate.change import Change
-from tokcompat.gate.files import TokenizerFiles, files_at
+from tokcompat.gate.files import TokenizerFiles
 from tokcompat.gate.locks import pinned_in
 from tokcompat.gate.pins import pinned_snapshot
 from tokcompat.gate.runtimes import runtime_of
+from tokcompat.gate.served import files_of
 from tokcompat.manifest.model import Entry, Pin
 from tokcompat.runtimes.builtin.classes import has_custom_code
 from tokcompat.runtimes.locks import is_lock_file
@@ -36,11 +37,11 @@ def own_runtime(files: TokenizerFiles) -> str | None:
     return None
 
 
-def runtime_to_pin(change: Change, entry: Entry, pinned: Snapshot) -> str | None:
+def runtime_to_pin(change: Change, entry: Entry, pinned: Snapshot | None) -> str | None:
     """What a baseline at that commit has to state. Nothing, where its lock file says the same as today's."""
-    files = files_at(change.candidate, entry.path, entry.ranks)
+    files = files_of(change.candidate, entry)
     current = runtime_of(change, entry.runtime, change.candidate, files)
-    if entry.runtime and is_lock_file(entry.runtime.value):
+    if pinned and entry.runtime and is_lock_file(entry.runtime.value):
         with suppress(BrokenFile):
             if runtime_of(change, entry.runtime, pinned, files).same_program(current):
                 return None
@@ -49,4 +50,5 @@ def runtime_to_pin(change: Change, entry: Entry, pinned: Snapshot) -> str | None
 
 def has_current_runtime(change: Change, entry: Entry, pin: Pin) -> bool:
     stated = pin.runtime.value if pin.runtime else None
-    return stated == runtime_to_pin(change, entry, pinned_snapshot(pin, change.target))
+    pinned = None if pin.kind == "hub" else pinned_snapshot(pin, change.target)
+    return stated == runtime_to_pin(change, entry, pinned)

@@ -6,21 +6,27 @@ import posixpath
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from tokcompat.core.errors import TokcompatError
 from tokcompat.gate.change import Change
 from tokcompat.gate.discovery import every_tokenizer
 from tokcompat.gate.files import TokenizerFiles, files_at
-from tokcompat.gate.pairing import paths_in
+from tokcompat.gate.lone_templates import templates_among
+from tokcompat.gate.pairing import paths_in, templates_in
 from tokcompat.gate.pins import can_move, is_unmerged, pinned_files
 from tokcompat.gate.runtime_upkeep import has_current_runtime, own_runtime, runtime_to_pin
+from tokcompat.gate.served import files_of
 from tokcompat.manifest.editor import Edits
+from tokcompat.manifest.hub_models import HubModel
 from tokcompat.manifest.model import Entry, Manifest
 from tokcompat.manifest.version import FIRST
 from tokcompat.manifest.writing import Value
 from tokcompat.sources.git import from_system
 from tokcompat.sources.snapshot import parent
+
+_PLACE_KEYS = ("git", "dir", "hub", "revision", "path", "chat_template")
 
 
 class Adopted(NamedTuple):
@@ -41,6 +47,8 @@ def adopt(change: Change, manifest: Manifest, shares_runtime: bool) -> Iterator[
     """The working tree's tokenizers that the manifest does not mention."""
     candidate, known = change.candidate, paths_in(manifest)
     paths = [path for path in every_tokenizer(candidate) if not _overlaps(files_at(candidate, path), known)]
+    guarded = templates_in(manifest, candidate)
+    paths += [path for path in templates_among(candidate, candidate.walk()) if path not in guarded]
     names = _names(paths, from_system(candidate.repository.root.name), manifest.entries)
     for name, path in zip(names, paths, strict=True):
         merged = files_at(change.target, path)
@@ -52,12 +60,16 @@ def adopt(change: Change, manifest: Manifest, shares_runtime: bool) -> Iterator[
 
 def pin_edits(change: Change, entry: Entry) -> Edits:
     """Pin the entry's files as the target has them."""
-    current = files_at(change.candidate, entry.path, entry.ranks)
+    current = files_of(change.candidate, entry)
+    if not current.is_empty:
+        # Raises if a key, a model or an override is missing.
+        _ = current.source
     if not current.holds_tokenizer:
         raise TokcompatError("There is no tokenizer here to pin.", "Correct the path in the manifest.", entry.path)
     # A folder that is being moved is still at its old path on the target.
     places = [entry.path, *([entry.pin.path] if entry.pin and entry.pin.kind == "git" else ())]
-    path = next((each for each in places if files_at(change.target, each, entry.ranks).same_as(current)), None)
+    merged = (each for each in places if files_of(change.target, replace(entry, path=each)).same_as(current))
+    path = next(merged, None)
     if path is None or change.target.commit is None:
         raise TokcompatError(
             f"{entry.name} cannot be pinned yet: its files are not those of the target, {change.description}, and a "
@@ -65,21 +77,32 @@ def pin_edits(change: Change, entry: Entry) -> Edits:
             "Merge or push the change first, then run `tokcompat pin`.",
             entry.path,
         )
-    ranks = entry.ranks
+    ranks, place = entry.ranks, _place(change.target.commit, path, entry, current)
     values: dict[str, Value | None] = {
-        "git": change.target.commit,
-        "path": path,
+        **place,
         "version": str(entry.version),
         # Copied, so that a later edit to the entry's settings does not move the baseline with it.
         "pattern": ranks.pattern,
         "special_tokens": None if ranks.special_tokens is None else dict(ranks.special_tokens),
         "encoding": ranks.encoding,
-        "runtime": runtime_to_pin(change, entry, change.target),
+        "runtime": runtime_to_pin(change, entry, change.target if "git" in place else None),
     }
     keys = ("tokenizers", entry.name, "baseline")
     if entry.pin is None:
         return {keys: {key: value for key, value in values.items() if value is not None}}
-    return {(*keys, key): value for key, value in (values | dict.fromkeys(("dir", "hub", "revision"))).items()}
+    return {(*keys, key): value for key, value in (dict.fromkeys(_PLACE_KEYS) | values).items()}
+
+
+def _place(commit: str, path: str, entry: Entry, files: TokenizerFiles) -> dict[str, Value | None]:
+    """A model is pinned at the commit that its revision stands for now. Only an override needs this repository's."""
+    if files.model:
+        from tokcompat.sources.hub import commit_of
+
+        model = HubModel(files.model.name, commit_of(*files.model))
+        if not entry.chat_template:
+            return {"hub": model.name, "revision": model.revision}
+        path = str(model)
+    return {"git": commit, "path": path, "chat_template": entry.chat_template}
 
 
 def is_up_to_date(change: Change, entry: Entry) -> bool:
@@ -87,10 +110,10 @@ def is_up_to_date(change: Change, entry: Entry) -> bool:
     pin = entry.pin
     if pin is None or pin.version != entry.version or not pin.states_path:
         return False
-    if pin.kind == "hub":
+    current = files_of(change.candidate, entry)
+    if pin.kind == "hub" and not current.model:
         return True
     with suppress(TokcompatError):
-        current = files_at(change.candidate, entry.path, entry.ranks)
         is_sound = not can_move(change.target.repository, pin, entry.path) and not is_unmerged(pin, change.target)
         is_sound = is_sound and has_current_runtime(change, entry, pin)
         return is_sound and pinned_files(pin, current, change.candidate).same_as(current)

@@ -93,13 +93,21 @@ def is_null(node: Node) -> bool:
     return isinstance(node, ScalarNode) and not node.style and node.value in _NULLS
 
 
-class _Loader(_Parser, yaml.composer.Composer):  # type: ignore[misc, valid-type]
+class Composer(_Parser, yaml.composer.Composer):  # type: ignore[misc, valid-type]
     """libyaml's parser where there is one, under PyYAML's composer: libyaml's own overflows the stack on deep input."""
 
     check_node, get_node = yaml.composer.Composer.check_node, yaml.composer.Composer.get_node
 
     def __init__(self, text: str) -> None:
         _Parser.__init__(self, text)
+        self.anchors = {}
+
+
+class _Loader(Composer):
+    """Refuses what no manifest needs."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
         self._anchored: dict[str, Node] = {}
         self._depth = self._values = 0
 

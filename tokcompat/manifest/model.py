@@ -15,6 +15,7 @@ from tokcompat.core.options import Options
 from tokcompat.core.source import RankSettings
 from tokcompat.core.verdict import Verdict
 from tokcompat.manifest.document import pairs, position
+from tokcompat.manifest.hub_models import HubFrom
 from tokcompat.manifest.version import Version
 
 
@@ -68,18 +69,25 @@ class Pin:
     ranks: RankSettings
     # False where the path is only a default, which follows the entry when that moves.
     states_path: bool = field(compare=False)
+    # For `git`: as in `Entry`, and read at that commit.
+    hub_from: HubFrom | None = None
+    chat_template: str | None = None
     runtime: RuntimeKey | None = None
 
 
 @dataclass(frozen=True)
 class Entry:
     name: str
+    # In the repository, or `hf:ORG/NAME@REVISION`. With `hub_from`, that as text.
     path: str
     version: Version
     pin: Pin | None = None
     corpus: tuple[str, ...] = ()
     policy: Policy = field(default_factory=Policy)
     ranks: RankSettings = field(default_factory=RankSettings)
+    hub_from: HubFrom | None = None
+    # The path of a template that overrides the tokenizer's own.
+    chat_template: str | None = None
     runtime: RuntimeKey | None = None
     copies: tuple[Copy, ...] = ()
 

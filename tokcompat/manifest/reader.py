@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from fractions import Fraction
 
 from yaml import Node
@@ -16,6 +17,7 @@ from tokcompat.core.source import File, RankSettings
 from tokcompat.core.verdict import Verdict
 from tokcompat.manifest import document, paths
 from tokcompat.manifest.document import Keys
+from tokcompat.manifest.hub_models import hub_from_of, path_of
 from tokcompat.manifest.model import Entry, Manifest, Pin, Policy
 from tokcompat.manifest.runtime_keys import with_runtimes
 from tokcompat.manifest.spelling import canonical
@@ -84,12 +86,14 @@ def _manifest(data: dict[str, Json], path: str, root: Node) -> Manifest:
 def _entry(name: str, data: dict[str, Json], shared: dict[str, Json]) -> Entry:
     return Entry(
         name,
-        paths.normal(data["path"]),
+        path_of(data),
         parse_version(data["version"]),
         _pin(data["baseline"], data) if "baseline" in data else None,
         tuple(map(paths.normal, data.get("corpus", ()))),
         _policy(shared, data.get("policy", {})),
         _ranks(data),
+        hub_from=hub_from_of(data),
+        chat_template=_override(data),
     )
 
 
@@ -99,11 +103,17 @@ def _pin(data: dict[str, Json], entry: dict[str, Json]) -> Pin:
     if "dir" in data:
         folder = paths.normal(data["dir"])
         return Pin("dir", folder, None, folder, version, ranks, states_path=True)
-    default_path: str = entry["path"] if "git" in data else "."
-    path = paths.normal(data.get("path", default_path))
     if "git" in data:
-        return Pin("git", data["git"], None, path, version, ranks, states_path="path" in data)
+        states_path = "path" in data
+        place = data if states_path else entry | data
+        pin = Pin("git", data["git"], None, path_of(place), version, ranks, states_path)
+        return replace(pin, hub_from=hub_from_of(place), chat_template=_override(place))
+    path = paths.normal(data.get("path", "."))
     return Pin("hub", data["hub"], data.get("revision"), path, version, ranks, states_path=True)
+
+
+def _override(data: dict[str, Json]) -> str | None:
+    return paths.normal(data["chat_template"]) if "chat_template" in data else None
 
 
 def _ranks(data: dict[str, Json]) -> RankSettings:

@@ -13,11 +13,12 @@ from typing import NamedTuple
 from jsonschema import Draft202012Validator, ValidationError
 
 from tokcompat.core.json_types import Json
-from tokcompat.manifest import paths
+from tokcompat.manifest import hub_models, paths
 from tokcompat.manifest.document import Keys
 from tokcompat.manifest.runtime_keys import flaws
 
 _SHAPES = {"object": "a mapping of keys to values", "array": "a list"}
+_PATH_KEYS = ("path", "dir", "file", "chat_template")
 
 
 class Problem(NamedTuple):
@@ -64,10 +65,16 @@ def _explain(error: ValidationError) -> Iterator[Problem]:
         fix = "Check its indentation." if keys else "Start from the one that `tokcompat init` writes."
         yield Problem(keys, f"Expected {_SHAPES[schema['type']]} for {where}, but found {_show(value)}.", fix)
     elif error.validator == "oneOf":
-        if isinstance(value, dict):
+        if isinstance(value, dict) and "hub_from" in schema["properties"]:
+            yield _not_one_place(keys, value)
+        elif isinstance(value, dict):
             yield Problem(keys, f"{where} needs exactly one of `git`, `dir` and `hub`.", "`tokcompat pin` writes one.")
     elif error.validator == "dependentRequired":
-        yield Problem((*keys, "revision"), "`revision` belongs to a `hub` baseline.", "A commit goes under `git`.")
+        if "revision" in value and "hub" not in value:
+            yield Problem((*keys, "revision"), "`revision` belongs to a `hub` baseline.", "A commit goes under `git`.")
+        else:
+            cause = "A baseline's `chat_template` is read at a commit, so it needs `git`."
+            yield Problem((*keys, "chat_template"), cause, "`tokcompat pin` writes such a baseline.")
     elif error.validator == "const":
         yield Problem(keys, f"{where} is {_show(value)}, and this release reads only 1.", "Write 1, or upgrade.")
     elif error.validator == "enum":
@@ -99,14 +106,29 @@ def _beyond_the_schema(data: dict[str, Json]) -> Iterator[Problem]:
                 yield Problem((*keys, "policy", "rules", rule), f"There is no rule `{rule}`.", fix)
     yield from (Problem(*flaw) for flaw in flaws(data))
     for keys, entry in entries.items():
-        written: dict[Keys, str] = {("path",): entry["path"]}
-        written |= {
-            ("baseline", key): path for key, path in entry.get("baseline", {}).items() if key in ("path", "dir")
-        }
+        yield from _about_hub_paths(keys, entry)
+        holders: dict[Keys, Json] = {(): entry} | {(key,): entry.get(key, {}) for key in ("baseline", "hub_from")}
+        written = {(*at, key): holder[key] for at, holder in holders.items() for key in _PATH_KEYS if key in holder}
         written |= {("corpus", index): path for index, path in enumerate(entry.get("corpus", ()))}
         for within, path in written.items():
             if flaw := paths.flaw(path):
                 yield Problem((*keys, *within), f"The path {_show(path)} {flaw[0]}.", flaw[1])
+
+
+def _not_one_place(keys: Keys, entry: dict[str, Json]) -> Problem:
+    if "path" in entry:
+        return Problem((*keys, "hub_from"), f"{_spell(keys)} has both `path` and `hub_from`.", "Keep one of the two.")
+    return Problem(keys, f"The key `path` is missing from {_spell(keys)}.", "Add `path: ...`, or `hub_from`.")
+
+
+def _about_hub_paths(keys: Keys, entry: dict[str, Json]) -> Iterator[Problem]:
+    baseline = entry.get("baseline", {})
+    for within, path in ((("path",), entry.get("path", "")), (("baseline", "path"), baseline.get("path", ""))):
+        if path.startswith((hub_models.PREFIX, "https://huggingface.co/")) and not hub_models.model_at(path):
+            yield Problem((*keys, *within), f"{_show(path)} names no model on the Hub.", "Write hf:ORG/NAME@REVISION.")
+    if "git" in baseline and "path" not in baseline and (model := hub_models.model_at(entry.get("path", ""))):
+        cause = "This baseline takes the entry's `path`, so it would follow every new revision."
+        yield Problem((*keys, "baseline"), cause, f"Write `hub: {model.name}` and a `revision` in place of `git`.")
 
 
 def _choose(word: str, choices: Iterable[str]) -> str:
@@ -115,7 +137,7 @@ def _choose(word: str, choices: Iterable[str]) -> str:
 
 
 def _example(key: str) -> str:
-    return {"schema": "1", "version": "1.0.0"}.get(key, "...")
+    return {"schema": "1", "version": "1.0.0", "file": "deploy/values.yaml", "name": "chat.model"}.get(key, "...")
 
 
 def _spell(keys: Keys) -> str:

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from tokcompat.core.decision import Note
+from tokcompat.manifest.hub_models import model_at
 from tokcompat.manifest.model import Entry, Manifest, Pin, Policy
 from tokcompat.manifest.version import FIRST
 from tokcompat.policy.advice import WHY_SAFE, WHY_UNGUARDED
@@ -63,8 +64,13 @@ def _entry_edits(old: Entry, new: Entry) -> Iterator[tuple[str, str, str]]:
     for copy in (each for each in old.copies if each not in new.copies):
         what = f"{copy.path or new.path}{f' under {copy.runtime.value}' if copy.runtime else ''}"
         yield "copy-dropped", "copies", f"This change takes {what} off the copies of {new.name}. {_LATER} with it."
-    if old.path != new.path:
-        yield "entry-moved", "path", f"This change moves the entry {new.name} from {old.path} to {new.path}."
+    # Editing an `hf:` path is the change itself, and no move.
+    if old.path != new.path and not (model_at(old.path) and model_at(new.path)):
+        key = "hub_from" if new.hub_from else "path"
+        yield "entry-moved", key, f"This change moves the entry {new.name} from {old.path} to {new.path}."
+    if old.chat_template != new.chat_template:
+        before, after = (each.chat_template or "the tokenizer's own" for each in (old, new))
+        yield "override-edited", "chat_template", f"The chat template of {new.name} goes from {before} to {after}."
     stated = asdict(new.ranks)
     if gone := [key for key, value in asdict(old.ranks).items() if value is not None and stated[key] is None]:
         message = f"This change removes `{'`, `'.join(gone)}` from {new.name}. What is not stated cannot be compared."

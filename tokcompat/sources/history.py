@@ -109,10 +109,10 @@ def merge_base(repository: Repository, other: str, heads: Sequence[str]) -> str 
             ) from None
 
 
-def earlier_states(repository: Repository, commit: str, path: str, count: int) -> list[str]:
-    """For each of the last changes to `path` on a commit's first-parent line, newest first, the commit before it."""
+def earlier_states(repository: Repository, commit: str, paths: Sequence[str], count: int) -> list[str]:
+    """For each of the last changes to `paths` on a commit's first-parent line, newest first, the commit before it."""
     for step in (*_DEEPER, None):
-        changes = repository.output("rev-list", "--first-parent", f"--max-count={count}", commit, "--", path).split()
+        changes = repository.output("rev-list", "--first-parent", f"--max-count={count}", commit, "--", *paths).split()
         cut = boundary(repository)
         if step is None or not set(changes).intersection(cut):
             break

@@ -11,12 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TypeVar
 
-from huggingface_hub import HfApi, constants, errors, hf_hub_download
+from huggingface_hub import HfApi, constants, errors, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import disable_progress_bars, logging  # type: ignore[attr-defined]
 
 from tokcompat.core import limits
-from tokcompat.core.errors import TokcompatError, Unavailable, is_disk_full, unwritable
+from tokcompat.core.errors import NotOnHub, TokcompatError, Unavailable, is_disk_full, unwritable
 from tokcompat.core.source import File, Source
 from tokcompat.sources.history import is_full_id, short
 from tokcompat.sources.names import may_matter, other_half
@@ -25,10 +25,10 @@ from tokcompat.sources.retries import HttpFailure, with_retries
 T = TypeVar("T")
 
 
-def from_hub(name: str, revision: str | None = None, path: str = ".") -> Source:
+def from_hub(name: str, revision: str | None = None, path: str = ".", offline: bool = False) -> Source:
     """`path` is a folder or a file within the repository."""
-    revision = revision or "main"
-    commit, sizes = _listing(name, revision)
+    offline = offline or constants.HF_HUB_OFFLINE
+    commit, sizes = _listing(name, revision or "main", offline)
     folder, _, base = path.rpartition("/")
     only = base if path in sizes else None
     if only:
@@ -38,28 +38,35 @@ def from_hub(name: str, revision: str | None = None, path: str = ".") -> Source:
         prefix = "" if path == "." else f"{path}/"
         inside = (each.removeprefix(prefix) for each in sizes if each.startswith(prefix))
         names = sorted(filter(may_matter, inside))
+    open_file = _open_cached if offline else _open
     files = {
         # Always remote, so that the verdict does not depend on which weights happen to be in the cache.
-        each: File(f"hf:{name}/{prefix}{each}", size, partial(_open, name, commit, prefix + each, size), remote=True)
+        each: File(
+            f"hf:{name}/{prefix}{each}", size, partial(open_file, name, commit, prefix + each, size), remote=True
+        )
         for each in names
         for size in [sizes[prefix + each]]
     }
     return Source(f"hf:{name}" if path == "." else f"hf:{name}/{path}", files, only, short(commit))
 
 
-def _listing(name: str, revision: str) -> tuple[str, dict[str, int]]:
+def commit_of(name: str, revision: str | None) -> str:
+    return _listing(name, revision or "main", constants.HF_HUB_OFFLINE)[0]
+
+
+def _listing(name: str, revision: str, offline: bool) -> tuple[str, dict[str, int]]:
     """The revision's commit, and the size of each file in it."""
     cache = Path(constants.HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
     # The cache holds whichever files someone once asked for, so the whole list is kept beside it.
     lists = Path(constants.HF_ASSETS_CACHE, "tokcompat", cache.name)
     commit = revision
-    if constants.HF_HUB_OFFLINE and not is_full_id(revision):
+    if offline and not is_full_id(revision):
         with suppress(OSError, ValueError):
             commit = (cache / "refs" / revision).read_text("ascii").strip()
     if is_full_id(commit):
         with suppress(OSError, ValueError):
             return commit, json.loads((lists / f"{commit}.json").read_bytes())
-    if constants.HF_HUB_OFFLINE:
+    if offline:
         snapshot = cache / "snapshots" / commit
         if not is_full_id(commit) or not snapshot.is_dir():
             raise _not_cached(f"hf:{name}@{revision}")
@@ -100,6 +107,13 @@ def _open(name: str, commit: str, path: str, size: int) -> IO[bytes]:
     return Path(str(_request(download, f"hf:{name}/{path}", seconds))).open("rb")
 
 
+def _open_cached(name: str, commit: str, path: str, size: int) -> IO[bytes]:
+    cached = try_to_load_from_cache(name, path, revision=commit)
+    if not isinstance(cached, str):
+        raise _not_cached(f"hf:{name}/{path}")
+    return Path(cached).open("rb")
+
+
 def _request(request: Callable[[], T], shown: str, seconds: float) -> T:
     try:
         return with_retries(partial(_promptly, request, seconds), _http_failure)
@@ -136,8 +150,6 @@ def _http_failure(error: Exception) -> HttpFailure | None:
 def _explain(error: Exception, shown: str) -> TokcompatError:
     if isinstance(error, errors.HFValidationError):
         return TokcompatError("This is not the name of a Hub repository.", "Write it as ORG/NAME.", shown)
-    if constants.HF_HUB_OFFLINE:
-        return _not_cached(shown)
     if isinstance(error, OSError) and is_disk_full(error):
         return unwritable("The Hugging Face cache", error, shown)
     failure = _http_failure(error)
@@ -146,7 +158,7 @@ def _explain(error: Exception, shown: str) -> TokcompatError:
         cause = "The Hugging Face Hub's rate limit is reached (HTTP 429)."
         return Unavailable(cause, "Try again in a few minutes. With HF_TOKEN set, the limit is higher.", shown)
     if status in (401, 403, 404):
-        return Unavailable(
+        return (NotOnHub if status == 404 else Unavailable)(
             f"The Hugging Face Hub has no such repository, revision or file, or refuses access (HTTP {status}).",
             "Check the name and the revision. For a private or gated model, set HF_TOKEN to a token that may read it.",
             shown,
@@ -161,5 +173,7 @@ def _explain(error: Exception, shown: str) -> TokcompatError:
 
 def _not_cached(shown: str) -> Unavailable:
     return Unavailable(
-        "It is not in the Hugging Face cache, and offline mode is on.", "Run once without HF_HUB_OFFLINE.", shown
+        "It is not in the Hugging Face cache, and offline mode is on.",
+        "Run once without HF_HUB_OFFLINE and --offline.",
+        shown,
     )

@@ -6,6 +6,7 @@ import posixpath
 import re
 
 TEMPLATE_FOLDER = "additional_chat_templates"
+TEMPLATE_SUFFIXES = (".jinja", ".jinja2", ".j2")
 
 IMAGE_CONFIG, VIDEO_CONFIG = "preprocessor_config.json", "video_preprocessor_config.json"
 AUDIO_CONFIG = "audio_tokenizer_config.json"
@@ -77,6 +78,10 @@ def suggests_tokenizer(name: str) -> bool:
 def is_module_folder(name: str) -> bool:
     """Whether sentence-transformers may keep its first module here, and with it the tokenizer, as in 0_Transformer."""
     return re.fullmatch(r"0_\w+", name) is not None
+
+
+def is_template_name(path: str) -> bool:
+    return path.lower().endswith(TEMPLATE_SUFFIXES)
 
 
 def is_side_file(name: str) -> bool:

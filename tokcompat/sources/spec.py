@@ -16,14 +16,14 @@ from tokcompat.sources.snapshot import Snapshot
 from tokcompat.sources.tracked import from_snapshot
 
 
-def open_source(spec: str) -> Source:
+def open_source(spec: str, offline: bool = False) -> Source:
     if spec.startswith("git:"):
         return _from_git(from_system(spec))
     if spec.startswith("hf:"):
         from tokcompat.sources.hub import from_hub
 
         name, _, revision = spec.removeprefix("hf:").removeprefix("//").partition("@")
-        return from_hub(name, revision or None)
+        return from_hub(name, revision or None, offline=offline)
     if not spec:
         raise TokcompatError("The path is empty.", "Give a path, git:REV:PATH or hf:ORG/NAME.")
     return from_path(Path(spec))

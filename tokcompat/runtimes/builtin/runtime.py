@@ -17,6 +17,7 @@ from tokcompat.runtimes.builtin.programs import program
 from tokcompat.runtimes.child import Child, Children
 from tokcompat.runtimes.engines import InChild
 from tokcompat.runtimes.interface import Engine, Text
+from tokcompat.runtimes.overriding import with_override
 
 _RUNNERS = {
     "tokenizers": "TokenizersRunner",
@@ -38,7 +39,7 @@ class Builtin:
         self._engines: dict[bytes | Contract, Engine] = {}
 
     def load(self, source: Source, runs_soon: bool) -> Bundle:
-        bundle = load(source, self._head_start if runs_soon else None)
+        bundle = with_override(load(source, self._head_start if runs_soon else None), source)
         if runs_soon:
             self.engine(bundle.own)
         return bundle
