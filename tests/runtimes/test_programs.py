@@ -102,8 +102,13 @@ def test_no_server_outlives_the_command(tmp_path):
 
 
 def test_mistral_common_shows_a_changed_pattern(under):
-    document = tekken(BPE, r" ?\S+|\s", ["<unk>", "<s>", "</s>", "[INST]", "[/INST]"])
-    old = edited(document, ("vocab", lambda rows: [row | {"token_str": None} for row in rows]))
+    # Without a list of its own, an early version gets mistral-common's special tokens.
+    old = edited(
+        tekken(BPE, r" ?\S+|\s", [str(rank) for rank in range(30)]),
+        ("special_tokens", GONE),
+        ("config", "version", "v3"),
+        ("vocab", lambda rows: [row | {"token_str": None} for row in rows]),
+    )
     new = edited(old, ("config", "pattern", r"\S+|\s"))
     finding = only(under("mistral-common")({"tekken.json": old}, {"tekken.json": new}))
     assert (finding.verdict, finding.witness.reader) == (Verdict.INCOMPATIBLE, "mistral-common")

@@ -36,6 +36,7 @@ MPNET = in_folder(
     mask_token="[MASK]",
 )
 IN_PYTHON = {"prophetnet.tokenizer": vocab_txt(BERT) + "[X_SEP]\n", CONFIG: {"tokenizer_class": "ProphetNetTokenizer"}}
+BYTES = {CONFIG: {"tokenizer_class": "PerceiverTokenizer"}}
 
 
 def with_config(files, **keys):
@@ -83,7 +84,7 @@ def test_only_what_the_upgrade_caused_points_at_the_lock_file(programs):
     assert places == {}
 
 
-@pytest.mark.parametrize("folder", [tiny.chat_folder(), in_folder(BERT, tokenizer_class="BertTokenizer"), IN_PYTHON])
+@pytest.mark.parametrize("folder", [tiny.chat_folder(), in_folder(BERT, tokenizer_class="BertTokenizer"), BYTES])
 def test_an_upgrade_that_changes_nothing_passes(under, folder):
     comparison = under(V4, V5)(folder, folder)
     assert comparison.findings == ()
@@ -144,8 +145,7 @@ def test_a_setting_that_the_class_ignores_passes(auto):
 
 
 def test_a_class_with_no_files_is_loaded_by_transformers(auto):
-    folder = {CONFIG: {"tokenizer_class": "PerceiverTokenizer"}}
-    assert rules(auto(folder, with_config(folder, padding_side="left"))) == ["length-changed"]
+    assert rules(auto(BYTES, with_config(BYTES, padding_side="left"))) == ["length-changed"]
 
 
 @pytest.mark.parametrize(
@@ -168,6 +168,22 @@ def test_offline_a_change_to_such_a_class_gets_the_worst_verdict(without_transfo
 )
 def test_a_change_that_builtin_can_judge_needs_no_transformers(without_transformers, old, new, expected):
     assert rules(compared(old, new, offline=True)) == expected
+
+
+@pytest.mark.parametrize(
+    ("folder", "setting", "rule"),
+    [
+        (tiny.chat_folder(), "add_prefix_space", "pre-tokenizer-changed"),
+        (tiny.chat_folder(), "clean_up_tokenization_spaces", "decoder-changed"),
+        (in_folder(tiny.metaspace_bpe(), tokenizer_class="LlamaTokenizer"), "add_eos_token", "framing-changed"),
+    ],
+)
+def test_a_setting_that_only_4_obeys_is_reported_as_that_and_shown_by_the_real_one(under, folder, setting, rule):
+    changed = with_config(folder, **{setting: True})
+    reported, shown = only(compared(folder, changed)), only(under(V4)(folder, changed))
+    assert reported.message.startswith("Only transformers 4 obeys this change.")
+    assert (reported.rule, reported.verdict, reported.witness) == (rule, shown.verdict, None)
+    assert (shown.rule, shown.witness.versions[1]) == (rule, "4.57.6")
 
 
 def test_builtin_says_that_its_witness_is_modelled():

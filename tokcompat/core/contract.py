@@ -44,6 +44,8 @@ class Reader:
     name: str
     # Set where the program itself might not give these outputs: how a sentence that quotes them must begin.
     caveat: str | None = None
+    # A past release, of which only the settings that it obeys are known.
+    is_past: bool = False
 
 
 class Program(NamedTuple):

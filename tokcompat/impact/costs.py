@@ -78,10 +78,8 @@ def measure(case: Case, witnesses: Iterable[Witness]) -> tuple[Impact, list[Tall
 def _view_that_shows(case: Case, witnesses: Iterable[Witness]) -> View:
     """The file's own library, unless it takes another reader to see a change, as with one to the config."""
     texts = [each.input for each in witnesses if each.kind == "encode" and each.reader != case.own.new.reader_name]
-    for view in case.views[1:] if texts else ():
-        old, new = case.engines_of(view)
-        if old.encode(texts) != new.encode(texts):
-            return view
+    if texts and case.resolved and any(old != new for old, new in case.encode(case.resolved, texts)):
+        return case.resolved
     return case.own
 
 

@@ -31,9 +31,16 @@ def changes_in(case: Case, part: str, describe: Callable[[Contract], object]) ->
     for view in case.views:
         if view.states(part) and not view.across:
             old, new = describe(view.old), describe(view.new)
-            if old != new and all((old, new) != (seen.old, seen.new) for seen in found):
+            is_new = old != new and all((old, new) != (seen.old, seen.new) for seen in found)
+            if is_new and (found or not _rests_on_a_conversion(view, part)):
                 found.append(Difference(view, old, new))
     return found
+
+
+def _rests_on_a_conversion(view: View, part: str) -> bool:
+    """How a past release converts another format is not known, only the settings that it applies around the result."""
+    is_a_setting = part == "framing" or (part == "decoder" and view.old.clean_up != view.new.clean_up)
+    return view.is_legacy and not view.same_format and not is_a_setting
 
 
 def shown(found: list[Difference], find: Callable[[Difference], Witness | None]) -> tuple[Difference, Witness | None]:
@@ -62,14 +69,16 @@ def draft_of(
     spot = Spot(change.view.new.file, keys if change.view.new.format.startswith("tokenizer.json") else ())
     if causes or by_class:
         spot = case.setting_spot(causes[0][0] if causes else "tokenizer_class")
+    is_unproven = witness is None and not change.view.is_legacy
+    only = f"Only {change.view.new.reader_name} obeys this change. " if change.view.is_legacy else ""
     return Draft(
         rule,
-        messages[witness is None],
+        only + messages[is_unproven],
         [each.evidence for each in found],
         spot,
         witness,
         changes(causes) or samples,
-        unproven=witness is None,
+        unproven=is_unproven,
         caused_by=Cause.CLASS if by_class and not causes else Cause.NONE,
     )
 

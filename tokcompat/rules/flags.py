@@ -54,7 +54,7 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     )
     if words:
         draft = _draft(case, words)
-        if draft.witness and draft.witness.kind == "encode":
+        if words[0].view.is_legacy or (draft.witness and draft.witness.kind == "encode"):
             tokens = counted(draft.count, "ordinary token")
             message = f"{tokens} joined or left the added tokens, so ordinary text is cut differently."
             draft = replace(draft, rule=WORD_MATCHING_CHANGED, message=message)
@@ -111,7 +111,9 @@ def _draft(case: Case, found: list[Difference]) -> Draft:
     change, witness = shown(found, lambda each: _witness(case, each))
     count = len({text for each in found for text in each.old})
     effect = f"so text with {by_count(count, 'it', 'them')} is encoded or decoded differently"
-    effect = effect if witness else "and no text was found that shows it"
+    is_proven = bool(witness or change.view.is_legacy)
+    effect += f" in {change.view.new.reader_name}" if change.view.is_legacy else ""
+    effect = effect if is_proven else "and no text was found that shows it"
     return Draft(
         TOKEN_FLAGS_CHANGED,
         f"{counted(count, 'token')} {by_count(count, 'has', 'have')} other flags, {effect}.",
@@ -120,8 +122,8 @@ def _draft(case: Case, found: list[Difference]) -> Draft:
         witness,
         _rows(change),
         count,
-        unproven=witness is None,
-        caused_by=Cause.NONE if witness else Cause.VOCABULARY,
+        unproven=not is_proven,
+        caused_by=Cause.NONE if is_proven else Cause.VOCABULARY,
     )
 
 

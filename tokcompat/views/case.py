@@ -14,7 +14,6 @@ from tokcompat.core.options import Options
 from tokcompat.formats import ranks
 from tokcompat.formats.gguf_names import as_meant, has_known_pattern
 from tokcompat.formats.side_files import CONFIG
-from tokcompat.runtimes.builtin.resolve import as_v4_converts
 from tokcompat.runtimes.interface import Encoded, Engine, Text
 from tokcompat.runtimes.pool import Pool
 from tokcompat.views.token_diff import TokenDiff, diff_tokens
@@ -62,6 +61,11 @@ class View:
         return part not in self.old.unknown | self.new.unknown or alike
 
     @property
+    def is_legacy(self) -> bool:
+        """Whether it only says what a past release takes from the settings. Such a view is compared, and never run."""
+        return bool(self.new.reader and self.new.reader.is_past)
+
+    @property
     def is_observed(self) -> bool:
         """Whether a real program runs either side."""
         return bool(self.old.run_by or self.new.run_by)
@@ -101,7 +105,7 @@ class Case:
     def views(self) -> tuple[View, ...]:
         if self.resolved is None or self.is_judged_alone:
             return (self.own,)
-        old, new = _in_v4(self.old, self.new), _in_v4(self.new, self.old)
+        old, new = self.old.legacy, self.new.legacy
         older = [aligned(old, new)] if old and new else []
         return self.own, self.resolved, *older
 
@@ -220,12 +224,6 @@ def lone_pattern(contract: Contract) -> str | None:
         return None
     pattern = steps[0]["pattern"].get("Regex") if isinstance(steps[0]["pattern"], dict) else None
     return pattern if isinstance(pattern, str) else None
-
-
-def _in_v4(bundle: Bundle, other: Bundle) -> Contract | None:
-    """Beside a tokenizer.json, a SentencePiece model is taken as release 4 itself would convert it."""
-    converted = as_v4_converts(bundle) if other.own.format == "tokenizer.json" else None
-    return converted or bundle.legacy
 
 
 def _as_numbered_by_class(bundle: Bundle) -> Contract:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tokcompat.canonical import components, framing
 from tokcompat.canonical.framing import added_bos_and_eos
 from tokcompat.canonical.pipeline import flatten
-from tokcompat.core.contract import TOKENIZERS, Bundle, Contract, Reader, Spot, Stated
+from tokcompat.core.contract import TOKENIZERS, Contract, Reader, Spot, Stated
 from tokcompat.core.json_types import JsonObject
 from tokcompat.formats.side_files import CONFIG, SideFiles, text_of
 from tokcompat.runtimes.builtin import classes
@@ -18,7 +18,7 @@ from tokcompat.runtimes.builtin.resolve_tokens import Settings, with_tokens
 _V5 = Reader("transformers")
 # For a class whose pipeline is not known, so that the file's own stands in for it.
 _V5_APPROXIMATELY = Reader("transformers", caveat="In the file's own pipeline")
-_V4 = Reader("transformers", caveat="Under transformers 4")
+_V4 = Reader("transformers 4", is_past=True)
 # Classes of transformers 4 that rebuild the post-processor, and whether they add BOS unless told otherwise.
 _V4_ADDS_BOS = {
     "LlamaTokenizer": True,
@@ -66,7 +66,7 @@ def in_v5(own: Contract, files: SideFiles, settings: Settings, name: str) -> Con
 
 
 def in_v4(own: Contract, v5: Contract, files: SideFiles, settings: Settings) -> Contract:
-    """transformers 4 runs the file's own pipeline, and patches a few settings into it."""
+    """The settings that transformers 4 obeys, written into the file's stages, since fingerprints hold that form."""
     name = classes.in_v4(files)
     stated = _with_defaults(settings, name, own)
     values = {key: each.value for key, each in stated.items()}
@@ -85,17 +85,6 @@ def in_v4(own: Contract, v5: Contract, files: SideFiles, settings: Settings) -> 
         clean_up=bool(values.get("clean_up_tokenization_spaces")),
         split_special=v5.split_special,
     )
-
-
-def as_v4_converts(bundle: Bundle) -> Contract | None:
-    """Llama's SentencePiece model under transformers 4, where `legacy` marks spaces in the normalizer."""
-    values = {key: stated.value for key, stated in bundle.settings.items()}
-    is_llama = classes.in_v4(bundle.side_files) == "LlamaTokenizer" and bundle.own.library.has_typed_pieces
-    if not (bundle.legacy and is_llama and bundle.legacy.library.has_stages and values.get("legacy") is not False):
-        return None
-    stages = components.spaces_as_marks(prefix=values.get("add_prefix_space") is not False)
-    converted = bundle.legacy.edited(stages={**bundle.legacy.stages, **stages})
-    return converted.edited(stages=_patched(converted, "LlamaTokenizer", values))
 
 
 def _as_the_class_takes_it(own: Contract, name: str) -> Contract:
