@@ -68,7 +68,7 @@ snapshots: .venv/ready
 
 # Needs uv. `make lock ARGS=--upgrade` moves to the newest releases.
 lock:
-	echo 'tokenizers<1' | $(LOCK) $(ARGS) --generate-hashes --python-version 3.10 pyproject.toml - -o requirements/runtime.txt
+	$(LOCK) $(ARGS) --generate-hashes --python-version 3.10 pyproject.toml -o requirements/runtime.txt
 	echo 'tokenizers>=1,<2' | $(LOCK) $(ARGS) --generate-hashes --no-deps --python-version 3.11 - -o requirements/tokenizers-1.txt
 	$(LOCK) $(ARGS) --python-version 3.10 --extra dev pyproject.toml -o requirements/dev.txt
 
@@ -85,9 +85,11 @@ clean:
 	$(@D)/$(BIN)/python $(INSTALL) --editable '.[test]' 'tokenizers==0.21.*'
 	touch $@
 
+# As the Action installs it with the input `tokenizers: 1`.
 .venv-newest/ready: pyproject.toml
 	$(NEWEST_PYTHON) -m venv $(@D)
-	$(@D)/$(BIN)/python $(INSTALL) --editable '.[test]' 'tokenizers>=1,<2'
+	$(@D)/$(BIN)/python $(INSTALL) --editable '.[test]'
+	$(@D)/$(BIN)/python $(INSTALL) --require-hashes --no-deps --requirement requirements/tokenizers-1.txt
 	touch $@
 
 # A second oracle: with TOKCOMPAT_TRANSFORMERS4_PYTHON set to this Python, the tests ask transformers 4 too.

@@ -18,8 +18,14 @@ inputs:
     description: The Python, 3.10 or later, to build a private environment from. By default, the runner's.
     default: ""
   tokenizers:
-    description: The major version of the tokenizers library. Only 1 reads format 2.0, but it refuses some older files.
+    description: The major version of the tokenizers library that tokcompat itself runs on. 1 refuses some older files.
     default: "0"
+  runtime:
+    description: The program that reads the files, in place of the manifest's, such as python:.venv/bin/python.
+    default: ""
+  offline:
+    description: Whether to do without a runtime that is not installed yet.
+    default: "false"
   working-directory:
     description: Where the repository is checked out.
     default: .
@@ -72,6 +78,8 @@ runs:
         PRIVATE_PYTHON: ${{ steps.install.outputs.python }}
         MANIFEST: ${{ inputs.manifest }}
         TARGET: ${{ inputs.target }}
+        RUNTIME: ${{ inputs.runtime }}
+        OFFLINE: ${{ inputs.offline }}
         FAIL_ON_BLOCK: ${{ inputs.fail-on-block }}
         SARIF: ${{ inputs.sarif }}
         COMMENT: ${{ inputs.comment }}
@@ -88,9 +96,14 @@ runs:
         args=(check --format github)
         if [ -n "$MANIFEST" ]; then args+=("--manifest=$MANIFEST"); fi
         if [ -n "$TARGET" ]; then args+=("--target=$TARGET"); fi
+        if [ -n "$RUNTIME" ]; then args+=("--runtime=$RUNTIME"); fi
+        if is_true offline "${OFFLINE:-false}"; then args+=(--offline); fi
         if [ -n "$SARIF" ]; then args+=("--write=sarif=$SARIF"); fi
         if is_true comment "${COMMENT:-false}"; then args+=(--comment); fi
         if is_true fail-on-block "${FAIL_ON_BLOCK:-true}"; then when_blocked=1; else when_blocked=0; fi
+
+        # Runtimes stay in the runner's tool cache, which outlives the job and is out of a pull request's reach.
+        if [ -w "${RUNNER_TOOL_CACHE:-}" ]; then export TOKCOMPAT_CACHE="${TOKCOMPAT_CACHE:-$RUNNER_TOOL_CACHE/tokcompat}"; fi
 
         # -I keeps the checked-out repository off Python's path, so nothing in it can be imported.
         status=0

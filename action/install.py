@@ -42,7 +42,7 @@ def main(folder: Path, major: str = "") -> None:
         # Giving the environment a pip of its own takes seconds, so the caller's is borrowed if there is one.
         borrow = find_spec("pip") is not None
         run(sys.executable, "venv", "--clear", *["--without-pip"] * borrow, str(folder))
-        install_dependencies(sys.executable if borrow else str(python), site_packages(folder), requirements)
+        install_dependencies(sys.executable if borrow else str(python), folder, requirements)
         stamp.write_bytes(wanted)
     # Laid out as in the wheel. Building that would mean downloading a build system.
     package = site_packages(folder) / "tokcompat"
@@ -67,15 +67,16 @@ def site_packages(folder: Path) -> Path:
     return folder / "Lib/site-packages" if os.name == "nt" else next(folder.glob("lib/*/site-packages"))
 
 
-def install_dependencies(python: str, packages: Path, requirements: "list[str]") -> None:
+def install_dependencies(python: str, folder: Path, requirements: "list[str]") -> None:
     """pip spends its time reading the index, on one core. So each core gets a pip, a share and a folder."""
     workers = min(os.cpu_count() or 1, 4)
     shares = ["\n".join(requirements[first::workers]) for first in range(workers)]
     with ThreadPoolExecutor(workers) as pool:
-        list(pool.map(partial(install_share, python, packages), shares))
+        list(pool.map(partial(install_share, python, folder), shares))
 
 
-def install_share(python: str, packages: Path, requirements: str) -> None:
+def install_share(python: str, folder: Path, requirements: str) -> None:
+    packages, scripts = site_packages(folder), folder / ("Scripts" if os.name == "nt" else "bin")
     with tempfile.TemporaryDirectory(dir=packages.parent) as scratch:
         listed, target = Path(scratch, "requirements.txt"), Path(scratch, "packages")
         listed.write_text(requirements, encoding="utf-8")
@@ -83,6 +84,9 @@ def install_share(python: str, packages: Path, requirements: str) -> None:
         for entry in target.iterdir():
             if entry.name not in ("bin", "Scripts", "__pycache__"):
                 entry.rename(packages / entry.name)
+        # uv's module looks for its program among the environment's scripts.
+        for program in (*target.glob("*/uv"), *target.glob("*/uv.exe")):
+            program.rename(scripts / program.name)
 
 
 def run(python: str, module: str, *args: str) -> None:

@@ -3,11 +3,14 @@
 import json
 import os
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 import yaml
 
 from tests.scratch import ROOT, commit, guarded_repository, project_copy, run, swap
+from tokcompat.core.runtime_spec import LOCKED
 
 pytestmark = pytest.mark.installs
 
@@ -17,6 +20,7 @@ ACT = (
     *("--no-cache-server", "--cache-server-addr", "127.0.0.1", "--artifact-server-addr", "127.0.0.1"),
     *("--container-daemon-socket", "-", "--secret", "GITHUB_TOKEN=dummy"),
 )
+MINIJINJA = f"minijinja=={LOCKED['minijinja']}"
 KEEP_OUTPUTS = {
     "if": "always()",
     "env": {"OUTPUTS": "${{ toJSON(steps.tokcompat.outputs) }}", "REPORT": "${{ steps.tokcompat.outputs.report }}"},
@@ -28,16 +32,19 @@ KEEP_OUTPUTS = {
 def wheels(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheels")
     run(sys.executable, "-m", "pip", "download", "--no-deps", "-d", folder, "-r", ROOT / "requirements/runtime.txt")
+    run(sys.executable, "-m", "pip", "download", "-d", folder, MINIJINJA)
     return folder
 
 
 @pytest.fixture
 def act(wheels, tmp_path):
     def act(edit, status, inputs=None):
-        repository, kept = guarded_repository(tmp_path / "repository"), tmp_path / "kept"
+        """Runs share the runner's caches, and nothing else."""
+        here = Path(tempfile.mkdtemp(dir=tmp_path))
+        repository, kept = guarded_repository(here / "repository"), here / "kept"
         kept.mkdir()
-        project_copy(tmp_path / "project").rename(repository / ".action")
-        (repository / ".action" / ".git").rename(tmp_path / "unused")
+        project_copy(here / "project").rename(repository / ".action")
+        (repository / ".action" / ".git").rename(here / "unused")
         step = {"id": "tokcompat", "uses": "./.action", **({"with": inputs} if inputs else {})}
         job = {"runs-on": "ubuntu-latest", "steps": [{"uses": "actions/checkout@v7"}, step, KEEP_OUTPUTS]}
         (tmp_path / "workflow.yml").write_text(yaml.safe_dump({"on": "pull_request", "jobs": {"check": job}}))
@@ -89,6 +96,15 @@ def test_a_block_need_not_fail_the_step_and_can_be_written_as_sarif(act):
     outputs, _, kept = act(swap_ids, status=0, inputs={"fail-on-block": False, "sarif": "a b.sarif", "target": "main"})
     assert outputs["passed"] == "false"
     assert json.loads((kept / "a b.sarif").read_bytes())["runs"][0]["results"][0]["ruleId"] == "token-moved"
+
+
+def test_a_runtime_is_installed_once_and_kept_for_a_run_that_is_offline(act):
+    offline = {"runtime": "minijinja", "offline": True, "fail-on-block": False}
+    outputs, log, _ = act(swap_ids, status=1, inputs=offline)
+    assert outputs["verdict"] == "UNKNOWN"
+    assert any("tokcompat runtimes" in entry["arg"] for entry in log if entry.get("command") == "error")
+    assert act(swap_ids, status=1, inputs={"runtime": "minijinja"})[0]["verdict"] == "INCOMPATIBLE"
+    assert act(swap_ids, status=0, inputs=offline)[0]["verdict"] == "INCOMPATIBLE"
 
 
 def test_what_could_not_be_checked_always_fails_the_step(act):
