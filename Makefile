@@ -8,6 +8,7 @@ BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 DEV := .venv/$(BIN)
 INSTALL := -m pip install --quiet --disable-pip-version-check
 PYTEST := -m pytest -n auto $(ARGS)
+IN_THE_MATRIX := -m 'not installs and not exhaustive and not programs'
 LOCK := uv pip compile --quiet --universal --no-header --no-annotate
 
 .PHONY: demo test coverage lint test-matrix test-packaging test-action test-docker test-readers test-llama test-keys docs snapshots lock clean
@@ -32,8 +33,8 @@ lint: .venv/ready
 	$(DEV)/mypy --strict
 
 test-matrix: .venv-oldest/ready .venv-newest/ready
-	.venv-oldest/$(BIN)/python $(PYTEST)
-	.venv-newest/$(BIN)/python $(PYTEST)
+	.venv-oldest/$(BIN)/python $(PYTEST) $(IN_THE_MATRIX)
+	.venv-newest/$(BIN)/python $(PYTEST) $(IN_THE_MATRIX)
 
 # The wheel, the hook's environment, and independent readers of action.yml and of our SARIF.
 test-packaging: .venv/ready .venv-checkers/ready

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -30,34 +31,49 @@ class Copied(NamedTuple):
 
 
 class Disagreements(NamedTuple):
+    """The new ones, which block; those that the target has; and a program's quirks with files that are faithful."""
+
     new: tuple[Finding, ...] = ()
     earlier: tuple[Finding, ...] = ()
+    quirks: tuple[Finding, ...] = ()
 
 
-def disagreements(now: Copied, before: Copied | None, changed: Sequence[Witness], options: Options) -> Disagreements:
+def disagreements(
+    now: Copied, before: Copied | None, changed: Sequence[Witness], pool: Pool, options: Options
+) -> Disagreements:
     """`before` is `now` itself if neither changed. It is opened only once there is a disagreement to look for in it."""
     if options.progress:
         options.progress(f"Comparing {now.copy.path} under {now.copy_runtime} with its entry")
-    with Pool(options) as pool:
+    case = _open(now, options, pool)
 
-        @cache
-        def earlier() -> Case | CannotLoad | None:
-            with suppress(BrokenFile):
-                return _open(before, options, pool) if before else None
-            return None
+    @cache
+    def on_target() -> Case | CannotLoad | None:
+        with suppress(BrokenFile):
+            return case if before is now else before and _open(before, options, pool)
+        return None
 
-        case = _open(now, options, pool)
-        if isinstance(case, CannotLoad):
-            refused = (_refusal(now, case, options),)
-            is_known = before is now or isinstance(earlier(), CannotLoad)
-            return Disagreements(earlier=refused) if is_known else Disagreements(refused)
-        new: list[Draft] = []
-        known: list[Draft] = []
-        with explaining_failures(pool, {"new": case.new}):
-            for checks in _checks(now, case, changed):
-                for draft, is_new in _sorted_out(checks, case, None if before is now else earlier):
-                    (new if is_new else known).append(draft)
-        return Disagreements(finish(new, case.new, options), finish(known, case.new, options))
+    if isinstance(case, CannotLoad):
+        refused = (_refusal(now, case, options),)
+        return Disagreements(earlier=refused) if isinstance(on_target(), CannotLoad) else Disagreements(refused)
+    new, earlier, quirks = list[Draft](), list[Draft](), list[Draft]()
+    cutting = partial(copies.of_cutting, changed=changed)
+    of_text = (copies.of_tokens, copies.of_conversion, cutting, copies.of_framing, copies.of_decoding)
+    with explaining_failures(pool, {"new": case.new}):
+        for check in (*(of_text if _cuts_text(now, case) else ()), copies.of_prompts):
+            # One cause would show in each of the checks of text.
+            found = None if new and check in of_text else check(case, None)
+            if found is None:
+                continue
+            then = on_target()
+            if isinstance(then, Case):
+                fresh = None if then is case else check(case, then)
+                (new if fresh else earlier).append(fresh or found)
+            elif check is cutting and case.new.judge:
+                fresh = cutting(case, None, by_files=replace(case, new=pool.load(now.copy)))
+                (new if fresh else quirks).append(fresh or found)
+            else:
+                new.append(found)
+    return Disagreements(*(finish(drafts, case.new, options) for drafts in (new, earlier, quirks)))
 
 
 def _open(copied: Copied, options: Options, pool: Pool) -> Case | CannotLoad:
@@ -73,30 +89,9 @@ def _open(copied: Copied, options: Options, pool: Pool) -> Case | CannotLoad:
         return refusal
 
 
-def _checks(copied: Copied, case: Case, changed: Sequence[Witness]) -> Iterator[list[copies.Check]]:
-    """Within a list, a disagreement would also show in the checks that follow it."""
+def _cuts_text(copied: Copied, case: Case) -> bool:
     only_renders = copied.copy is copied.entry and copied.copy_runtime.name == "minijinja"
-    if not only_renders and all("vocabulary" not in side.own.unknown for side in (case.old, case.new)):
-        cutting = partial(copies.of_cutting, changed=changed)
-        yield [copies.of_tokens, copies.of_conversion, cutting, copies.of_framing, copies.of_decoding]
-    yield [copies.of_prompts]
-
-
-def _sorted_out(
-    checks: Sequence[copies.Check], case: Case, earlier: Callable[[], Case | CannotLoad | None] | None
-) -> Iterator[tuple[Draft, bool]]:
-    """Each disagreement up to the first new one, with whether it is new."""
-    for check in checks:
-        found = check(case, None)
-        if found is None:
-            continue
-        new = None
-        if earlier:
-            then = earlier()
-            new = check(case, then) if isinstance(then, Case) else found
-        yield new or found, new is not None
-        if new:
-            return
+    return not only_renders and all("vocabulary" not in side.own.unknown for side in (case.old, case.new))
 
 
 def _refusal(copied: Copied, refusal: CannotLoad, options: Options) -> Finding:

@@ -7,22 +7,27 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tokcompat.core.errors import BrokenFile, NoTokenizer, TokcompatError
 from tokcompat.core.findings import Comparison, Finding, Location, fingerprint
 from tokcompat.core.options import Options
 from tokcompat.core.source import Source
 from tokcompat.gate.files import TokenizerFiles
+from tokcompat.runtimes.programs import Programs
 from tokcompat.sources.git import encode
 from tokcompat.sources.names import is_template_name, suggests_tokenizer
+
+if TYPE_CHECKING:
+    from tokcompat.copies import Disagreements
 
 IDENTICAL = Comparison(())
 EntryAndCopy = tuple[TokenizerFiles, TokenizerFiles]
 
 
 class Comparer:
-    def __init__(self, options: Options, waivers: Container[str] = ()) -> None:
-        self.options, self.waivers = options, waivers
+    def __init__(self, options: Options, waivers: Container[str] = (), programs: Programs | None = None) -> None:
+        self.options, self.waivers, self.programs = options, waivers, programs
         self._done: list[tuple[TokenizerFiles, TokenizerFiles, Comparison]] = []
 
     def compare(self, old: TokenizerFiles, new: TokenizerFiles) -> Comparison:
@@ -43,13 +48,16 @@ class Comparer:
         """Raises unless the tokenizer loads and encodes."""
         from tokcompat import comparison
 
-        return comparison.validate(_source(files, "new"), replace(self.options, new_runtime=files.runtime))
+        return comparison.validate(
+            _source(files, "new"), replace(self.options, new_runtime=files.runtime), self.programs
+        )
 
     def disagreements(
         self, now: EntryAndCopy, before: EntryAndCopy | None, changes: Sequence[Finding]
-    ) -> tuple[Sequence[Finding], Sequence[Finding]]:
-        """Those that are new, and those that were there before. `changes` are the entry's own findings."""
+    ) -> Disagreements:
+        """`changes` are the entry's own findings."""
         from tokcompat import copies
+        from tokcompat.runtimes.pool import Pool
 
         def copied(entry: TokenizerFiles, copy: TokenizerFiles) -> copies.Copied:
             source = _source(entry, "new")
@@ -59,7 +67,8 @@ class Comparer:
         current = copied(*now)
         earlier = before and (current if all(map(is_same, before, now)) else copied(*before))
         witnesses = [finding.witness for finding in changes if finding.witness]
-        return copies.disagreements(current, earlier, witnesses, self.options)
+        with Pool(self.options, self.programs) as pool:
+            return copies.disagreements(current, earlier, witnesses, pool, self.options)
 
     def finding(self, rule_id: str, evidence: str, message: str, location: Location) -> Finding:
         """One that the gate makes itself. Its evidence is the tokenizer's path, with whatever else it is about."""
@@ -83,7 +92,7 @@ class Comparer:
 
         options = replace(self.options, old_runtime=old.runtime, new_runtime=new.runtime)
         try:
-            return comparison.compare(*_sources(old, new), options)
+            return comparison.compare(*_sources(old, new), options, self.programs)
         except BrokenFile as error:
             if error.side is None and any(error.path == file.path for file in self.options.corpus):
                 error.fix += " The corpus is read from the target, so merge its repair first."

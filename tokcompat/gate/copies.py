@@ -32,13 +32,15 @@ def against_copies(pair: Pair, comparer: Comparer, changes: Sequence[Finding]) -
             if copy in pair.after.copies:
                 raise _nothing_at(copy, now[1])
             continue
-        new, merged = comparer.disagreements(now, _on_target(pair, copy), changes)
+        found = comparer.disagreements(now, _on_target(pair, copy), changes)
         # With no file of its own, a copy that cuts text differently has only its line in the manifest.
-        findings += [each if copy.path or each.location.line else replace(each, location=copy.place) for each in new]
-        for finding in merged:
-            if finding.verdict and finding.fingerprint not in pair.manifests.after.waivers:
-                message = f"{finding.message} The target has this disagreement too, so it does not block."
-                notes.append(Note("copy-disagrees-on-target", "warning", f"{message} {_shown(finding)}", copy.place))
+        findings += [
+            each if copy.path or each.location.line else replace(each, location=copy.place) for each in found.new
+        ]
+        notes += _warnings(pair, copy, found.earlier, "the target disagrees in the same way")
+        notes += _warnings(
+            pair, copy, found.quirks, "the files are faithful, and only that program's ways with rare characters differ"
+        )
     return findings, notes
 
 
@@ -82,8 +84,16 @@ def _nothing_at(copy: Copy, files: TokenizerFiles) -> NoTokenizer:
     return NoTokenizer(f"The copy at {files.path} holds no tokenizer.", fix, copy.place.path, copy.place.line)
 
 
-def _shown(finding: Finding) -> str:
+def _warnings(pair: Pair, copy: Copy, findings: Sequence[Finding], reason: str) -> Iterator[Note]:
     from tokcompat.rules.draft import data
 
-    witness = finding.witness
-    return f"{data(witness.input)} gives {data(witness.old)} and {data(witness.new)}." if witness else ""
+    for finding in findings:
+        if finding.verdict and finding.fingerprint not in pair.manifests.after.waivers:
+            witness = finding.witness
+            shown = (
+                f" For {data(witness.input)} the entry gives {data(witness.old)} and the copy {data(witness.new)}."
+                if witness
+                else ""
+            )
+            message = f"{finding.message}{shown} This is {finding.rule}, but does not block: {reason}."
+            yield Note(finding.rule, "warning", message, copy.place)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.gate.change import Change
 from tokcompat.runtimes import locks
+from tokcompat.sources.names import is_named_like_lock_file, is_vendored
 from tokcompat.sources.snapshot import Snapshot
 from tokcompat.sources.tracked import file_at
 
@@ -43,6 +46,12 @@ def moved_transformers(change: Change, path: str) -> tuple[str, str, int] | None
     if not old or not new or old.version == new.version:
         return None
     return old.version or "an unpublished build", new.version or "an unpublished build", new.line
+
+
+def nearest_first(paths: Iterable[str]) -> list[str]:
+    """The lock files among these. In one folder, a tool's own comes before requirements, then the plainest name."""
+    found = (path for path in paths if is_named_like_lock_file(path) and not is_vendored(path))
+    return sorted(found, key=lambda path: (path.count("/"), path.endswith((".txt", ".in")), len(path), path))
 
 
 def _content(snapshot: Snapshot, path: str) -> bytes:

@@ -28,6 +28,7 @@ def once_merged(pair: Pair, now: Facts, comparer: Comparer) -> Iterator[Note]:
         comparer = Comparer(
             replace(entry.policy.options, name=entry.name, corpus=corpus, progress=run.progress, offline=run.offline),
             now.waivers,
+            comparer.programs,
         )
     on_own_terms = replace(pair, kind="new", before=entry)
     baseline = against_pin(on_own_terms, pin, comparer)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tokcompat.core.decision import Note
 from tokcompat.core.errors import BrokenFile, NoTokenizer, NotOnHub, TokcompatError
 from tokcompat.core.findings import Comparison, Finding, Location
+from tokcompat.core.options import Options
 from tokcompat.core.source import File
 from tokcompat.gate.baseline import about_inherited, against_pin, warn_if_movable, with_inherited
 from tokcompat.gate.comparer import IDENTICAL, Comparer
@@ -19,6 +20,7 @@ from tokcompat.gate.new_terms import once_merged
 from tokcompat.gate.pairs import Pair
 from tokcompat.gate.upgrades import about_runtimes, require_runtime, under_proposed_runtime
 from tokcompat.policy.versions import Facts, Reference
+from tokcompat.runtimes.programs import Programs
 from tokcompat.sources.names import could_be_tokenizer_file, is_side_file
 from tokcompat.sources.snapshot import parent
 
@@ -31,16 +33,20 @@ class PairResult(NamedTuple):
 
 
 def compare(pair: Pair, progress: Callable[[str], None] | None) -> PairResult:
-    options = replace(
-        pair.before.policy.options, name=pair.name, progress=progress, offline=pair.change.checkout.offline
-    )
+    offline = pair.change.checkout.offline
+    with Programs(offline, progress) as programs:
+        options = replace(pair.before.policy.options, name=pair.name, progress=progress, offline=offline)
+        return _compare(pair, options, programs)
+
+
+def _compare(pair: Pair, options: Options, programs: Programs) -> PairResult:
     if pair.kind == "dropped" and (pair.has_same_files or not pair.new.holds_tokenizer):
         # Retiring a tokenizer is one decision, whether or not its files go with it.
         return PairResult(_facts(pair, None, _with_entry_dropped(pair, IDENTICAL, Comparer(options))))
     try:
         require_runtime(pair)
         corpus, about_corpus = _corpus(pair)
-        comparer = Comparer(replace(options, corpus=corpus), pair.manifests.after.waivers)
+        comparer = Comparer(replace(options, corpus=corpus), pair.manifests.after.waivers, programs)
         target, about_target = _against_target(pair, comparer)
         baseline, about_baseline = _against_baseline(pair, comparer, target_is_broken=bool(about_target))
         defects, about_defects = _on_its_own(pair, comparer, baseline)

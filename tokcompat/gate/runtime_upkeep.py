@@ -9,21 +9,18 @@ from tokcompat.core.runtime_spec import AUTO
 from tokcompat.formats import side_files
 from tokcompat.gate.change import Change
 from tokcompat.gate.files import TokenizerFiles
-from tokcompat.gate.locks import pinned_in
+from tokcompat.gate.locks import nearest_first, pinned_in
 from tokcompat.gate.pins import pinned_snapshot
 from tokcompat.gate.runtimes import runtime_of
 from tokcompat.gate.served import files_of
 from tokcompat.manifest.model import Entry, Pin
 from tokcompat.runtimes.builtin.classes import has_custom_code
 from tokcompat.runtimes.locks import is_lock_file
-from tokcompat.sources.names import is_named_like_lock_file, is_vendored
 from tokcompat.sources.snapshot import Snapshot
 
 
 def lock_to_follow(snapshot: Snapshot) -> str | None:
-    """The nearest file that pins transformers: a tool's own lock before a requirements file, then the plainest name."""
-    paths = [path for path in snapshot.walk() if is_named_like_lock_file(path) and not is_vendored(path)]
-    for path in sorted(paths, key=lambda path: (path.count("/"), path.endswith((".txt", ".in")), len(path), path)):
+    for path in nearest_first(snapshot.walk()):
         with suppress(BrokenFile):
             pinned_in(snapshot, path)
             return path

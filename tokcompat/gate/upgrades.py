@@ -13,12 +13,11 @@ from tokcompat.gate.change import Change
 from tokcompat.gate.comparer import Comparer
 from tokcompat.gate.discovery import every_tokenizer
 from tokcompat.gate.files import files_at
-from tokcompat.gate.locks import may_move_runtime, moved_transformers
+from tokcompat.gate.locks import may_move_runtime, moved_transformers, nearest_first
 from tokcompat.gate.manifests import Manifests
 from tokcompat.gate.pairs import Pair
 from tokcompat.gate.runtimes import reads
 from tokcompat.manifest.writing import inline
-from tokcompat.sources.names import is_named_like_lock_file
 
 
 def require_runtime(pair: Pair) -> None:
@@ -71,7 +70,7 @@ def moves_shared_runtime(change: Change, manifests: Manifests) -> bool:
 
 def unfollowed_upgrade(change: Change, manifests: Manifests, pairs: Sequence[Pair]) -> Iterator[Note]:
     """One warning, however many lock files move and however many tokenizers that could affect."""
-    for path in sorted(filter(is_named_like_lock_file, change.candidate.changes)):
+    for path in nearest_first(change.candidate.changes):
         moved = moved_transformers(change, path)
         if moved is None:
             continue

@@ -6,10 +6,11 @@ the target, does not have, so one that was there already cannot hide a new one.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -28,7 +29,7 @@ from tokcompat.runtimes.interface import Text
 from tokcompat.templates.conversations import WELL_FORMED
 from tokcompat.templates.rendering import render
 from tokcompat.views.case import Case, View, aligned
-from tokcompat.witness import search, texts
+from tokcompat.witness import probes, search, texts
 from tokcompat.witness.sweep import Sweep
 
 COPY_DISAGREES = Rule(
@@ -41,6 +42,8 @@ COPY_DISAGREES = Rule(
 )
 
 KINDS = {"well-formed": WELL_FORMED}
+_UNCOMMON = re.compile(r"[^\t\n\r -~]")
+
 Check = Callable[[Case, Case | None], Draft | None]
 
 
@@ -73,19 +76,23 @@ def of_tokens(case: Case, earlier: Case | None) -> Draft | None:
     return replace(draft, samples=table(rows), count=len(odd))
 
 
-def of_cutting(case: Case, earlier: Case | None, changed: Sequence[Witness]) -> Draft | None:
-    """`changed` shows what the change does to the entry, which is where a stale copy is most likely to differ."""
+def of_cutting(
+    case: Case, earlier: Case | None, changed: Sequence[Witness], by_files: Case | None = None
+) -> Draft | None:
+    """`changed` shows what the change does to the entry, which is where a stale copy is most likely to differ.
+
+    `by_files` is the same case with builtin reading the copy. Given that, the program's own quirks do not count.
+    """
     hints = [each.input for each in changed if each.kind == "encode"]
     through_transformers = {each.input for each in changed if each.kind == "encode" and each.reader == "transformers"}
     for index, view in enumerate(_views(case)):
         tests = [_comparable(view), _in_any_reading(case, through_transformers)]
         if earlier:
             tests.append(_agreeing(earlier, _views(earlier)[index:][:1] or _views(earlier)))
-
-        def with_suspects(candidates: Iterable[str], view: View = view) -> Iterable[str]:
-            return chain(hints, model_texts(view), candidates)
-
-        if witness := Sweep(case, view).cutting(with_suspects, reduce(search.both, tests)):
+        if by_files:
+            tests.append(_is_no_quirk(by_files, {*hints, *texts.common(case, view)}.difference(probes.PROBES)))
+        chosen = partial(_candidates, chain(hints, model_texts(view)), also_in_ascii=by_files is not None)
+        if witness := Sweep(case, view).cutting(chosen, reduce(search.both, tests)):
             return _draft(case, "gives a text other IDs", witness)
     return None
 
@@ -188,6 +195,25 @@ def _odd_tokens(view: View) -> dict[str, tuple[int | None, int | None]]:
 
 def _id(id: int | None) -> str:
     return "none" if id is None else str(id)
+
+
+def _candidates(suspects: Iterable[str], swept: Iterable[str], also_in_ascii: bool) -> Iterator[str]:
+    for text in chain(suspects, swept):
+        yield text
+        if also_in_ascii and _UNCOMMON.search(text):
+            yield _UNCOMMON.sub("", text)
+
+
+def _is_no_quirk(by_files: Case, wanted: set[str]) -> search.Test[str]:
+    """Programs have their own ways with a form feed or a final sigma, which no export can mend.
+
+    A difference is more than that if the files account for it, or if it shows in ASCII or in a text that is `wanted`.
+    """
+    in_files = search.cuts_differently(by_files, _view(by_files))
+    return lambda batch: [
+        differs or text in wanted or not _UNCOMMON.search(text)
+        for text, differs in zip(batch, in_files(batch), strict=True)
+    ]
 
 
 def _comparable(view: View) -> search.Test[str]:

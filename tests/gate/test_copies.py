@@ -1,0 +1,188 @@
+"""Copies through `check`, under builtin and under the real programs."""
+
+import json
+import shutil
+
+import pytest
+
+from tests import downloads, tiny
+from tests.formats.writers import gguf, gguf_keys
+from tests.gate.repos import CHAT, codes, expect
+from tests.runtimes.programs import runtime
+
+BPE = tiny.byte_bpe()
+SWAPPED = tiny.swapped(BPE, "Ġcat", "Ġdog")
+GGUF, WEB = "export/chat.gguf", "web/chat"
+programs = pytest.mark.programs
+
+
+def export(repo, document=BPE, template=tiny.CHAT_TEMPLATE, **keys):
+    end = document["model"]["vocab"]["<|end|>"]
+    stated = gguf_keys(document) | {"bos_token_id": end, "eos_token_id": end} | keys
+    repo.write(GGUF, gguf(stated, template)["model.gguf"])
+
+
+def write(repo, folder=CHAT, document=BPE, template=tiny.CHAT_TEMPLATE):
+    tiny.write(repo.root / folder, {**tiny.chat_folder(template), "tokenizer.json": document})
+
+
+@pytest.fixture
+def served(bare):
+    """Gives a repository whose main holds a chat tokenizer with one faithful copy, which it lists."""
+
+    def with_copy(path=None, program=None):
+        write(bare)
+        if path:
+            export(bare) if path == GGUF else write(bare, path)
+        copy = ({"path": path} if path else {}) | ({"runtime": str(runtime(program))} if program else {})
+        bare.set(copies=[copy])
+        bare.commit()
+        bare.branch()
+        return bare
+
+    return with_copy
+
+
+def disagreement(repo):
+    """No version lets it through."""
+    repo.set(version="2.0.0")
+    (outcome,) = expect(repo.check(), 1).tokenizers
+    (finding,) = (each for each in outcome.comparisons[-1].comparison.findings if each.rule == "copy-disagrees")
+    assert outcome.undeclarable and finding.witness.labels == ("entry", "copy")
+    return finding
+
+
+COPIES = [
+    (GGUF, None),
+    (WEB, None),
+    pytest.param(GGUF, "llama.cpp", marks=programs),
+    pytest.param(WEB, "transformers.js", marks=programs),
+]
+
+
+@pytest.mark.parametrize(("path", "program"), COPIES)
+def test_a_stale_copy_blocks_until_it_is_exported_again(served, path, program):
+    repo = served(path, program)
+    write(repo, document=SWAPPED)
+    finding = disagreement(repo)
+    ids = {BPE["model"]["vocab"][text] for text in ("Ġcat", "Ġdog")}
+    assert {*finding.witness.old, *finding.witness.new} == ids and finding.location.path.startswith(path)
+    export(repo, SWAPPED) if path == GGUF else write(repo, path, SWAPPED)
+    assert not codes(expect(repo.check(), 0))
+
+
+@pytest.mark.parametrize(("path", "program"), COPIES)
+def test_a_change_to_the_copy_alone_is_checked(served, path, program):
+    repo = served(path, program)
+    edited = json.loads(json.dumps(BPE))
+    edited["model"]["merges"].pop()
+    export(repo, edited) if path == GGUF else write(repo, path, edited)
+    witness = disagreement(repo).witness
+    assert len(witness.new) > len(witness.old)
+
+
+def test_a_copy_whose_file_has_no_telling_name_is_checked(served):
+    repo = served(GGUF)
+    repo.move(GGUF, "export/weights.bin")
+    repo.set(copies=[{"path": "export/weights.bin"}])
+    expect(repo.check(), 0)
+    repo.squash_into_main()
+    export(repo, SWAPPED)
+    repo.move(GGUF, "export/weights.bin")
+    assert disagreement(repo).count == 2
+
+
+@pytest.mark.parametrize("template", [tiny.CHAT_TEMPLATE + "Go:", None])
+def test_a_template_that_is_stale_or_missing(served, template):
+    repo = served(GGUF)
+    export(repo, template=template)
+    witness = disagreement(repo).witness
+    assert witness.new == witness.old + "Go:" if template else "no chat template" in witness.new["error"]
+
+
+@programs
+@pytest.mark.parametrize("program", ["minijinja", "transformers.js", "llama.cpp"])
+def test_a_template_that_another_engine_cannot_run_for_one_kind_of_conversation(served, program):
+    repo = served(GGUF if program == "llama.cpp" else None, program)
+    template = tiny.CHAT_TEMPLATE + "{% if documents %}{{ documents[0].title.zfill(12) }}{% endif %}"
+    write(repo, template=template)
+    export(repo, template=template)
+    finding = disagreement(repo)
+    assert finding.message.endswith("cannot render this kind of conversation: documents.")
+    assert finding.witness.old.endswith("0000Forecast") and finding.witness.reader == program
+
+
+@programs
+def test_a_wrong_pattern_name_blocks_a_copy_that_arrives(bare):
+    runtime("llama.cpp")
+    write(bare)
+    bare.set()
+    bare.commit()
+    export(bare, pre="qwen2")
+    bare.set(copies=[{"path": GGUF, "runtime": "llama.cpp"}])
+    assert disagreement(bare).witness.input.isascii()
+
+
+@programs
+def test_a_copy_that_its_program_refuses(served):
+    repo = served(GGUF, "llama.cpp")
+    export(repo, pre="novel")
+    expect(repo.check(), 1, "copy-disagrees", "does not load")
+
+
+def test_a_disagreement_that_the_target_has_warns_and_hides_no_new_one(served):
+    repo = served(WEB)
+    write(repo, WEB, SWAPPED)
+    repo.squash_into_main()
+    repo.write("README.md", "Unrelated\n")
+    repo.commit()
+    assert not codes(expect(repo.check(), 0))
+    repo.resave()
+    assert codes(expect(repo.check(), 0, "does not block")) == {"copy-disagrees"}
+    write(repo, WEB, tiny.swapped(SWAPPED, "a", "b"))
+    assert disagreement(repo).samples[0].startswith('"a"')
+
+
+def test_listing_a_copy_that_is_merged_already_never_blocks(served):
+    repo = served(GGUF)
+    repo.set(copies=None)
+    export(repo, SWAPPED)
+    repo.squash_into_main()
+    repo.set(copies=[{"path": GGUF}])
+    assert codes(expect(repo.check(), 0)) == {"copy-disagrees"}
+
+
+def test_a_change_cannot_take_its_stale_copy_off_the_list_but_can_delete_or_waive_it(served):
+    repo = served(GGUF)
+    write(repo, document=SWAPPED)
+    fingerprint = disagreement(repo).fingerprint
+    repo.set(copies=None)
+    assert disagreement(repo).fingerprint == fingerprint
+    repo.move(GGUF, "../elsewhere")
+    assert "copy-dropped" in codes(expect(repo.check(), 0))
+    repo.move("../elsewhere", GGUF)
+    repo.waive(fingerprint)
+    expect(repo.check(), 0)
+
+
+REAL_KEYS = {
+    "smollm2": {"pre": "smollm", "bos_token_id": 1, "eos_token_id": 2, "add_bos_token": False},
+    "gpt2": {"bos_token_id": 50256, "eos_token_id": 50256},
+    "bert": {"unknown_token_id": 100, "seperator_token_id": 102, "padding_token_id": 0, "mask_token_id": 103},
+}
+
+
+@programs
+@pytest.mark.real
+@pytest.mark.parametrize("name", REAL_KEYS)
+def test_faithful_copies_of_a_real_tokenizer_pass(bare, name):
+    others = [{"path": GGUF, "runtime": "llama.cpp"}, {"runtime": "transformers.js"}, {"runtime": "minijinja"}]
+    for copy in others:
+        runtime(copy["runtime"])
+    bare.commit()
+    shutil.copytree(downloads.real(name), bare.root / CHAT)
+    document, config = (json.loads(bare.read(f"{CHAT}/{file}.json")) for file in ("tokenizer", "tokenizer_config"))
+    bare.write(GGUF, gguf(gguf_keys(document) | REAL_KEYS[name], config.get("chat_template"))["model.gguf"])
+    bare.set(copies=[{"path": GGUF}, *others])
+    # Both programs have their own ways with BERT's normalizer, as with a form feed or a final sigma.
+    assert codes(expect(bare.check(), 0)) == ({"copy-disagrees"} if name == "bert" else set())

@@ -1,0 +1,114 @@
+"""Library upgrades through `check`, with real git and the real transformers."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+from tests import downloads, tiny
+from tests.gate.repos import CHAT, codes, expect
+from tests.runtimes.programs import V4, V5, runtime
+
+pytestmark = pytest.mark.programs
+
+LOCK = "requirements.txt"
+CONFIG = f"{CHAT}/tokenizer_config.json"
+
+
+def configure(repo, **keys):
+    repo.write(CONFIG, json.dumps(json.loads(repo.read(CONFIG)) | keys))
+
+
+@pytest.mark.real
+def test_smollm2_cannot_move_to_transformers_5_without_the_generic_class(bare, command):
+    runtime(V4), runtime(V5)
+    shutil.copytree(downloads.real("smollm2"), bare.root / CHAT)
+    bare.write(LOCK, f"numpy==2.2.0\n{V4}\nrich==14.0.0\n")
+    bare.commit()
+    command(bare, "init")
+    bare.commit()
+    bare.branch()
+
+    bare.write(LOCK, bare.read(LOCK).replace(V4, V5))
+    report = expect(bare.check(), 1, "4.57.6 to 5.27.1", '"tokenizer_class": "PreTrainedTokenizerFast"')
+    (finding,) = (each for each in report.tokenizers[0].comparisons[0].comparison.findings if each.verdict)
+    assert (finding.rule, finding.location.path, finding.location.line) == ("pre-tokenizer-changed", LOCK, 2)
+    assert finding.witness.old != finding.witness.new and finding.witness.versions == ("4.57.6", "5.27.1")
+
+    configure(bare, tokenizer_class="PreTrainedTokenizerFast")
+    assert not codes(expect(bare.check(), 0))
+
+
+def test_dropping_the_key_does_not_hide_an_upgrade(bare):
+    runtime(V4), runtime(V5)
+    lowercasing = tiny.byte_bpe() | {"normalizer": {"type": "Lowercase"}}
+    tiny.write(bare.root / CHAT, {**tiny.chat_folder(tokenizer_class="GPT2Tokenizer"), "tokenizer.json": lowercasing})
+    bare.write(LOCK, V4)
+    bare.set(runtime=LOCK)
+    bare.commit()
+    bare.write(LOCK, V5)
+    bare.set(runtime=None)
+    assert "runtime-edited" in codes(expect(bare.check(), 1, f"normalizer-changed  {LOCK}:1"))
+
+
+def test_the_command_line_names_an_interpreter(repo, command):
+    pytest.importorskip("transformers")
+    repo.swap()
+    printed = command(repo, "check", f"--runtime=python:{sys.executable}", "--format=json", status=1)
+    (finding,) = json.loads(printed)["tokenizers"][0]["comparisons"][0]["findings"]
+    assert (finding["rule"], finding["witness"]["reader"]) == ("token-moved", "transformers")
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("minijinja==99.0.0", "has no release 99.0.0"), ("python:nowhere", "no such interpreter")]
+)
+def test_a_runtime_that_cannot_be_had(repo, command, name, words):
+    runtime("minijinja")
+    repo.swap()
+    assert words in " ".join(command(repo, "check", f"--runtime={name}", status=2).split())
+
+
+def test_custom_code_is_never_run(repo, tmp_path):
+    runtime(V5)
+    repo.set(runtime=V5)
+    repo.squash_into_main()
+    code = f"open({str(tmp_path / 'ran')!r}, 'w')"
+    for path in (f"{CHAT}/mine.py", "transformers.py", "sitecustomize.py"):
+        repo.write(path, code)
+    config = {"tokenizer_class": "Mine", "auto_map": {"AutoTokenizer": ["mine.Mine", "mine.Mine"]}}
+    repo.write(CONFIG, json.dumps(config | {"trust_remote_code": True}))
+    assert not repo.check().passed
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("copy_runtime", ["minijinja", "transformers.js"])
+def test_no_config_of_the_repository_reaches_an_installer(repo, command, tmp_path, monkeypatch, copy_runtime):
+    """Each of these files leads to an empty folder, so an installer that read one would find no package."""
+    runtime(copy_runtime)
+    empty = tmp_path / "empty"
+    empty.mkdir()
+    uv = f'no-index = true\nfind-links = ["{empty.as_posix()}"]\n'
+    repo.write("uv.toml", uv)
+    repo.write("pyproject.toml", f"[tool.uv]\n{uv}")
+    for name in ("pip.conf", "pip.ini", "setup.cfg"):
+        repo.write(name, f"[global]\nno-index = true\nfind-links = {empty}\n")
+    repo.write(".npmrc", f"offline=true\ncache={empty}\nignore-scripts=false\n")
+    repo.write("package.json", json.dumps({"scripts": {"preinstall": f"touch {empty}/ran"}}))
+    for module in ("uv", "pip", "minijinja"):
+        repo.write(f"{module}.py", f"open({str(empty / 'ran')!r}, 'w')")
+    repo.set(copies=[{"runtime": copy_runtime}])
+    monkeypatch.setenv("TOKCOMPAT_CACHE", str(tmp_path / "cache"))
+    command(repo, "check")
+    assert list((tmp_path / "cache" / "runtimes").glob("*/*")) and not list(empty.iterdir())
+
+
+def test_only_numbers_are_taken_from_a_lock_file(repo, command, tmp_path):
+    """`runtimes` would fail on the index, or build the project, if a line of this file reached an installer."""
+    runtime(V4)
+    repo.write("setup.py", f"open({str(tmp_path / 'ran')!r}, 'w')")
+    repo.write(LOCK, f"--no-index\n--no-binary :all:\n-e .\n-r setup.py\n{V4} --config-settings=a=b\n")
+    repo.set(runtime=LOCK, baseline=None)
+    repo.squash_into_main()
+    (line,) = command(repo, "runtimes").splitlines()
+    assert line.startswith(f"{V4}, for chat: ") and not (tmp_path / "ran").exists()
