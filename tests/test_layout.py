@@ -39,7 +39,7 @@ def test_no_part_imports_from_a_row_below():
 
 
 def test_only_children_import_the_libraries_that_can_crash():
-    runs_in_parent = [path for path in MODULES if not path.name.startswith("run_") and path.name != "form.py"]
+    runs_in_parent = [path for path in MODULES if not path.name.startswith("run_") and path.parent.name != "child"]
     imported = {name[0] for path in runs_in_parent for name in imports(path)}
     assert imported.isdisjoint({"tokenizers", "tiktoken", "jinja2", "transformers", "torch"})
 

@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
-from tokcompat import upgrades
+from tokcompat import lone_templates, upgrades
 from tokcompat.core.errors import CannotLoad
 from tokcompat.core.findings import Comparison, Emep, Finding
 from tokcompat.core.measures import Impact
 from tokcompat.core.options import Options
 from tokcompat.core.source import Source
 from tokcompat.core.verdict import Verdict
+from tokcompat.formats.lone_template import is_lone_template
 from tokcompat.handover import open_case, open_side
 from tokcompat.rules import (
     chat_flaws,
@@ -28,7 +29,7 @@ from tokcompat.rules import (
     id_flaws,
     observed,
 )
-from tokcompat.rules.draft import Draft, Swept
+from tokcompat.rules.draft import Conversations, Draft, Swept, drafts_of
 from tokcompat.rules.finishing import finish
 from tokcompat.rules.unchecked import no_longer_stated, not_compared
 from tokcompat.runtimes.pool import Pool
@@ -39,13 +40,15 @@ from tokcompat.views.renumbering import is_renumbering
 from tokcompat.views.runnable import require_running, require_running_alone
 
 # A check yields drafts, and may yield a section of the report beside them.
-Result = Draft | Emep | Swept | Impact
-Section = TypeVar("Section", Emep, Swept, Impact)
+Result = Draft | Emep | Swept | Impact | Conversations
+Section = TypeVar("Section", Emep, Swept, Impact, Conversations)
 _AFTER_THE_FILES = (conversion, observed, companions, chat_flaws, coverage, configs)
 
 
 def compare(old: Source, new: Source, options: Options, programs: Programs | None = None) -> Comparison:
     """Raises a TokcompatError, with its `side` set, if either tokenizer cannot be read or run."""
+    if is_lone_template(old) or is_lone_template(new):
+        return lone_templates.compare(old, new, options, programs)
     with _collector_paused(), Pool(options, programs) as pool:
         if options.progress:
             options.progress("Loading both tokenizers")
@@ -70,21 +73,25 @@ def _judge(case: Case, unjudged: Draft | None = None) -> Comparison:
         _ = case.own.old.tokens, case.own.new.tokens
         require_running(case)
         results = _strict(case, unjudged) if case.options.profile == "strict" else []
-        results += [*flow, *growth.check(case, _drafts(results))]
-    swept = _section(results, Swept)
+        results += [*flow, *growth.check(case, drafts_of(results))]
+    swept, conversations = _section(results, Swept), _section(results, Conversations)
     return Comparison(
-        finish(_drafts(results), case.new, case.options),
+        finish(drafts_of(results), case.new, case.options),
         _section(results, Emep),
         not_compared(case),
         swept.summary if swept else None,
         _section(results, Impact),
         no_longer_stated(case),
-        finish(_shared_defects(case, _drafts(results)), case.new, case.options),
+        finish(_shared_defects(case, drafts_of(results)), case.new, case.options),
+        conversations.outcomes if conversations else None,
     )
 
 
 def validate(source: Source, options: Options, programs: Programs | None = None) -> tuple[Finding, ...]:
     """The defects of a tokenizer that has nothing to be compared with. Raises unless it loads and runs."""
+    if is_lone_template(source):
+        lone_templates.validate(source)
+        return ()
     with Pool(options, programs) as pool, blaming("new", source):
         bundle = open_side(source, options.new_runtime, pool)
         with explaining_failures(pool, {"new": bundle}):
@@ -97,10 +104,14 @@ def validate(source: Source, options: Options, programs: Programs | None = None)
 
 
 def _strict(case: Case, unjudged: Draft | None) -> list[Result]:
-    results: list[Result] = [draft for draft in file_checks.run(case) if not observed.left_to_the_sweep(case, draft)]
+    results: list[Result] = [
+        each
+        for each in file_checks.run(case)
+        if not (isinstance(each, Draft) and observed.left_to_the_sweep(case, each))
+    ]
     for topic in _AFTER_THE_FILES:
-        results += topic.check(case, _drafts(results))
-    if unjudged and not any(map(_is_a_break, _drafts(results))):
+        results += topic.check(case, drafts_of(results))
+    if unjudged and not any(map(_is_a_break, drafts_of(results))):
         results.append(unjudged)
     return results
 
@@ -114,10 +125,6 @@ def _shared_defects(case: Case, found: list[Draft]) -> list[Draft]:
 
 def _is_a_break(draft: Draft) -> bool:
     return (draft.at_worst if draft.unproven else draft.rule.verdict) is Verdict.INCOMPATIBLE
-
-
-def _drafts(results: list[Result]) -> list[Draft]:
-    return [each for each in results if isinstance(each, Draft)]
 
 
 def _section(results: list[Result], kind: type[Section]) -> Section | None:

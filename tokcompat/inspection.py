@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 
+from tokcompat import lone_templates
 from tokcompat.canonical import pipeline
 from tokcompat.canonical.framing import framing
 from tokcompat.core.contract import Bundle, Contract
@@ -13,10 +14,11 @@ from tokcompat.core.measures import Usage
 from tokcompat.core.options import Options
 from tokcompat.core.quoting import quoted
 from tokcompat.core.source import File, Source
+from tokcompat.formats import lone_template
 from tokcompat.handover import open_alone
 from tokcompat.impact import health, metering
 from tokcompat.impact.health import Flag
-from tokcompat.rules import chat_flaws, emep, id_flaws, setting_flaws
+from tokcompat.rules import chat_flaws, emep, id_flaws, setting_flaws, templates
 from tokcompat.rules.conversion import comparable
 from tokcompat.rules.draft import data
 from tokcompat.rules.id_flaws import ID_CONFLICT, IDS_EXCEED_EMBEDDING
@@ -24,6 +26,7 @@ from tokcompat.rules.setting_flaws import PAD_IS_EOS, SETTINGS_DISAGREE
 from tokcompat.runtimes.pool import Pool
 from tokcompat.views.case import Case, View
 from tokcompat.views.loading import blaming, explaining_failures, try_out
+from tokcompat.views.runnable import require_compiling
 from tokcompat.witness import probes, search, texts
 
 _EXAMPLES = 5
@@ -40,30 +43,33 @@ class Inspection:
     path: str
     file: str
     format: str
-    family: str
-    algorithm: str
-    tokenizer_class: str | None
-    vocabulary_size: int
-    added_tokens: int
-    highest_id: int
-    roles: Mapping[str, Role]
-    unicode_form: str
+    # The defaults are for a chat template that stands alone.
+    family: str = ""
+    algorithm: str = ""
+    tokenizer_class: str | None = None
+    vocabulary_size: int = 0
+    added_tokens: int = 0
+    highest_id: int = 0
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    unicode_form: str = ""
     # By stage, the kinds of its steps.
-    pipeline: Mapping[str, tuple[str, ...]]
-    max_length: int | None
-    chat_templates: tuple[str, ...]
-    embedding_rows: int | None
+    pipeline: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    max_length: int | None = None
+    chat_templates: tuple[str, ...] = ()
+    embedding_rows: int | None = None
     # What the format has no way to say. A stand-in fills each for the measures.
-    not_stated: tuple[str, ...]
-    flags: tuple[Flag, ...]
+    not_stated: tuple[str, ...] = ()
+    flags: tuple[Flag, ...] = ()
     # By set of built-in samples, or by corpus file.
-    usage: Mapping[str, Usage]
+    usage: Mapping[str, Usage] = field(default_factory=dict)
     # The program that read the files.
     runtime: str = "builtin"
 
 
 def inspect(source: Source, options: Options) -> Inspection:
     """Under `options.new_runtime`."""
+    if lone_template.is_lone_template(source):
+        return _of_template(source, options)
     with Pool(options) as pool, blaming(None, source):
         bundle = open_alone(source, options.new_runtime, pool)
         effective = bundle.effective
@@ -101,6 +107,23 @@ def inspect(source: Source, options: Options) -> Inspection:
     )
 
 
+def _of_template(source: Source, options: Options) -> Inspection:
+    with Pool(options) as pool, blaming(None, source):
+        bundle = lone_templates.open_template(source, None, options.new_runtime, pool)
+        require_compiling(bundle, pool)
+        flags = tuple(Flag(rule.id, message) for rule, message in templates.health(bundle, pool))
+    return Inspection(
+        source.path,
+        bundle.own.file,
+        lone_template.FORMAT,
+        roles={role: Role(text, None) for role, text in lone_template.STAND_INS.items()},
+        chat_templates=("default",),
+        not_stated=("vocabulary", "roles"),
+        flags=flags,
+        runtime=str(bundle.rendered_by or "builtin"),
+    )
+
+
 def _other_pipeline(bundle: Bundle, pool: Pool) -> Iterator[Flag]:
     """A class that builds its own pipeline gives other IDs than the programs that run tokenizer.json as it is."""
     view = View(bundle.own, bundle.effective)
@@ -134,6 +157,7 @@ def _flaws(bundle: Bundle, pool: Pool) -> Iterator[Flag]:
         yield Flag(PAD_IS_EOS.id, f"PAD is the EOS token. {PAD_IS_EOS.why}")
     for (rule, _), flaw in dict(chat_flaws.flaws_of(Case(bundle, bundle, Options(), pool), bundle)).items():
         yield Flag(rule.id, flaw.message)
+    yield from (Flag(rule.id, message) for rule, message in templates.health(bundle, pool))
 
 
 def _usage(bundle: Bundle, contract: Contract, corpus: Sequence[File], pool: Pool) -> dict[str, Usage]:

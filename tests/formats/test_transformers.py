@@ -22,7 +22,7 @@ from tokcompat.runtimes.builtin.run_jinja import FROZEN_NOW, JinjaRunner
 from tokcompat.runtimes.pool import Pool
 from tokcompat.sources.folder import from_path
 from tokcompat.sources.names import CALLERS_CONFIGS
-from tokcompat.templates.conversations import conversations
+from tokcompat.templates.seeds import seeds
 from tokcompat.witness.probes import PROBES
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="transformers is not installed")
@@ -198,7 +198,7 @@ def test_real_templates_render_as_in_transformers(tmp_path, monkeypatch):
         JinjaRunner({}),
         load(from_path(folder)).template_variables,
     )
-    chosen = list(islice(conversations({}, {}), 0, 420, 41))
+    chosen = list(islice(seeds(), 0, None, 11))
     rendered = 0
     for path in sorted(real("templates").glob("*.jinja")):
         template = path.read_text(encoding="utf-8")

@@ -12,6 +12,8 @@ from tokcompat.rules.catalog import RULES
 HERE = Path(__file__).parent
 RECORD = json.loads((HERE / "c13b830.json").read_bytes())
 FILES = json.loads(lzma.decompress((HERE / "c13b830.files.xz").read_bytes()))
+# Real flaws that the release could not see. Each is a finding of its own, which its waivers never accepted.
+NEW_FLAWS = {"reported: generation prompt": ["prompt-prefix-broken"]}
 
 
 def with_waivers(files, fingerprints):
@@ -30,7 +32,8 @@ def test_a_released_waiver_still_lets_its_change_through(name, tmp_path):
     report = check(pull_request(tmp_path / "repo", before, with_waivers(after, released)))
     found = {each["fingerprint"]: each["rule"] for each in findings(report)}
     assert found.items() >= released.items(), report
-    assert report["passed"], report
+    blocking = [each["rule"] for each in findings(report) if each["status"] == "blocking"]
+    assert (report["passed"], blocking) == (name not in NEW_FLAWS, NEW_FLAWS.get(name, [])), report
 
 
 def test_a_waiver_released_under_a_stricter_rule_still_holds(tmp_path):

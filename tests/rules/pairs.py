@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from tests import tiny
 from tests.comparing import GONE, edited, in_folder, renamed, sequence, vocab_txt, with_pattern
+from tests.templates.examples import ONE_FLAW_EACH, SOUND, edit
 from tokcompat.canonical import patterns
 from tokcompat.core.source import File, RankSettings
 from tokcompat.core.verdict import Verdict
@@ -339,9 +340,9 @@ PAIRS = [
         None,
     ),
     (
-        "reported: generation prompt",
+        "a space after the role",
         CHAT,
-        tiny.chat_folder(tiny.CHAT_TEMPLATE.replace("assistant\\n", "assistant\\n<think>")),
+        tiny.chat_folder(tiny.CHAT_TEMPLATE.replace("\\n", "\\n ")),
         "chat-template-changed",
         CONDITIONAL,
         "chat",
@@ -450,6 +451,29 @@ FLAWS = [
         ROOMY,
         edited(ROOMY, (JSON, tiny.appended(BPE, "<a>"))),
         {"ids-exceed-embedding": INCOMPATIBLE, "token-added": CONDITIONAL},
+    ),
+    *(
+        (
+            f"a template's new flaw: {rule}",
+            tiny.chat_folder(SOUND),
+            tiny.chat_folder(edit(replacement)),
+            {rule: INCOMPATIBLE, "chat-template-changed": CONDITIONAL}
+            if rule == "template-fails"
+            else {"chat-template-changed": CONDITIONAL, rule: CONDITIONAL},
+        )
+        for rule, replacement in ONE_FLAW_EACH.items()
+    ),
+    (
+        "reported: generation prompt",
+        CHAT,
+        tiny.chat_folder(tiny.CHAT_TEMPLATE.replace("assistant\\n", "assistant\\n<think>")),
+        {"chat-template-changed": CONDITIONAL, "prompt-prefix-broken": CONDITIONAL},
+    ),
+    (
+        "generation marks arrive",
+        CHAT,
+        tiny.chat_folder(f"{{% generation %}}{tiny.CHAT_TEMPLATE}{{% endgeneration %}}"),
+        {"generation-marks-added": Verdict.COMPATIBLE},
     ),
     (
         "a misspelled marker",

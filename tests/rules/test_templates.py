@@ -8,6 +8,12 @@ BASE = tiny.CHAT_TEMPLATE
 CONFIG = "tokenizer_config.json"
 
 
+def changed(comparison):
+    """The finding about the change itself. A template as crude as some of these has new flaws too."""
+    (finding,) = (each for each in comparison.findings if each.rule == "chat-template-changed")
+    return finding
+
+
 def between(old, new):
     return compared(tiny.chat_folder(old), tiny.chat_folder(new))
 
@@ -90,7 +96,7 @@ def test_the_witness_is_the_smallest_conversation():
     ],
 )
 def test_what_only_looks_like_a_respelling_has_a_witness(old, new):
-    assert only(between(old, new)).witness
+    assert changed(between(old, new)).witness
 
 
 def test_a_branch_that_nothing_reaches_is_unproven():
@@ -125,18 +131,18 @@ def test_named_templates_are_compared_wherever_they_are():
 
 def test_a_tool_use_template_takes_over_when_tools_are_passed():
     new = tiny.chat_folder([{"name": "default", "template": BASE}, {"name": "tool_use", "template": "x"}])
-    assert "tools" in only(compared(tiny.chat_folder(), new)).witness.input
+    assert "tools" in changed(compared(tiny.chat_folder(), new)).witness.input
 
 
 def test_an_empty_file_hides_the_configs_template():
     comparison = compared(tiny.chat_folder(), {**tiny.chat_folder(), "chat_template.jinja": ""})
-    assert only(comparison).witness.new == ""
+    assert changed(comparison).witness.new == ""
 
 
 def test_the_processors_template_counts_too():
     old = {**tiny.chat_folder(), "chat_template.json": {"chat_template": BASE}}
     assert rules(compared(old, tiny.chat_folder())) == []
-    assert only(compared(old, edited(old, ("chat_template.json", "chat_template", "x")))).location.path.endswith(
+    assert changed(compared(old, edited(old, ("chat_template.json", "chat_template", "x")))).location.path.endswith(
         "chat_template.json"
     )
 
@@ -152,7 +158,7 @@ def test_a_processor_does_not_fall_back_on_the_tokenizers_config(place):
 def test_a_template_in_the_processors_config_wins():
     old = {**tiny.chat_folder(), "chat_template.json": {"chat_template": BASE}, "processor_config.json": {"size": 1}}
     assert rules(compared(old, edited(old, ("processor_config.json", "size", 2)))) == []
-    finding = only(compared(old, edited(old, ("processor_config.json", "chat_template", "x"))))
+    finding = changed(compared(old, edited(old, ("processor_config.json", "chat_template", "x"))))
     assert (finding.witness.new, finding.location.path.endswith("processor_config.json")) == ("x", True)
 
 

@@ -246,6 +246,8 @@ class Bundle:
     judge: Program | None = None
     # The program that renders the templates, where builtin does not.
     rendered_by: Program | None = None
+    # For a chat template that stands alone: the tokenizer that its runtime has open to render it with.
+    rendered_with: Bundle | None = None
     # Keys of `settings` whose whole effect shows in `resolved` and its outputs, and keys that its judge never reads.
     shown_settings: frozenset[str] = frozenset()
     unread_settings: frozenset[str] = frozenset()

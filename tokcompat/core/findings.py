@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -41,7 +42,7 @@ class Witness:
     input: Json
     old: Json
     new: Json
-    # The text of each token in an `encode` or `pair` output, for drawing boundaries.
+    # For drawing boundaries: the text of each token of an output, or of those around a prompt's first passage.
     old_pieces: tuple[str, ...] = ()
     new_pieces: tuple[str, ...] = ()
     # Keyword arguments of the call, such as ("add_special_tokens", False).
@@ -54,6 +55,9 @@ class Witness:
     versions: tuple[str | None, str | None] = (None, None)
     # For each side, whether the output came from tokcompat's model of the reader, and not from the reader itself.
     modelled: tuple[bool, bool] = (False, False)
+    # For `chat`: a sentence on what this one shows, and where to look, as (old start, old end, new start, new end).
+    cause: str | None = None
+    passages: tuple[tuple[int, int, int, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,12 @@ class Finding:
     defects: tuple[str, ...] = ()
     # Another fingerprint that an earlier release printed for it, and that waivers may hold.
     also_known_as: str | None = None
+    # One for each further cause, where a chat template has changed in several ways.
+    more_witnesses: tuple[Witness, ...] = ()
+
+    @property
+    def witnesses(self) -> tuple[Witness, ...]:
+        return (self.witness, *self.more_witnesses) if self.witness else ()
 
 
 @dataclass(frozen=True)
@@ -120,6 +130,8 @@ class Comparison:
     no_longer_stated: tuple[str, ...] = ()
     # Defects that the old side has too. They are no part of the verdict.
     shared_defects: tuple[Finding, ...] = ()
+    # Where a chat template changed: the outcome for each kind of conversation.
+    conversations: Mapping[str, str] | None = None
 
     @property
     def verdict(self) -> Verdict:

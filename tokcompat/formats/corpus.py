@@ -33,6 +33,11 @@ class Conversation(NamedTuple):
         """What was said, for a tokenizer that has no chat template to lay it out."""
         return "\n".join(text for message in self.messages for text in _strings(message.get("content")))
 
+    def as_arguments(self) -> dict[str, Json]:
+        """For apply_chat_template."""
+        tools = {} if self.tools is None else {"tools": self.tools}
+        return {"messages": self.messages, "add_generation_prompt": self.messages[-1]["role"] != "assistant", **tools}
+
     def beyond_text(self) -> str:
         """The tools, calls and reasoning that `as_text` leaves out."""
         fields = [message.get(key) for message in self.messages for key in _TEMPLATE_KEYS]

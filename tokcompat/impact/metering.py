@@ -163,8 +163,7 @@ def _prompts(bundle: Bundle, records: Sequence[Record], pool: Pool) -> dict[int,
     for at, (content, _, _) in enumerate(records):
         if isinstance(content, Conversation):
             name = "tool_use" if content.tools is not None and "tool_use" in templates else "default"
-            awaits_answer = content.messages[-1]["role"] != "assistant"
-            chosen.setdefault(name, {})[at] = {**content._asdict(), "add_generation_prompt": awaits_answer}
+            chosen.setdefault(name, {})[at] = content.as_arguments()
     prompts: dict[int, Text] = {}
     for name in chosen.keys() & templates.keys():
         outputs = rendering.render(pool, bundle, templates[name], list(chosen[name].values()))

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import cycle
 from typing import NamedTuple
 
+from tokcompat.core.amounts import counted
 from tokcompat.core.findings import Witness
+from tokcompat.core.json_types import Json
 from tokcompat.core.quoting import quoted, shorten, unquoted, visible
 
 _TOKENS_BEFORE, _TOKENS_SHOWN = 4, 16
 _CHARACTERS_AROUND, _CHARACTERS_CHANGED = 40, 160
 _INPUT_CHARACTERS = 240
+_CONVERSATION_CHARACTERS = 400
 _UNFRAMED = ("add_special_tokens", False)
 
 
@@ -46,7 +50,8 @@ class Drawing(NamedTuple):
     # Such as "tokenizers encodes".
     caption: str
     input: str
-    sides: tuple[tuple[str, Side], tuple[str, Side]]
+    # An old and a new side in turn.
+    sides: tuple[tuple[str, Side], ...]
 
 
 def draw(witness: Witness) -> Drawing:
@@ -56,10 +61,24 @@ def draw(witness: Witness) -> Drawing:
     caption = f"{' and '.join(readers)} {verb}{'s' if len(readers) == 1 else ''}"
     # That the text is shown without its frame goes without saying.
     options = "".join(f", {name}={value}" for name, value in witness.options if (name, value) != _UNFRAMED)
-    old = _side(witness.old, witness.old_pieces, witness.new)
-    new = _side(witness.new, witness.new_pieces, witness.old)
-    labels = [visible(label) for label in witness.labels]
-    return Drawing(caption, _input(witness) + visible(options), ((labels[0], old), (labels[1], new)))
+    labels = cycle(visible(label) for label in witness.labels)
+    return Drawing(caption, _input(witness) + visible(options), tuple(zip(labels, _sides(witness), strict=False)))
+
+
+def _sides(witness: Witness) -> Iterator[Side]:
+    old, new, old_pieces, new_pieces = witness.old, witness.new, witness.old_pieces, witness.new_pieces
+    if not witness.passages:
+        yield from (_side(old, old_pieces, new), _side(new, new_pieces, old))
+    for number, (old_start, old_end, new_start, new_end) in enumerate(witness.passages):
+        yield from (_passage(old, old_start, old_end), _passage(new, new_start, new_end))
+        if number == 0 and old_pieces and new_pieces:
+            yield from (_cut(old_pieces, new_pieces), _cut(new_pieces, old_pieces))
+
+
+def _cut(pieces: Sequence[str], other: Sequence[str]) -> Tokens:
+    """A stretch of a prompt's tokens, without their IDs."""
+    tokens = _tokens(list(pieces), pieces, list(other)).tokens
+    return Tokens(tuple(token._replace(id="") for token in tokens), more_before=False, more_after=False)
 
 
 def _reader(name: str, version: str | None, modelled: bool) -> str:
@@ -70,11 +89,11 @@ def _input(witness: Witness) -> str:
     given = witness.input
     if witness.kind == "chat" and isinstance(given, dict):
         extras = [
-            name if name == "tools" or value is True else f"{name}={_compact(value)}"
+            _setting(name, value)
             for name, value in given.items()
             if name != "messages" and (value is not False or name != "add_generation_prompt")
         ]
-        turns = shorten(", ".join(map(_turn, given.get("messages") or ())), _INPUT_CHARACTERS) or "no messages"
+        turns = shorten(", ".join(map(_turn, given.get("messages") or ())), _CONVERSATION_CHARACTERS) or "no messages"
         return turns + shorten(visible(f" with {', '.join(extras)}" if extras else ""), _INPUT_CHARACTERS)
     shown = shorten(_compact(given), _INPUT_CHARACTERS)
     return f"{shown} ({len(given):,} characters)" if isinstance(given, str) and shown.endswith("…") else shown
@@ -83,8 +102,23 @@ def _input(witness: Witness) -> str:
 def _turn(message: object) -> str:
     if not isinstance(message, dict):
         return _compact(message)
-    others = "".join(f" +{key}" for key in message if key not in ("role", "content"))
-    return visible(f"{message.get('role')} {shorten(_compact(message.get('content')), 60)}{others}")
+    content = shorten(_compact(message["content"]), 90) if "content" in message else "(no content)"
+    fields = (_field(key, value) for key, value in message.items() if key not in ("role", "content", "tool_call_id"))
+    return visible(" ".join((str(message.get("role")), content, *fields)))
+
+
+def _field(key: str, value: Json) -> str:
+    try:
+        calls = [f"{call['function']['name']}({_compact(call['function']['arguments'])})" for call in value]
+    except (TypeError, KeyError):
+        calls = []
+    return f"calls {shorten(' and '.join(calls), 120)}" if calls else f"{key}={shorten(_compact(value), 60)}"
+
+
+def _setting(name: str, value: Json) -> str:
+    if name in ("tools", "documents") and isinstance(value, list) and value:
+        return counted(len(value), name[:-1])
+    return name if name == "add_generation_prompt" else f"{name}={_compact(value)}"
 
 
 def _compact(value: object) -> str:
@@ -133,6 +167,10 @@ def _piece(text: str) -> str:
 def _excerpt(text: str, other: str) -> Excerpt:
     start = _shared_prefix(text, other)
     end = len(text) - _shared_prefix(text[start:][::-1], other[start:][::-1])
+    return _passage(text, start, end)
+
+
+def _passage(text: str, start: int, end: int) -> Excerpt:
     before = text[:start] if start <= _CHARACTERS_AROUND + 10 else f"…{text[start - _CHARACTERS_AROUND : start]}"
     changed = text[start:end]
     if len(changed) > _CHARACTERS_CHANGED:

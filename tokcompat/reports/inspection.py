@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tokcompat.inspection import Inspection
 
 _FOOTNOTE = "Built-in samples are model-written. A word is a run of characters between spaces."
+_TEMPLATE_ALONE = "There is no tokenizer, so roles are stand-ins, and markers and token counts are not checked."
 _HEALTHY = "Nothing stands out."
 _EXAMPLES = 20
 
@@ -27,6 +28,8 @@ def as_text(found: Inspection, paint: Paint = plain) -> str:
         lines.append(f"  {paint(flag.code, YELLOW)}: {visible(flag.message)}")
         lines += [f"    {_examples(flag)}"] * bool(flag.examples)
     lines += [f"  {paint(_HEALTHY, GREEN)}"] * (not found.flags)
+    if not found.usage:
+        return "\n".join((*lines, paint(f"  {_TEMPLATE_ALONE}", DIM))) + "\n"
     table = [[visible(cell) for cell in row] for row in _usage(found)]
     lines += ["", paint("Usage", BOLD), *(f"  {line}" for line in columns(table, right=range(1, len(table[0]))))]
     return "\n".join((*lines, paint(f"  {_FOOTNOTE}", DIM))) + "\n"
@@ -35,14 +38,13 @@ def as_text(found: Inspection, paint: Paint = plain) -> str:
 def as_markdown(found: Inspection) -> str:
     header, *rows = _usage(found)
     flags = [f"- {markup.code(flag.code)} {markup.prose(f'{flag.message} {_examples(flag)}')}" for flag in found.flags]
+    usage = markup.table(header, [[markup.text(cell) for cell in row] for row in rows])
     blocks = (
         f"### {markup.text(found.path)}",
         markup.table(("Contract", ""), [(name, markup.prose(value)) for name, value in _facts(found)]),
         "#### Health",
         "\n".join(flags) or _HEALTHY,
-        "#### Usage",
-        markup.table(header, [[markup.text(cell) for cell in row] for row in rows]),
-        _FOOTNOTE,
+        *(("#### Usage", usage, _FOOTNOTE) if found.usage else (_TEMPLATE_ALONE,)),
     )
     return "\n\n".join(blocks) + "\n"
 
@@ -52,6 +54,8 @@ def as_json(found: Inspection) -> str:
 
 
 def _facts(found: Inspection) -> list[tuple[str, str]]:
+    if not found.usage:
+        return [("Format", found.format)]
     roles = ", ".join(f"{name} {quoted(role.token)} {role.id}" for name, role in found.roles.items())
     stages = {name.replace("_", "-").capitalize(): ", ".join(steps) or "none" for name, steps in found.pipeline.items()}
     facts = {

@@ -67,6 +67,7 @@ def _comparison(compared: Compared, outcome: Outcome) -> Data:
         "emep": _emep(comparison.emep) if comparison.emep else None,
         "not_compared": comparison.not_compared,
         "swept": comparison.swept,
+        **({"conversations": comparison.conversations} if comparison.conversations else {}),
         "findings": [_finding(finding, compared, outcome) for finding in comparison.findings],
         "impact": _impact(comparison.impact) if comparison.impact else None,
     }
@@ -87,6 +88,7 @@ def _finding(finding: Finding, compared: Compared, outcome: Outcome) -> Data:
         "defects": finding.defects,
         "waiver_reason": dict(compared.waived).get(finding.fingerprint),
         "witness": _witness(finding.witness) if finding.witness else None,
+        "more_witnesses": [_witness(witness) for witness in finding.more_witnesses],
     }
 
 

@@ -135,8 +135,9 @@ def _finding(listed: Listed, outcome: Outcome, report: Report, named: bool) -> I
     yield " · ".join(facts)
     if finding.samples:
         yield block(finding.samples)
-    if finding.witness:
-        yield _witness(finding.witness)
+    for witness in finding.witnesses:
+        yield from [prose(witness.cause)] if witness.cause else ()
+        yield _witness(witness)
     if listed.waiver_reason is not None:
         yield f"**Waived:** {prose(listed.waiver_reason)}"
     else:
@@ -159,12 +160,16 @@ def _side(side: Side) -> str:
 
 
 def _token(token: Token) -> str:
-    drawn = code(token.text or token.id) + f"<sub>{token.id}</sub>" * bool(token.text)
+    drawn = code(token.text or token.id) + f"<sub>{token.id}</sub>" * bool(token.text and token.id)
     return f"<b>{drawn}</b>" if token.changed else drawn
 
 
 def _background(compared: Compared, subject: str, impact_shown: bool) -> Iterator[str]:
     comparison = compared.comparison
+    if comparison.conversations:
+        outcomes = comparison.conversations.items()
+        rows = [(code(kind), f"**{outcome}**" if wording.differs(outcome) else outcome) for kind, outcome in outcomes]
+        yield f"#### Conversations{subject}\n\n{table(('Kind', 'Outcome'), rows)}"
     if (
         comparison.impact
         and not impact_shown

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 from tokcompat.core.decision import Compared, Note, Outcome, Report
@@ -34,8 +35,9 @@ def render(report: Report, colour: bool = False, errors: bool = True) -> str:
 
 def evidence(finding: Finding, paint: Paint = plain) -> Iterator[str]:
     yield from (f"  {visible(sample)}" for sample in finding.samples)
-    if finding.witness:
-        yield from _witness(finding.witness, paint)
+    for witness in finding.witnesses:
+        yield from [visible(witness.cause)] if witness.cause else ()
+        yield from (f"{'  ' * bool(witness.cause)}{line}" for line in _witness(witness, paint))
 
 
 def _note(note: Note, paint: Paint) -> str:
@@ -77,7 +79,7 @@ def _witness(witness: Witness, paint: Paint) -> Iterator[str]:
     drawing = draw(witness)
     yield f"{drawing.caption} {drawing.input}"
     width = max(len(label) for label, _ in drawing.sides)
-    for (label, side), changed in zip(drawing.sides, _CHANGED, strict=True):
+    for (label, side), changed in zip(drawing.sides, cycle(_CHANGED), strict=False):
         if isinstance(side, Remark):
             shown = side.text
         elif isinstance(side, Excerpt):
@@ -85,10 +87,10 @@ def _witness(witness: Witness, paint: Paint) -> Iterator[str]:
         else:
             before, after = ["…"] * side.more_before, ["…"] * side.more_after
             ids = [paint(token.id, BOLD if token.changed else DIM) for token in side.tokens]
-            shown = f"[{', '.join(before + ids + after)}]"
+            shown = f"[{', '.join(before + ids + after)}]" * any(token.id for token in side.tokens)
             if any(token.text for token in side.tokens):
                 texts = [paint(token.text, changed) if token.changed else token.text for token in side.tokens]
-                shown = paint("│", CYAN).join(["", *before, *texts, *after, ""]) + f"  {shown}"
+                shown = paint("│", CYAN).join(["", *before, *texts, *after, ""]) + f"  {shown}".rstrip()
         yield f"  {label:<{width}}  {shown}"
 
 
@@ -96,7 +98,7 @@ def _background(compared: Compared, outcome: Outcome, paint: Paint) -> list[str]
     from tokcompat.reports import costs
 
     comparison = compared.comparison
-    lines = []
+    lines = list(_conversations(comparison.conversations, paint)) if comparison.conversations else []
     if comparison.impact and not listing.repeats_impact(compared, outcome):
         table = costs.impact_table(comparison.impact)
         lines += [visible(sentence) for sentence in costs.sentences(comparison.impact)]
@@ -108,6 +110,12 @@ def _background(compared: Compared, outcome: Outcome, paint: Paint) -> list[str]
         if lines and len(outcome.comparisons) > 1
         else lines
     )
+
+
+def _conversations(outcomes: Mapping[str, str], paint: Paint) -> Iterator[str]:
+    yield "Conversations, by kind:"
+    for line, outcome in zip(columns(list(outcomes.items())), outcomes.values(), strict=True):
+        yield f"  {paint(line, BOLD if wording.differs(outcome) else DIM)}"
 
 
 def _decision(report: Report, paint: Paint) -> Iterator[str]:

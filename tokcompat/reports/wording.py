@@ -105,6 +105,11 @@ def label(verdict: Verdict) -> str:
     return "NOTICE" if verdict is Verdict.COMPATIBLE else str(verdict)
 
 
+def differs(outcome: str) -> bool:
+    """Of a kind of conversation."""
+    return outcome not in ("same", "unsupported")
+
+
 def flow(emep: Emep) -> str:
     """The EMEP flow's own verdict and the path to it, as one line."""
     steps = []

@@ -32,6 +32,7 @@ MARKER_NOT_A_TOKEN = Rule(
     summary="New flaw: the chat template writes a marker that is no token.",
     why="The marker reaches the model as several ordinary tokens, which any user can type.",
     action="Fix the marker's spelling, or add it as a special token.",
+    reports=Cause.STRAY_MARKER,
     folds_into=Cause.OLD_TOKENS,
 )
 STOP_MISSES_TURN_END = Rule(
@@ -113,8 +114,8 @@ def _stray_markers(case: Case, bundle: Bundle, template: Template) -> Iterator[t
     contract = bundle.effective
     if "added" in contract.unknown:
         return
-    facts = read_template(case.pool, bundle, template, {}, strict=False)
-    written = "\n".join([*facts.get("output", ()), *facts.get("strings", ())])
+    parsed = read_template(case.pool, bundle, template, {}, strict=False)
+    written = "\n".join(parsed.literals if parsed else ())
     known = list(case.old.effective.added_by_text.keys() | contract.added_by_text.keys())
     # Templates write tags such as <tools> as plain text on purpose, so those count only if they nearly spell a token.
     tags = [

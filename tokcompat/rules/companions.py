@@ -14,7 +14,7 @@ from tokcompat.core.findings import Witness
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.inventory import BARE_LISTS, is_conventional
 from tokcompat.rules import conversion, file_checks, gguf, merges, scores
-from tokcompat.rules.draft import Draft, data, reporting
+from tokcompat.rules.draft import Draft, data, drafts_of, reporting
 from tokcompat.rules.evidence import Named
 from tokcompat.rules.rule import Cause, Rule
 from tokcompat.views.case import Case, View, aligned, is_unchanged
@@ -49,7 +49,7 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
                 Bundle(side.source, each, templates=each.templates)
                 for side, each in ((case.old, before), (case.new, companion))
             )
-            changed = file_checks.run(replace(case, old=old, new=new))
+            changed = drafts_of(file_checks.run(replace(case, old=old, new=new)))
             yield from (replace(draft, repeats=True) for draft in changed)
         # A pair of files that was there before can only have come to disagree through a change that has a finding.
         causes = reporting((*found, *changed), FILES_DISAGREE.folds_into | Cause.FLAGS)

@@ -46,12 +46,24 @@ class Draft:
     apart: bool = False
     # The rules of the drafts that have folded into this one.
     folded: tuple[Rule, ...] = ()
+    more_witnesses: tuple[Witness, ...] = ()
 
 
 class Swept(NamedTuple):
     """A sentence that says how much text two formats agreed on."""
 
     summary: str
+
+
+class Conversations(NamedTuple):
+    """The outcome for each kind of conversation, where a chat template changed."""
+
+    outcomes: dict[str, str]
+
+
+def drafts_of(results: Iterable[object]) -> list[Draft]:
+    """A check may yield a section of the report beside its drafts."""
+    return [each for each in results if isinstance(each, Draft)]
 
 
 def reporting(drafts: Iterable[Draft], causes: Cause) -> list[Draft]:

@@ -23,7 +23,7 @@ from tokcompat.rules import (
     templates,
     vocabulary,
 )
-from tokcompat.rules.draft import Draft
+from tokcompat.rules.draft import Conversations, Draft, drafts_of
 from tokcompat.views.case import Case
 
 # An echo folds into the first draft that explains it, so this order is part of released fingerprints. Add at the end.
@@ -50,8 +50,8 @@ _TOPICS = (
 )
 
 
-def run(case: Case) -> list[Draft]:
-    found: list[Draft] = []
+def run(case: Case) -> list[Draft | Conversations]:
+    results: list[Draft | Conversations] = []
     for topic in _TOPICS:
-        found += list(topic.check(case, found))
-    return found
+        results += list(topic.check(case, drafts_of(results)))
+    return results

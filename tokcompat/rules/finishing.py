@@ -103,6 +103,7 @@ def _finding(draft: Draft, less_folded: Draft, new: Bundle, options: Options) ->
         unproven=draft.unproven,
         defects=tuple(rule.id for rule in defects),
         also_known_as=None if less_folded.folded == draft.folded else _fingerprint(less_folded, options),
+        more_witnesses=draft.more_witnesses,
     )
 
 

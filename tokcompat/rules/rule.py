@@ -30,6 +30,7 @@ class Cause(Flag):
     FLAGS = auto()
     DECODER = auto()
     CLASS = auto()
+    STRAY_MARKER = auto()
 
     OLD_TOKENS = MOVE | REMOVAL | REPLACEMENT | RETRAINING | RENAMED_SLOT
     VOCABULARY = OLD_TOKENS | ADDITION

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from tokcompat.core.contract import Spot, Template
-from tokcompat.core.findings import Witness
-from tokcompat.core.json_types import Json, JsonObject
+from tokcompat.core.contract import Bundle, Template
 from tokcompat.core.verdict import Verdict
+from tokcompat.formats import lone_template
 from tokcompat.formats.side_files import CONFIG, PROCESSOR_TEMPLATE, has_processor
-from tokcompat.rules.draft import Draft, data
+from tokcompat.rules import generation_marks, prompt_flaws
+from tokcompat.rules.draft import Conversations, Draft, by_count, data
 from tokcompat.rules.evidence import KeyChanged, Named
 from tokcompat.rules.framing import OFFSETS_CHANGED
 from tokcompat.rules.rule import Cause, Rule
-from tokcompat.templates.conversations import USER, Conversation, conversations, smaller
-from tokcompat.templates.rendering import read_template, render
+from tokcompat.rules.template_witnesses import TemplatePair, in_words, replayed, witnesses
+from tokcompat.runtimes.pool import Pool
+from tokcompat.templates.conversations import KINDS, Audience
+from tokcompat.templates.difference import TemplateDifference, difference, searched
+from tokcompat.templates.outcomes import KindOutcome, Searched, gravest
+from tokcompat.templates.realism import Realism
+from tokcompat.templates.rendering import ChatTemplate, read_template
 from tokcompat.views.case import Case
-from tokcompat.witness import search
 
 CHAT_TEMPLATE_CHANGED = Rule(
     "chat-template-changed",
@@ -26,27 +30,59 @@ CHAT_TEMPLATE_CHANGED = Rule(
     why="The model was tuned on the old layout, and parsers of its output expect that layout.",
     action="Restore the template, or evaluate the model with the new prompt and declare it (tokcompat bump).",
 )
+GENERATION_MARKS_ADDED = Rule(
+    "generation-marks-added",
+    Verdict.COMPATIBLE,
+    summary="A chat template gained {% generation %} marks, and renders the same prompts.",
+    why="Training on the assistant's tokens alone learns from the marked text. Some engines cannot parse the marks.",
+    action="Check that the marks hold the whole answer and its end of turn, and that your servers read them.",
+)
 
 # Without one of these, its callers get the default template.
 _FALL_BACK = ("tool_use", PROCESSOR_TEMPLATE)
-_BATCH = 128
+_MOST_LINES = 12
+_EFFECTS = {
+    KindOutcome.FAILS: "now raises an error on a conversation that it used to render",
+    KindOutcome.REFUSED: "now refuses a conversation that it used to render",
+    KindOutcome.CHANGED: "renders another prompt for the same conversation",
+    KindOutcome.NOW_WORKS: "now renders a conversation that it did not",
+}
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft | Conversations]:
     old, new = case.old.templates, case.new.templates
     if old is None or new is None or (case.own.old.format != case.own.new.format and not _both_can_say(case)):
         return
     seen = set()
+    tables: list[Mapping[str, KindOutcome]] = []
     for name in sorted(old.keys() | new.keys(), key=lambda name: (name != "default", name)):
         before, after = (side.get(name) or (side.get("default") if name in _FALL_BACK else None) for side in (old, new))
         texts = (before and before.text, after and after.text)
         if texts not in seen:
             seen.add(texts)
-            yield from _compare(case, name, before, after)
+            for result in _compare(case, name, before, after):
+                if isinstance(result, Draft):
+                    yield result
+                else:
+                    tables.append(result.kinds)
+    if tables:
+        outcomes = {kind: [table[kind] for table in tables if kind in table] or [KindOutcome.SAME] for kind in KINDS}
+        yield Conversations({kind: gravest(each).value for kind, each in outcomes.items()})
     had, has = _read_by_processor(old), _read_by_processor(new)
     if had and not has and "default" in new and has_processor(case.new.source, case.new.side_files):
         message = f"The chat template is now only in {CONFIG}, which a processor does not read, so its prompts fail."
         yield Draft(CHAT_TEMPLATE_CHANGED, message, Named(PROCESSOR_TEMPLATE, None), new["default"].spot)
+
+
+def health(bundle: Bundle, pool: Pool) -> Iterator[tuple[Rule, str]]:
+    """The flaws that a tokenizer's templates have, new or not."""
+    for name, template in (bundle.templates or {}).items():
+        if parsed := read_template(pool, bundle, template, {}, strict=False):
+            audience = _audience(name, bundle.templates or ())
+            for rule, words in prompt_flaws.health(ChatTemplate(pool, bundle, template), parsed, audience):
+                yield rule, f"{_label(name)} {words}"
+        else:
+            yield prompt_flaws.TEMPLATE_FAILS, f"{_label(name)} does not compile."
 
 
 def _read_by_processor(templates: Mapping[str, Template]) -> bool:
@@ -57,135 +93,129 @@ def _both_can_say(case: Case) -> bool:
     return all(side.side_files or side.templates or side.own.format == "GGUF" for side in (case.old, case.new))
 
 
-def _compare(case: Case, name: str, old: Template | None, new: Template | None) -> Iterator[Draft]:
-    label = "The chat template" if name == "default" else f"The chat template {data(name)}"
+def _label(name: str) -> str:
+    return "The chat template" if name == "default" else f"The chat template {data(name)}"
+
+
+def _audience(name: str, names: Iterable[str]) -> Audience:
+    if name == "tool_use":
+        return Audience.WITH_TOOLS
+    return Audience.WITHOUT_TOOLS if name == "default" and "tool_use" in names else Audience.EVERYONE
+
+
+def _compare(case: Case, name: str, old: Template | None, new: Template | None) -> Iterator[Draft | TemplateDifference]:
     old_variables, new_variables = case.old.template_variables, case.new.template_variables
     changed_variables = {key for key, _ in old_variables.items() ^ new_variables.items()}
     if old and new and old.text == new.text and not any(key in new.text for key in changed_variables):
         return
-    constants = {key: text for key, text in new_variables.items() if old_variables.get(key) == text}
-    before = read_template(case.pool, case.old, old, constants, strict=False) if old else {}
-    after = read_template(case.pool, case.new, new, constants, strict=not old or old.text != new.text) if new else {}
-    evidence = KeyChanged(name, before.get("marked_form", old and old.text), after.get("marked_form"))
-    if not (old and new):
-        message = (
-            f"{label} is gone, so building a prompt fails."
-            if old
-            else f"{label} is new, so prompts get a layout that the weights may not know."
-        )
-        yield Draft(
-            CHAT_TEMPLATE_CHANGED,
-            message,
-            evidence,
-            new.spot if new else case.setting_spot("chat_template"),
-            _witness(case, name, old, new, {"messages": [USER], "add_generation_prompt": True}),
-        )
-        return
-    same_form = before.get("form") == after.get("form")
-    spot = _first_difference(old, new)
-    if same_form and before.get("marked_form") != after.get("marked_form"):
-        added = before["marked_form"] == before["form"]
-        marks = "now marks" if added else "marks other"
-        message = f"{label} renders the same prompts, but {marks} text as the assistant's for training."
-        yield Draft(OFFSETS_CHANGED if added else CHAT_TEMPLATE_CHANGED, message, evidence, spot)
-    if same_form and old_variables == new_variables:
-        return
-    case.progress("Searching for a conversation that shows the change to the chat template")
-    witness = _search(case, name, old, new, before, after)
-    if witness and same_form:
-        yield Draft(
-            CHAT_TEMPLATE_CHANGED,
-            f"{label} renders another prompt, because a token that it names changed.",
-            evidence,
-            spot,
-            witness,
-            caused_by=Cause.ROLE | Cause.RENAMED_SLOT | Cause.RETRAINING | Cause.CLASS,
-        )
-    elif witness:
-        effect = (
-            "now refuses a conversation that it used to render"
-            if isinstance(witness.new, dict)
-            else "renders another prompt for the same conversation"
-        )
-        yield Draft(CHAT_TEMPLATE_CHANGED, f"{label} {effect}.", evidence, spot, witness)
-    elif not same_form:
-        yield Draft(
-            CHAT_TEMPLATE_CHANGED,
-            f"{label} changed, and no conversation was found that shows it.",
-            evidence,
-            spot,
-            unproven=True,
-        )
+    # A stand-in's text says nothing of the real token's, or of whether there is one.
+    real = {} if case.new.own.roles is lone_template.STAND_INS else new_variables
+    constants = {key: text for key, text in real.items() if old_variables.get(key) == text}
+    before = read_template(case.pool, case.old, old, constants, strict=False) if old else None
+    after = read_template(case.pool, case.new, new, constants, strict=not old or old.text != new.text) if new else None
+    evidence = KeyChanged(name, before.marked_form if before else old and old.text, after and after.marked_form)
+    audience = _audience(name, {**(case.old.templates or {}), **(case.new.templates or {})})
+    sides = old and ChatTemplate(case.pool, case.old, old), new and ChatTemplate(case.pool, case.new, new)
+    if not (sides[0] and sides[1]):
+        yield from _arrived_or_gone(case, name, *sides, audience, evidence)
+    elif after:
+        yield from _edited(TemplatePair(case, name, sides[0], sides[1], before, after, audience), constants, evidence)
 
 
-def _search(
-    case: Case, name: str, old: Template, new: Template, before: JsonObject, after: JsonObject
-) -> Witness | None:
-    refused: list[Conversation] = []
-
-    def rendered(candidates: list[Conversation]) -> list[tuple[Json, Json]]:
-        return list(
-            zip(
-                render(case.pool, case.old, old, candidates),
-                render(case.pool, case.new, new, candidates),
-                strict=True,
-            )
-        )
-
-    def prompts_differ(candidates: list[Conversation]) -> list[bool]:
-        pairs = rendered(candidates)
-        refused.extend(
-            each
-            for each, pair in zip(candidates, pairs, strict=True)
-            if isinstance(pair[0], str) != isinstance(pair[1], str)
-        )
-        return [one != other and isinstance(one, str) and isinstance(other, str) for one, other in pairs]
-
-    def one_refuses(candidates: list[Conversation]) -> list[bool]:
-        return [isinstance(one, str) != isinstance(other, str) for one, other in rendered(candidates)]
-
-    # transformers picks tool_use whenever tools are passed, and then never the default.
-    tools = (
-        True
-        if name == "tool_use"
-        else False
-        if name == "default" and "tool_use" in {**(case.old.templates or {}), **(case.new.templates or {})}
-        else None
+def _arrived_or_gone(
+    case: Case, name: str, old: ChatTemplate | None, new: ChatTemplate | None, audience: Audience, evidence: KeyChanged
+) -> Iterator[Draft | TemplateDifference]:
+    yield difference(old, new, audience)
+    message = (
+        f"{_label(name)} is gone, so building a prompt fails."
+        if old
+        else f"{_label(name)} is new, so prompts get a layout that the weights may not know."
     )
-    candidates = (each for each in conversations(before, after) if tools in (None, "tools" in each))
-    # Two prompts say more than a prompt and an error, so the search goes on a little after the first refusal.
-    found = search.first((each for each in candidates if len(refused) < 200), prompts_differ, _BATCH)
-    test = prompts_differ if found else one_refuses
-    found = found or next(iter(refused), None)
-    if found is None:
-        return None
-    while less := search.first((each for each in smaller(found) if tools in (None, "tools" in each)), test):
-        found = less
-    # A template that prints something random shows nothing.
-    return _witness(case, name, old, new, found) if rendered([found]) == rendered([found]) else None
+    spot = new.template.spot if new else case.setting_spot("chat_template")
+    witness = replayed(case, name, old, new, KINDS["generation-prompt"][0])
+    yield Draft(CHAT_TEMPLATE_CHANGED, message, evidence, spot, witness)
 
 
-def _witness(
-    case: Case, name: str, old: Template | None, new: Template | None, conversation: Conversation
-) -> Witness | None:
-    # Shown with today's date if it can be, so that it replays.
-    for now in (datetime.now(), None):
-        before, after = (
-            render(case.pool, side, template, [conversation], now)[0]
-            if template
-            else {"error": "there is no such chat template"}
-            for side, template in ((case.old, old), (case.new, new))
+def _edited(
+    pair: TemplatePair, constants: Mapping[str, str], evidence: KeyChanged
+) -> Iterator[Draft | TemplateDifference]:
+    case, label = pair.case, _label(pair.name)
+    old, new, before, after = pair.old, pair.new, pair.before, pair.after
+    same_form = before is not None and before.form == after.form
+    same_prompts = same_form or (before is not None and old.is_equivalent_to(new, constants, with_marks=False))
+    same_marks = generation_marks.are_the_same(pair, constants, same_prompts)
+    same_tokens = case.old.template_variables == case.new.template_variables
+    found = difference(old, new, pair.audience)
+    moved = not same_marks and bool(before and before.mark_lines and after.mark_lines)
+    # The forms assume Jinja's meaning of a template. A runtime that gives it another overrules them.
+    if moved or found.divergences or not (same_prompts and same_tokens):
+        case.progress("Searching for the conversations that the chat template treats differently")
+        found = searched(old, new, pair.audience, found, case.options.corpus)
+    yield found
+
+    marks = None if same_marks else generation_marks.change(pair, found)
+    if same_prompts and marks:
+        yield _marks_alone(pair, marks, evidence)
+    if same_prompts and not found.divergences:
+        return
+    draft = _prompts_changed(pair, found, evidence)
+    if same_form and not same_tokens:
+        message = f"{label} renders another prompt, because a token that it names changed."
+        yield replace(
+            draft, message=message, caused_by=Cause.ROLE | Cause.RENAMED_SLOT | Cause.RETRAINING | Cause.CLASS
         )
-        if before != after and (isinstance(before, str) or isinstance(after, str)):
-            return search.chat_witness(case, name, conversation, before, after)
-    return None
+    elif marks and marks.shown and not same_prompts:
+        yield replace(
+            draft, message=f"{draft.message} It also {marks.words}.", samples=(*draft.samples, *marks.samples)
+        )
+    else:
+        yield draft
+    yield from prompt_flaws.failures(pair, found, label, evidence)
+    if found.divergences and not same_form:
+        yield from prompt_flaws.new_flaws(pair, found, label, evidence)
 
 
-def _first_difference(old: Template, new: Template) -> Spot:
-    if new.spot.line is None:
-        return new.spot
-    before, after = (template.text.replace("\r\n", "\n").rstrip("\n").split("\n") for template in (old, new))
-    same = next(
-        (index for index, (one, other) in enumerate(zip(before, after, strict=False)) if one != other), len(before)
+def _marks_alone(pair: TemplatePair, marks: generation_marks.MarksChange, evidence: KeyChanged) -> Draft:
+    line = pair.after.mark_lines[0] if pair.before and not pair.before.mark_lines else None
+    message = f"{_label(pair.name)} renders the same prompts, but {marks.words}."
+    draft = Draft(CHAT_TEMPLATE_CHANGED, message, evidence, pair.spot(line), samples=marks.samples)
+    if pair.before and not pair.before.mark_lines:
+        return replace(draft, rule=GENERATION_MARKS_ADDED, fingerprint_rule=OFFSETS_CHANGED)
+    return replace(draft, unproven=not marks.shown)
+
+
+def _prompts_changed(pair: TemplatePair, found: TemplateDifference, evidence: KeyChanged) -> Draft:
+    label, unreached = _label(pair.name), _unreached(found.searched)
+    # A failure of a standard conversation is a finding of its own.
+    others = [
+        each for each in found.divergences if (each.outcome, each.realism) != (KindOutcome.FAILS, Realism.STANDARD)
+    ]
+    divergences = others or found.divergences[:1]
+    shown = witnesses(pair, divergences)
+    if not shown:
+        message = f"{label} changed, and no conversation was found that shows it."
+        spot = pair.spot(pair.changed_line(min(found.searched.unreached, default=found.searched.first_change)))
+        return Draft(CHAT_TEMPLATE_CHANGED, message, evidence, spot, samples=unreached, unproven=True)
+    outcomes = {each.outcome for each in divergences}
+    effects = [words for outcome, words in _EFFECTS.items() if outcome in outcomes]
+    return Draft(
+        CHAT_TEMPLATE_CHANGED,
+        f"{label} {in_words(effects)}.",
+        evidence,
+        pair.spot(pair.changed_line(found.searched.first_change)),
+        shown[0],
+        samples=unreached,
+        count=len(shown),
+        more_witnesses=tuple(shown[1:]),
     )
-    return new.spot._replace(line=min(same + 1, len(after)))
+
+
+def _unreached(search: Searched) -> tuple[str, ...]:
+    lines, whose = search.unreached, "the template"
+    if not lines:
+        lines, whose = search.unreached_in_old, "the old template"
+    if not lines:
+        return ()
+    listed = [*map(str, lines[:_MOST_LINES]), *[f"{len(lines) - _MOST_LINES:,} more"] * (len(lines) > _MOST_LINES)]
+    place = f"{by_count(len(lines), 'line', 'lines')} {in_words(listed)} of {whose}"
+    return (f"No conversation reached the change in {place}.",)

@@ -1,1 +1,1 @@
-"""A chat template's canonical form, and conversations that reach its branches."""
+"""Chat templates: the conversations that they are tried on, what changed between two, and their flaws."""

@@ -1,20 +1,23 @@
-"""A bundle's chat templates, read and rendered in the child. A template that hangs or crashes it is an error."""
+"""A bundle's chat template, read and rendered in a child. A template that hangs or crashes it is an error."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 from tokcompat.core.contract import Bundle, Template
 from tokcompat.core.errors import BrokenFile
-from tokcompat.core.json_types import JsonObject
+from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.formats.documents import read
 from tokcompat.formats.locate import locate
 from tokcompat.runtimes.child import ChildFailed
 from tokcompat.runtimes.interface import Text
 from tokcompat.runtimes.pool import Pool
+from tokcompat.templates.conversations import Audience, Conversation
+from tokcompat.templates.outcomes import Raised, Rendered, Searched
+from tokcompat.templates.trace import Parsed, Trace
 
 
 class BrokenTemplate(BrokenFile):
@@ -25,22 +28,65 @@ class BrokenTemplate(BrokenFile):
 
 def read_template(
     pool: Pool, bundle: Bundle, template: Template, constants: Mapping[str, str], strict: bool
-) -> dict[str, Any]:
-    """The template's canonical form and what it mentions. One that does not compile raises only if `strict`."""
-    with _blaming(bundle, template):
-        facts = pool.builtin.jinja.call("tokcompat.templates.form:read", template.text, dict(constants))
-    if "error" in facts and strict:
-        raise _broken(
-            bundle, template, f"The chat template does not compile: {facts['error'].rstrip('.')}.", facts["line"]
-        )
-    return {} if "error" in facts else dict(facts)
+) -> Parsed | None:
+    """None for one that does not compile, which raises if `strict`."""
+    parsed = _ask(pool, bundle, template, "read", template.text, dict(constants))
+    if isinstance(parsed, Raised) and strict:
+        cause = f"The chat template does not compile: {parsed.message.rstrip('.')}."
+        raise _broken(bundle, template, cause, parsed.line)
+    return parsed if isinstance(parsed, Parsed) else None
 
 
 def render(
     pool: Pool, bundle: Bundle, template: Template, conversations: Sequence[JsonObject], now: datetime | None = None
 ) -> list[Text]:
+    """By the bundle's own runtime."""
     with _blaming(bundle, template):
-        return pool.runtime_of(bundle).render(bundle, template, conversations, now)
+        loaded = bundle.rendered_with or bundle
+        return pool.runtime_of(loaded).render(loaded, template, conversations, now)
+
+
+@dataclass(frozen=True)
+class ChatTemplate:
+    """One side of a comparison. Its runtime gives the prompts, and our own Jinja tells how they came about."""
+
+    pool: Pool
+    bundle: Bundle
+    template: Template
+
+    def render(self, conversations: Sequence[Conversation], now: datetime | None = None) -> list[Rendered]:
+        outputs = render(self.pool, self.bundle, self.template, conversations, now) if conversations else []
+        raising = [each for each, output in zip(conversations, outputs, strict=True) if not isinstance(output, str)]
+        traces = iter(self.trace(raising))
+        return [output if isinstance(output, str) else _raised(output["error"], next(traces)) for output in outputs]
+
+    def trace(self, conversations: Sequence[Conversation]) -> list[Trace | None]:
+        return list(self._ask("trace", list(conversations), self._given)) if conversations else []
+
+    def is_equivalent_to(self, new: ChatTemplate, constants: Mapping[str, str], with_marks: bool) -> bool:
+        return bool(new._ask("are_equivalent", self.template.text, new.template.text, dict(constants), with_marks))
+
+    def searched_against(self, new: ChatTemplate, audience: Audience, real: Sequence[Conversation]) -> Searched:
+        searched: Searched = new._ask("search", self._given, new._given, audience, list(real))
+        return searched
+
+    @property
+    def _given(self) -> tuple[str, dict[str, str]]:
+        return self.template.text, self.bundle.template_variables
+
+    def _ask(self, task: str, *arguments: object) -> Json:
+        return _ask(self.pool, self.bundle, self.template, task, *arguments)
+
+
+def _raised(message: str, trace: Trace | None) -> Raised:
+    if trace and isinstance(trace.rendered, Raised):
+        return Raised(message, trace.rendered.refused, trace.rendered.line)
+    return Raised(message)
+
+
+def _ask(pool: Pool, bundle: Bundle, template: Template, task: str, *arguments: object) -> Json:
+    with _blaming(bundle, template):
+        return pool.builtin.jinja.call(f"tokcompat.templates.child.tasks:{task}", *arguments)
 
 
 @contextmanager

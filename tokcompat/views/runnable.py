@@ -23,6 +23,10 @@ def require_running_alone(bundle: Bundle, pool: Pool) -> None:
             if each[1] in PANICS and not contract.library.has_one_pattern
         ]:
             raise cannot_run(bundle, contract, *panics[0])
+    require_compiling(bundle, pool)
+
+
+def require_compiling(bundle: Bundle, pool: Pool) -> None:
     for template in (bundle.templates or {}).values():
         read_template(pool, bundle, template, {}, strict=True)
 

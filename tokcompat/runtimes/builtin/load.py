@@ -12,6 +12,7 @@ from tokcompat.core.source import Source
 from tokcompat.formats import (
     gguf,
     inventory,
+    lone_template,
     ranks,
     sentencepiece_model,
     side_files,
@@ -31,6 +32,8 @@ HeadStart = Callable[[str, bytes], None]
 
 
 def load(source: Source, head_start: HeadStart | None = None) -> Bundle:
+    if lone_template.is_lone_template(source):
+        return lone_template.load(source)
     kinds = inventory.formats(source)
     files = side_files.read_all(source)
     settings = side_files.settings(files)

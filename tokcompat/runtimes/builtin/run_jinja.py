@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, ClassVar, NoReturn
@@ -21,6 +21,10 @@ from tokcompat.runtimes.worker import PastLimit, attempt
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 
 
+class RaisedOnPurpose(jinja2.TemplateError):
+    """The template called raise_exception."""
+
+
 class _Generation(Extension):
     """{% generation %} marks the assistant's text for training, and outputs its body."""
 
@@ -32,11 +36,11 @@ class _Generation(Extension):
         return nodes.CallBlock(self.call_method("generation"), [], [], body, lineno=line)
 
     def generation(self, caller: Callable[[], str]) -> str:
-        return caller()
+        return self.environment.on_mark(caller())  # type: ignore[attr-defined,no-any-return]
 
 
 def _raise_exception(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
+    raise RaisedOnPurpose(message)
 
 
 def _to_json(
@@ -45,31 +49,46 @@ def _to_json(
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
+def new_environment(on_mark: Callable[[str], str] = str) -> ImmutableSandboxedEnvironment:
+    """`on_mark` is given the text of each {% generation %} block, and returns it."""
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
+    )
+    environment.extend(on_mark=on_mark)
+    environment.filters["tojson"] = _to_json
+    environment.globals["raise_exception"] = _raise_exception
+    return environment
+
+
+def context_of(
+    conversation: Mapping[str, Any], variables: Mapping[str, str], now: datetime | None = None
+) -> dict[str, Any]:
+    defaults = {"tools": None, "documents": None, "add_generation_prompt": False}
+    messages = [_as_transformers_passes(message) for message in conversation["messages"]]
+    return {"strftime_now": (now or FROZEN_NOW).strftime, **defaults, **variables, **conversation, "messages": messages}
+
+
+def within_limit(chunks: Iterable[str]) -> Iterator[str]:
+    length = 0
+    for chunk in chunks:
+        length += len(chunk)
+        if length > limits.PROMPT_CHARACTERS:
+            raise PastLimit(f"a prompt is longer than the limit of {limits.PROMPT_CHARACTERS:,} characters")
+        yield chunk
+
+
 class JinjaRunner:
     def __init__(self, program: dict[str, Any]) -> None:
-        self.environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
-        )
-        self.environment.filters["tojson"] = _to_json
-        self.environment.globals["raise_exception"] = _raise_exception
+        self.environment = new_environment()
         self.compile = lru_cache(maxsize=None)(self.environment.from_string)
 
     def render(
         self, template: str, conversations: list[dict[str, Any]], variables: dict[str, str], now: datetime | None = None
     ) -> list[Any]:
-        given = {"strftime_now": (now or FROZEN_NOW).strftime, **variables}
-        return [attempt(self._render, template, given | conversation) for conversation in conversations]
+        def prompt(conversation: dict[str, Any]) -> str:
+            return "".join(within_limit(self.compile(template).generate(context_of(conversation, variables, now))))
 
-    def _render(self, template: str, context: dict[str, Any]) -> str:
-        context = {"tools": None, "documents": None, "add_generation_prompt": False, **context}
-        context["messages"] = [_as_transformers_passes(message) for message in context["messages"]]
-        chunks, length = [], 0
-        for chunk in self.compile(template).generate(context):
-            chunks.append(chunk)
-            length += len(chunk)
-            if length > limits.PROMPT_CHARACTERS:
-                raise PastLimit(f"a prompt is longer than the limit of {limits.PROMPT_CHARACTERS:,} characters")
-        return "".join(chunks)
+        return [attempt(prompt, conversation) for conversation in conversations]
 
 
 def _as_transformers_passes(message: dict[str, Any]) -> dict[str, Any]:

@@ -1,53 +1,78 @@
-"""Runs in the child: a parsed template in a form that ignores comments, quoting and local variables' names."""
+"""A parsed template as text that ignores comments, quoting and local variables' names.
+
+Fingerprints hash this text, so it must never change, whatever Jinja's own classes come to look like.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
-from jinja2 import TemplateError, nodes
-
-from tokcompat.runtimes import worker
-from tokcompat.runtimes.builtin.run_jinja import JinjaRunner
+from jinja2 import nodes
 
 GENERATION = "generation"
 # `x.name` and `x["name"]` differ only where a value has an attribute of that name.
-_ATTRIBUTES = {name for kind in (dict, list, str, int, float, bool) for name in dir(kind)}
+ATTRIBUTES = {name for kind in (dict, list, str, int, float, bool) for name in dir(kind)}
 # Jinja gives these a meaning by name.
 _RESERVED = {"loop", "caller", "varargs", "kwargs", "self", "super", "_"}
+
+_CALL = "args kwargs dyn_args dyn_kwargs"
+_FIELDS = {
+    "Output": "nodes",
+    "For": "target iter body else_ test recursive",
+    "If": "test body elif_ else_",
+    "Macro": "name args defaults body",
+    "CallBlock": "call args defaults body",
+    "FilterBlock": "body filter",
+    "With": "targets values body",
+    "Block": "name body scoped required",
+    "Extends": "template",
+    "Include": "template with_context ignore_missing",
+    "Import": "template target with_context",
+    "FromImport": "template names with_context",
+    "Assign": "target node",
+    "AssignBlock": "target filter body",
+    "Scope": "body",
+    "ScopedEvalContextModifier": "options body",
+    "Name": "name ctx",
+    "NSRef": "name attr",
+    "Const": "value",
+    "TemplateData": "data",
+    "Tuple": "items ctx",
+    "CondExpr": "test expr1 expr2",
+    "Call": f"node {_CALL}",
+    "Getitem": "node arg ctx",
+    "Getattr": "node attr ctx",
+    "Slice": "start stop step",
+    "Concat": "nodes",
+    "Compare": "expr ops",
+    "Operand": "op expr",
+    **dict.fromkeys(("Filter", "Test"), f"node name {_CALL}"),
+    **dict.fromkeys(("List", "Dict"), "items"),
+    **dict.fromkeys(("Pair", "Keyword"), "key value"),
+    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "FloorDiv", "Mod", "Pow", "And", "Or"), "left right"),
+    **dict.fromkeys(("Not", "Neg", "Pos"), "node"),
+}
+_MARK = "ExtensionAttribute(identifier='tokcompat.engines.run_jinja._Generation', name='generation')"
 
 Scope = dict[str, str]
 
 
-def read(runner: JinjaRunner, template: str, constants: dict[str, str]) -> dict[str, Any]:
-    """The template's canonical form and what it mentions, or {"error", "line"} if it does not compile."""
-    try:
-        runner.compile(template)
-        return describe(runner.environment.parse(template), constants)
-    except (TemplateError, SyntaxError, RecursionError) as error:
-        line = getattr(error, "lineno", None) if isinstance(error, TemplateError) else None
-        return {"error": worker.describe(error), "line": line}
-
-
-def describe(tree: nodes.Template, constants: dict[str, str]) -> dict[str, Any]:
-    """`constants` are variables, such as eos_token, that may be read as their text."""
+def serial_forms(tree: nodes.Template, constants: Mapping[str, str]) -> tuple[str, str]:
+    """With the {% generation %} marks, and without. `constants` are variables, such as eos_token, and their texts."""
+    assigned = {name.name for name in tree.find_all(nodes.Name) if name.ctx != "load"}
     # A name that can be read before it is set can come from the caller, so it is not free to be renamed.
+    writer = _Writer(tree, unset_names(tree), {name: text for name, text in constants.items() if name not in assigned})
+    marked = writer.block(tree.body, {})
+    # What repr() escapes depends on the version of Python.
+    return ascii(marked), ascii(_without_marks(marked))
+
+
+def unset_names(tree: nodes.Template) -> set[str]:
+    """The names that the template may read before it sets them."""
     survey = _Writer(tree, set(), {})
     survey.block(tree.body, {})
-    assigned = {name.name for name in tree.find_all(nodes.Name) if name.ctx != "load"}
-    writer = _Writer(tree, survey.free, {name: text for name, text in constants.items() if name not in assigned})
-    marked = writer.block(tree.body, {})
-    strings = [node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str)]
-    return {
-        # Fingerprints rest on these, and what repr() escapes depends on the version of Python.
-        "form": ascii(_without_marks(marked)),
-        "marked_form": ascii(marked),
-        "variables": sorted(survey.free),
-        "fields": sorted({node.attr for node in tree.find_all(nodes.Getattr)} | set(_subscripts(tree))),
-        "tested": sorted({(name, value) for name, value in _comparisons(tree)}, key=repr),
-        "strings": list(dict.fromkeys(strings)),
-        "numbers": sorted({node.value for node in tree.find_all(nodes.Const) if type(node.value) is int}),
-        "output": list(dict.fromkeys(node.data for node in tree.find_all(nodes.TemplateData))),
-    }
+    return survey.free
 
 
 class _Writer:
@@ -111,7 +136,7 @@ class _Writer:
         return [
             (
                 "statement",
-                ascii(node),
+                _spelled(node),
                 sorted((name.name, scope.get(name.name, "")) for name in node.find_all(nodes.Name)),
             )
         ]
@@ -135,11 +160,11 @@ class _Writer:
             stores = isinstance(node, nodes.Name) and node.ctx != "load"
             name = self.assign(node.name, scope) if stores else self.read(node.name, scope)
             return (name, node.attr) if isinstance(node, nodes.NSRef) else name
-        if isinstance(node, nodes.Getattr) and node.attr not in _ATTRIBUTES:
+        if isinstance(node, nodes.Getattr) and node.attr not in ATTRIBUTES:
             return "Getitem", self.write(node.node, scope), ("Const", node.attr), "load"
         if not isinstance(node, nodes.Node):
             return node
-        fields = [self.write(getattr(node, field), scope) for field in node.fields]
+        fields = [self.write(getattr(node, field), scope) for field in _fields(node)]
         if isinstance(node, nodes.Add) and all(map(_is_text, fields)):
             return "Const", fields[0][1] + fields[1][1]
         return (type(node).__name__, *fields)
@@ -201,34 +226,16 @@ def _without_marks(form: Any) -> Any:
     )
 
 
-def _subscripts(tree: nodes.Template) -> list[str]:
-    keys = [node.arg for node in tree.find_all(nodes.Getitem)]
-    keys += [
-        call.args[0] for call in tree.find_all(nodes.Call) if call.args and getattr(call.node, "attr", None) == "get"
-    ]
-    keys += [node.expr for node in tree.find_all(nodes.Compare) if node.ops[0].op in ("in", "notin")]
-    return [
-        key.value
-        for key in keys
-        if isinstance(key, nodes.Const) and isinstance(key.value, str) and key.value.isidentifier()
-    ]
+def _fields(node: nodes.Node) -> list[str]:
+    return _FIELDS[type(node).__name__].split() if type(node).__name__ in _FIELDS else list(node.fields)
 
 
-def _comparisons(tree: nodes.Template) -> list[tuple[str, Any]]:
-    """Each variable or field that is compared with a constant, and that constant."""
-    found = []
-    for node in tree.find_all(nodes.Compare):
-        sides = [node.expr, *(operand.expr for operand in node.ops)]
-        for side in sides:
-            while isinstance(side, nodes.Filter) and side.node:
-                side = side.node
-            name = (
-                getattr(getattr(side, "arg", None), "value", None)
-                or getattr(side, "attr", None)
-                or getattr(side, "name", None)
-            )
-            values = [
-                each for other in sides for each in getattr(other, "items", [other]) if isinstance(each, nodes.Const)
-            ]
-            found += [(name, each.value) for each in values if isinstance(name, str)]
-    return found
+def _spelled(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_spelled, value))}]"
+    if isinstance(value, nodes.ExtensionAttribute):
+        return _MARK
+    if not isinstance(value, nodes.Node):
+        return ascii(value)
+    fields = (f"{field}={_spelled(getattr(value, field))}" for field in _fields(value))
+    return f"{type(value).__name__}({', '.join(fields)})"

@@ -1,0 +1,38 @@
+"""A chat template that stands alone, with no vocabulary beside it."""
+
+from __future__ import annotations
+
+import json
+from functools import partial
+from io import BytesIO
+
+from tokcompat.core.contract import ROLES, TOKENIZERS, Bundle, Contract, Spot
+from tokcompat.core.source import File, Source
+from tokcompat.formats.side_files import CONFIG, template_file
+from tokcompat.sources.names import is_template_name
+
+FORMAT = "chat template"
+STAND_INS = {role: f"<{role.upper()}>" for role in ROLES}
+
+
+def is_lone_template(source: Source) -> bool:
+    return source.only is not None and is_template_name(source.only)
+
+
+def load(source: Source) -> Bundle:
+    name = source.only or ""
+    contract = Contract(FORMAT, TOKENIZERS, name, "WordLevel", {}, lambda _: Spot(name), roles=STAND_INS)
+    return Bundle(source, contract, templates={"default": template_file(source, name)})
+
+
+def stand_in_tokenizer(source: Source) -> Source:
+    """A real runtime renders only for a tokenizer that it has loaded. This one holds nothing but the stand-ins."""
+    model = {"type": "BPE", "vocab": {text: id for id, text in enumerate(STAND_INS.values())}, "merges": []}
+    stages = dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder"))
+    documents = {
+        "tokenizer.json": {"version": "1.0", "added_tokens": [], **stages, "model": model},
+        CONFIG: {"tokenizer_class": "PreTrainedTokenizerFast", **load(source).template_variables},
+    }
+    contents = {name: json.dumps(document).encode() for name, document in documents.items()}
+    files = {name: File(source.path, len(data), partial(BytesIO, data)) for name, data in contents.items()}
+    return Source(source.path, files, revision=source.revision)

@@ -1,0 +1,134 @@
+"""A form that two templates share only if each conversation gets the same prompt from both, or an error from both."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from jinja2 import nodes
+
+from tokcompat.templates.child import variables
+from tokcompat.templates.child.expressions import condition, conjunction, negation, simplified
+from tokcompat.templates.child.form import serial_forms, unset_names
+from tokcompat.templates.child.inference import Inference
+from tokcompat.templates.child.syntax import (
+    Block,
+    blocks_of,
+    is_generation_mark,
+    is_literal_text,
+    names_bound,
+    names_read,
+    same,
+    walk,
+)
+
+_UNDERSTOOD = nodes.Output | nodes.If | nodes.For | nodes.Assign | nodes.AssignBlock | nodes.Macro
+_SPECIAL_NAMES = {"caller", "varargs", "kwargs", "self", "super"}
+# Each round is sound alone, so stopping early can only leave a rewrite unproven.
+_ROUNDS = 6
+
+
+def canonical_form(tree: nodes.Template, constants: Mapping[str, str], keep_marks: bool) -> str | None:
+    """Uses up the tree. None if it holds something that the steps were not made for, such as {% autoescape %}."""
+    if not all(map(_is_understood, walk(tree.body))):
+        return None
+    hidden = variables.hidden_names(tree)
+    bound = names_bound([tree])
+    variables.substitute(tree, {name: nodes.Const(text) for name, text in constants.items() if name not in bound})
+    if not keep_marks:
+        variables.drop_marks(tree)
+    normalize(tree)
+    unset = unset_names(tree)
+    return f"{serial_forms(tree, {})[0]} {[name for name in hidden if name in unset]}"
+
+
+def normalize(tree: nodes.Template) -> None:
+    for _ in range(_ROUNDS):
+        before = repr(tree)
+        known = Inference(tree, unset_names(tree))
+        tree.body = _statements(tree.body, known)
+        variables.inline_values(tree.body, known)
+        variables.drop_unread(tree.body, names_read([tree]), known)
+        if repr(tree) == before:
+            return
+
+
+def _is_understood(node: nodes.Node) -> bool:
+    if isinstance(node, nodes.Stmt):
+        return isinstance(node, _UNDERSTOOD | nodes.Break | nodes.Continue) or is_generation_mark(node)
+    if isinstance(node, nodes.Test) and node.name == "sameas":
+        # Copying a value changes its identity, unless it is one of these.
+        return any(repr(node.args) == repr([nodes.Const(value)]) for value in (True, False, None))
+    return not (isinstance(node, nodes.Name) and node.name in _SPECIAL_NAMES)
+
+
+def _statements(block: Block, known: Inference) -> Block:
+    """Each piece of output is a statement of its own, and neighbouring literals are one."""
+    joined: Block = []
+    for statement in block:
+        for each in _statement(statement, known):
+            earlier, text = _printed_literal(joined[-1:]), _printed_literal([each])
+            if earlier and text:
+                joined[-1] = nodes.Output([nodes.Const(earlier + text)])
+            elif text != "":
+                joined.append(each)
+    return joined
+
+
+def _printed_literal(block: Block) -> str | None:
+    match block:
+        case [nodes.Output(nodes=[nodes.Const(value=str(text))])]:
+            return text
+    return None
+
+
+def _statement(node: nodes.Node, known: Inference) -> Block:
+    if isinstance(node, nodes.Output):
+        return [each for value in node.nodes for each in _printing(simplified(value, known), known)]
+    if isinstance(node, nodes.If):
+        otherwise = _statements(node.else_, known)
+        for case in reversed([node, *node.elif_]):
+            test = condition(simplified(case.test, known), known)
+            otherwise = _branching(test, _statements(case.body, known), otherwise, known)
+        return otherwise
+    if isinstance(node, nodes.Assign):
+        return [nodes.Assign(node.target, simplified(node.node, known))]
+    for block in blocks_of(node):
+        block[:] = _statements(block, known)
+    if isinstance(node, nodes.For):
+        node.iter = simplified(node.iter, known)
+        node.test = node.test and condition(simplified(node.test, known), known)
+    if isinstance(node, nodes.Macro):
+        node.defaults = [simplified(default, known) for default in node.defaults]  # type: ignore[misc]
+    if isinstance(node, nodes.AssignBlock) and not node.filter and (text := _printed_literal(node.body)):
+        return [nodes.Assign(node.target, nodes.Const(text))]
+    return [node]
+
+
+def _printing(value: nodes.Node | None, known: Inference) -> Block:
+    if isinstance(value, nodes.Concat):
+        return _statements([nodes.Output(value.nodes)], known)
+    if isinstance(value, nodes.CondExpr):
+        return _branching(value.test, _printing(value.expr1, known), _printing(value.expr2, known), known)
+    if value is None or (is_literal_text(value) and not value.value):
+        return []
+    return [nodes.Output([value])]
+
+
+def _branching(test: nodes.Node, body: Block, otherwise: Block, known: Inference) -> Block:
+    """An `if` with no `elif`, whose test is not negated, and that takes in an inner `if` with a branch in common."""
+    if isinstance(test, nodes.Not):
+        return _branching(test.node, otherwise, body, known)
+    if isinstance(test, nodes.Const):
+        return body if test.value else otherwise
+    if same(body, otherwise) and known.is_inert(test):
+        return body
+    for outer, inner, shared in ((test, body, otherwise), (negation(test), otherwise, body)):
+        match inner:
+            case [nodes.If() as nested] if same(nested.else_, shared):
+                return _branching(conjunction([outer, nested.test], known), nested.body, shared, known)
+            case [nodes.If() as nested] if same(nested.body, shared):
+                return _branching(conjunction([outer, negation(nested.test)], known), nested.else_, shared, known)
+    match body, otherwise:
+        case [nodes.Assign() as one], [nodes.Assign() as other] if one.target == other.target:
+            return [nodes.Assign(one.target, nodes.CondExpr(test, one.node, other.node))]
+    return [nodes.If(test, body, [], otherwise)]

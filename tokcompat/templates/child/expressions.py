@@ -1,0 +1,145 @@
+"""One spelling for expressions that always have the same value, or always both raise."""
+
+from __future__ import annotations
+
+from functools import reduce
+from itertools import groupby
+
+from jinja2 import nodes
+
+from tokcompat.templates.child.form import ATTRIBUTES
+from tokcompat.templates.child.inference import ONLY_TEXT, Inference, Type
+from tokcompat.templates.child.syntax import field_of, is_literal_text, replace_children, walk
+
+_NEGATED = {"ne": "eq", "notin": "in"}
+_MIRRORED = {"lt": "gt", "lteq": "gteq"}
+
+
+def simplified(node: nodes.Node, known: Inference) -> nodes.Node:
+    replace_children(node, lambda child: simplified(child, known))
+    match node:
+        case nodes.TemplateData():
+            return nodes.Const(node.data)
+        case nodes.Neg(node=nodes.Const(value=int(number))):
+            return nodes.Const(-number)
+        case nodes.Getattr() if node.attr not in ATTRIBUTES and not node.attr.startswith("_"):
+            return nodes.Getitem(node.node, nodes.Const(node.attr), "load")
+        case nodes.Add():
+            return _sum(node, known)
+        case nodes.Concat():
+            return _concatenation(node.nodes, known)
+        case nodes.Filter(node=nodes.Expr() as operand) if node.name == ONLY_TEXT:
+            return operand if known.type_of(operand) is Type.TEXT else node
+        case nodes.Compare(ops=[operand]):
+            return _comparison(node.expr, operand.op, operand.expr, known)
+        case nodes.Test(name="undefined"):
+            node.name = "defined"
+            return nodes.Not(node)
+        case nodes.Not():
+            return nodes.Not(condition(node.node, known))
+        case nodes.CondExpr():
+            return _choice(node, known)
+    return node
+
+
+def condition(node: nodes.Node, known: Inference) -> nodes.Node:
+    """An expression of which only the truth matters, written with `and` and `not` alone."""
+    match node:
+        case nodes.Not():
+            return negation(condition(node.node, known))
+        case nodes.And():
+            return conjunction([condition(node.left, known), condition(node.right, known)], known)
+        case nodes.Or():
+            sides = [negation(condition(side, known)) for side in (node.left, node.right)]
+            return negation(conjunction(sides, known))
+    return node
+
+
+def negation(test: nodes.Node) -> nodes.Node:
+    if isinstance(test, nodes.Const):
+        return nodes.Const(not test.value)
+    return test.node if isinstance(test, nodes.Not) else nodes.Not(test)
+
+
+def conjunction(tests: list[nodes.Node], known: Inference) -> nodes.Node:
+    ordered: list[nodes.Node] = []
+    # A test that may raise must stay behind those that guard it.
+    for inert, run in groupby((term for test in tests for term in _terms(test)), known.is_inert):
+        terms = list(run)
+        ordered += sorted(terms, key=_order) if inert else terms
+    return reduce(nodes.And, ordered)
+
+
+def _terms(test: nodes.Node) -> list[nodes.Node]:
+    return [*_terms(test.left), *_terms(test.right)] if isinstance(test, nodes.And) else [test]
+
+
+def _choice(node: nodes.CondExpr, known: Inference) -> nodes.Node:
+    test = condition(node.test, known)
+    if isinstance(test, nodes.Not) and node.expr2:
+        return nodes.CondExpr(test.node, node.expr2, node.expr1)
+    return nodes.CondExpr(test, node.expr1, node.expr2)
+
+
+def _comparison(left: nodes.Node, operator: str, right: nodes.Node, known: Inference) -> nodes.Node:
+    if operator in _NEGATED:
+        return nodes.Not(_comparison(left, _NEGATED[operator], right, known))
+    if operator == "in" and isinstance(right, nodes.List | nodes.Tuple) and _has_no_effect(left):
+        literals = sorted(filter(is_literal_text, right.items), key=_order)
+        if literals and len(literals) == len(right.items):
+            return reduce(nodes.Or, [_comparison(left, "eq", literal, known) for literal in literals])
+    constant = isinstance(left, nodes.Const) or isinstance(right, nodes.Const)
+    if constant or (_has_no_effect(left) and _has_no_effect(right)):
+        if operator in _MIRRORED:
+            left, operator, right = right, _MIRRORED[operator], left
+        elif operator == "eq":
+            left, right = sorted((left, right), key=_order)
+    return nodes.Compare(left, [nodes.Operand(operator, right)])
+
+
+def _has_no_effect(root: nodes.Node) -> bool:
+    """A macro may set a field of a namespace, and a filter may use up a generator."""
+    for node in walk([root]):
+        if isinstance(node, nodes.Call) and field_of(node.node) not in ATTRIBUTES - {"join"}:
+            return False
+        if isinstance(node, nodes.Filter) and node.name not in ("length", "trim", "lower", "upper", ONLY_TEXT):
+            return False
+    return True
+
+
+def _order(root: nodes.Node) -> tuple[list[str], str]:
+    """Variables' names only break ties, so that renaming one rarely changes an order."""
+    shape = [repr(node) if isinstance(node, nodes.Const) else type(node).__name__ for node in walk([root])]
+    return shape, repr(root)
+
+
+def _sum(node: nodes.Add, known: Inference) -> nodes.Node:
+    sides = [node.left, node.right]
+    texts = [known.type_of(side) is Type.TEXT for side in sides]
+    if all(texts) or (any(texts) and not known.may_be_markup(node)):
+        return _concatenation([part for side in sides for part in _text_operands(side, known)], known)
+    if isinstance(node.left, nodes.Add) and all(
+        known.type_of(side) is Type.TEXT for side in (node.left.right, node.right)
+    ):
+        return nodes.Add(node.left.left, _concatenation([node.left.right, node.right], known))
+    return node
+
+
+def _text_operands(node: nodes.Node, known: Inference) -> list[nodes.Node]:
+    """A sum is text only if both its sides are."""
+    if isinstance(node, nodes.Add):
+        return [*_text_operands(node.left, known), *_text_operands(node.right, known)]
+    return [node if known.type_of(node) is Type.TEXT else nodes.Filter(node, ONLY_TEXT, [], [], None, None)]
+
+
+def _concatenation(operands: list[nodes.Expr] | list[nodes.Node], known: Inference) -> nodes.Node:
+    parts: list[nodes.Node] = []
+    flat = (part for each in operands for part in (each.nodes if isinstance(each, nodes.Concat) else [each]))
+    for literal, run in groupby(flat, is_literal_text):
+        if not literal:
+            parts += run
+        elif text := "".join(part.value for part in run if isinstance(part, nodes.Const)):
+            parts.append(nodes.Const(text))
+    if len(parts) == 1 and known.type_of(parts[0]) is Type.TEXT:
+        return parts[0]
+    return nodes.Concat(parts) if parts else nodes.Const("")

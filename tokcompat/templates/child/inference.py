@@ -1,0 +1,159 @@
+"""What is certain about a template's values. It assumes only that there are messages, each with a text as its role."""
+
+from __future__ import annotations
+
+from collections import Counter
+from enum import Enum, auto
+
+from jinja2 import nodes
+
+from tokcompat.templates.child.syntax import field_of, is_literal_text, names_bound, walk
+
+
+class Type(Enum):
+    TEXT = auto()
+    MESSAGES = auto()
+    MESSAGE = auto()
+    MESSAGE_OR_UNDEFINED = auto()
+    NAMESPACE = auto()
+    LOOP = auto()
+
+
+# A filter of our own, for an operand of `+`: its value if that is text, and an error if not.
+ONLY_TEXT = "only text"
+# `+` escapes any text that is added to what these give.
+_MARKUP_FILTERS = {"safe", "e", "escape", "forceescape", "xmlattr", "urlize"}
+_TEXT_FILTERS = {"string", "trim", "upper", "lower", "capitalize", "title", "replace", "join", "tojson", ONLY_TEXT}
+_TEXT_METHODS = {"strip", "lstrip", "rstrip", "upper", "lower", "replace"}
+_TYPE_TESTS = {"defined", "undefined", "none", "string", "mapping", "iterable", "sequence", "number", "boolean"}
+_TYPE_TESTS |= {"true", "false"}
+_LOOP_COUNTERS = {"first", "index", "index0"}
+
+
+class Inference:
+    """`unset` are the names that may be read before the template sets them."""
+
+    def __init__(self, tree: nodes.Template, unset: set[str]) -> None:
+        everything = list(walk([tree]))
+        self.bindings = Counter(names_bound([tree]))
+        self.mutable_fields = {node.attr for node in everything if isinstance(node, nodes.NSRef)}
+        self._macros = {node.name for node in everything if isinstance(node, nodes.Macro)} - unset
+        # To know `loop.last`, Jinja runs the loop's filter on the next item early.
+        filters_a_loop = any(isinstance(node, nodes.For) and node.test for node in everything)
+        self._loop_fields = _LOOP_COUNTERS if filters_a_loop else _LOOP_COUNTERS | {"last"}
+        self._stores_markup = any(_passes_markup_on(node) for node in everything)
+        self._types: dict[str, Type] = {}
+        self._infer_names(everything, unset)
+
+    def type_of(self, node: nodes.Node | None) -> Type | None:
+        """The type of the expression's value, unless it raises."""
+        match node:
+            case nodes.Const(value=str()) | nodes.Concat():
+                return Type.TEXT
+            case nodes.Name():
+                return self._types.get(node.name)
+            case nodes.Getitem(arg=nodes.Slice()):
+                return Type.MESSAGES if self.type_of(node.node) is Type.MESSAGES else None
+            case nodes.Getattr() | nodes.Getitem():
+                return self._type_of_member(node)
+            case nodes.CondExpr() if self.type_of(node.expr1) is self.type_of(node.expr2):
+                return self.type_of(node.expr1)
+            case nodes.Filter() if node.name in _TEXT_FILTERS and not self.may_be_markup(node):
+                return Type.TEXT
+            case nodes.Call(node=nodes.Name(name="namespace")) if not self.bindings["namespace"]:
+                return Type.NAMESPACE
+            case nodes.Call(node=nodes.Name(name=name)) if name in self._macros and self.bindings[name] == 1:
+                return Type.TEXT
+            case nodes.Call(node=nodes.Getattr(node=owner, attr=method)) if method in _TEXT_METHODS:
+                return Type.TEXT if self.type_of(owner) is Type.TEXT else None
+        return None
+
+    def may_be_markup(self, node: nodes.Node) -> bool:
+        return self._stores_markup or _makes_markup(node)
+
+    def is_inert(self, node: nodes.Node | None) -> bool:
+        """Whether evaluating the expression can neither raise nor change anything."""
+        match node:
+            case None | nodes.Const() | nodes.Name():
+                return True
+            case nodes.Getitem(node=nodes.Name(name="messages"), arg=nodes.Const()):
+                return self.type_of(node.node) is Type.MESSAGES
+            case nodes.Getattr() | nodes.Getitem():
+                return self._has_members(node.node, field_of(node)) and self.is_inert(node.node)
+            case nodes.Call(node=nodes.Getattr(node=owner, attr="get"), args=[_] | [_, _], kwargs=[], dyn_args=None):
+                plain = node.dyn_kwargs is None and field_of(node) and self.type_of(owner) is Type.MESSAGE
+                return bool(plain) and all(map(self.is_inert, [owner, *node.args]))
+            case nodes.Filter(name="length", args=[], kwargs=[], dyn_args=None, dyn_kwargs=None):
+                return self.type_of(node.node) in (Type.MESSAGES, Type.TEXT) and self.is_inert(node.node)
+            case nodes.Test(args=[], kwargs=[], dyn_args=None, dyn_kwargs=None):
+                return node.name in _TYPE_TESTS and self.is_inert(node.node)
+            case nodes.Operand():
+                return node.op in ("eq", "ne") and self.is_inert(node.expr)
+            case nodes.Pair():
+                return isinstance(node.key, nodes.Const) and self.is_inert(node.value)
+            case nodes.Compare() | nodes.Not() | nodes.And() | nodes.Or() | nodes.CondExpr() | nodes.Concat():
+                return all(map(self.is_inert, node.iter_child_nodes()))
+            case nodes.List() | nodes.Tuple() | nodes.Dict():
+                return all(map(self.is_inert, node.items))
+        return False
+
+    def _has_members(self, owner: nodes.Node, field: str | None) -> bool:
+        owner_type = self.type_of(owner)
+        if owner_type is Type.LOOP:
+            return field in self._loop_fields
+        return field is not None and owner_type in (Type.MESSAGE, Type.NAMESPACE)
+
+    def _type_of_member(self, node: nodes.Getattr | nodes.Getitem) -> Type | None:
+        owner = self.type_of(node.node)
+        if owner in (Type.MESSAGE, Type.MESSAGE_OR_UNDEFINED):
+            return Type.TEXT if field_of(node) == "role" else None
+        match node:
+            case nodes.Getitem(arg=nodes.Const(value=int(index))) if owner is Type.MESSAGES:
+                whole = isinstance(node.node, nodes.Name) and not self.bindings[node.node.name]
+                return Type.MESSAGE if whole and index in (0, -1) else Type.MESSAGE_OR_UNDEFINED
+        return None
+
+    def _infer_names(self, everything: list[nodes.Node], unset: set[str]) -> None:
+        """A name has a type if all its bindings have it. Each takes its first one's, and loses it if any disagrees."""
+        bindings = [
+            (node.target.name, node)
+            for node in everything
+            if isinstance(node, nodes.Assign | nodes.For) and isinstance(node.target, nodes.Name)
+        ]
+        counts = Counter(name for name, _ in bindings)
+        candidates = {name for name in counts if counts[name] == self.bindings[name]}
+        if "messages" in candidates or not self.bindings["messages"]:
+            self._types["messages"] = Type.MESSAGES
+        if "loop" not in unset and self.bindings["loop"] == sum(isinstance(node, nodes.For) for node in everything):
+            self._types["loop"] = Type.LOOP
+        for name, binding in bindings:
+            if name in candidates - unset and (bound := self._type_bound_by(binding)):
+                self._types.setdefault(name, bound)
+        while wrong := {
+            name for name, node in bindings if name in self._types and self._type_bound_by(node) != self._types[name]
+        }:
+            self._types = {name: known for name, known in self._types.items() if name not in wrong}
+
+    def _type_bound_by(self, binding: nodes.Assign | nodes.For) -> Type | None:
+        if isinstance(binding, nodes.Assign):
+            return self.type_of(binding.node)
+        return Type.MESSAGE if self.type_of(binding.iter) is Type.MESSAGES and not binding.recursive else None
+
+
+def _makes_markup(root: nodes.Node) -> bool:
+    for node in walk([root]):
+        if isinstance(node, nodes.Filter) and node.name == "map" and (node.args or node.dyn_args):
+            # `map` takes the name of a filter.
+            if not (node.args and is_literal_text(node.args[0])) or node.args[0].value in _MARKUP_FILTERS:
+                return True
+        elif isinstance(node, nodes.Filter) and node.name in _MARKUP_FILTERS:
+            return True
+    return False
+
+
+def _passes_markup_on(node: nodes.Node) -> bool:
+    """Printing turns markup into plain text. Any other use may put it in a variable."""
+    if isinstance(node, nodes.Call):
+        return _makes_markup(node)
+    binds = isinstance(node, nodes.Assign | nodes.AssignBlock | nodes.For | nodes.Macro)
+    return binds and any(map(_makes_markup, node.iter_child_nodes(exclude=("body", "else_"))))

@@ -1,0 +1,77 @@
+"""Small questions about Jinja's syntax tree."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeGuard
+
+from jinja2 import nodes
+
+Block = list[nodes.Node]
+
+
+def walk(roots: Iterable[nodes.Node]) -> Iterator[nodes.Node]:
+    """The nodes and all that they hold, in the order of the source."""
+    waiting = list(roots)[::-1]
+    while waiting:
+        node = waiting.pop()
+        yield node
+        waiting += list(node.iter_child_nodes())[::-1]
+
+
+def blocks_of(node: nodes.Node) -> list[Block]:
+    """The lists of statements that a statement holds itself."""
+    return [getattr(node, field) for field in ("body", "elif_", "else_") if field in node.fields]
+
+
+def expressions_of(statement: nodes.Node) -> list[nodes.Node]:
+    return list(statement.iter_child_nodes(exclude=("body", "elif_", "else_")))
+
+
+def replace_children(node: nodes.Node, replace: Callable[[nodes.Node], nodes.Node]) -> None:
+    for field, value in node.iter_fields():
+        if isinstance(value, nodes.Node):
+            setattr(node, field, replace(value))
+        elif isinstance(value, list) and not isinstance(node, nodes.Const):
+            setattr(node, field, [replace(item) if isinstance(item, nodes.Node) else item for item in value])
+
+
+def names_read(roots: Iterable[nodes.Node]) -> set[str]:
+    return {
+        node.name
+        for node in walk(roots)
+        if isinstance(node, nodes.NSRef) or (isinstance(node, nodes.Name) and node.ctx == "load")
+    }
+
+
+def names_bound(roots: Iterable[nodes.Node]) -> list[str]:
+    """A name for each `set`, loop variable, parameter and macro."""
+    return [
+        "loop" if isinstance(node, nodes.For) else node.name
+        for node in walk(roots)
+        if isinstance(node, nodes.Macro | nodes.For) or (isinstance(node, nodes.Name) and node.ctx != "load")
+    ]
+
+
+def field_of(node: nodes.Node) -> str | None:
+    """`role`, for `x.role`, `x['role']` and `x.get('role')`."""
+    if isinstance(node, nodes.Getattr):
+        return node.attr
+    if isinstance(node, nodes.Getitem) and is_literal_text(node.arg):
+        return str(node.arg.value)
+    if isinstance(node, nodes.Call) and field_of(node.node) == "get" and node.args and is_literal_text(node.args[0]):
+        return str(node.args[0].value)
+    return None
+
+
+def is_literal_text(node: nodes.Node) -> TypeGuard[nodes.Const]:
+    return isinstance(node, nodes.Const) and isinstance(node.value, str)
+
+
+def is_generation_mark(node: nodes.Node) -> TypeGuard[nodes.CallBlock]:
+    return isinstance(node, nodes.CallBlock) and isinstance(node.call.node, nodes.ExtensionAttribute)
+
+
+def same(one: object, other: object) -> bool:
+    """Nodes' own `==` takes 1, 1.0 and true for one value, though they print differently."""
+    return one == other and repr(one) == repr(other)

@@ -1,0 +1,87 @@
+"""Rendering that also tells the branches that a conversation takes, and the line that wrote each text."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from types import TracebackType
+from typing import Any
+
+import jinja2
+
+from tokcompat.runtimes.builtin.run_jinja import RaisedOnPurpose, context_of, new_environment, within_limit
+from tokcompat.runtimes.worker import PastLimit, describe
+from tokcompat.templates.child.probes import START, TEST_PROBE, TEXT_PROBE, Probes
+from tokcompat.templates.conversations import Conversation
+from tokcompat.templates.outcomes import Raised
+from tokcompat.templates.trace import Trace, Written
+
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+
+
+class TracedTemplate:
+    def __init__(self, source: str, variables: Mapping[str, str]) -> None:
+        self._variables = variables
+        self._trace = Trace()
+        self._length = 0
+        environment = new_environment(self._mark)
+        environment.filters |= {TEST_PROBE: self._filter(self._tested), TEXT_PROBE: self._filter(self._wrote)}
+        sandboxed = environment.getattr
+        # The sandbox finds a dict's item only after a failed look for an attribute, which is most of a render's time.
+        environment.getattr = lambda owner, name: (  # type: ignore[method-assign,assignment]
+            owner[name]
+            if type(owner) is dict and name in owner and name not in _DICT_ATTRIBUTES
+            else sandboxed(owner, name)
+        )
+        # The optimizer would rewrite the tree, which the search still reads.
+        environment.optimized = False
+        self.tree = environment.parse(source)
+        self.probes = Probes(self.tree)
+        self._template = environment.from_string(self.tree.set_environment(environment))  # type: ignore[arg-type]
+        self._lines: dict[int, int] = {}
+
+    def trace(self, conversation: Conversation, prepare: Callable[[Any, Trace], Any] | None = None) -> Trace:
+        trace = self._trace = Trace(points=[START])
+        self._length = 0
+        chunks = []
+        try:
+            context = context_of(conversation, self._variables)
+            context = prepare(context, trace) if prepare else context
+            for chunk in within_limit(self._template.root_render_func(self._template.new_context(context))):
+                chunks.append(chunk)
+                self._length += len(chunk)
+            trace.rendered = "".join(chunks)
+        except (MemoryError, PastLimit):
+            raise
+        except Exception as error:
+            trace.rendered = Raised(
+                describe(error), isinstance(error, RaisedOnPurpose), self._line_of(error.__traceback__)
+            )
+        return trace
+
+    def _line_of(self, traceback: TracebackType | None) -> int | None:
+        compiled_line = None
+        while traceback:
+            if "__jinja_template__" in traceback.tb_frame.f_globals:
+                compiled_line = traceback.tb_lineno
+            traceback = traceback.tb_next
+        if compiled_line and compiled_line not in self._lines:
+            self._lines[compiled_line] = self._template.get_corresponding_lineno(compiled_line)
+        return self._lines[compiled_line] if compiled_line else None
+
+    @staticmethod
+    def _filter(probe: Callable[..., Any]) -> Callable[..., Any]:
+        # Jinja runs a filter on a literal while it compiles, unless the filter asks for the context.
+        return jinja2.pass_context(lambda _, value, details: probe(value, *details))
+
+    def _tested(self, value: Any, point: int) -> Any:
+        self._trace.points.append(point + bool(value))
+        return value
+
+    def _wrote(self, value: Any, statement: int, line: int, direct: bool, verbatim: bool) -> Any:
+        self._trace.written.append(Written(statement, line, direct, verbatim, str(value)))
+        return value
+
+    def _mark(self, text: str) -> str:
+        """As transformers does, counts from the end of what the template has put out so far."""
+        self._trace.marked.append((self._length, self._length + len(text)))
+        return text

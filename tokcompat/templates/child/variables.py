@@ -1,0 +1,158 @@
+"""Variables that a template could do without: those that only name a value, and those that nothing reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+
+from jinja2 import nodes
+
+from tokcompat.templates.child.inference import Inference
+from tokcompat.templates.child.syntax import (
+    Block,
+    blocks_of,
+    expressions_of,
+    field_of,
+    is_generation_mark,
+    names_bound,
+    names_read,
+    replace_children,
+    walk,
+)
+
+# A value is copied to each of its uses, so a chain of variables could otherwise double it at every step.
+_LARGEST_COPIED_NODES = 60
+_LARGEST_COPIED_CHARACTERS = 100_000
+
+
+def substitute(node: nodes.Node, values: Mapping[str, nodes.Node]) -> nodes.Node:
+    if isinstance(node, nodes.Name) and node.ctx == "load" and node.name in values:
+        return deepcopy(values[node.name], {id(node.environment): node.environment})
+    replace_children(node, lambda child: substitute(child, values))
+    return node
+
+
+def inline_values(block: Block, known: Inference) -> None:
+    """After `set name = value`, write the value for the name for as long as neither can change."""
+    for index, statement in enumerate(block):
+        if isinstance(statement, nodes.Assign) and isinstance(statement.target, nodes.Name):
+            if _can_be_copied(statement.node, known):
+                _inline(statement.target.name, statement.node, block[:index], block[index + 1 :], known)
+        else:
+            for inner in blocks_of(statement):
+                inline_values(inner, known)
+
+
+def _can_be_copied(value: nodes.Node, known: Inference) -> bool:
+    parts = list(walk([value]))
+    small = len(parts) <= _LARGEST_COPIED_NODES and len(repr(value)) <= _LARGEST_COPIED_CHARACTERS
+    return small and known.is_inert(value) and known.mutable_fields.isdisjoint(map(field_of, parts))
+
+
+def _inline(name: str, value: nodes.Node, before: Block, after: Block, known: Inference) -> None:
+    inputs = names_read([value])
+    # A macro reads a variable when it is called, which may be after any other binding.
+    fixed = known.bindings[name] == 1 and not any(known.bindings[each] for each in inputs)
+    if fixed and name not in inputs:
+        macros = [statement for statement in before if isinstance(statement, nodes.Macro)]
+        others = [statement for statement in before if not isinstance(statement, nodes.Macro)]
+        if names_read(others).isdisjoint(macro.name for macro in macros):
+            after = [*macros, *after]
+    elif name in inputs:
+        return
+    for statement in after:
+        if not fixed and not {name, *inputs}.isdisjoint(names_bound([statement])):
+            return
+        if fixed or not any(isinstance(node, nodes.Macro) for node in walk([statement])):
+            substitute(statement, {name: value})
+
+
+def drop_unread(block: Block, read: set[str], known: Inference) -> None:
+    """`read` are the names that the template reads anywhere."""
+    kept = []
+    for statement, following in zip(block, [*block[1:], None], strict=False):
+        for inner in blocks_of(statement):
+            drop_unread(inner, read, known)
+        match statement:
+            case nodes.Macro() if statement.name not in read:
+                continue
+            case nodes.Assign(target=nodes.Name(name=name)) if known.is_inert(statement.node):
+                if name not in read or _overwrites(following, name):
+                    continue
+        kept.append(statement)
+    block[:] = kept
+
+
+def _overwrites(statement: nodes.Node | None, name: str) -> bool:
+    match statement:
+        case nodes.Assign(target=nodes.Name(name=target), node=value):
+            calls = any(isinstance(node, nodes.Call) for node in walk([value]))
+            # A macro may read the name.
+            return target == name and name not in names_read([value]) and not calls
+    return False
+
+
+def _drop_marks(block: Block, read_later: set[str]) -> None:
+    """Take away each {% generation %} mark, unless a variable that is set inside it would then be seen outside."""
+    kept: Block = []
+    for statement in reversed(block):
+        for inner in blocks_of(statement):
+            _drop_marks(inner, read_later if isinstance(statement, nodes.If) else _read_by_macros(inner))
+        if is_generation_mark(statement) and read_later.isdisjoint(_set_in_scope(statement.body)):
+            kept += reversed(statement.body)
+        else:
+            kept.append(statement)
+        read_later = read_later | names_read([statement])
+    block[:] = reversed(kept)
+
+
+def drop_marks(tree: nodes.Template) -> None:
+    _drop_marks(tree.body, _read_by_macros(tree.body))
+
+
+def _read_by_macros(block: Block) -> set[str]:
+    return names_read(node for node in walk(block) if isinstance(node, nodes.Macro))
+
+
+def _set_in_scope(block: Block) -> Iterator[str]:
+    for statement in block:
+        if isinstance(statement, nodes.If):
+            for inner in blocks_of(statement):
+                yield from _set_in_scope(inner)
+        elif isinstance(statement, nodes.Assign | nodes.AssignBlock):
+            yield from names_bound([statement.target])
+        elif isinstance(statement, nodes.Macro):
+            yield statement.name
+
+
+def hidden_names(tree: nodes.Template) -> list[str]:
+    """If a scope first mentions a name by setting it, Jinja hides the caller's value even from earlier inner scopes."""
+    hidden: list[str] = []
+    for scope in walk([tree]):
+        for block in [] if isinstance(scope, nodes.If) else blocks_of(scope):
+            mentioned: set[str] = set()
+            read: set[str] = set()
+            for statement in block:
+                mentioned |= names_read(_in_scope([statement]))
+                read |= names_read([statement]) - _own_names(statement)
+                if not isinstance(statement, nodes.If):
+                    hidden += (read - mentioned).intersection(_set_in_scope([statement]))
+                mentioned.update(_set_in_scope([statement]))
+    return sorted(hidden)
+
+
+def _own_names(statement: nodes.Node) -> set[str]:
+    if isinstance(statement, nodes.Macro):
+        return {statement.name, *names_bound(statement.args)}
+    return set(names_bound([statement.target])) if isinstance(statement, nodes.For) and not statement.else_ else set()
+
+
+def _in_scope(block: Block) -> Iterator[nodes.Node]:
+    """The expressions that are evaluated in the block's own scope."""
+    for statement in block:
+        if isinstance(statement, nodes.For):
+            yield statement.iter
+        elif isinstance(statement, nodes.If | nodes.Output | nodes.Assign):
+            yield from expressions_of(statement)
+            for inner in blocks_of(statement):
+                yield from _in_scope(inner)

@@ -1,0 +1,165 @@
+"""Conversations that differ a little from a given one: to turn a condition, to mix features, or to be smaller."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tokcompat.core.json_types import Json
+from tokcompat.templates.conversations import (
+    ASSISTANT,
+    CLOCK_RESULT,
+    CLOCK_TOOL,
+    DOCUMENTS,
+    FOLLOW_UP,
+    SYSTEM,
+    THOUGHT,
+    USER,
+    WEATHER_CALL,
+    WEATHER_RESULT,
+    WEATHER_TOOL,
+    Conversation,
+    calling,
+    text_part,
+)
+from tokcompat.templates.seeds import UNTIDY_TEXT
+
+# The keys and indexes that lead to a value in a conversation.
+Path = tuple[str | int, ...]
+
+ABSENT = object()
+SOME_TEXT = "Some text"
+_OBJECT = {"type": "object", "name": "read_sky", "description": SOME_TEXT}
+_ANY_VALUES: tuple[Json, ...] = (
+    SOME_TEXT,
+    True,
+    False,
+    ABSENT,
+    _OBJECT,
+    [_OBJECT, _OBJECT],
+    "",
+    None,
+    [],
+    {},
+    ["a"],
+    2,
+)
+_USUAL_VALUES: dict[str | int, tuple[Json, ...]] = {
+    "role": ("user", "assistant", "system", "tool"),
+    "content": ([text_part(SOME_TEXT)], UNTIDY_TEXT),
+    "tools": ([WEATHER_TOOL], [WEATHER_TOOL, CLOCK_TOOL]),
+    "documents": (DOCUMENTS,),
+    "tool_calls": ([WEATHER_CALL],),
+    "function": (WEATHER_CALL["function"],),
+}
+_LONGEST_CONVERSATION = 300
+_LONGEST_TEXT = 100_000
+
+
+def value_at(conversation: Json, path: Path) -> Json:
+    for step in path:
+        conversation = conversation.get(step, ABSENT) if isinstance(conversation, dict) else conversation[step]
+    return conversation
+
+
+def with_value(holder: Json, path: Path, value: Json) -> Json:
+    """A copy that has the value at the path, or nothing there if the value is ABSENT."""
+    step, rest = path[0], path[1:]
+    copy = holder.copy()
+    copy[step] = with_value(holder[step], rest, value) if rest else value
+    if copy[step] is ABSENT:
+        del copy[step]
+    return copy
+
+
+def named_values(path: Path, present: Json, literals: Sequence[Json]) -> Iterator[Json]:
+    """Values made from the literals that a condition holds."""
+    for literal in literals:
+        yield literal.lower() if isinstance(literal, str) and path[-1] == "type" else literal
+        if isinstance(literal, str) and path[-1] not in ("role", "type"):
+            if isinstance(present, str):
+                yield f"{literal} {present} {literal.replace('<', '</', 1)}"
+                yield f"{present} {literal} {SOME_TEXT}"
+            if len(path) == 1 or isinstance(present, list):
+                yield [literal]
+        elif type(literal) is int and literal > 0:
+            yield literal + 1
+            if isinstance(present, str | list) and present and literal < _LONGEST_CONVERSATION:
+                yield from ((present * (literal + 1))[:length] for length in (literal, literal + 1))
+            elif isinstance(present, str) and literal < _LONGEST_TEXT:
+                yield from ("x" * length for length in (literal, literal + 1))
+
+
+def other_values(path: Path, present: Json, fields: Sequence[str]) -> Iterator[Json]:
+    """`fields` are those that the condition reads, of this value or of others."""
+    yield from _USUAL_VALUES.get(path[-1], ())
+    if isinstance(present, list) and present:
+        yield from (present * 2, present[::-1], [*present, SOME_TEXT])
+    if path[-1] != "role":
+        yield from _ANY_VALUES
+        yield from ([{**_OBJECT, field: SOME_TEXT}] for field in fields[:3] if field != path[-1])
+
+
+def lengthened(conversation: Conversation, literals: Sequence[Json]) -> Iterator[Conversation]:
+    """With as many messages as a condition counts, and one more."""
+    for literal in literals:
+        if type(literal) is int and 2 < literal < _LONGEST_CONVERSATION:
+            messages = conversation["messages"] + [ASSISTANT, FOLLOW_UP] * literal
+            yield from ({**conversation, "messages": messages[: literal + more]} for more in (0, 1, 2))
+
+
+def neighbours(conversation: Conversation, settings: Sequence[tuple[str, Json]]) -> Iterator[Conversation]:
+    """With one feature more, or one message more or less."""
+    messages = conversation["messages"]
+    yield {**conversation, "add_generation_prompt": not conversation.get("add_generation_prompt")}
+    yield from ({**conversation, name: value} for name, value in (("tools", [WEATHER_TOOL]), *settings))
+    yield {**conversation, "messages": [SYSTEM, *messages]}
+    endings = ([ASSISTANT], [FOLLOW_UP], [ASSISTANT, FOLLOW_UP], [WEATHER_RESULT], [CLOCK_RESULT])
+    for ending in (*endings, [calling(WEATHER_CALL), WEATHER_RESULT]):
+        yield {**conversation, "messages": [*messages, *ending]}
+    yield {**conversation, "messages": [USER, ASSISTANT, *messages]}
+    for index, message in list(enumerate(messages))[-4:]:
+        yield {**conversation, "messages": [*messages[: index + 1], *messages[index:]]}
+        if len(messages) > 1:
+            yield with_value(conversation, ("messages", index), ABSENT)
+        if message.get("role") == "assistant":
+            yield with_value(conversation, ("messages", index, "reasoning_content"), THOUGHT)
+            yield with_value(conversation, ("messages", index, "tool_calls"), [WEATHER_CALL])
+    yield _untidy(conversation)
+
+
+def _untidy(value: Json, key: str | None = None) -> Json:
+    if isinstance(value, dict):
+        return {name: _untidy(each, name) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_untidy(each, key) for each in value]
+    free_text = isinstance(value, str) and key not in ("role", "type", "id", "tool_call_id", "name", "arguments")
+    return f"\n {value} Café \n" if free_text else value
+
+
+def smaller(conversation: Conversation) -> Iterator[Conversation]:
+    """With one thing left out, the largest things first."""
+    messages = conversation["messages"]
+    for name in conversation:
+        if name not in ("messages", "add_generation_prompt"):
+            yield with_value(conversation, (name,), ABSENT)
+    for size in (len(messages) // 4 * 2, 3, 2, 1):
+        for start in range(len(messages) - size + 1) if 0 < size < len(messages) else ():
+            yield {**conversation, "messages": messages[:start] + messages[start + size :]}
+    if conversation.get("add_generation_prompt"):
+        yield {**conversation, "add_generation_prompt": False}
+    for path in _optional_paths(conversation, ()):
+        yield with_value(conversation, path, ABSENT)
+    for index, message in enumerate(messages):
+        usual = {"system": SYSTEM, "user": USER, "assistant": ASSISTANT, "tool": WEATHER_RESULT}
+        if (plain := usual.get(str(message.get("role")))) and len(str(plain)) < len(str(message)):
+            yield with_value(conversation, ("messages", index), plain)
+
+
+def _optional_paths(value: Json, path: Path) -> Iterator[Path]:
+    """Items of lists, properties and arguments. An empty list or object would be another input, not a smaller one."""
+    steps = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    for step in steps:
+        listed = isinstance(value, list) or path[-1:] in (("properties",), ("arguments",))
+        if listed and len(value) > 1 and path != ("messages",) and path[-1] != "required":
+            yield (*path, step)
+        yield from _optional_paths(value[step], (*path, step))
