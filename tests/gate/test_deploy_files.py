@@ -44,7 +44,7 @@ def read(repo, file, content, name="chat.model", revision="chat.revision"):
         ("a.toml", '# abc\nabc = "abc"\n[chat]\nmodel = "org/name"\nrevision = "abc"\n', (), "abc", 5),
         ("a.toml", "[[m]]\nr = 1234\n[[m]]\nn = 'org/name'\nr = 1234\n", ("m.1.n", "m.1.r"), "1234", 5),
         ("a.toml", "chat.model = 'org/name'\nchat.revision = 2024-08-26\n", (), "2024-08-26", 2),
-        ("a.toml", "chat.model = 'org/name'\nchat.revision = 1.10\n", (), "1.10", 2),
+        ("a.toml", "chat.model = 'org/name'\rchat.revision = 1.10\r", (), "1.10", 2),
     ],
 )
 def test_the_model_and_the_line_of_its_revision(bare, file, content, keys, revision, line):
@@ -56,7 +56,10 @@ def test_the_model_and_the_line_of_its_revision(bare, file, content, keys, revis
     ("file", "content", "words"),
     [
         ("a.yaml", DOCUMENTS, "different values on lines 3 and 5"),
-        ("a.yaml", "", "There is no key `chat.model`."),
+        ("a.json", "", "It is empty."),
+        ("a.yaml", "# Nothing yet", "There is no key `chat.model`."),
+        ("a.json", "```json\n{}\n```", "Markdown fence"),
+        ("a.toml", "a =\xa01", "no-break spaces"),
         ("a.yaml", PLAIN.replace("revision", "sha"), "There is no key `chat.revision`. `chat` has: model, sha."),
         ("a.yaml", PLAIN.replace("org/name", "${MODEL}"), "names no model on the Hub"),
         ("a.yaml", PLAIN.replace("org/name", "/models/chat"), "names no model on the Hub"),

@@ -115,6 +115,17 @@ def test_renamed_keys_pass_with_a_warning_unless_the_old_name_key_names_another_
     assert "token-moved" in run(serving, hub, "check", status=1)
 
 
+def test_an_argument_that_shifts_the_list_is_no_other_model(serving, hub):
+    def arguments(*before):
+        serving.write(VALUES, json.dumps({"args": [*before, "--model", f"team/chat@{FIRST}"]}))
+        serving.set(hub_from={"file": VALUES, "name": f"args.{len(before) + 1}"})
+
+    arguments()
+    serving.squash_into_main()
+    arguments("--port", "8000")
+    run(serving, hub, "check", HF_TOKEN="")
+
+
 def test_what_is_missing_is_an_error_on_its_line(serving, hub):
     for name in ("model", "key", "template"):
         serving.set(name, path=f"hf:team/chat@{FIRST}")

@@ -21,6 +21,7 @@ from tokcompat.core.json_types import Json
 from tokcompat.manifest import document
 from tokcompat.manifest.document import Keys
 from tokcompat.manifest.hub_models import REVISION, HubFrom, HubModel, parse_model
+from tokcompat.manifest.syntax import pasting_fix, syntax_error
 from tokcompat.sources.snapshot import Snapshot
 from tokcompat.sources.tracked import file_at
 
@@ -87,7 +88,9 @@ def _content(snapshot: Snapshot, path: str) -> bytes:
 # Several entries often read one file.
 @lru_cache(maxsize=8)
 def _parse(content: bytes, path: str) -> _Parsed:
-    text = document.decode(content, path)
+    text = re.sub(r"\r\n?", "\n", document.decode(content, path))
+    if not text.strip():
+        raise BrokenFile("It is empty.", "Restore it, or correct `hub_from.file` in the manifest.")
     parse = {"json": _parse_json, "toml": _parse_toml}.get(path.rpartition(".")[2].lower(), _parse_yaml)
     try:
         return parse(text)
@@ -99,8 +102,6 @@ def _parse_yaml(text: str) -> _Parsed:
     try:
         documents = [node for node in yaml.compose_all(text, document.Composer) if not document.is_null(node)]
     except (yaml.YAMLError, ValueError, OverflowError) as error:
-        from tokcompat.manifest.syntax import syntax_error
-
         explained = syntax_error(error, text, "")
         if "{{" in text:
             explained.fix += " If it is a Helm or Jinja template, point `hub_from.file` at the file with its values."
@@ -116,8 +117,8 @@ def _parse_json(text: str) -> _Parsed:
     try:
         data = json.loads(text, parse_int=str, parse_float=str)
     except json.JSONDecodeError as error:
-        cause, fix = f"It is not valid JSON: {error.msg}.", "Correct it. JSON has no comments and no trailing commas."
-        raise BrokenFile(cause, fix, line=error.lineno, column=error.colno) from None
+        fix = pasting_fix(text, error.lineno) or "Correct it. JSON has no comments and no trailing commas."
+        raise BrokenFile(f"It is not valid JSON: {error.msg}.", fix, line=error.lineno, column=error.colno) from None
     return _Parsed([data], lambda _, keys: locate(text.encode(errors="replace"), keys).line)
 
 
@@ -134,9 +135,10 @@ def _toml(text: str) -> Json:
     try:
         return tomllib.loads(text, parse_float=str)
     except ValueError as error:
-        line = re.search(r"at line (\d+)", str(error))
-        fix = "Correct it, and put names and revisions in quotes."
-        raise BrokenFile(f"It is not valid TOML: {error}.", fix, line=int(line[1]) if line else None) from None
+        place = re.search(r"at line (\d+)", str(error))
+        line = int(place[1]) if place else text.count("\n") + 1
+        fix = pasting_fix(text, line) or "Correct it, and put names and revisions in quotes."
+        raise BrokenFile(f"It is not valid TOML: {error}.", fix, line=line) from None
 
 
 def _toml_line(text: str, value: Json, keys: Keys) -> int | None:

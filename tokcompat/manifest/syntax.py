@@ -8,6 +8,16 @@ from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile
 
 
+def pasting_fix(text: str, line: int) -> str | None:
+    """For a syntax error on that line, if it comes from what pasting out of a web page leaves behind."""
+    lines = text.split("\n")
+    if "".join(lines[line - 1 : line]).startswith("```"):
+        return "Remove the Markdown fence around it."
+    if "\xa0" in "".join(lines[max(line - 2, 0) : line]):
+        return "Replace the no-break spaces (U+00A0) with ordinary ones."
+    return None
+
+
 def syntax_error(error: Exception, text: str, path: str) -> BrokenFile:
     if conflict := re.search(r"^(<{7}|={7}|>{7})(\s|$)", text, re.M):
         line = text.count("\n", 0, conflict.start()) + 1
@@ -23,10 +33,8 @@ def syntax_error(error: Exception, text: str, path: str) -> BrokenFile:
     fix = "Check the indentation, and quote values that hold `: ` or start with a sign."
     if "\t" in written[: len(written) - len(written.lstrip())]:
         fix = "Indent with spaces, not tabs."
-    elif written.startswith("```"):
-        fix = "Remove the Markdown fence around it."
-    elif "\xa0" in "".join(lines[max(mark.line - 1, 0) : mark.line + 1]):
-        fix = "Replace the no-break spaces (U+00A0) with ordinary ones."
+    elif pasted := pasting_fix(text, mark.line + 1):
+        fix = pasted
     elif "escape" in problem or "hexadecimal" in problem or "hexdecimal" in problem:
         fix = "Within double quotes a backslash starts an escape, so use single quotes."
     elif "nesting" in problem:

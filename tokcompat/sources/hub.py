@@ -158,7 +158,9 @@ def _explain(error: Exception, shown: str) -> TokcompatError:
         cause = "The Hugging Face Hub's rate limit is reached (HTTP 429)."
         return Unavailable(cause, "Try again in a few minutes. With HF_TOKEN set, the limit is higher.", shown)
     if status in (401, 403, 404):
-        return (NotOnHub if status == 404 else Unavailable)(
+        # Without a token a missing repository looks private, but one that has no ORG/ cannot be.
+        is_missing = status == 404 or (status == 401 and "/" not in shown.partition("@")[0])
+        return (NotOnHub if is_missing else Unavailable)(
             f"The Hugging Face Hub has no such repository, revision or file, or refuses access (HTTP {status}).",
             "Check the name and the revision. For a private or gated model, set HF_TOKEN to a token that may read it.",
             shown,
