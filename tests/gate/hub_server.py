@@ -16,6 +16,8 @@ class Handler(BaseHTTPRequestHandler):
             server.released.wait()
             return
         status, body, commit = self.answer()
+        if status == 200 and (wanted := re.fullmatch(r"bytes=0-(\d+)", self.headers.get("Range", ""))):
+            status, body = 206, body[: int(wanted[1]) + 1]
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         if status == 429:
@@ -24,6 +26,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("X-Repo-Commit", commit)
         self.end_headers()
         if self.command == "GET":
+            server.bytes_sent += len(body)
             self.wfile.write(body)
 
     do_HEAD = do_GET
@@ -49,7 +52,7 @@ class Handler(BaseHTTPRequestHandler):
 class Hub(ThreadingHTTPServer):
     def __init__(self, cache):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.revisions, self.requests = {}, []
+        self.revisions, self.requests, self.bytes_sent = {}, [], 0
         self.hangs_on, self.released = None, threading.Event()
         self.rate_limited, self.retry_after = [], 1
         self.env = {

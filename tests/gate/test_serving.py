@@ -5,7 +5,9 @@ import json
 import pytest
 import yaml
 
+from tests import tiny
 from tests.downloads import HUB, real
+from tests.formats.writers import gguf, gguf_keys
 from tests.gate.hub_server import serving_hub
 from tests.gate.repos import CHAT, TEMPLATE, codes, expect
 from tests.scratch import tokcompat
@@ -87,6 +89,16 @@ def test_another_model_is_blocked_on_the_line_of_its_name_and_a_resave_passes(se
     report = check(serving, hub, 1)
     assert found(report) == {("chat", "token-moved", VALUES, 2), ("moved", "token-moved", "tokcompat.yaml", line)}
     assert [each["name"] for each in report["tokenizers"] if each["passed"]] == ["same"]
+
+
+def test_of_a_gguf_model_only_the_header_is_downloaded(serving, hub):
+    weights, keys = bytes(8 << 20), gguf_keys(tiny.byte_bpe())
+    for commit, template in ((FIRST, TEMPLATE), (SWAPPED, REWORDED)):
+        model = gguf(keys, template)["model.gguf"] + weights
+        hub.revisions["team/chat", commit] = commit, {"model-Q4.gguf": model, "model-Q8.gguf": model}
+    deploy(serving, SWAPPED)
+    assert found(check(serving, hub, 1)) == {("chat", "chat-template-changed", VALUES, 3)}
+    assert hub.bytes_sent < len(weights) / 4
 
 
 def test_an_edit_to_other_keys_passes_without_the_hub_or_the_validator(serving, hub):

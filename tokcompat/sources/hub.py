@@ -7,17 +7,20 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, TypeVar
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
 
-from huggingface_hub import HfApi, constants, errors, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import HfApi, constants, errors, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.hf_api import RepoFile
-from huggingface_hub.utils import disable_progress_bars, logging  # type: ignore[attr-defined]
+from huggingface_hub.utils import build_hf_headers, disable_progress_bars, logging  # type: ignore[attr-defined]
 
 from tokcompat.core import limits
 from tokcompat.core.errors import NotOnHub, TokcompatError, Unavailable, is_disk_full, unwritable
 from tokcompat.core.source import File, Source
+from tokcompat.sources.headers import open_header
 from tokcompat.sources.history import is_full_id, short
 from tokcompat.sources.names import may_matter, other_half
 from tokcompat.sources.retries import HttpFailure, with_retries
@@ -102,9 +105,32 @@ def _remember(path: Path, text: str) -> None:
 
 
 def _open(name: str, commit: str, path: str, size: int) -> IO[bytes]:
-    seconds = limits.REMOTE_ANSWER_SECONDS + size / limits.SLOWEST_BYTES_PER_SECOND
+    if path.endswith(".gguf") and not isinstance(try_to_load_from_cache(name, path, revision=commit), str):
+        return open_header(size, partial(_first_bytes, name, commit, path))
     download = partial(hf_hub_download, name, path, revision=commit)
-    return Path(str(_request(download, f"hf:{name}/{path}", seconds))).open("rb")
+    return Path(str(_request(download, f"hf:{name}/{path}", _seconds_for(size)))).open("rb")
+
+
+@lru_cache(maxsize=8)
+def _first_bytes(name: str, commit: str, path: str, count: int) -> bytes:
+    """huggingface_hub downloads only whole files."""
+    request = Request(hf_hub_url(name, path, revision=commit), headers={"Range": f"bytes=0-{count - 1}"})
+    for header, value in build_hf_headers().items():
+        # The token is for the Hub, and not for the storage that it redirects to.
+        request.add_unredirected_header(header, value)
+
+    def download() -> bytes:
+        with urlopen(request) as response:
+            start: bytes = response.read(count)
+        if len(start) < count:
+            raise ConnectionResetError
+        return start
+
+    return _request(download, f"hf:{name}/{path}", _seconds_for(count))
+
+
+def _seconds_for(size: int) -> float:
+    return limits.REMOTE_ANSWER_SECONDS + size / limits.SLOWEST_BYTES_PER_SECOND
 
 
 def _open_cached(name: str, commit: str, path: str, size: int) -> IO[bytes]:
@@ -143,6 +169,8 @@ def _promptly(request: Callable[[], T], seconds: float) -> T:
 
 
 def _http_failure(error: Exception) -> HttpFailure | None:
+    if isinstance(error, HTTPError):
+        return HttpFailure(error.code, dict(error.headers))
     responses = (getattr(each, "response", None) for each in (error, error.__cause__))
     return next((HttpFailure(each.status_code, each.headers) for each in responses if each is not None), None)
 

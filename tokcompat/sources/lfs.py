@@ -7,7 +7,6 @@ as soon as that has arrived.
 from __future__ import annotations
 
 import hashlib
-import io
 import re
 import shlex
 import subprocess
@@ -17,16 +16,14 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import IO, NamedTuple
 
 from tokcompat.core import limits
 from tokcompat.core.errors import Unavailable
 from tokcompat.core.source import File
 from tokcompat.sources.git import Repository, to_system
+from tokcompat.sources.headers import open_header
 from tokcompat.sources.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
 
 _POINTER = re.compile(
     rb"version https://(?:git-lfs|hawser)\.github\.com/spec/v1\r?\n"
@@ -34,8 +31,6 @@ _POINTER = re.compile(
 )
 # Filters would leave the pointer in place, and eight retries would make a refusal slow.
 _SETTINGS = ("lfs.fetchinclude=", "lfs.fetchexclude=", "lfs.transfer.maxretries=1", "lfs.dialtimeout=10")
-# A safetensors header fits in the first request, and the vocabulary of most GGUF files in the second.
-_FIRST_BYTES, _GROWTH = 512 * 1024, 24
 _POLL_SECONDS = 0.001
 
 
@@ -93,7 +88,7 @@ def _open(snapshot: Snapshot, pointer: Pointer, shown: str, real_path: str) -> I
         raise unavailable("Its Git LFS object does not match its hash.", f"Delete {stored} and run {fetch}.")
     repository.env.pop("GIT_LFS_SKIP_SMUDGE", None)
     if is_weights:
-        return io.BufferedReader(_Weights(repository, pointer, failure))
+        return open_header(pointer.size, partial(_first_bytes, repository, pointer, failure))
     return _download(repository, pointer, real_path, failure)
 
 
@@ -117,29 +112,13 @@ def _download(
     raise failure(done.stderr)
 
 
-class _Weights(io.RawIOBase):
-    """A file of which only as much is downloaded as is read."""
-
-    def __init__(self, repository: Repository, pointer: Pointer, failure: Callable[[bytes], Unavailable]) -> None:
-        self._repository, self._pointer, self._failure = repository, pointer, failure
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: WriteableBuffer) -> int:
-        wanted = _FIRST_BYTES
-        while wanted <= self._position:
-            wanted *= _GROWTH
-        wanted = min(wanted, self._pointer.size)
-        start, stderr = _download_start(self._repository, self._pointer, wanted)
-        if len(start) < wanted:
-            raise self._failure(stderr)
-        view = memoryview(buffer)
-        chunk = start[self._position : self._position + len(view)]
-        view[: len(chunk)] = chunk
-        self._position += len(chunk)
-        return len(chunk)
+def _first_bytes(
+    repository: Repository, pointer: Pointer, failure: Callable[[bytes], Unavailable], count: int
+) -> bytes:
+    start, stderr = _download_start(repository, pointer, count)
+    if len(start) < count:
+        raise failure(stderr)
+    return start
 
 
 # A file is opened several times in a check, and a failure is as worth remembering as a success.
