@@ -111,9 +111,18 @@ def _strict(case: Case, unjudged: Draft | None) -> list[Result]:
     ]
     for topic in _AFTER_THE_FILES:
         results += topic.check(case, drafts_of(results))
-    if unjudged and not any(map(_is_a_break, drafts_of(results))):
-        results.append(unjudged)
-    return results
+    return _at_worst(results, unjudged) if unjudged else results
+
+
+def _at_worst(results: list[Result], unjudged: Draft) -> list[Result]:
+    """A change that is unproven already keeps its finding, and so its waiver."""
+    for index, each in enumerate(results):
+        if isinstance(each, Draft) and each.rule is unjudged.rule and not each.apart:
+            message = f"{each.message} {unjudged.message}"
+            graver = replace(each, message=message, at_worst=unjudged.at_worst, action=unjudged.action)
+            return [*results[:index], graver, *results[index + 1 :]]
+    is_a_break = any(draft.rule.verdict is Verdict.INCOMPATIBLE and not draft.unproven for draft in drafts_of(results))
+    return results if is_a_break else [*results, unjudged]
 
 
 def _shared_defects(case: Case, found: list[Draft]) -> list[Draft]:
@@ -121,10 +130,6 @@ def _shared_defects(case: Case, found: list[Draft]) -> list[Draft]:
     reported = {draft.rule for draft in found}
     flaws = id_flaws.brought_in(None, case.new) if case.options.profile == "strict" else ()
     return [draft for draft in flaws if draft.rule not in reported]
-
-
-def _is_a_break(draft: Draft) -> bool:
-    return (draft.at_worst if draft.unproven else draft.rule.verdict) is Verdict.INCOMPATIBLE
 
 
 def _section(results: list[Result], kind: type[Section]) -> Section | None:

@@ -94,6 +94,8 @@ def _handed_over(bundle: Bundle, pool: Pool) -> Bundle:
         bundle,
         own=real.effective if is_bare else bundle.own,
         resolved=real.resolved,
+        # With no tokenizer.json, builtin's guess at the class was all that stood for release 4.
+        legacy=bundle.legacy if bundle.own.format == "tokenizer.json" else None,
         settings=real.settings,
         shown_settings=real.shown_settings,
     )
@@ -133,7 +135,7 @@ def _needs_transformers(case: Case) -> bool:
     old, new = case.old, case.new
     if any(classes.has_custom_code(side.side_files) or side.own.format == "GGUF" for side in (old, new)):
         return False
-    if old.judge or new.judge or any(settings.unknown_settings(case)):
+    if old.judge or new.judge or settings.may_change_text(case):
         return True
     return (_is_unmodelled(old) or _is_unmodelled(new)) and (
         _class_inputs(old) != _class_inputs(new) or _merges_differ(case)

@@ -12,7 +12,7 @@ from tests.comparing import vocab_and_merges, vocab_txt
 from tokcompat.runtimes.builtin import classes
 
 CONFIG = "tokenizer_config.json"
-_MARKERS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+_MARKERS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "__unk__"]
 _SWITCHES_A_CLASS = 4
 _NEEDED = {
     "AlbertTokenizer": {"cls_token": "<s>", "sep_token": "</s>"},

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from contextlib import suppress
 from functools import lru_cache
 
 sys.path += sys.argv[1:]
@@ -23,17 +24,23 @@ def load_file(folder):
     return tokenizers.Tokenizer.from_file(os.path.join(folder, "tokenizer.json"))
 
 
+@lru_cache(maxsize=8)
+def takes_text(folder):
+    """Classes for pages and tables take a bare text only in `tokenize`."""
+    with suppress(Exception):
+        return bool(load(folder)("a"))
+    return False
+
+
 def in_transformers(folder, kind, given, options):
     tokenizer = load(folder)
     if kind == "encode" and options.get("text_target"):
         return tokenizer(text_target=given)["input_ids"]
     if kind == "encode":
         framed = options["add_special_tokens"]
-        try:
+        if takes_text(folder):
             return tokenizer(given, add_special_tokens=framed)["input_ids"]
-        except Exception:
-            # Classes for pages and tables take a bare text only here.
-            return tokenizer.convert_tokens_to_ids(tokenizer.tokenize(given, add_special_tokens=framed))
+        return tokenizer.convert_tokens_to_ids(tokenizer.tokenize(given, add_special_tokens=framed))
     if kind == "pair":
         encoding = tokenizer(*given, return_token_type_ids=True)
         return {"ids": encoding["input_ids"], "type_ids": encoding["token_type_ids"]}

@@ -1,6 +1,7 @@
 """The real programs that these tests run. One that cannot be had skips its tests, unless the run demands them all."""
 
 import os
+import sys
 
 import pytest
 
@@ -13,6 +14,8 @@ V4, V5 = "transformers==4.57.6", "transformers==5.27.1"
 
 def runtime(name):
     spec = parse_runtime(name)
+    if name == V5 and sys.version_info < (3, 11):
+        pytest.skip(f"{name} needs Python 3.11")
     try:
         if spec.is_real:
             provide(spec)

@@ -17,6 +17,7 @@ from tokcompat.core.errors import BrokenFile
 from tokcompat.core.findings import Location
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.verdict import Verdict
+from tokcompat.runtimes.builtin.recipes import RECIPES
 
 BPE, BERT = tiny.byte_bpe(), tiny.wordpiece()
 CONFIG = "tokenizer_config.json"
@@ -36,6 +37,8 @@ MPNET = in_folder(
     mask_token="[MASK]",
 )
 IN_PYTHON = {"prophetnet.tokenizer": vocab_txt(BERT) + "[X_SEP]\n", CONFIG: {"tokenizer_class": "ProphetNetTokenizer"}}
+# tests/formats/test_transformers.py holds these to their outputs.
+IN_PYTHON_ALONE = ("Wav2Vec2CTCTokenizer", "ByT5Tokenizer", "CanineTokenizer")
 BYTES = {CONFIG: {"tokenizer_class": "PerceiverTokenizer"}}
 
 
@@ -89,6 +92,13 @@ def test_an_upgrade_that_changes_nothing_passes(under, folder):
     comparison = under(V4, V5)(folder, folder)
     assert comparison.findings == ()
     assert comparison.swept.endswith("in transformers 4.57.6 and transformers 5.27.1.")
+
+
+def test_an_upgrade_that_renders_a_prompt_differently(under):
+    folder = tiny.chat_folder("{% for message in messages %}[{{ message.content }}]{% endfor %}")
+    finding = only(under(V4, V5)(folder, folder))
+    assert finding.rule == "chat-template-changed"
+    assert finding.witness.old.replace("[None]", "[]") == finding.witness.new != finding.witness.old
 
 
 def test_type_ids_that_an_upgrade_drops_count_where_the_model_reads_them(under):
@@ -158,16 +168,26 @@ def test_offline_a_change_to_such_a_class_gets_the_worst_verdict(without_transfo
     assert (worst.verdict, worst.unproven) == (Verdict.INCOMPATIBLE, True)
 
 
+def test_offline_an_unknown_key_is_graver_and_keeps_its_fingerprint(under, without_transformers):
+    new = with_config(SMOL, merges=["t h"])
+    offline, builtin = only(compared(SMOL, new, offline=True)), only(under("builtin")(SMOL, new))
+    assert (offline.verdict, offline.fingerprint) == (Verdict.INCOMPATIBLE, builtin.fingerprint)
+    assert "pip install transformers==5.99" in offline.action
+
+
 @pytest.mark.parametrize(
     ("old", "new", "expected"),
     [
         (MPNET, {**MPNET, "tokenizer.json": json.dumps(BERT)}, []),
+        (SMOL, with_config(SMOL, response_schema={"type": "object"}), ["unproven-change"]),
         (MPNET, with_config(MPNET, model_max_length=8), ["length-changed"]),
         (SMOL, {**SMOL, "tokenizer.json": edited(DIGITS, ("model", "merges", -1, GONE))}, ["merges-changed"]),
     ],
 )
 def test_a_change_that_builtin_can_judge_needs_no_transformers(without_transformers, old, new, expected):
-    assert rules(compared(old, new, offline=True)) == expected
+    comparison = compared(old, new, offline=True)
+    assert rules(comparison) == expected
+    assert "Only transformers can tell" not in str(comparison.findings)
 
 
 @pytest.mark.parametrize(
@@ -184,6 +204,16 @@ def test_a_setting_that_only_4_obeys_is_reported_as_that_and_shown_by_the_real_o
     assert reported.message.startswith("Only transformers 4 obeys this change.")
     assert (reported.rule, reported.verdict, reported.witness) == (rule, shown.verdict, None)
     assert (shown.rule, shown.witness.versions[1]) == (rule, "4.57.6")
+
+
+@pytest.mark.parametrize("name", [GENERIC, *(name for name in RECIPES if name not in IN_PYTHON_ALONE)])
+def test_every_class_that_builtin_models_is_what_transformers_builds(under, name):
+    algorithm = RECIPES[name].algorithms[0] if name in RECIPES else "BPE"
+    document = {"BPE": BPE, "WordPiece": BERT, "Unigram": tiny.unigram()}[algorithm]
+    if name in ("LlamaTokenizer", "GemmaTokenizer"):
+        document = tiny.metaspace_bpe()
+    folder = in_folder(document, tokenizer_class=name)
+    assert [each.message for each in under("builtin", V5)(folder, folder).findings if each.witness] == []
 
 
 def test_builtin_says_that_its_witness_is_modelled():

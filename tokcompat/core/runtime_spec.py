@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import re
+import sys
 from dataclasses import dataclass
 
 from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.findings import Location
 
 # The release of each package that runs when none is named.
-LOCKED = {"transformers": "5.27.1", "tokenizers": "0.23.3", "mistral-common": "1.13.1", "minijinja": "3.1.0"}
+LOCKED = {
+    "transformers": "5.27.1",
+    "tokenizers": "0.23.3",
+    "mistral-common": "1.13.1",
+    "minijinja": "3.1.0",
+}
+if sys.version_info < (3, 11):
+    # The last that run there.
+    LOCKED |= {"transformers": "5.20.2", "mistral-common": "1.12.0"}
 OLDEST = {"transformers": "4.45", "tokenizers": "0.21", "mistral-common": "1.5", "minijinja": "2.9"}
 NAMES = ("auto", "builtin", *LOCKED, "transformers.js", "llama.cpp")
 # A public release in its normal form. Nothing else is ever handed to an installer.

@@ -30,8 +30,15 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
         yield from _renamed_file(case)
         yield from _missing_files(case)
         yield from _decoys(case)
-    if case.old.source.only is None and case.new.source.only is None:
+    if case.old.source.only is None and case.new.source.only is None and not _is_swept(case):
         yield from _opaque_files(case)
+
+
+def _is_swept(case: Case) -> bool:
+    """A class in Python alone reads its own files, and a sweep of the real one shows what it makes of them."""
+    view = case.resolved
+    is_custom = any(classes.has_custom_code(side.side_files) for side in (case.old, case.new))
+    return bool(view and view.old.run_by and view.new.run_by and not view.states("pre_tokenizer") and not is_custom)
 
 
 def _decoys(case: Case) -> Iterator[Draft]:

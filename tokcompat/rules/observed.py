@@ -91,7 +91,7 @@ def _of_text(case: Case, view: View, sweep: Sweep, found: Sequence[Draft]) -> It
         return
     # Flags have their own finding, and libraries of two kinds differ by design around special tokens.
     plain_only = reporting(shown, Cause.FLAGS) or view.old.library != view.new.library
-    if witness := sweep.cutting(partial(comparable, view) if plain_only else iter):
+    if witness := sweep.cutting(partial(comparable, view) if plain_only else iter, partial(_worked_before, case, view)):
         yield _draft(case, ENCODING_CHANGED, "The same text gets other IDs.", witness)
         return
     if reporting(found, Cause.ROLE):
@@ -100,6 +100,11 @@ def _of_text(case: Case, view: View, sweep: Sweep, found: Sequence[Draft]) -> It
         yield _draft(case, FRAMING_CHANGED, "Other tokens are put around the text.", witness)
     if not reporting(shown, Cause.DECODER | Cause.FLAGS) and (witness := sweep.decoding()):
         yield _draft(case, DECODER_CHANGED, "The same IDs decode to other text.", witness)
+
+
+def _worked_before(case: Case, view: View, texts: list[str]) -> list[bool]:
+    """No model was trained on a text that the old side refuses."""
+    return [isinstance(ids, list) for ids in case.pool.engine(view.old).encode(texts)]
 
 
 def _of_prompts(case: Case, sweep: Sweep, found: Sequence[Draft]) -> Iterator[Draft]:

@@ -54,11 +54,12 @@ _PIPELINE_SETTINGS = {
     *("add_bos_token", "add_eos_token", "extra_ids", "language", "task", "predict_timestamps", "target_lang"),
     "unk_id",
 }
+_OF_RESPONSES = {"response_schema", "response_template"}
 # Whatever the class, these leave alone how a text is cut.
 _AROUND_THE_TEXT = {
     *("add_bos_token", "add_eos_token", "trim_offsets", "language", "task", "predict_timestamps"),
     *("src_lang", "tgt_lang", "legacy_behaviour", "spaces_between_special_tokens"),
-    *("response_schema", "response_template"),
+    *_OF_RESPONSES,
 }
 # transformers follows these paths, even out of the folder. tokcompat does not.
 _PATHS = ("tokenizer_file", "vocab_file", "merges_file", "fast_tokenizer_files")
@@ -76,7 +77,13 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     if case.resolved:
         # A runtime that judges alone shows all that a class does.
         yield from () if case.is_judged_alone else _tokenizer_class(case)
-        yield from unknown_settings(case)
+        yield from _unknown_settings(case)
+
+
+def may_change_text(case: Case) -> bool:
+    """Whether a setting changed that no rule understands, and that a class could obey."""
+    keys = {row.key for rows in _unknown_rows(case) for row in rows}
+    return not keys <= _OF_RESPONSES
 
 
 def is_alike_in_any_class(key: str) -> bool:
@@ -111,7 +118,16 @@ def _tokenizer_class(case: Case) -> Iterator[Draft]:
         yield Draft(CLASS_CHANGED, message, Changed(old, new), spot)
 
 
-def unknown_settings(case: Case) -> Iterator[Draft]:
+def _unknown_settings(case: Case) -> Iterator[Draft]:
+    modelled = has_known_pipeline(case.old) and has_known_pipeline(case.new)
+    changed, nulled = _unknown_rows(case)
+    if changed:
+        yield _unproven_settings(case, changed, modelled)
+    if nulled:
+        yield replace(_unproven_settings(case, nulled, modelled), apart=True)
+
+
+def _unknown_rows(case: Case) -> tuple[list[KeyChanged], list[KeyChanged]]:
     understood = _READ_BY_OTHER_RULES | _NOTES
     for side in (case.old, case.new):
         understood |= side.shown_settings | side.unread_settings
@@ -127,10 +143,7 @@ def unknown_settings(case: Case) -> Iterator[Draft]:
         and not (key in _PATHS and _stays_in_folder(case.new, key, new))
         and not (key.endswith("_token") and all(value is None or text_of(value) is not None for value in (old, new)))
     ]
-    if rows:
-        yield _unproven_settings(case, rows, modelled)
-    if not modelled and (rows := _nulled_defaults(case, understood)):
-        yield replace(_unproven_settings(case, rows, modelled), apart=True)
+    return rows, [] if modelled else _nulled_defaults(case, understood)
 
 
 def _nulled_defaults(case: Case, understood: set[str]) -> list[KeyChanged]:

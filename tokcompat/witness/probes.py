@@ -83,6 +83,10 @@ def every_character() -> Iterator[str]:
     return _chunks(_CODE_POINTS, "{0} ")
 
 
+def varied_characters() -> Iterator[str]:
+    return _chunks(_VARIED, "{0} ")
+
+
 def characters_in_context() -> Iterator[str]:
     return _chunks(_VARIED, "e{0}s {0}{0}1{0}.")
 

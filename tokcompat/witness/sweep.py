@@ -11,7 +11,7 @@ from tokcompat.core.amounts import counted
 from tokcompat.core.contract import Bundle
 from tokcompat.core.findings import Witness
 from tokcompat.core.json_types import Json
-from tokcompat.templates.conversations import WELL_FORMED
+from tokcompat.templates.conversations import KINDS, WELL_FORMED
 from tokcompat.templates.rendering import render
 from tokcompat.views.case import CUTTING_PARTS, Case, View
 from tokcompat.witness import probes, search, texts
@@ -51,7 +51,7 @@ class Sweep:
             candidates = chain(candidates, _joined(texts.vocabulary(view.old)), _short_strings())
         if not view.states("normalizer") and view.old.reader_name == view.new.reader_name:
             # Two different programs each know the Unicode of their own year, so rare characters always differ.
-            candidates = chain(candidates, map("".join, _groups(probes.every_character(), 8)))
+            candidates = chain(candidates, map("".join, _groups(probes.varied_characters(), 8)))
         tried = self._counting(chosen(candidates))
         if counts is None:
             return search.find_cut(self.case, view, tried)
@@ -83,13 +83,16 @@ class Sweep:
 
     def prompts(self) -> Witness | None:
         old, new = (side.templates or {} for side in self._sides)
+        programs = {side.rendered_by.name if side.rendered_by else "transformers" for side in self._sides}
+        # Two programs differ by design on some kinds, such as images. Two releases of one should not.
+        conversations = list(chain(*KINDS.values())) if len(programs) == 1 else WELL_FORMED
         for name in sorted(old.keys() & new.keys()):
             # Today's date, since llama.cpp takes no other.
             now = datetime.now()
-            self._conversations += len(WELL_FORMED)
-            before = render(self.case.pool, self.case.old, old[name], WELL_FORMED, now)
-            after = render(self.case.pool, self.case.new, new[name], WELL_FORMED, now)
-            for conversation, one, other in zip(WELL_FORMED, before, after, strict=True):
+            self._conversations += len(conversations)
+            before = render(self.case.pool, self.case.old, old[name], conversations, now)
+            after = render(self.case.pool, self.case.new, new[name], conversations, now)
+            for conversation, one, other in zip(conversations, before, after, strict=True):
                 if one != other and isinstance(one, str):
                     return search.chat_witness(self.case, name, conversation, one, other)
         return None
