@@ -68,7 +68,8 @@ def test_a_refusal_points_to_the_token(origin, hub):
 def test_a_hub_that_hangs_is_given_up_on_whatever_timeouts_the_environment_sets(origin, hub, stage):
     hub.hangs_on = stage
     program = (
-        "from tokcompat import cli, limits; limits.REMOTE_ANSWER_SECONDS = 1; raise SystemExit(cli.main(['check']))"
+        "from tokcompat import cli; from tokcompat.core import limits; "
+        "limits.REMOTE_ANSWER_SECONDS = 1; raise SystemExit(cli.main(['check']))"
     )
     env = environment(**hub.env, HF_HUB_ETAG_TIMEOUT=10**9)
     done = subprocess.run([sys.executable, "-c", program], cwd=origin.root, env=env, capture_output=True, timeout=120)

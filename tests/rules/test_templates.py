@@ -157,7 +157,7 @@ def test_a_processor_does_not_fall_back_on_the_tokenizers_config(place):
 
 def test_a_template_in_the_processors_config_wins():
     old = {**tiny.chat_folder(), "chat_template.json": {"chat_template": BASE}, "processor_config.json": {"size": 1}}
-    assert rules(compared(old, edited(old, ("processor_config.json", "size", 2)))) == []
+    assert rules(compared(old, edited(old, ("processor_config.json", "do_normalize", False)))) == []
     finding = changed(compared(old, edited(old, ("processor_config.json", "chat_template", "x"))))
     assert (finding.witness.new, finding.location.path.endswith("processor_config.json")) == ("x", True)
 
