@@ -262,6 +262,36 @@ def test_repairing_an_override_hides_no_change_to_the_tokenizer(repo):
     expect(repo.check(), 1, "token-moved")
 
 
+@pytest.mark.parametrize("deleted", [OVERRIDE, VALUES])
+def test_retiring_an_entry_with_its_files_takes_one_waiver_and_no_network(serving, deleted):
+    serving.write(OVERRIDE, TEMPLATE)
+    serving.set(chat_template=OVERRIDE)
+    serving.squash_into_main()
+    serving.drop()
+    serving.remove(deleted)
+    [fingerprint] = serving.fingerprints()
+    serving.waive(fingerprint)
+    expect(serving.check(), 0, "entry-dropped")
+
+
+def test_a_new_entry_with_a_new_override_hides_no_change_to_merged_files(repo):
+    repo.remove("tokcompat.yaml")
+    repo.squash_into_main()
+    repo.swap()
+    repo.write(OVERRIDE, TEMPLATE)
+    repo.set(chat_template=OVERRIDE)
+    expect(repo.check(), 1, "token-moved")
+
+
+def test_a_new_entry_for_a_model_needs_only_to_load(bare, hub):
+    bare.commit()
+    bare.write(OVERRIDE, REWORDED)
+    bare.set(path=f"hf:team/chat@{FIRST}", chat_template=OVERRIDE)
+    run(bare, hub, "check")
+    bare.write(OVERRIDE, "{% if %}")
+    assert OVERRIDE in run(bare, hub, "check", status=2)
+
+
 @pytest.mark.real
 def test_real_models(bare):
     for name in ("smollm2", "gpt2"):

@@ -40,7 +40,7 @@ class Deployed(NamedTuple):
     revision_at: Location
 
 
-class _Parsed(NamedTuple):
+class _DeployFile(NamedTuple):
     # YAML's nodes, or plain data.
     documents: Sequence[Json]
     # From a value and the keys that lead to it.
@@ -57,7 +57,7 @@ def deployed(snapshot: Snapshot, keys: HubFrom) -> Deployed:
         raise unnamed from None
 
 
-def _deployed(parsed: _Parsed, keys: HubFrom) -> Deployed:
+def _deployed(parsed: _DeployFile, keys: HubFrom) -> Deployed:
     name, name_line = _value(parsed, keys.name)
     model, name_at = parse_model(name), Location(keys.file, name_line)
     if model is None:
@@ -87,7 +87,7 @@ def _content(snapshot: Snapshot, path: str) -> bytes:
 
 # Several entries often read one file.
 @lru_cache(maxsize=8)
-def _parse(content: bytes, path: str) -> _Parsed:
+def _parse(content: bytes, path: str) -> _DeployFile:
     text = re.sub(r"\r\n?", "\n", document.decode(content, path))
     if not text.strip():
         raise BrokenFile("It is empty.", "Restore it, or correct `hub_from.file` in the manifest.")
@@ -98,7 +98,7 @@ def _parse(content: bytes, path: str) -> _Parsed:
         raise BrokenFile("It is nested too deeply to be read.", "Check that this is the right file.") from None
 
 
-def _parse_yaml(text: str) -> _Parsed:
+def _parse_yaml(text: str) -> _DeployFile:
     try:
         documents = [node for node in yaml.compose_all(text, document.Composer) if not document.is_null(node)]
     except (yaml.YAMLError, ValueError, OverflowError) as error:
@@ -106,10 +106,10 @@ def _parse_yaml(text: str) -> _Parsed:
         if "{{" in text:
             explained.fix += " If it is a Helm or Jinja template, point `hub_from.file` at the file with its values."
         raise explained from None
-    return _Parsed(documents, lambda node, _: int(node.start_mark.line) + 1)
+    return _DeployFile(documents, lambda node, _: int(node.start_mark.line) + 1)
 
 
-def _parse_json(text: str) -> _Parsed:
+def _parse_json(text: str) -> _DeployFile:
     import json
 
     from tokcompat.formats.locate import locate
@@ -119,11 +119,11 @@ def _parse_json(text: str) -> _Parsed:
     except json.JSONDecodeError as error:
         fix = pasting_fix(text, error.lineno) or "Correct it. JSON has no comments and no trailing commas."
         raise BrokenFile(f"It is not valid JSON: {error.msg}.", fix, line=error.lineno, column=error.colno) from None
-    return _Parsed([data], lambda _, keys: locate(text.encode(errors="replace"), keys).line)
+    return _DeployFile([data], lambda _, keys: locate(text.encode(errors="replace"), keys).line)
 
 
-def _parse_toml(text: str) -> _Parsed:
-    return _Parsed([_toml(text)], partial(_toml_line, text))
+def _parse_toml(text: str) -> _DeployFile:
+    return _DeployFile([_toml(text)], partial(_toml_line, text))
 
 
 def _toml(text: str) -> Json:
@@ -156,7 +156,7 @@ def _toml_line(text: str, value: Json, keys: Keys) -> int | None:
     return None
 
 
-def _value(parsed: _Parsed, key: str) -> tuple[str, int | None]:
+def _value(parsed: _DeployFile, key: str) -> tuple[str, int | None]:
     """The text under a dotted key, and its line. Of several YAML documents, a leading index may choose one."""
     steps = [next(filter(None, groups), "").replace("\\.", ".") for groups in _STEP.findall(key)]
     roots = [*parsed.documents, list(parsed.documents)] if len(parsed.documents) > 1 else parsed.documents

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,10 +13,10 @@ from tokcompat.gate import discovery
 from tokcompat.gate.change import Change
 from tokcompat.gate.copies import touches_a_copy
 from tokcompat.gate.files import files_at
+from tokcompat.gate.left_behind import left_behind
 from tokcompat.gate.lone_templates import changed_templates
 from tokcompat.gate.manifests import Manifests
 from tokcompat.gate.pairs import Pair
-from tokcompat.gate.served import files_of
 from tokcompat.gate.upgrades import moves_shared_runtime, unfollowed_upgrade
 from tokcompat.manifest.model import Entry, Manifest
 from tokcompat.manifest.version import FIRST
@@ -91,11 +91,6 @@ def listed_pairs(change: Change, manifests: Manifests) -> Iterator[Pair]:
     """Files that lose their entry stay under the target's terms. Only a new entry at their path can version them."""
     before, after = manifests.before.entries, manifests.after.entries
     newcomers = {entry.path: entry for name, entry in after.items() if name not in before}
-    still_overrides = {
-        old.chat_template
-        for name, old in before.items()
-        if name in after and after[name].chat_template == old.chat_template
-    }
     for name, entry in after.items():
         old = before.get(name)
         if old is None:
@@ -103,37 +98,11 @@ def listed_pairs(change: Change, manifests: Manifests) -> Iterator[Pair]:
             yield Pair(change, manifests, "new", replace(entry, policy=manifests.before.policy, runtime=runtime), entry)
             continue
         yield Pair(change, manifests, "kept", old, entry)
-        for before_change, now in _left_behind(change, old, entry, still_overrides):
-            in_place = Pair(change, manifests, "left-behind", before_change, now)
-            if not in_place.has_same_files and in_place.new.holds_tokenizer:
-                yield replace(in_place, after=newcomers.get(now.path, now))
+        for pair in left_behind(change, manifests, old, entry):
+            yield replace(pair, after=newcomers.get(pair.after.path, pair.after))
     for name, old in before.items():
         if name not in after:
             yield Pair(change, manifests, "dropped", old, newcomers.get(old.path, old))
-
-
-def _left_behind(
-    change: Change, old: Entry, new: Entry, still_overrides: Container[str | None]
-) -> Iterator[tuple[Entry, Entry]]:
-    """What an entry no longer points at may still be in use. Each such part, as an entry before and after."""
-    if old.chat_template and old.chat_template not in still_overrides:
-        template = Entry(old.name, old.chat_template, old.version, policy=old.policy)
-        yield template, template
-    if old.path == new.path:
-        return
-    # A pin that has the override would find it missing.
-    rest = now = replace(old, chat_template=None, pin=None) if old.chat_template else old
-    if old.hub_from:
-        followed, model = (files_of(change.candidate, each).model for each in (new, rest))
-        if model is None:
-            # With the key for its revision gone, the old key for the name still counts if it names another model.
-            now = replace(rest, hub_from=old.hub_from._replace(revision=None))
-            model = files_of(change.candidate, now).model
-            if model and followed and model.name == followed.name:
-                return
-        if model == followed:
-            return
-    yield rest, now
 
 
 def _unlisted(change: Change, manifests: Manifests, listed: Sequence[Pair]) -> tuple[list[Pair], list[Note]]:

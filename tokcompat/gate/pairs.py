@@ -44,10 +44,14 @@ class Pair:
     def _files(self) -> tuple[TokenizerFiles, TokenizerFiles]:
         offline = self.change.checkout.offline
         old = files_of(self.change.target, self.before, offline=offline)
+        new = files_of(self.change.candidate, self.after, offline=offline)
+        if self.kind == "dropped" and new.override and new.override.is_empty:
+            # The override is retired with its entry.
+            return replace(old, override=None), replace(new, override=None)
         if not (self.is_on_target or old.model):
             # A new entry may bring its override along, which must not keep merged files from being compared.
             old = old.without_missing_override()
-        return old, files_of(self.change.candidate, self.after, offline=offline)
+        return old, new
 
     @cached_property
     def runtimes(self) -> Runtimes:
