@@ -8,12 +8,15 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
+from tokcompat.core.contract import Bundle
 from tokcompat.core.errors import BrokenFile, CannotLoad
 from tokcompat.core.findings import Finding, Location, Witness, fingerprint
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import Source
+from tokcompat.formats.lone_template import is_lone_template
 from tokcompat.handover import open_alone
+from tokcompat.lone_templates import open_template
 from tokcompat.rules import copies
 from tokcompat.rules.draft import Draft
 from tokcompat.rules.evidence import Named, serialize
@@ -56,10 +59,10 @@ def disagreements(
         refused = (_refusal(now, case, options),)
         return Disagreements(earlier=refused) if isinstance(on_target(), CannotLoad) else Disagreements(refused)
     new, earlier, quirks = list[Draft](), list[Draft](), list[Draft]()
-    cutting = partial(copies.of_cutting, changed=changed)
+    cutting, prompts = partial(copies.of_cutting, changed=changed), partial(copies.of_prompts, changed=changed)
     of_text = (copies.of_tokens, copies.of_conversion, cutting, copies.of_framing, copies.of_decoding)
     with explaining_failures(pool, {"new": case.new}):
-        for check in (*(of_text if _cuts_text(now, case) else ()), copies.of_prompts):
+        for check in (*(of_text if _cuts_text(now, case) else ()), prompts):
             # One cause would show in each of the checks of text.
             found = None if new and check in of_text else check(case, None)
             if found is None:
@@ -80,18 +83,27 @@ def _open(copied: Copied, options: Options, pool: Pool) -> Case | CannotLoad:
     # Both programs start before either is waited for.
     for spec in (copied.entry_runtime, copied.copy_runtime):
         pool.runtime(spec)
-    with blaming("new", copied.entry):
-        entry = open_alone(copied.entry, copied.entry_runtime, pool)
+    tokenizers = [source for source in (copied.entry, copied.copy) if not is_lone_template(source)]
+
+    def opened(source: Source, runtime: RuntimeSpec) -> Bundle:
+        with blaming("new", source):
+            if len(tokenizers) == 2:
+                return open_alone(source, runtime, pool)
+            return open_template(source, next(iter(tokenizers), None), runtime, pool)
+
+    entry = opened(copied.entry, copied.entry_runtime)
     try:
-        with blaming("new", copied.copy):
-            return Case(entry, open_alone(copied.copy, copied.copy_runtime, pool), options, pool)
+        return Case(entry, opened(copied.copy, copied.copy_runtime), options, pool)
     except CannotLoad as refusal:
         return refusal
 
 
 def _cuts_text(copied: Copied, case: Case) -> bool:
     only_renders = copied.copy is copied.entry and copied.copy_runtime.name == "minijinja"
-    return not only_renders and all("vocabulary" not in side.own.unknown for side in (case.old, case.new))
+    sides = (case.old, case.new)
+    return not only_renders and not any(
+        is_lone_template(each.source) or "vocabulary" in each.own.unknown for each in sides
+    )
 
 
 def _refusal(copied: Copied, refusal: CannotLoad, options: Options) -> Finding:

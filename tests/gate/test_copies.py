@@ -113,6 +113,41 @@ def test_a_template_that_another_engine_cannot_run_for_one_kind_of_conversation(
 
 
 @programs
+def test_a_branch_that_only_the_search_reaches_is_tried_in_the_other_engine(served):
+    repo = served(program="minijinja")
+    write(repo, template=tiny.CHAT_TEMPLATE + "{% if terse %}{{ 'a'.zfill(2) }}{% endif %}")
+    assert disagreement(repo).witness.input["terse"]
+
+
+@programs
+def test_a_lone_template_is_held_to_another_engine_and_to_a_gguf(bare):
+    runtime("minijinja")
+    bare.write("chat.jinja", tiny.CHAT_TEMPLATE)
+    export(bare)
+    bare.set(path="chat.jinja", copies=[{"runtime": "minijinja"}, {"path": GGUF}])
+    bare.commit()
+    bare.write("chat.jinja", tiny.CHAT_TEMPLATE + "Go:")
+    assert disagreement(bare).location.path == GGUF
+    bare.write("chat.jinja", tiny.CHAT_TEMPLATE + "{{ ''.zfill(0) }}")
+    assert disagreement(bare).witness.reader == "minijinja"
+
+
+@programs
+@pytest.mark.real
+@pytest.mark.parametrize("name", ["llama3_1", "qwen2_5"])
+def test_what_a_server_does_to_a_request_is_no_fault_of_a_published_template(bare, name):
+    copies = [{"path": GGUF, "runtime": "llama.cpp"}, {"runtime": "transformers.js"}, {"runtime": "minijinja"}]
+    for copy in copies:
+        runtime(copy["runtime"])
+    bare.commit()
+    template = (downloads.real("templates") / f"{name}.jinja").read_text(encoding="utf-8")
+    tiny.write(bare.root / CHAT, tiny.chat_folder(template, bos_token="<|end|>"))
+    export(bare, template=template)
+    bare.set(copies=copies)
+    assert not codes(expect(bare.check(), 0))
+
+
+@programs
 def test_a_wrong_pattern_name_blocks_a_copy_that_arrives(bare):
     runtime("llama.cpp")
     write(bare)

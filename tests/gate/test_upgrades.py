@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -53,7 +54,8 @@ def test_dropping_the_key_does_not_hide_an_upgrade(bare):
 
 
 def test_the_command_line_names_an_interpreter(repo, command):
-    pytest.importorskip("transformers")
+    if find_spec("transformers") is None:
+        pytest.skip("this interpreter has no transformers")
     repo.swap()
     printed = command(repo, "check", f"--runtime=python:{sys.executable}", "--format=json", status=1)
     (finding,) = json.loads(printed)["tokenizers"][0]["comparisons"][0]["findings"]

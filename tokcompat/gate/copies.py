@@ -39,7 +39,7 @@ def against_copies(pair: Pair, comparer: Comparer, changes: Sequence[Finding]) -
         ]
         notes += _warnings(pair, copy, found.earlier, "the target disagrees in the same way")
         notes += _warnings(
-            pair, copy, found.quirks, "the files are faithful, and only that program's ways with rare characters differ"
+            pair, copy, found.quirks, "the files are faithful, and that program differs only on rare text"
         )
     return findings, notes
 

@@ -16,6 +16,7 @@ from tokcompat.gate.locks import pinned_in, pins_in
 from tokcompat.gate.pins import pinned_snapshot
 from tokcompat.manifest.model import Pin, RuntimeKey
 from tokcompat.runtimes.locks import is_lock_file
+from tokcompat.sources.names import is_template_name
 from tokcompat.sources.snapshot import Snapshot
 
 # A program reads a tokenizer that has one of these files. Those that are not listed read any.
@@ -92,8 +93,9 @@ def resolve(key: RuntimeKey, snapshot: Snapshot) -> RuntimeSpec:
 
 
 def reads(spec: RuntimeSpec, files: TokenizerFiles) -> bool:
-    """By names alone. Files that are not in the repository are taken to be a folder in the usual format."""
-    names = list(files.by_name) if files.members else ["tokenizer.json"]
+    """By names alone. A model on the Hub is taken to be in the usual format, and a lone template is run with one."""
+    is_template = files.only and is_template_name(files.only)
+    names = list(files.by_name) if files.members and not is_template else ["tokenizer.json"]
     if any(name.endswith(".gguf") for name in names):
         # A folder of GGUF files often keeps the original's config.json beside them.
         names = [name for name in names if name != "config.json"]

@@ -7,27 +7,23 @@ the target, does not have, so one that was there already cannot hide a new one.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial, reduce
 from itertools import chain, islice
-from typing import NamedTuple
 
 from tokcompat.core.amounts import counted
 from tokcompat.core.contract import Bundle, Spot
 from tokcompat.core.findings import Witness
-from tokcompat.core.json_types import JsonObject
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats import gguf as gguf_format
 from tokcompat.rules import conversion, gguf, observed
 from tokcompat.rules.companions import model_texts
-from tokcompat.rules.draft import Draft, by_count, data, table, token
+from tokcompat.rules.draft import Draft, by_count, table, token
 from tokcompat.rules.evidence import Changed, Evidence, Named
 from tokcompat.rules.rule import Rule
-from tokcompat.runtimes.interface import Text
-from tokcompat.templates.conversations import WELL_FORMED
-from tokcompat.templates.rendering import render
+from tokcompat.templates.portability import is_alike, mismatches
 from tokcompat.views.case import Case, View, aligned
 from tokcompat.witness import probes, search, texts
 from tokcompat.witness.sweep import Sweep
@@ -41,18 +37,8 @@ COPY_DISAGREES = Rule(
     defect=True,
 )
 
-KINDS = {"well-formed": WELL_FORMED}
-_UNCOMMON = re.compile(r"[^\t\n\r -~]")
-
-Check = Callable[[Case, Case | None], Draft | None]
-
-
-class _Mismatch(NamedTuple):
-    template: str
-    kind: str
-    conversation: JsonObject
-    in_entry: Text
-    in_copy: Text
+# Anything but printable ASCII, and a word too long for WordPiece.
+_UNCOMMON = re.compile(r"[^\t\n\r -~]|\S{101,}")
 
 
 def of_tokens(case: Case, earlier: Case | None) -> Draft | None:
@@ -131,9 +117,10 @@ def of_conversion(case: Case, earlier: Case | None) -> Draft | None:
     return None
 
 
-def of_prompts(case: Case, earlier: Case | None) -> Draft | None:
-    known = list(_mismatches(earlier)) if earlier else []
-    found = [each for each in _mismatches(case) if not any(_is_alike(each, other) for other in known)]
+def of_prompts(case: Case, earlier: Case | None, changed: Sequence[Witness]) -> Draft | None:
+    now, shown = datetime.now(), [each.input for each in changed if each.kind == "chat"]
+    known = list(mismatches(earlier, shown, now)) if earlier else []
+    found = [each for each in mismatches(case, shown, now) if not any(is_alike(each, other) for other in known)]
     if not found:
         return None
     first, kinds = found[0], list(dict.fromkeys(each.kind for each in found))
@@ -207,7 +194,7 @@ def _candidates(suspects: Iterable[str], swept: Iterable[str], also_in_ascii: bo
 def _is_no_quirk(by_files: Case, wanted: set[str]) -> search.Test[str]:
     """Programs have their own ways with a form feed or a final sigma, which no export can mend.
 
-    A difference is more than that if the files account for it, or if it shows in ASCII or in a text that is `wanted`.
+    A difference is more than that if the files account for it, or if it shows in common text or in one `wanted`.
     """
     in_files = search.cuts_differently(by_files, _view(by_files))
     return lambda batch: [
@@ -241,30 +228,3 @@ def _agreeing(case: Case, views: Sequence[View]) -> search.Test[str]:
         return [not any(each[index] for each in differences) for index in range(len(batch))]
 
     return test
-
-
-def _mismatches(case: Case) -> Iterator[_Mismatch]:
-    """Among the conversations that the entry renders."""
-    entry, copy = case.old, case.new
-    if copy.templates is None or not (copy.templates or copy.side_files or copy.own.format == "GGUF"):
-        return
-    kinds, conversations = zip(*((kind, each) for kind in KINDS for each in KINDS[kind]), strict=True)
-    # Today's date, since llama.cpp takes no other.
-    now = datetime.now()
-    for name, template in (entry.templates or {}).items():
-        expected = render(case.pool, entry, template, conversations, now)
-        given: list[Text] = [{"error": f"there is no chat template named {data(name)}"}] * len(conversations)
-        if name in copy.templates:
-            given = render(case.pool, copy, copy.templates[name], conversations, now)
-        for kind, conversation, in_entry, in_copy in zip(kinds, conversations, expected, given, strict=True):
-            if isinstance(in_entry, str) and in_entry != in_copy:
-                yield _Mismatch(name, kind, conversation, in_entry, in_copy)
-
-
-def _is_alike(one: _Mismatch, other: _Mismatch) -> bool:
-    """Whether the copy fails on one conversation in the same way. One that stood still as the entry moved does not."""
-    if (one.template, one.conversation, type(one.in_copy)) != (other.template, other.conversation, type(other.in_copy)):
-        return False
-    is_left_behind = isinstance(one.in_copy, str) and one.in_copy == other.in_copy and one.in_entry != other.in_entry
-    has_moved_alone = one.in_entry == other.in_entry and isinstance(one.in_copy, str) and one.in_copy != other.in_copy
-    return not is_left_behind and not has_moved_alone
