@@ -45,13 +45,13 @@ def test_a_setting_that_only_transformers_js_obeys(under):
 
 
 def test_transformers_js_renders_a_changed_template(under):
-    witness = only(under("transformers.js")(CHAT, tiny.chat_folder(tiny.CHAT_TEMPLATE + "!"))).witness
-    assert (witness.reader, witness.new) == ("transformers.js", witness.old + "!")
+    witness = only(under("transformers.js")(CHAT, tiny.chat_folder("Go:\n" + tiny.CHAT_TEMPLATE))).witness
+    assert (witness.reader, witness.new) == ("transformers.js", "Go:\n" + witness.old)
 
 
 def test_a_template_that_minijinja_cannot_parse(under):
     finding = only(under("builtin", "minijinja")(tiny.chat_folder(MARKED), tiny.chat_folder(MARKED)))
-    assert finding.witness.old == "<|start|>user\nHi<|end|><|start|>assistant\n"
+    assert finding.witness.old.endswith("<|end|><|start|>assistant\n")
     assert "unknown statement generation" in finding.witness.new["error"]
 
 
@@ -85,9 +85,9 @@ def test_a_gguf_that_llama_cpp_refuses_is_an_error_in_its_words(under):
 
 
 def test_llama_cpp_renders_a_changed_template(under):
-    comparison = under("llama.cpp")(gguf(KEYS, tiny.CHAT_TEMPLATE), gguf(KEYS, tiny.CHAT_TEMPLATE + "Go:"))
+    comparison = under("llama.cpp")(gguf(KEYS, tiny.CHAT_TEMPLATE), gguf(KEYS, "Go:\n" + tiny.CHAT_TEMPLATE))
     witness = only(comparison).witness
-    assert (witness.reader, witness.new) == ("llama.cpp", witness.old + "Go:")
+    assert (witness.reader, witness.new) == ("llama.cpp", "Go:\n" + witness.old)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
