@@ -11,7 +11,7 @@ PYTEST := -m pytest -n auto $(ARGS)
 IN_THE_MATRIX := -m 'not installs and not exhaustive and not programs'
 LOCK := uv pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: demo test coverage lint test-matrix test-packaging test-action test-docker test-readers test-llama test-keys docs snapshots lock clean
+.PHONY: demo test coverage lint test-matrix test-packaging test-action test-docker test-readers test-llama test-weights test-keys docs snapshots lock clean
 
 demo:
 	@echo "Installing tokcompat into .venv-demo"
@@ -61,6 +61,10 @@ test-llama: .venv/ready
 test-keys: .venv/ready
 	$(DEV)/python $(PYTEST) -m exhaustive tests/formats/test_every_key.py
 
+# Downloads 1 GB of published checkpoints, and runs them with torch before and after `remap --apply`.
+test-weights: .venv-torch/ready
+	.venv-torch/$(BIN)/python -m pytest -m installs tests/weights/test_real_models.py $(ARGS)
+
 docs: .venv/ready
 	$(DEV)/tokcompat explain --format markdown > docs/rules.md
 
@@ -71,6 +75,7 @@ snapshots: .venv/ready
 lock:
 	$(LOCK) $(ARGS) --generate-hashes --python-version 3.10 pyproject.toml -o requirements/runtime.txt
 	echo 'tokenizers>=1,<2' | $(LOCK) $(ARGS) --generate-hashes --no-deps --python-version 3.11 - -o requirements/tokenizers-1.txt
+	echo pyarrow | $(LOCK) $(ARGS) --generate-hashes --python-version 3.10 - -o requirements/parquet.txt
 	$(LOCK) $(ARGS) --python-version 3.10 --extra dev pyproject.toml -o requirements/dev.txt
 
 clean:
@@ -97,6 +102,11 @@ clean:
 .venv-transformers4/ready:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/$(BIN)/python $(INSTALL) transformers==4.57.6 Jinja2 protobuf sentencepiece tiktoken
+	touch $@
+
+.venv-torch/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/$(BIN)/python $(INSTALL) --editable '.[test]' torch==2.13.0 transformers==5.27.1
 	touch $@
 
 .venv-checkers/ready:

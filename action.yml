@@ -26,6 +26,9 @@ inputs:
   offline:
     description: Whether to do without a runtime that is not installed yet.
     default: "false"
+  parquet:
+    description: Whether to install pyarrow too, which a Parquet corpus needs.
+    default: "false"
   working-directory:
     description: Where the repository is checked out.
     default: .
@@ -62,12 +65,13 @@ runs:
       env:
         BASE_PYTHON: ${{ inputs.python }}
         TOKENIZERS: ${{ inputs.tokenizers }}
+        PARQUET: ${{ inputs.parquet }}
       run: |
         if ! base=$(command -v "${BASE_PYTHON:-python3}" || command -v "${BASE_PYTHON:-python}"); then
           echo "::error::tokcompat found no Python. Run actions/setup-python first, or correct the input python."
           exit 2
         fi
-        private=$("$base" -I "$GITHUB_ACTION_PATH/action/install.py" "$RUNNER_TEMP/tokcompat-environment" "$TOKENIZERS")
+        private=$("$base" -I "$GITHUB_ACTION_PATH/action/install.py" "$RUNNER_TEMP/tokcompat-environment" "$TOKENIZERS" "$PARQUET")
         echo "python=$private" >> "$GITHUB_OUTPUT"
 
     - name: Check the tokenizers

@@ -1,6 +1,7 @@
 """Put this checkout and its locked dependencies into a private environment, and print that environment's Python.
 
-Usage: python install.py FOLDER [MAJOR], where MAJOR is the major version of tokenizers: 0 by default, or 1.
+Usage: python install.py FOLDER [MAJOR [PARQUET]]. MAJOR is the major version of tokenizers: 0 by default, or 1.
+PARQUET is true to install pyarrow too.
 
 An old Python 3 must be able to parse this file, so that it can be told what is wrong.
 """
@@ -32,11 +33,15 @@ PIP_INSTALL = (
 CALLERS_SETTINGS = ("PIP_CONSTRAINT", "PIP_PREFIX", "PIP_REQUIRE_VIRTUALENV", "PIP_ROOT", "PIP_USER")
 
 
-def main(folder: Path, major: str = "") -> None:
+def main(folder: Path, major: str = "", parquet: str = "") -> None:
     if sys.version_info < (3, 10):  # noqa: UP036
         raise OSError(f"it needs Python 3.10 or later, and {sys.executable} is {sys.version.split()[0]}")
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     requirements = locked(major or "0")
+    if parquet.lower() not in ("", "true", "false"):
+        raise OSError("the input parquet must be true or false")
+    if parquet.lower() == "true":
+        requirements.append((LOCKS / "parquet.txt").read_text(encoding="utf-8"))
     stamp, wanted = folder / "installed", "\n".join([sys.executable, sys.version, *requirements]).encode()
     if not stamp.exists() or stamp.read_bytes() != wanted:
         # Giving the environment a pip of its own takes seconds, so the caller's is borrowed if there is one.
@@ -99,7 +104,7 @@ def run(python: str, module: str, *args: str) -> None:
 
 if __name__ == "__main__":
     try:
-        main(Path(sys.argv[1]).absolute(), *sys.argv[2:3])
+        main(Path(sys.argv[1]).absolute(), *sys.argv[2:4])
     except OSError as error:
         prefix = "::error::" if os.environ.get("GITHUB_ACTIONS") == "true" else ""
         print(f"{prefix}tokcompat could not be installed: {error}.", file=sys.stderr)

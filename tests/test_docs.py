@@ -6,10 +6,10 @@ import re
 import subprocess
 import sys
 
-import numpy
 import pytest
 import yaml
 
+from tests import tiny
 from tests.scratch import (
     EXAMPLE,
     ROOT,
@@ -20,8 +20,8 @@ from tests.scratch import (
     run,
     swap,
     swapped_copy,
-    tokcompat,
 )
+from tests.weights import checkpoints
 from tokcompat.core.version import __version__
 from tokcompat.reports import rules
 
@@ -66,6 +66,15 @@ def test_commands(session, repository):
     follow(session, repository)
 
 
+@pytest.mark.parametrize("page", ["weights.md", "caches.md"])
+def test_from_blocked_to_shipped(page, repository):
+    rows = json.loads((EXAMPLE / "config.json").read_bytes())["vocab_size"]
+    tiny.write(
+        repository / "models" / "chat", checkpoints.weights({checkpoints.EMBEDDING: checkpoints.normal(rows, 8)})
+    )
+    follow("".join(blocks((ROOT / "docs" / page).read_text(encoding="utf-8"), "console")), repository)
+
+
 def test_first_steps(tmp_path):
     copy(tmp_path / "models" / "chat")
     run("git", "init", "--initial-branch=main", cwd=tmp_path)
@@ -75,13 +84,7 @@ def test_first_steps(tmp_path):
 
 
 def test_python_examples(repository):
-    applying, api = blocks(COMMANDS, "python")
-    vocab = json.loads((EXAMPLE / "tokenizer.json").read_bytes())["model"]["vocab"]
-    old = numpy.random.default_rng(0).random((len(vocab), 4))
-    numpy.save(repository / "embedding.npy", old)
-    (repository / "remap.json").write_text(tokcompat("remap", "models/chat", "retrained", cwd=repository).stdout)
-    run(sys.executable, "-c", applying, cwd=repository)
-    assert numpy.array_equal(numpy.load(repository / "embedding.npy")[vocab["Ġdog"]], old[vocab["Ġcat"]])
+    (api,) = blocks(COMMANDS, "python")
     script = f"{api}\ntest_the_tokenizer_still_fits_the_weights()"
     assert run(sys.executable, "-c", script, cwd=repository).stdout.startswith("token-moved")
 

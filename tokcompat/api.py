@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from fractions import Fraction
+from numbers import Number
 from pathlib import Path
+from types import NoneType
 from typing import TYPE_CHECKING, Literal
 
 from tokcompat import comparison
@@ -14,19 +17,23 @@ from tokcompat.core.decision import Compared, Outcome, Report
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Comparison
 from tokcompat.core.options import Options
-from tokcompat.core.runtime_spec import parse_runtime
+from tokcompat.core.runtime_spec import AUTO, parse_runtime
 from tokcompat.core.source import File, Source
 from tokcompat.core.verdict import Verdict, parse_verdict
+from tokcompat.handover import open_alone
 from tokcompat.rules.catalog import RULES
+from tokcompat.runtimes.pool import Pool
 from tokcompat.sources.folder import disk_file, from_path
+from tokcompat.sources.live import LiveTokenizer, from_object
 from tokcompat.sources.spec import open_source
+from tokcompat.views.loading import blaming, explaining_failures, try_out
+from tokcompat.weights.remapping import Matched, Remap, match_bundles
 
 if TYPE_CHECKING:
     from tokcompat.inspection import Inspection
-    from tokcompat.weights.remapping import Remap
 
 # A string may also be git:REV:PATH or hf:ORG/NAME[@REV].
-Tokenizer = str | os.PathLike[str] | Source
+Tokenizer = str | os.PathLike[str] | Source | LiveTokenizer
 Corpus = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 # One for both sides, or the old side's and the new side's.
 Runtimes = str | tuple[str, str]
@@ -38,13 +45,15 @@ def compare(
     *,
     profile: Literal["strict", "emep"] = "strict",
     rules: Mapping[str, Verdict | str] | None = None,
+    readers: Mapping[str, str] | None = None,
     corpus: Corpus = (),
+    corpus_field: str | None = None,
     max_token_growth: float | None = None,
     runtime: Runtimes = "auto",
     offline: bool = False,
 ) -> Comparison:
     """Raises TokcompatError if either tokenizer cannot be checked. `max_token_growth` is a share: 0.02 is 2%."""
-    options = _under(runtime, offline, _options(profile, rules, corpus, max_token_growth))
+    options = _under(runtime, offline, _options(profile, rules, readers, corpus, corpus_field, max_token_growth))
     return comparison.compare(_open(old, offline), _open(new, offline), options)
 
 
@@ -55,7 +64,9 @@ def assert_compatible(
     allow: Verdict | str = Verdict.COMPATIBLE,
     profile: Literal["strict", "emep"] = "strict",
     rules: Mapping[str, Verdict | str] | None = None,
+    readers: Mapping[str, str] | None = None,
     corpus: Corpus = (),
+    corpus_field: str | None = None,
     max_token_growth: float | None = None,
     runtime: Runtimes = "auto",
     offline: bool = False,
@@ -65,24 +76,43 @@ def assert_compatible(
 
     # pytest then shows the caller's line, not this one.
     __tracebackhide__ = True
-    options = _under(runtime, offline, _options(profile, rules, corpus, max_token_growth))
+    options = _under(runtime, offline, _options(profile, rules, readers, corpus, corpus_field, max_token_growth))
     report = diff_report(_open(old, offline), _open(new, offline), options, _verdict(allow))
     if not report.passed:
         raise AssertionError(f"the tokenizer is {report.verdict}\n\n{text.render(report)}")
 
 
-def inspect(tokenizer: Tokenizer, *, corpus: Corpus = (), runtime: str = "auto", offline: bool = False) -> Inspection:
+def inspect(
+    tokenizer: Tokenizer,
+    *,
+    corpus: Corpus = (),
+    corpus_field: str | None = None,
+    runtime: str = "auto",
+    offline: bool = False,
+) -> Inspection:
     """One tokenizer's contract, health and usage."""
     from tokcompat import inspection
 
-    return inspection.inspect(_open(tokenizer, offline), _under(runtime, offline, Options(corpus=corpus_files(corpus))))
+    options = _under(runtime, offline, _options("strict", None, None, corpus, corpus_field, None))
+    return inspection.inspect(_open(tokenizer, offline), options)
 
 
 def remap(old: Tokenizer, new: Tokenizer) -> Remap:
     """The map for moving embedding rows from `old`'s IDs to `new`'s."""
-    from tokcompat.weights import remapping
+    return match_tokens(_open(old), _open(new)).remap
 
-    return remapping.remap(_open(old), _open(new))
+
+def match_tokens(old: Source, new: Source) -> Matched:
+    """A class may renumber its file's tokens, so transformers is asked about one that builtin does not model."""
+    with Pool() as pool:
+        with blaming("old", old):
+            before = open_alone(old, AUTO, pool)
+        with blaming("new", new):
+            after = open_alone(new, AUTO, pool)
+        with explaining_failures(pool, {"old": before, "new": after}):
+            if not after.own.run_by:
+                try_out(after, pool)
+            return match_bundles(before, after, pool)
 
 
 def diff_report(old: Source, new: Source, options: Options, allow: Verdict) -> Report:
@@ -94,25 +124,47 @@ def diff_report(old: Source, new: Source, options: Options, allow: Verdict) -> R
 
 def corpus_files(corpus: Corpus, limited: bool = False) -> tuple[File, ...]:
     """`limited` says that there is a limit on token growth, which would hold for nothing."""
-    paths = [Path(corpus)] if isinstance(corpus, str | os.PathLike) else list(dict.fromkeys(map(Path, corpus)))
+    named = list(corpus) if isinstance(corpus, Iterable) and not isinstance(corpus, str) else [corpus]
+    for each in named:
+        _require_type("corpus", each, (str, os.PathLike), "a path, or several")
+    paths = list(dict.fromkeys(map(Path, named)))
     if limited and not paths:
         raise TokcompatError("A limit on token growth needs a corpus to measure it on.", "Name a corpus file too.")
     for path in paths:
         if not path.is_file():
             cause = "This is not a regular file." if path.exists() else "There is no such file."
-            raise TokcompatError(cause, "Name a text or JSON Lines file as the corpus.", path.as_posix())
+            raise TokcompatError(cause, "Name a text, JSON Lines or Parquet file as the corpus.", path.as_posix())
     return tuple(map(disk_file, paths))
 
 
 def _options(
-    profile: Literal["strict", "emep"], rules: Mapping[str, Verdict | str] | None, corpus: Corpus, growth: float | None
+    profile: Literal["strict", "emep"],
+    rules: Mapping[str, Verdict | str] | None,
+    readers: Mapping[str, str] | None,
+    corpus: Corpus,
+    field: str | None,
+    growth: float | None,
 ) -> Options:
+    _require_type("rules", rules, (Mapping, NoneType), "a mapping from rule ids to verdicts")
+    _require_type("readers", readers, (Mapping, NoneType), 'a mapping such as {"tokenizers": "0.19"}')
+    _require_type("corpus_field", field, (str, NoneType), "a field's name")
+    _require_type("max_token_growth", growth, (Number, str, NoneType), "a share such as 0.02")
     # A misspelling must not quietly turn rules off.
     if profile not in ("strict", "emep"):
         raise ValueError(f"profile must be 'strict' or 'emep', not {profile!r}")
     if unknown := sorted((rules or {}).keys() - RULES.keys()):
         raise ValueError(f"there is no rule {unknown[0]!r}")
+    oldest = {"tokenizers": Options.oldest_tokenizers, "transformers": Options.oldest_transformers}
+    for library, version in (readers or {}).items():
+        # As a number, 0.20 would be release 0.2.
+        _require_type("readers", version, (str,), 'a release as a string, such as "0.19"')
+        if library not in oldest or not re.fullmatch(r"[0-9]+(\.[0-9]+){0,2}", version):
+            raise ValueError(f"readers takes a release of tokenizers or transformers, not {library!r}: {version!r}")
+        oldest[library] = version
     return Options(
+        oldest_tokenizers=oldest["tokenizers"],
+        oldest_transformers=oldest["transformers"],
+        corpus_field=field,
         profile=profile,
         rules={rule: _verdict(verdict) for rule, verdict in (rules or {}).items()},
         max_token_growth=None if growth is None else Fraction(str(growth)),
@@ -121,8 +173,15 @@ def _options(
 
 
 def _under(runtime: Runtimes, offline: bool, options: Options) -> Options:
-    old, new = (runtime, runtime) if isinstance(runtime, str) else runtime
+    old, new = runtime if isinstance(runtime, tuple | list) and len(runtime) == 2 else (runtime, runtime)
+    for each in (old, new):
+        _require_type("runtime", each, (str,), 'a name such as "transformers==4.57.6", or one for each side')
     return replace(options, old_runtime=parse_runtime(old), new_runtime=parse_runtime(new), offline=offline)
+
+
+def _require_type(name: str, value: object, types: tuple[type, ...], wanted: str) -> None:
+    if not isinstance(value, types):
+        raise TokcompatError(f"`{name}` cannot take an object of type {type(value).__name__}.", f"Pass {wanted}.")
 
 
 def _verdict(given: Verdict | str) -> Verdict:
@@ -135,7 +194,9 @@ def _verdict(given: Verdict | str) -> Verdict:
 def _open(tokenizer: Tokenizer, offline: bool = False) -> Source:
     if isinstance(tokenizer, Source):
         return tokenizer
-    return open_source(tokenizer, offline) if isinstance(tokenizer, str) else from_path(Path(tokenizer))
+    if isinstance(tokenizer, str):
+        return open_source(tokenizer, offline)
+    return from_path(Path(tokenizer)) if isinstance(tokenizer, os.PathLike) else from_object(tokenizer)
 
 
 def _name(source: Source) -> str:

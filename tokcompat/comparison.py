@@ -38,6 +38,7 @@ from tokcompat.views.case import Case
 from tokcompat.views.loading import blaming, explaining_failures
 from tokcompat.views.renumbering import is_renumbering
 from tokcompat.views.runnable import require_running, require_running_alone
+from tokcompat.weights.remarks import on_weights
 
 # A check yields drafts, and may yield a section of the report beside them.
 Result = Draft | Emep | Swept | Impact | Conversations
@@ -59,6 +60,8 @@ def compare(old: Source, new: Source, options: Options, programs: Programs | Non
                 raise
             return upgrades.refused(refusal, old, new, options, pool, _judge)
         comparison = _judge(case, unjudged)
+        with explaining_failures(pool, {"old": case.old, "new": case.new}):
+            comparison = replace(comparison, weights=on_weights(case))
         return upgrades.explained(case, comparison, _judge) if upgrades.is_upgrade(options) else comparison
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
@@ -13,7 +13,7 @@ from tokcompat.core.contract import Bundle, Contract
 from tokcompat.core.measures import Usage
 from tokcompat.core.options import Options
 from tokcompat.core.quoting import quoted
-from tokcompat.core.source import File, Source
+from tokcompat.core.source import Source
 from tokcompat.formats import lone_template
 from tokcompat.handover import open_alone
 from tokcompat.impact import health, metering
@@ -77,7 +77,7 @@ def inspect(source: Source, options: Options) -> Inspection:
         with explaining_failures(pool, {None: bundle}):
             if not own.run_by:
                 try_out(bundle, pool)
-            usage = _usage(bundle, own, options.corpus, pool)
+            usage = _usage(bundle, own, options, pool)
             flags = (
                 *_other_pipeline(bundle, pool),
                 *_flaws(bundle, pool),
@@ -160,9 +160,10 @@ def _flaws(bundle: Bundle, pool: Pool) -> Iterator[Flag]:
     yield from (Flag(rule.id, message) for rule, message in templates.health(bundle, pool))
 
 
-def _usage(bundle: Bundle, contract: Contract, corpus: Sequence[File], pool: Pool) -> dict[str, Usage]:
+def _usage(bundle: Bundle, contract: Contract, options: Options, pool: Pool) -> dict[str, Usage]:
     usage: dict[str, Usage] = {}
-    for name, _, (readings,) in metering.read_all([metering.meter(bundle, contract, pool)], corpus, pool):
+    meters = [metering.meter(bundle, contract, pool)]
+    for name, _, (readings,) in metering.read_all(meters, options.corpus, pool, options.corpus_field):
         usage[name] = metering.total(readings, usage.get(name, Usage()))
     return usage
 

@@ -79,6 +79,20 @@ def test_a_token_that_only_a_side_file_adds_has_a_place(tmp_path):
     assert mapping.old_id_of[-1] is None
 
 
+def test_ids_are_those_of_a_class_that_renumbers_its_file(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    old, new = (
+        {
+            "sentencepiece.bpe.model": tiny.sentencepiece(**options),
+            "tokenizer_config.json": {"tokenizer_class": "MBartTokenizer"},
+        }
+        for options in ({}, {"user_defined_symbols": ["<x>"]})
+    )
+    old_id_of = remap(tmp_path, old, new).old_id_of
+    before, after = (transformers.AutoTokenizer.from_pretrained(tmp_path / side).get_vocab() for side in ("old", "new"))
+    assert old_id_of == tuple(before.get(token) for token in sorted(after, key=after.get))
+
+
 @pytest.mark.real
 def test_mistral_from_v1_to_v2():
     mapping = tokcompat.remap(real("mistral-v1"), real("mistral-v2"))

@@ -6,6 +6,7 @@ from fractions import Fraction
 from tests import tiny
 from tests.comparing import GONE, edited, in_folder, renamed, sequence, vocab_txt, with_pattern
 from tests.templates.examples import ONE_FLAW_EACH, SOUND, edit
+from tests.weights import checkpoints
 from tokcompat.canonical import patterns
 from tokcompat.core.source import File, RankSettings
 from tokcompat.core.verdict import Verdict
@@ -433,6 +434,7 @@ PAIRS = [
 ]
 
 # A new flaw comes with the change that brings it.
+WITH_WEIGHTS = {**CHAT, **checkpoints.weights({"wte.weight": checkpoints.normal(512, 16)})}
 FLAWS = [
     (
         "reported: PAD is EOS",
@@ -474,6 +476,12 @@ FLAWS = [
         CHAT,
         tiny.chat_folder(f"{{% generation %}}{tiny.CHAT_TEMPLATE}{{% endgeneration %}}"),
         {"generation-marks-added": Verdict.COMPATIBLE},
+    ),
+    (
+        "vocab_size without its rows",
+        WITH_WEIGHTS,
+        edited(WITH_WEIGHTS, ("config.json", "vocab_size", 576)),
+        {"vocab-size-mismatch": INCOMPATIBLE},
     ),
     (
         "a misspelled marker",

@@ -18,11 +18,13 @@ COMMANDS = {
     "diff": "Compare two tokenizers. No repository is needed.",
     "init": "Find the repository's tokenizers and write a manifest that pins them.",
     "bump": "Write the version that declares the change.",
+    "waive": "Write waivers for the findings that block a change.",
     "pin": "Move a tokenizer's baseline.",
     "runtimes": "Install and list the programs that the manifest needs.",
     "explain": "What a rule means, why it matters and what to do.",
     "inspect": "One tokenizer's contract and health.",
-    "remap": "The map for moving embedding rows from one vocabulary to another.",
+    "remap": "Move embedding rows from one vocabulary to another, or check that they were.",
+    "key": "A hash for caches of tokenized data, which changes whenever IDs may.",
 }
 _EXIT_STATUS = "Exit status: 0 passed, 1 blocked, 2 could not check."
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from tokcompat.api import corpus_files, diff_report
-from tokcompat.cli import output, values
+from tokcompat.cli import changed_rows, output, values
 from tokcompat.cli.progress import showing_progress
+from tokcompat.core.errors import TokcompatError
 from tokcompat.core.options import Options
 from tokcompat.core.verdict import Verdict
 
@@ -25,7 +27,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=Verdict.COMPATIBLE,
         help="the worst verdict that exits 0; default: COMPATIBLE",
     )
-    add("--corpus", metavar="FILE", action="append", default=[], help="text or JSON Lines to measure on; repeatable")
+    values.add_corpus_arguments(parser)
+    add("--changed-rows", metavar="PATH", type=Path, help="write the file and line of each text whose IDs change")
     add("--max-token-growth", metavar="SHARE", type=values.growth, help="of tokens on the corpus, such as 2%%")
     add(
         "--rule",
@@ -58,7 +61,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     readers = dict(args.reader)
-    with showing_progress() as progress:
+    with showing_progress() as progress, changed_rows.recording(args.changed_rows, args.corpus) as on_changed_row:
         options = Options(
             profile=args.profile,
             rules=dict(args.rule),
@@ -71,8 +74,12 @@ def run(args: Namespace) -> int:
             old_runtime=args.old_runtime or args.runtime,
             new_runtime=args.new_runtime or args.runtime,
             offline=args.offline,
+            corpus_field=args.corpus_field,
+            on_changed_row=on_changed_row,
             progress=progress,
         )
         report = diff_report(values.source(args, "old"), values.source(args, "new"), options, args.allow)
+        if on_changed_row and report.tokenizers[0].comparisons[0].comparison.impact is None:
+            raise TokcompatError("No rows can be listed, since a side gives no IDs.", "Run it without --changed-rows.")
     output.publish(report, args)
     return report.exit_status

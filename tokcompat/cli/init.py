@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 
 from tokcompat.cli import editing, terminal
 from tokcompat.core.errors import TokcompatError
@@ -11,11 +12,11 @@ from tokcompat.core.version import __version__
 from tokcompat.gate import upkeep
 from tokcompat.gate.change import find_change, find_target
 from tokcompat.gate.runtime_upkeep import lock_to_follow
-from tokcompat.manifest import DEFAULT_PATH, reader, storage
+from tokcompat.manifest import DEFAULT_PATH, paths, reader, storage
 from tokcompat.manifest.editor import edit
 from tokcompat.manifest.model import Manifest
-from tokcompat.manifest.writing import block, inline
-from tokcompat.sources.git import encode
+from tokcompat.manifest.writing import Value, block, inline
+from tokcompat.sources.git import encode, from_system
 
 _HEADER = (
     "# The tokenizers that tokcompat guards. `tokcompat bump` declares a change; `tokcompat pin` moves a baseline."
@@ -41,11 +42,20 @@ repos:
     rev: v{version}
     hooks:
       - id: tokcompat{args}
+
+To have waivers and edits to the policy approved, add this to .github/CODEOWNERS with your own team's name, and
+require a review from code owners:
+
+{owned} @your-org/model-owners
+/.github/ @your-org/model-owners
 """
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--add", action="store_true", help="add the tokenizers that an existing manifest lacks")
+    parser.add_argument(
+        "--exclude", metavar="GLOB", action="append", default=[], help="paths to leave alone from now on; repeatable"
+    )
     editing.add_arguments(parser)
 
 
@@ -59,6 +69,9 @@ def run(args: Namespace) -> int:
             )
         content = loaded = storage.load(repository, path) if args.add else None
         manifest = Manifest(path) if content is None else reader.read(content, path)
+        exclude = tuple(dict.fromkeys((*manifest.exclude, *(paths.normal(from_system(each)) for each in args.exclude))))
+        excluding: dict[str, Value] = {"exclude": list(exclude)} if exclude != manifest.exclude else {}
+        manifest = replace(manifest, exclude=exclude)
         lock = lock_to_follow(change.candidate) if content is None else None
         found = list(upkeep.adopt(change, manifest, shares_runtime=bool(lock or manifest.runtime)))
         if not found and content is None:
@@ -69,11 +82,15 @@ def run(args: Namespace) -> int:
         entries = {each.name: each.as_data() for each in found}
         if content is None:
             shared = {"runtime": lock} if lock else {}
-            content = encode("\n".join((_HEADER, *block({"schema": 1, **shared, "tokenizers": entries}), "")))
+            content = encode(
+                "\n".join((_HEADER, *block({"schema": 1, **shared, **excluding, "tokenizers": entries}), ""))
+            )
         elif manifest.entries:
             content = edit(content, path, {("tokenizers", name): entry for name, entry in entries.items()})
         elif entries:
             content = edit(content, path, {("tokenizers",): entries})
+        if excluding:
+            content = edit(content, path, {("exclude",): excluding["exclude"]})
         editing.save(checkout, content, loaded)
     terminal.say(f"Wrote {path}:" if found else f"{path} lists every tokenizer already.")
     for each in found:
@@ -84,7 +101,8 @@ def run(args: Namespace) -> int:
         named = path != DEFAULT_PATH
         inputs = f"\n        with:\n          manifest: {inline(path)}" if named else ""
         hook_args = f"\n        args: [--manifest, {inline(path)}]" if named else ""
-        terminal.show(_SET_UP.format(version=__version__, inputs=inputs, args=hook_args))
+        owned = "/" + path.replace(" ", "\\ ")
+        terminal.show(_SET_UP.format(version=__version__, inputs=inputs, args=hook_args, owned=owned))
     return 0
 
 

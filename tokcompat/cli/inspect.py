@@ -17,7 +17,7 @@ from tokcompat.runtimes.builtin.load import load
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="SOURCE", help=values.SOURCE_HELP)
-    add("--corpus", metavar="FILE", action="append", default=[], help="text or JSON Lines to measure on; repeatable")
+    values.add_corpus_arguments(parser)
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--dump", action="store_true", help="print one line a fact, as a textconv for git diff")
     how.add_argument("--format", type=str.lower, choices=("text", "json", "markdown"), help="default: text")
@@ -33,7 +33,13 @@ def run(args: Namespace) -> int:
         return 0
     with showing_progress() as progress:
         corpus = api.corpus_files(args.corpus)
-        options = Options(corpus=corpus, new_runtime=args.runtime, offline=args.offline, progress=progress)
+        options = Options(
+            corpus=corpus,
+            corpus_field=args.corpus_field,
+            new_runtime=args.runtime,
+            offline=args.offline,
+            progress=progress,
+        )
         found = inspected(source, options)
     if args.format in (None, "text"):
         terminal.show(inspection.as_text(found, paint.coloured if terminal.wants_colour() else paint.plain))

@@ -1,23 +1,104 @@
-"""`tokcompat remap`: the map for moving embedding rows."""
+"""`tokcompat remap`: the map for moving embedding rows, a checkpoint with them moved, or a check that they were."""
 
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
 from tokcompat import api
 from tokcompat.cli import terminal, values
+from tokcompat.cli.progress import showing_progress
+from tokcompat.core.amounts import counted
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.quoting import visible
+from tokcompat.core.source import Source
 from tokcompat.reports.escape import json_text
+from tokcompat.rules.catalog import RULES
+from tokcompat.rules.rule import Cause
+from tokcompat.weights import remapping, wording
+from tokcompat.weights.checkpoint import TensorChoice, open_checkpoint
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("old", metavar="OLD", help=values.SOURCE_HELP)
-    parser.add_argument("new", metavar="NEW", help="likewise")
-    parser.add_argument("--format", type=str.lower, choices=("json",), default="json", help="the only format")
+    add = parser.add_argument
+    add("old", metavar="OLD", help=values.SOURCE_HELP)
+    add("new", metavar="NEW", help="likewise")
+    job = parser.add_mutually_exclusive_group()
+    job.add_argument("--apply", metavar="OUT", help="write a new folder: NEW's tokenizer, and OLD's weights to match")
+    job.add_argument("--verify", action="store_true", help="exit 1 if the rows of NEW's weights did not follow")
+    add("--tensor", metavar="NAME", action="append", default=[], help="a tensor that IDs index; a glob; repeatable")
+    add("--keep-tensor", metavar="NAME", action="append", default=[], help="one that they do not; likewise")
+    add("--format", type=str.lower, choices=("text", "json"), help="default: text, except for the map, which is JSON")
     values.add_rank_arguments(parser, ("old", "new"))
 
 
 def run(args: Namespace) -> int:
-    mapping = api.remap(values.source(args, "old"), values.source(args, "new"))
+    old, new = values.source(args, "old"), values.source(args, "new")
+    choice = TensorChoice(args.tensor, args.keep_tensor)
+    if args.apply is not None:
+        return _apply(old, new, choice, args)
+    if args.verify:
+        return _verify(old, new, choice, args)
+    if args.tensor or args.keep_tensor or args.format == "text":
+        raise TokcompatError("The map is JSON, and reads no tensor.", "Add --apply OUT or --verify.")
+    mapping = api.remap(old, new)
     data = {"schema": 1, **vars(mapping), "new_tokens": [vars(token) for token in mapping.new_tokens]}
     terminal.emit(json_text(data, indent=None))
     return 0
+
+
+def _apply(old: Source, new: Source, choice: TensorChoice, args: Namespace) -> int:
+    from tokcompat.weights import planning, writing
+
+    writing.require_free(Path(args.apply), old, new)
+    with showing_progress() as progress:
+        plan = planning.plan(old, new, choice, api.match_tokens)
+        recut = _recutting(old, new, plan.remap)
+        writing.write(plan.folder, Path(args.apply), progress)
+    lines = [f"Wrote {visible(args.apply)}", *(f"  {line}" for line in wording.plan_lines(plan))]
+    if recut:
+        lines.append(f"Text is also cut differently ({', '.join(recut)}), so the model still needs training.")
+    if plan.started:
+        lines.append(f"{counted(plan.started, 'new row')} started from a mean of old rows, and will need training.")
+    data = {
+        "tensors": [each.tensor.name for each in plan.folder.moving],
+        "rows": len(plan.folder.rows.source),
+        "new_rows": plan.started,
+        "settings": [each._asdict() for each in plan.settings],
+        "not_copied": plan.left_out,
+        "cut_differently": bool(recut),
+    }
+    _publish(args, lines, data)
+    return 0
+
+
+def _recutting(old: Source, new: Source, mapping: remapping.Remap) -> list[str]:
+    """Why some text is no longer the same tokens, so that no order of rows gives the old model back."""
+    causes = [f"{counted(len(mapping.dropped_ids), 'token')} dropped"] if mapping.dropped_ids else []
+    rules = dict.fromkeys(finding.rule for finding in api.compare(old, new).findings)
+    return causes + [rule for rule in rules if RULES[rule].reports & (Cause.CUTTING | Cause.FLAGS)]
+
+
+def _verify(old: Source, new: Source, choice: TensorChoice, args: Namespace) -> int:
+    from tokcompat.weights.verify import verify
+
+    with showing_progress() as progress:
+        checkpoints = open_checkpoint(old), open_checkpoint(new)
+        checks = verify(api.match_tokens(old, new), *checkpoints, choice, progress)
+    passed = not any(check.stray_count for check in checks)
+    lines = []
+    for check in checks:
+        lines += [wording.check_sentence(check), *(f"  {wording.stray_phrase(each)}" for each in check.samples)]
+    if not passed:
+        lines.append("Move the rows with `tokcompat remap OLD NEW --apply OUT`.")
+    _publish(args, lines, {"passed": passed, "tensors": [asdict(check) for check in checks]})
+    return 0 if passed else 1
+
+
+def _publish(args: Namespace, lines: list[str], data: dict[str, Any]) -> None:
+    if args.format == "json":
+        terminal.emit(json_text({"schema": 1, **data}))
+    else:
+        terminal.show("".join(f"{line}\n" for line in lines))

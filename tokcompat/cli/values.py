@@ -84,6 +84,12 @@ def add_runtime_arguments(parser: ArgumentParser, sides: tuple[str, ...] = ()) -
     add("--offline", action="store_true", help="install no runtime, and read Hub models from the cache")
 
 
+def add_corpus_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--corpus", metavar="FILE", action="append", default=[], help="text, JSON Lines or Parquet; repeatable")
+    add("--corpus-field", metavar="NAME", help="the one field or column to measure, such as text or sample.prompt")
+
+
 def add_rank_arguments(parser: ArgumentParser, sides: tuple[str, ...] = ()) -> None:
     group = parser.add_argument_group("rank files", "What a tiktoken rank file cannot say about itself.")
     for side in ("", *sides):

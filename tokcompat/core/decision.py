@@ -10,7 +10,7 @@ from tokcompat.core.verdict import Bump, Verdict, worst
 
 if TYPE_CHECKING:
     # Defining these classes takes time that a commit with no findings should not pay.
-    from tokcompat.core.findings import Comparison, Location
+    from tokcompat.core.findings import Comparison, Finding, Location
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,9 @@ class Outcome:
     policy: dict[str, Any] | None = None
     policy_source: str | None = None
     error: TokcompatError | None = None
+    # The findings that stop the change, and those of them whose waiver would have to be merged first.
+    blocking: tuple[Finding, ...] = ()
+    awaiting_merge: tuple[Finding, ...] = ()
 
     @property
     def verdict(self) -> Verdict:

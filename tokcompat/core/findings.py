@@ -132,6 +132,8 @@ class Comparison:
     shared_defects: tuple[Finding, ...] = ()
     # Where a chat template changed: the outcome for each kind of conversation.
     conversations: Mapping[str, str] | None = None
+    # Where tokens moved and both sides' weights are at hand: sentences that say whether their rows followed.
+    weights: tuple[str, ...] = ()
 
     @property
     def verdict(self) -> Verdict:

@@ -33,5 +33,9 @@ class Options:
     new_runtime: RuntimeSpec = AUTO
     # Whether a runtime that is not yet installed must be done without.
     offline: bool = False
+    # The one field of the corpus's records to measure, with dots between nested names. None measures them all.
+    corpus_field: str | None = None
+    # Told the file and line of each corpus text whose IDs change.
+    on_changed_row: Callable[[str, int], None] | None = None
     # Told the name of each long step as it starts.
     progress: Callable[[str], None] | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from enum import IntEnum
+from typing import Any
 
 
 class Bump(IntEnum):
@@ -17,7 +18,7 @@ class Bump(IntEnum):
 
 
 class Verdict(IntEnum):
-    """Ordered by severity: a greater verdict is a worse one."""
+    """Ordered by severity: a greater verdict is a worse one. Its name stands for it in comparisons and as a key."""
 
     COMPATIBLE = 0
     CONDITIONALLY_COMPATIBLE = 1
@@ -29,9 +30,36 @@ class Verdict(IntEnum):
     def __format__(self, spec: str) -> str:
         return format(self.name, spec)
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(int(self) == _severity(other))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __lt__(self, other: int | str) -> bool:
+        return bool(int(self) < _severity(other))
+
+    def __le__(self, other: int | str) -> bool:
+        return bool(int(self) <= _severity(other))
+
+    def __gt__(self, other: int | str) -> bool:
+        return bool(int(self) > _severity(other))
+
+    def __ge__(self, other: int | str) -> bool:
+        return bool(int(self) >= _severity(other))
+
     @property
     def bump(self) -> Bump:
         return (Bump.NONE, Bump.MINOR, Bump.MAJOR)[self]
+
+
+def _severity(value: Any) -> Any:
+    """Any other text is left as it is, so it equals no verdict and cannot be ordered beside one."""
+    verdict = Verdict.__members__.get(value, value) if isinstance(value, str) else value
+    return int(verdict) if isinstance(verdict, Verdict) else verdict
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

@@ -1,4 +1,4 @@
-"""The user's own texts and conversations, from plain text or JSON Lines."""
+"""The user's own texts and conversations, from plain text, JSON Lines or Parquet."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.json_types import Json
+from tokcompat.core.quoting import quoted, shorten
 from tokcompat.core.source import File
 from tokcompat.formats.lines import numbered_lines
+from tokcompat.formats.parquet import numbered_rows
 
 # The libraries are slow on very long inputs, or fail, so a longer text counts as several.
 _TEXT_CHARACTERS = 1 << 18
@@ -54,9 +56,10 @@ class Record(NamedTuple):
         return self.content if isinstance(self.content, str) else self.content.as_text()
 
 
-def records(file: File) -> Iterator[Record]:
-    """All the text of each line that is not blank."""
-    found = _records(file)
+def records(file: File, field: str | None = None) -> Iterator[Record]:
+    """All the text of each line that is not blank, or of one field of it. A plain text has no fields to choose from."""
+    found = _from_parquet(file, field) if file.path.lower().endswith(".parquet") else _from_lines(file, field)
+    found = chain.from_iterable(map(_in_parts, found))
     first = next(found, None)
     if first is None:
         # Any limit on growth would hold for it.
@@ -65,7 +68,21 @@ def records(file: File) -> Iterator[Record]:
     yield from found
 
 
-def _records(file: File) -> Iterator[Record]:
+def _in_parts(record: Record) -> Iterator[Record]:
+    if isinstance(record.content, Conversation):
+        yield record
+        return
+    for start in range(0, len(record.content), _TEXT_CHARACTERS):
+        yield record._replace(content=record.content[start : start + _TEXT_CHARACTERS])
+
+
+def _from_parquet(file: File, field: str | None) -> Iterator[Record]:
+    columns = None if field is None else [field, field.partition(".")[0], *["tools"] * (field in _CONVERSATION_KEYS)]
+    for number, row in numbered_rows(file, columns):
+        yield from _of_value(row, field, file.path, number)
+
+
+def _from_lines(file: File, field: str | None) -> Iterator[Record]:
     lines = ((number, line) for number, line in numbered_lines(file) if line.strip())
     first = next(lines, None)
     if first is None:
@@ -74,12 +91,7 @@ def _records(file: File) -> Iterator[Record]:
         raise BrokenFile("This is a Git LFS pointer, not the corpus.", "Run `git lfs pull`.", file.path)
     is_json = _is_json_lines(file.path, first[1])
     for number, line in chain([first], lines):
-        for record in _parse(line, file.path, number) if is_json else [Record(line, number)]:
-            if isinstance(record.content, Conversation):
-                yield record
-                continue
-            for start in range(0, len(record.content), _TEXT_CHARACTERS):
-                yield record._replace(content=record.content[start : start + _TEXT_CHARACTERS])
+        yield from _parse(line, field, file.path, number) if is_json else [Record(line, number)]
 
 
 def _is_json_lines(path: str, first_line: str) -> bool:
@@ -92,7 +104,7 @@ def _is_json_lines(path: str, first_line: str) -> bool:
         return False
 
 
-def _parse(line: str, path: str, number: int) -> list[Record]:
+def _parse(line: str, field: str | None, path: str, number: int) -> list[Record]:
     if line.startswith("<<<<<<< "):
         raise BrokenFile("This line is a conflict marker.", "Finish the merge.", path, number)
     if line.lstrip().startswith(("```", "#", "//")):
@@ -106,16 +118,34 @@ def _parse(line: str, path: str, number: int) -> list[Record]:
             # Half of a surrogate pair is valid JSON, but no tokenizer takes it.
             value = json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
         several = isinstance(value, list) and _messages(value) is None
-        found = [_contents(each, number) for each in (value if several else [value])]
+        return [record for each in (value if several else [value]) for record in _of_value(each, field, path, number)]
     except json.JSONDecodeError as error:
         cause = f"This line is not JSON: {error.msg}."
         fix = "Keep each record whole, on a line of its own, with no comma after a last value."
         raise BrokenFile(cause, fix, path, number, error.colno) from None
     except (ValueError, RecursionError):
         raise BrokenFile("This line is nested too deeply, or has a huge number.", _SHAPES, path, number) from None
-    if not all(found):
-        raise BrokenFile("This line holds neither a text nor a conversation.", _SHAPES, path, number)
-    return list(chain(*found))
+
+
+def _of_value(value: Json, field: str | None, path: str, number: int) -> list[Record]:
+    found = _contents(value if field is None else _selected(value, field, path, number), number)
+    if not found:
+        subject = "This line" if field is None else f"The field {quoted(field)}"
+        raise BrokenFile(f"{subject} holds neither a text nor a conversation.", _SHAPES, path, number)
+    return found
+
+
+def _selected(record: Json, field: str, path: str, number: int) -> Json:
+    value = record
+    for name in [field] if isinstance(record, dict) and field in record else field.split("."):
+        if value is not None and not (isinstance(value, dict) and name in value):
+            names = shorten(", ".join(map(quoted, value)), 200) if isinstance(value, dict) else ""
+            fix = f"Choose one of {names}." if names else "Choose a field that every record has."
+            raise BrokenFile(f"This record has no field {quoted(field)}.", fix, path, number)
+        value = value and value[name]
+    if field in _CONVERSATION_KEYS and _messages(value):
+        return {field: value, "tools": record.get("tools")}
+    return "" if value in (None, []) else value
 
 
 def _contents(value: Json, line: int) -> list[Record]:

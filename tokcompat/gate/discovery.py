@@ -10,6 +10,7 @@ from tokcompat.core.errors import TokcompatError
 from tokcompat.formats import inventory
 from tokcompat.gate.change import Change
 from tokcompat.gate.files import TokenizerFiles, files_at
+from tokcompat.manifest.paths import is_within
 from tokcompat.sources.members import could_be_custom_code, files_under, followed, module_folders
 from tokcompat.sources.names import (
     SIDE_FILES,
@@ -29,12 +30,15 @@ def tokenizers_among(snapshot: Snapshot, files: Iterable[str]) -> list[str]:
     return [path for folder in _folders(files) for path in _tokenizers_in(files_at(snapshot, folder))]
 
 
-def every_tokenizer(snapshot: Snapshot) -> list[str]:
+def every_tokenizer(snapshot: Snapshot, exclude: Sequence[str]) -> list[str]:
     files = (path for path in snapshot.walk() if could_be_tokenizer_file(path) and not is_vendored(path))
-    return tokenizers_among(snapshot, files)
+    found = tokenizers_among(snapshot, (path for path in files if not is_within(path, exclude)))
+    return [path for path in found if not is_within(path, exclude)]
 
 
-def changed_tokenizers(change: Change, covered: Container[str], *, thorough: bool) -> tuple[list[str], list[str]]:
+def changed_tokenizers(
+    change: Change, covered: Container[str], exclude: Sequence[str], *, thorough: bool
+) -> tuple[list[str], list[str]]:
     """The target's tokenizers that differ now, and the new ones. Unless `thorough`, only usual names are looked at."""
     target, candidate = change.target, change.candidate
     is_of_interest = could_be_tokenizer_file if thorough else is_named_like_tokenizer_file
@@ -44,13 +48,18 @@ def changed_tokenizers(change: Change, covered: Container[str], *, thorough: boo
     files = [path for path in files if path not in covered]
     if thorough and files:
         files += list(_links_to(target, files))
+    # Only now, since a tokenizer that is not excluded may link to a file that is.
+    files = [path for path in files if not is_within(path, exclude)]
     changed: list[str] = []
     new: list[str] = []
     for folder in sorted({*_folders(files), *module_folders(target, files)}):
         old, now = files_at(target, folder), files_at(candidate, folder)
-        before = _tokenizers_in(old, now)
+        before, after = (
+            [path for path in _tokenizers_in(*sides) if not is_within(path, exclude)]
+            for sides in ((old, now), (now, old))
+        )
         changed += [path for path in before if not files_at(target, path).same_as(files_at(candidate, path))]
-        new += [path for path in _tokenizers_in(now, old) if path not in before]
+        new += [path for path in after if path not in before]
         # Side files are no part of any one file of a collection, but they do bear on the one that libraries load.
         if before and folder not in before and SIDE_FILES & old.differing(now) and _loads_by_name(old):
             changed.append(folder)

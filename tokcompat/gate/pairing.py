@@ -19,6 +19,7 @@ from tokcompat.gate.manifests import Manifests
 from tokcompat.gate.pairs import Pair
 from tokcompat.gate.upgrades import moves_shared_runtime, unfollowed_upgrade
 from tokcompat.manifest.model import Entry, Manifest
+from tokcompat.manifest.paths import is_within
 from tokcompat.manifest.version import FIRST
 from tokcompat.sources.names import is_named_like_tokenizer_file
 from tokcompat.sources.snapshot import Snapshot, join
@@ -114,7 +115,9 @@ def _unlisted(change: Change, manifests: Manifests, listed: Sequence[Pair]) -> t
 
     covered = _covered(manifests.before, change.target) | _covered(manifests.after, change.candidate)
     covered.update(path for each in listed for path in (*each.old.real_paths, *each.new.real_paths))
-    changed, new = discovery.changed_tokenizers(change, covered, thorough=manifests.guards_all)
+    changed, new = discovery.changed_tokenizers(
+        change, covered, manifests.before.exclude, thorough=manifests.guards_all
+    )
     if not manifests.guards_all:
         message = (
             f"This tokenizer changed, but no entry in {manifests.after.path} covers it, so it was not checked. "
@@ -122,7 +125,8 @@ def _unlisted(change: Change, manifests: Manifests, listed: Sequence[Pair]) -> t
         )
         return [], [Note("tokenizer-not-covered", "warning", message, Location(path)) for path in (*changed, *new)]
     if moves_shared_runtime(change, manifests):
-        changed += [path for path in discovery.every_tokenizer(change.target) if path not in {*covered, *changed}]
+        every = discovery.every_tokenizer(change.target, manifests.before.exclude)
+        changed += [path for path in every if path not in {*covered, *changed}]
     newly_listed = [each.after.path for each in listed if each.kind == "new"]
     unchanged, edited = discovery.moves(change, changed, new, newly_listed)
     pairs = [pair(path, edited.get(path, path)) for path in changed if path not in unchanged]
@@ -138,7 +142,7 @@ def _uncovered_templates(change: Change, manifests: Manifests) -> Iterator[Note]
     command = "tokcompat init --add" if manifests.after.tree else "tokcompat init"
     message = f"This chat template changed, but no entry covers it, so it was not checked. `{command}` adds one."
     for path in changed_templates(change):
-        if path not in covered:
+        if path not in covered and not is_within(path, manifests.before.exclude):
             yield Note("template-not-covered", "warning", message, Location(path))
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tokcompat.core.decision import Note
 from tokcompat.core.findings import Location
 from tokcompat.gate.change import Change
 from tokcompat.gate.quick import changed_pointers
+from tokcompat.manifest.paths import is_within
 from tokcompat.sources.git import decode
 from tokcompat.sources.members import followed
 from tokcompat.sources.names import is_named_like_tokenizer_file, suggests_tokenizer
@@ -16,14 +17,14 @@ from tokcompat.sources.snapshot import Item, Snapshot, parent
 from tokcompat.sources.tracked import file_at
 
 
-def out_of_sight(change: Change, guards_all: bool) -> Iterator[Note]:
+def out_of_sight(change: Change, guards_all: bool, exclude: Sequence[str]) -> Iterator[Note]:
     """A warning for each pointer to files outside the repository that may have moved to another tokenizer.
 
     Where nothing tells what it points at, a manifest that lists the tokenizers settles the doubt.
     """
     for path, item in changed_pointers(change).items():
         before = change.target.listing(parent(path)).get(posixpath.basename(path))
-        if before is None or before.kind != item.kind:
+        if before is None or before.kind != item.kind or is_within(path, exclude):
             continue
         if item.kind == "submodule":
             what, matters = "submodule", _submodule_matters(change.target, path, before, item)

@@ -74,6 +74,7 @@ def _compare(pair: Pair, options: Options, programs: Programs) -> PairResult:
 
 def _facts(pair: Pair, baseline: Reference | None, target: Comparison | None) -> Facts:
     before, after, waivers = pair.before, pair.after, pair.manifests.after.waivers
+    same_change = before.policy.waivers == "same-change"
     earlier = [before.version] if pair.kind == "kept" else []
     if after.pin and after.pin.version and (pair.is_audit or pair.has_new_pin):
         earlier.append(after.pin.version)
@@ -83,7 +84,8 @@ def _facts(pair: Pair, baseline: Reference | None, target: Comparison | None) ->
         baseline,
         Reference("target", pair.old.label, before.version if pair.is_on_target else None, target) if target else None,
         waivers,
-        binding_waivers=frozenset(waivers).intersection(pair.manifests.before.waivers),
+        binding_waivers=frozenset(waivers if same_change else waivers.keys() & pair.manifests.before.waivers),
+        counts_new_waivers=same_change,
         lowest_version=max(earlier, default=None),
     )
 

@@ -13,7 +13,7 @@ from tokcompat.gate.pointers import out_of_sight
 from tokcompat.gate.quick import no_manifest_note
 from tokcompat.gate.references import PairResult
 from tokcompat.gate.served_notes import annotated
-from tokcompat.manifest.model import Manifest
+from tokcompat.gate.waivers import added_waivers, unused_waivers
 from tokcompat.policy.advice import Versioning, way_through
 from tokcompat.policy.edits import manifest_edits
 from tokcompat.policy.versions import Decision, Facts, Reference, decide
@@ -30,12 +30,13 @@ def decide_all(pairing: Pairing, results: Mapping[Pair, PairResult]) -> Report:
     )
     notes = (
         *pairing.notes,
-        *out_of_sight(change, manifests.guards_all),
+        *out_of_sight(change, manifests.guards_all, manifests.before.exclude),
         *_about_the_run(pairing),
+        *added_waivers(pairing, results),
         *manifest_edits(manifests.before, manifests.after),
         *gaps(pairing),
         *_repair_comes_first(manifests, results.values()),
-        *(_stale_waivers(manifests.after, results.values()) if len(results) == len(pairing.pairs) else ()),
+        *unused_waivers(pairing, results.values()),
     )
     return Report("check", tuple(outcomes), notes, change.description)
 
@@ -66,6 +67,8 @@ def _outcome(pair: Pair, result: PairResult) -> Outcome:
         required_version=str(decision.required_version) if decision.required_version else None,
         declared=decision.passed and decision.required_version is not None,
         undeclarable=bool(decision.below_floor or decision.defects),
+        blocking=(*decision.undeclared, *decision.below_floor),
+        awaiting_merge=() if result.facts.counts_new_waivers else decision.below_floor,
         way_through=tuple(way_through(pair.name, result.facts, decision, pair.manifests.after, _versioning(pair))),
     )
 
@@ -135,12 +138,3 @@ def _repair_comes_first(manifests: Manifests, results: Collection[PairResult]) -
     if downgrades and manifests.error and manifests.before.tree is None:
         cause = f"The target's {manifests.before.path} cannot be read, so its floors and versions are unknown."
         yield Note("manifest-unreadable", "error", f"{cause} Merge its repair alone, before this downgrade.")
-
-
-def _stale_waivers(manifest: Manifest, results: Collection[PairResult]) -> Iterator[Note]:
-    if any(result.error for result in results):
-        return
-    used = {fingerprint for result in results if result.facts for fingerprint in result.facts.waivable}
-    for unused in (fingerprint for fingerprint in manifest.waivers if fingerprint not in used):
-        message = f"The waiver for {unused} is stale: it matches no finding. Remove it, unless that is yet to come."
-        yield Note("waiver-stale", "notice", message, manifest.locate_waiver(unused))

@@ -93,5 +93,7 @@ def _has_unguarded_tokenizer(change: Change, manifests: Manifests, pairs: Sequen
     is_overridden = change.checkout.runtime is not None
     unguarded = [pair.new for pair in pairs if is_overridden or not (pair.before.runtime or pair.after.runtime)]
     if not unguarded and not manifests.after.lists_tokenizers and not manifests.after.runtime:
-        unguarded = [files_at(change.candidate, path) for path in every_tokenizer(change.candidate)]
+        unguarded = [
+            files_at(change.candidate, path) for path in every_tokenizer(change.candidate, manifests.before.exclude)
+        ]
     return any(reads(TRANSFORMERS, files) for files in unguarded)

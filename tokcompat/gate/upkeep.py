@@ -21,9 +21,11 @@ from tokcompat.gate.served import files_of
 from tokcompat.manifest.editor import Edits
 from tokcompat.manifest.hub_models import HubModel
 from tokcompat.manifest.model import Entry, Manifest
+from tokcompat.manifest.paths import is_within
 from tokcompat.manifest.version import FIRST
 from tokcompat.manifest.writing import Value
 from tokcompat.sources.git import from_system
+from tokcompat.sources.names import is_template_name
 from tokcompat.sources.snapshot import parent
 
 _PLACE_KEYS = ("git", "dir", "hub", "revision", "path", "chat_template")
@@ -46,9 +48,11 @@ class Adopted(NamedTuple):
 def adopt(change: Change, manifest: Manifest, shares_runtime: bool) -> Iterator[Adopted]:
     """The working tree's tokenizers that the manifest does not mention."""
     candidate, known = change.candidate, paths_in(manifest)
-    paths = [path for path in every_tokenizer(candidate) if not _overlaps(files_at(candidate, path), known)]
+    found = every_tokenizer(candidate, manifest.exclude)
+    paths = [path for path in found if not _overlaps(files_at(candidate, path), known)]
     guarded = templates_in(manifest, candidate)
-    paths += [path for path in templates_among(candidate, candidate.walk()) if path not in guarded]
+    files = (path for path in candidate.walk() if is_template_name(path) and not is_within(path, manifest.exclude))
+    paths += [path for path in templates_among(candidate, files) if path not in guarded]
     names = _names(paths, from_system(candidate.repository.root.name), manifest.entries)
     for name, path in zip(names, paths, strict=True):
         merged = files_at(change.target, path)

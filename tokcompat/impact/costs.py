@@ -85,13 +85,36 @@ def _view_that_shows(case: Case, witnesses: Iterable[Witness]) -> View:
 
 def _tallies(case: Case, view: View) -> Iterator[Tally]:
     meters = metering.meter(case.old, view.old, case.pool), metering.meter(case.new, view.new, case.pool)
-    portions = metering.read_all(meters, case.options.corpus, case.pool)
+    portions = metering.read_all(meters, case.options.corpus, case.pool, case.options.corpus_field)
+    reframed = bool(case.options.on_changed_row) and _is_reframed(case)
     for (name, built_in), of_one_set in groupby(portions, key=lambda portion: portion[:2]):
         tally = Tally(name, built_in)
+        last_changed = 0
         for _, _, (old, new) in of_one_set:
-            tally.add(list(zip(old, new, strict=True)), has_template=bool(case.old.templates or case.new.templates))
+            pairs = list(zip(old, new, strict=True))
+            tally.add(pairs, has_template=bool(case.old.templates or case.new.templates))
+            if case.options.on_changed_row and not built_in:
+                # One line may hold several texts, which may fall into two batches.
+                for line in sorted(_changed_lines(pairs, reframed) - {last_changed}):
+                    case.options.on_changed_row(name, line)
+                    last_changed = line
             case.progress(f"Measuring {name}: {tally.new.texts:,} texts")
         yield tally
+
+
+def _is_reframed(case: Case) -> bool:
+    """Whether other tokens are put around every text. Measures leave those out, but a cache holds them."""
+    return any(old != new for view in case.views for old, new in case.encode(view, [""], framed=True))
+
+
+def _changed_lines(pairs: list[tuple[Reading, Reading]], reframed: bool) -> set[int]:
+    changed = set()
+    for old, new in pairs:
+        # A template writes a conversation's frame itself.
+        is_framed = old.unrendered or (old.record.main and isinstance(old.record.content, str))
+        if old.ids != new.ids or bool(old.failure) != bool(new.failure) or (reframed and is_framed):
+            changed.add(old.record.line)
+    return changed
 
 
 def _gap(old: Reading, new: Reading) -> _Gap:
@@ -115,7 +138,8 @@ def _embedding_cost(old: Bundle, new: Bundle) -> EmbeddingCost | None:
         return None
     # Matrices are often padded, and a new token can take a spare row.
     stated = old.embedding.rows.get("weights") or old.embedding.rows.get("config")
-    rows = max(0, needed - max(used, stated.value if stated else 0))
+    there = [each.value for each in (stated, new.embedding.rows.get("weights")) if each]
+    rows = max(0, needed - max([used, *there]))
     parameters, dtype = rows * model.width * (1 if model.tied else 2), model.dtype or "float32"
     return EmbeddingCost(rows, model.width, model.tied, parameters, parameters * _BYTES_A_VALUE.get(dtype, 4), dtype)
 

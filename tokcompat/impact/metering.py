@@ -83,7 +83,7 @@ def max_length(bundle: Bundle) -> int | None:
     )
 
 
-def read_all(meters: Sequence[Meter], corpus: Sequence[File], pool: Pool) -> Iterator[Portion]:
+def read_all(meters: Sequence[Meter], corpus: Sequence[File], pool: Pool, field: str | None) -> Iterator[Portion]:
     """The built-in samples, then each file of the corpus a batch at a time."""
     samples: dict[str, Sequence[str | Conversation]] = dict(SAMPLES)
     if all("default" in (each.bundle.templates or {}) for each in meters):
@@ -93,7 +93,8 @@ def read_all(meters: Sequence[Meter], corpus: Sequence[File], pool: Pool) -> Ite
     for name, some in samples.items():
         yield Portion(name, True, [list(islice(side, len(some))) for side in sides])
     for file in corpus:
-        yield from (Portion(file.path, False, _read(meters, batch, pool)) for batch in _batches(read_records(file)))
+        for batch in _batches(read_records(file, field)):
+            yield Portion(file.path, False, _read(meters, batch, pool))
 
 
 def total(readings: Iterable[Reading], start: Usage) -> Usage:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from operator import getitem
@@ -14,6 +14,7 @@ from yaml import CollectionNode, Mark, Node, ScalarNode
 
 from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.json_types import Json
+from tokcompat.core.quoting import visible
 from tokcompat.manifest.document import ALIAS, children, decode, is_null, pairs, parse, plain
 from tokcompat.manifest.writing import Value, block, inline
 
@@ -29,6 +30,13 @@ class _Splice(NamedTuple):
     text: str
 
 
+class Commented(NamedTuple):
+    """An item of a list, with a comment for its first line."""
+
+    fields: Mapping[str, Value]
+    comment: str
+
+
 def edit(content: bytes, path: str, edits: Edits) -> bytes:
     text = decode(content, path)
     expected = plain(parse(text, path))
@@ -37,15 +45,35 @@ def edit(content: bytes, path: str, edits: Edits) -> bytes:
         edited = _rewrite(text, path, needed)
         # An anchor or a merge key can carry an edit to other entries, or hide it. Reading the result back shows that.
         if plain(parse(edited, path)) == expected:
-            codec = json.detect_encoding(content)
-            # Python reads a byte-order mark of either order, but writes only the little-endian one.
-            return edited.encode(codec) if text.encode(codec) == content else f"\ufeff{edited}".encode(f"{codec}-be")
+            return _encoded_like(content, text, edited)
     wanted = "; ".join(
         f"remove {'.'.join(keys)}" if value is None else f"set {'.'.join(keys)} to {inline(value)}"
         for keys, value in needed.items()
     )
     cause = "It cannot be edited in place without changing something else, as when a YAML anchor shares the value."
     raise TokcompatError(cause, f"Edit it by hand: {wanted}.", path)
+
+
+def append(content: bytes, path: str, key: str, items: Sequence[Commented]) -> bytes:
+    """Adds to a top-level list, which need not exist."""
+    data = plain(parse(decode(content, path), path))
+    if not data.get(key):
+        content = edit(content, path, {(key,): []})
+    text = decode(content, path)
+    expected = {**data, key: [*(data.get(key) or ()), *(dict(item.fields) for item in items)]}
+    with suppress(BrokenFile):
+        start, end, replacement = _Layout(text, path).extend(key, items)
+        edited = text[:start] + replacement + text[end:]
+        if plain(parse(edited, path)) == expected:
+            return _encoded_like(content, text, edited)
+    wanted = ", ".join(inline(item.fields) for item in items)
+    raise TokcompatError(f"`{key}` cannot be edited in place.", f"Add to it by hand: {wanted}.", path)
+
+
+def _encoded_like(content: bytes, text: str, edited: str) -> bytes:
+    codec = json.detect_encoding(content)
+    # Python reads a byte-order mark of either order, but writes only the little-endian one.
+    return edited.encode(codec) if text.encode(codec) == content else f"\ufeff{edited}".encode(f"{codec}-be")
 
 
 def _apply(edits: Edits, data: Json) -> Edits:
@@ -93,6 +121,32 @@ class _Layout:
         if keys[-1] in written:
             return self._replace(*written[keys[-1]], value)
         return self._append(mapping, keys[-1], value)
+
+    def extend(self, name: str, items: Sequence[Commented]) -> _Splice:
+        key, sequence = pairs(self.root)[name]
+        newline, end = self.line_ends[0][0] or "\n", self._end(sequence)
+        indent = " " * (key.start_mark.column + 2)
+        if not _is_block(sequence) and (children(sequence) or not _is_block(self.root)):
+            place = self._end(children(sequence)[-1]) if children(sequence) else end - 1
+            commas = [","] * (len(items) - 1) + [""]
+            lines = [
+                f"{inline(item.fields)}{comma}  # {visible(item.comment)}"
+                for item, comma in zip(items, commas, strict=True)
+            ]
+            opening = "," if children(sequence) else ""
+            return _Splice(place, place, opening + "".join(newline + indent + line for line in (*lines, "")))
+        start = place = self._line_end(end).start()
+        kept = ""
+        if _is_block(sequence):
+            indent = " " * sequence.start_mark.column
+        else:
+            # `[]` gives way to a block.
+            start, kept = self._end(key), f":{self.text[end:place]}"
+        lines = []
+        for item in items:
+            first, *rest = block(item.fields)
+            lines += [f"- {first}  # {visible(item.comment)}", *(f"  {line}" for line in rest)]
+        return _Splice(start, place, kept + "".join(newline + indent + line for line in lines))
 
     def _replace(self, key: Node, current: Node, value: Value) -> _Splice:
         start, end = self._offset(current.start_mark), self._end(current)

@@ -24,15 +24,19 @@ class Policy:
     floor: Verdict = Verdict.INCOMPATIBLE
     # The rest of it is the analyzer's.
     options: Options = field(default_factory=Options)
+    # When a waiver starts to count against the floor.
+    waivers: Literal["merged", "same-change"] = "merged"
 
     def as_data(self) -> dict[str, Json]:
         """Under the manifest's own keys."""
         options = self.options
         return {
             "floor": str(self.floor),
+            "waivers": self.waivers,
             "profile": options.profile,
             "rules": {rule: str(verdict) for rule, verdict in sorted(options.rules.items())},
             "readers": {"tokenizers": options.oldest_tokenizers, "transformers": options.oldest_transformers},
+            "corpus_field": options.corpus_field,
             "max_token_growth": None if options.max_token_growth is None else _percentage(options.max_token_growth),
             "same_family_overlap": _percentage(options.same_family_overlap),
             "cross_family_overlap": _percentage(options.cross_family_overlap),
@@ -104,6 +108,10 @@ class Manifest:
     tree: Node | None = field(default=None, compare=False)
     # The top-level one, which is already that of each entry without its own.
     runtime: RuntimeKey | None = None
+    # Globs of the paths in which no tokenizer is looked for.
+    exclude: tuple[str, ...] = ()
+    # The comment on each waiver's line, by fingerprint.
+    waiver_comments: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
     def lists_tokenizers(self) -> bool:

@@ -25,6 +25,8 @@ from tokcompat.manifest.validation import problems
 from tokcompat.manifest.version import FIRST, parse_version
 
 RANK_KEYS = ("pattern", "special_tokens", "encoding")
+# YAML's parser drops comments.
+_WAIVER_COMMENT = re.compile(r"""finding: +["']?([0-9a-f]{12})\b[^#\r\n]{0,500} #+ *([^\r\n]+)""")
 
 
 def content_of(file: File) -> bytes:
@@ -36,12 +38,14 @@ def content_of(file: File) -> bytes:
 
 
 def read(content: bytes, path: str) -> Manifest:
-    root = document.parse(document.decode(content, path), path)
+    text = document.decode(content, path)
+    root = document.parse(text, path)
     data = canonical(document.plain(root))
     if found := problems(data):
         first = min(found, key=lambda problem: document.position(root, problem.keys))
         raise BrokenFile(first.cause, first.fix, path, *document.position(root, first.keys))
-    return with_runtimes(_manifest(data, path, root), data)
+    manifest = replace(_manifest(data, path, root), waiver_comments=dict(_WAIVER_COMMENT.findall(text)))
+    return with_runtimes(manifest, data)
 
 
 def salvage(content: bytes, path: str) -> Manifest:
@@ -80,7 +84,9 @@ def _manifest(data: dict[str, Json], path: str, root: Node) -> Manifest:
     shared = data.get("policy", {})
     entries = {name: _entry(name, entry, shared) for name, entry in data.get("tokenizers", {}).items()}
     waivers = {waiver["finding"]: waiver["reason"].strip() for waiver in data.get("waivers", ())}
-    return Manifest(path, entries, _policy(shared, {}), waivers, root)
+    return Manifest(
+        path, entries, _policy(shared, {}), waivers, root, exclude=tuple(map(paths.normal, data.get("exclude", ())))
+    )
 
 
 def _entry(name: str, data: dict[str, Json], shared: dict[str, Json]) -> Entry:
@@ -128,5 +134,7 @@ def _policy(shared: dict[str, Json], own: dict[str, Json]) -> Policy:
     for key in data.keys() & {"max_token_growth", "same_family_overlap", "cross_family_overlap"}:
         stated[key] = Fraction(data[key].rstrip(" %\n")) / 100
     overrides = {rule: Verdict[verdict] for rule, verdict in rules.items()}
-    options = Options(profile=data.get("profile", "strict"), rules=overrides, **stated)
-    return Policy(Verdict[data.get("floor", "INCOMPATIBLE")], options)
+    options = Options(
+        profile=data.get("profile", "strict"), rules=overrides, corpus_field=data.get("corpus_field"), **stated
+    )
+    return Policy(Verdict[data.get("floor", "INCOMPATIBLE")], options, data.get("waivers", "merged"))

@@ -9,7 +9,7 @@ from tokcompat.core.verdict import parse_verdict
 from tokcompat.manifest.document import Keys
 
 # A key with nothing under it, as is left when the last item is deleted, says no more than an absent key.
-_MAY_BE_EMPTY = ("tokenizers", "waivers", "policy", "rules", "readers", "corpus", "copies")
+_MAY_BE_EMPTY = ("tokenizers", "waivers", "policy", "rules", "readers", "corpus", "copies", "exclude")
 
 
 def canonical(value: Json, keys: Keys = ()) -> Json:
@@ -32,8 +32,10 @@ def _scalar(text: str, keys: Keys) -> Json:
             return text if verdict is None else str(verdict)
         case (*_, "policy", "profile") | ("waivers", _, "finding"):
             return text.strip().lower()
+        case (*_, "policy", "waivers"):
+            return text.strip().lower().replace("_", "-")
         case (*_, "policy", "max_token_growth") if text == "0":
             return "0%"
-        case ("tokenizers", _, "corpus"):
+        case ("tokenizers", _, "corpus") | ("exclude",):
             return [text]
     return text

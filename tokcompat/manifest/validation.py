@@ -105,6 +105,9 @@ def _beyond_the_schema(data: dict[str, Json]) -> Iterator[Problem]:
                 fix = f"Did you mean `{guess}`?" if guess else "`tokcompat explain` lists the rules."
                 yield Problem((*keys, "policy", "rules", rule), f"There is no rule `{rule}`.", fix)
     yield from (Problem(*flaw) for flaw in flaws(data))
+    for index, pattern in enumerate(data.get("exclude", ())):
+        if flaw := paths.flaw(pattern):
+            yield Problem(("exclude", index), f"The path {_show(pattern)} {flaw[0]}.", flaw[1])
     for keys, entry in entries.items():
         yield from _about_hub_paths(keys, entry)
         holders: dict[Keys, Json] = {(): entry} | {(key,): entry.get(key, {}) for key in ("baseline", "hub_from")}

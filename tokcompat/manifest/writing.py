@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 import yaml
 
-Value = str | int | Mapping[str, "Value"]
+Value = str | int | Mapping[str, "Value"] | list["Value"]
 
 # YAML 1.2 also takes 1e5 and 0o7 for numbers, and a commit id or a fingerprint can look like the first.
 _NUMBER_IN_1_2 = re.compile(r"[0-9.]+[eE][-+]?[0-9]+|[0-9]+|0o[0-7]+")
@@ -17,6 +17,8 @@ def inline(value: Value, quote: str = "") -> str:
     """On one line, and fit for a flow collection too. `quote` is the kind of quote to use, where that will do."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{inline(key)}: {inline(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(inline, value)) + "]"
     if isinstance(value, int):
         return str(value)
     if not quote and _needs_no_quotes(value):

@@ -8,6 +8,7 @@ from typing import Literal
 
 from tokcompat.core.decision import Step
 from tokcompat.core.findings import Finding
+from tokcompat.core.quoting import shorten
 from tokcompat.core.verdict import worst
 from tokcompat.manifest import DEFAULT_PATH
 from tokcompat.manifest.model import Manifest
@@ -18,6 +19,18 @@ from tokcompat.policy.versions import ONLY_WAIVABLE, Decision, Facts
 WHY_SAFE, WHY_UNGUARDED = "say why the weights are safe", "say why it needs no guard"
 # Where the files' version can be written: in their entry, in an entry that has yet to be made, or nowhere.
 Versioning = Literal["entry", "unlisted", "none"]
+_SAMPLES = 3
+
+
+def is_placeholder(reason: str) -> bool:
+    return " ".join(reason.lower().split()).rstrip(".") in (WHY_SAFE, WHY_UNGUARDED)
+
+
+def what_it_accepts(name: str, finding: Finding) -> str:
+    """A waiver's finding in one line, for whoever has to approve it."""
+    samples = "; ".join(" ".join(sample.split()) for sample in finding.samples[:_SAMPLES])
+    rules = " with ".join(dict.fromkeys((finding.rule, *finding.defects)))
+    return f"{rules} in {name} ({finding.verdict}): {finding.message}{f' {shorten(samples, 200)}' if samples else ''}"
 
 
 def way_through(
@@ -54,13 +67,21 @@ def way_through(
     if changes and versioning == "none":
         yield Step("No version speaks for these files any more. Restore them, delete them, or give them an entry.")
     if changes:
-        text = f"Or, if the weights are safe, add this to {manifest.path}:"
+        text = f"Or, if the weights are safe, run `{_waive(manifest)}` or add this to {manifest.path}:"
         yield Step(text, _waivers(manifest, changes, WHY_SAFE))
 
 
 def _past_the_floor(name: str, facts: Facts, decision: Decision, manifest: Manifest) -> Iterator[Step]:
     verdict = worst(finding.verdict for finding in decision.below_floor)
     text = f"{name} may not go below its floor, {facts.floor}, and a change cannot lower its own floor."
+    waivers = _waivers(manifest, [*decision.below_floor, *decision.undeclared], WHY_SAFE)
+    if facts.counts_new_waivers:
+        yield Step(
+            f"{name} may not go below its floor, {facts.floor}, without a waiver. Run `{_waive(manifest)}`, and have "
+            "it approved with this change."
+        )
+        yield Step(f"Or add this to {manifest.path} by hand:", waivers)
+        return
     if all(finding.rule == ONLY_WAIVABLE for finding in decision.below_floor):
         yield Step(f"{text} To drop the entry, first merge a change that only sets `floor: {verdict}`.")
     elif not decision.defects:
@@ -70,7 +91,14 @@ def _past_the_floor(name: str, facts: Facts, decision: Decision, manifest: Manif
             f"then run `{_command('pin', name, manifest)}` and restore the floor."
         )
     text = f"A waiver counts against the floor once merged, so you may instead first add only this to {manifest.path}:"
-    yield Step(text, _waivers(manifest, [*decision.below_floor, *decision.undeclared], WHY_SAFE))
+    yield Step(text, waivers)
+    yield Step(
+        f"`{_waive(manifest)}` writes that. Once `waivers: same-change` is in the target's policy, it counts at once."
+    )
+
+
+def _waive(manifest: Manifest) -> str:
+    return _command("waive", "--reason=TEXT", manifest)
 
 
 def _command(verb: str, name: str, manifest: Manifest) -> str:

@@ -10,19 +10,14 @@ from tokcompat.core.decision import Note
 from tokcompat.manifest.hub_models import model_at
 from tokcompat.manifest.model import Entry, Manifest, Pin, Policy
 from tokcompat.manifest.version import FIRST
-from tokcompat.policy.advice import WHY_SAFE, WHY_UNGUARDED
 
 _LATER = "This applies once merged; the change itself is judged"
 
 
 def manifest_edits(before: Manifest, after: Manifest) -> Iterator[Note]:
-    for fingerprint, reason in after.waivers.items():
-        if fingerprint not in before.waivers:
-            message = f"This change adds a waiver for finding {fingerprint}: {reason}"
-            yield Note("waiver-added", "warning", message, after.locate_waiver(fingerprint), leads=True)
-            if " ".join(reason.lower().split()).rstrip(".") in (WHY_SAFE, WHY_UNGUARDED):
-                message = f"The reason of the waiver for {fingerprint} is the report's placeholder. Write your own."
-                yield Note("waiver-without-reason", "error", message, after.locate_waiver(fingerprint))
+    if before.exclude != after.exclude:
+        message = f"This change sets `exclude` to {', '.join(after.exclude) or 'nothing'}. {_LATER} without the edit."
+        yield Note("exclude-edited", "warning", message, after.locate("exclude"), leads=True)
     shared = _differences(before.policy, after.policy)
     if shared:
         message = f"This change edits the shared policy: {'; '.join(shared)}. {_LATER} by the target's policy."

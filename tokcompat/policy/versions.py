@@ -50,6 +50,8 @@ class Facts:
     # Findings against the baseline that the target already has.
     inherited: frozenset[str] = frozenset()
     drift: Drift = Drift()
+    # Whether the target's policy lets a waiver count against the floor in the change that adds it.
+    counts_new_waivers: bool = False
 
     @property
     def references(self) -> tuple[Reference, ...]:

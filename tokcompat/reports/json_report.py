@@ -68,6 +68,7 @@ def _comparison(compared: Compared, outcome: Outcome) -> Data:
         "not_compared": comparison.not_compared,
         "swept": comparison.swept,
         **({"conversations": comparison.conversations} if comparison.conversations else {}),
+        "weights": comparison.weights,
         "findings": [_finding(finding, compared, outcome) for finding in comparison.findings],
         "impact": _impact(comparison.impact) if comparison.impact else None,
     }

@@ -170,6 +170,8 @@ def _background(compared: Compared, subject: str, impact_shown: bool) -> Iterato
         outcomes = comparison.conversations.items()
         rows = [(code(kind), f"**{outcome}**" if wording.differs(outcome) else outcome) for kind, outcome in outcomes]
         yield f"#### Conversations{subject}\n\n{table(('Kind', 'Outcome'), rows)}"
+    if comparison.weights:
+        yield f"#### Weights{subject}\n\n{'<br>'.join(map(prose, comparison.weights))}"
     if (
         comparison.impact
         and not impact_shown

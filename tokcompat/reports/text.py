@@ -99,6 +99,7 @@ def _background(compared: Compared, outcome: Outcome, paint: Paint) -> list[str]
 
     comparison = compared.comparison
     lines = list(_conversations(comparison.conversations, paint)) if comparison.conversations else []
+    lines += map(visible, comparison.weights)
     if comparison.impact and not listing.repeats_impact(compared, outcome):
         table = costs.impact_table(comparison.impact)
         lines += [visible(sentence) for sentence in costs.sentences(comparison.impact)]

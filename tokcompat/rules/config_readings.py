@@ -69,6 +69,19 @@ def left_out(old: Bundle, new: Bundle) -> list[str]:
     return sorted({name for names in groups for name in names if _has(old, name) or _has(new, name)})
 
 
+def acting_on_input(bundle: Bundle) -> dict[str, Json]:
+    """The settings by which transformers' loader, a processor or sentence-transformers may change an input's IDs."""
+    parts = {"sentences": (config_keys.SENTENCE, _sentence_settings(bundle))}
+    processor = _processor_itself(bundle)
+    if processor and _value(processor, "processor_class") not in tuple(config_keys.PLAIN_PROCESSORS):
+        parts["processor"] = config_keys.PROCESSOR, processor
+        parts |= {part: (config_keys.PROCESSOR, _part(bundle, part, files)) for part, files in _PARTS.items()}
+    found = {key: each.value for key, each in _switches(bundle).items() if each.value and key != "errors"}
+    for part, (table, values) in parts.items():
+        found |= {f"{part}.{key}": each.value for key, each in values.items() if config_keys.effect_of(table, key)}
+    return found
+
+
 def _has(bundle: Bundle, *names: str) -> bool:
     return any(name in bundle.source.files for name in names)
 

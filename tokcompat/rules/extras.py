@@ -88,7 +88,7 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
             yield _draft(view.new, rows, rows)
         return
     stated = _differences(view, view.old.extras, view.new.extras)
-    obeyed = _differences(view, _obeyed(view.old), _obeyed(view.new))
+    obeyed = _differences(view, obeyed_by_reader(view.old), obeyed_by_reader(view.new))
     if stated and obeyed:
         yield _draft(view.new, obeyed, stated)
 
@@ -100,7 +100,7 @@ def _differences(view: View, old: JsonObject, new: JsonObject) -> list[KeyChange
     return [KeyChanged(key, old.get(key), new.get(key)) for key in keys if old.get(key) != new.get(key)]
 
 
-def _obeyed(contract: Contract) -> dict[str, Json]:
+def obeyed_by_reader(contract: Contract) -> dict[str, Json]:
     """Without the keys that the file's reader ignores, or that spell out its default."""
     if contract.format == "tekken.json":
         return {key: value for key, value in contract.extras.items() if key not in ("version", "type")}

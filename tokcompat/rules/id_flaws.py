@@ -10,7 +10,9 @@ from tokcompat.canonical.framing import framing
 from tokcompat.core.amounts import counted
 from tokcompat.core.contract import Bundle, Contract, Spot
 from tokcompat.core.verdict import Verdict
-from tokcompat.rules.draft import Draft, table, token
+from tokcompat.formats.side_files import MODEL_CONFIG
+from tokcompat.rules.draft import Draft, data, table, token
+from tokcompat.rules.evidence import KeyChanged
 from tokcompat.rules.rule import Cause, Rule
 from tokcompat.views.case import Case
 
@@ -31,8 +33,18 @@ ID_CONFLICT = Rule(
     defect=True,
     folds_into=Cause.MOVE | Cause.REMOVAL | Cause.REPLACEMENT | Cause.RETRAINING,
 )
+VOCAB_SIZE_MISMATCH = Rule(
+    "vocab-size-mismatch",
+    Verdict.INCOMPATIBLE,
+    summary="New flaw: vocab_size in config.json is not the number of rows in the weights.",
+    why="The model is built from the config, and then cannot load an embedding of another shape.",
+    action="Set vocab_size to the number of rows, or commit the resized weights with it.",
+    defect=True,
+)
 
 _SOURCES = {"weights": "in the weights", "config": "that vocab_size gives"}
+_ROWS_ARE_THERE = "The weights have the rows, so set vocab_size to their number. No version declares this defect."
+_OTHER_MODALITIES = ("vision_config", "audio_config", "audio_encoder_config", "audio_encoder", "codec_config")
 
 
 class _PastLastRow(NamedTuple):
@@ -46,7 +58,7 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
 
 def brought_in(old: Bundle | None, new: Bundle) -> Iterator[Draft]:
     """With no old tokenizer, every flaw is new."""
-    yield from _past_last_row(old, new)
+    yield from list(_past_last_row(old, new)) or _size_mismatch(old, new)
     known = conflicts(old) if old else {}
     if fresh := {key: conflict for key, conflict in conflicts(new).items() if key not in known}:
         rows = table((token(new.own, text), what) for (text, _), (what, _) in fresh.items())
@@ -87,8 +99,29 @@ def _past_last_row(old: Bundle | None, new: Bundle) -> Iterator[Draft]:
                 spot,
                 samples=samples,
                 count=len(fresh),
+                action=_ROWS_ARE_THERE if has_rows_in_weights(new) else None,
             )
             return
+
+
+def _size_mismatch(old: Bundle | None, new: Bundle) -> Iterator[Draft]:
+    surplus, before = _surplus_rows(new), _surplus_rows(old) if old else None
+    # A multimodal model may keep rows for its placeholders beyond vocab_size.
+    by_design = before is None and any(key in new.side_files.get(MODEL_CONFIG, {}) for key in _OTHER_MODALITIES)
+    if surplus and surplus != before and not by_design:
+        (stated, spot), (real, place) = new.embedding.rows["config"], new.embedding.rows["weights"]
+        message = f"The model will not load: vocab_size is {stated:,}, and {data(place.file)} has {real:,} rows."
+        yield Draft(VOCAB_SIZE_MISMATCH, message, KeyChanged("vocab_size", stated, real), spot)
+
+
+def _surplus_rows(bundle: Bundle) -> int | None:
+    rows = bundle.embedding.rows
+    return int(rows["weights"].value - rows["config"].value) if rows.keys() >= _SOURCES.keys() else None
+
+
+def has_rows_in_weights(bundle: Bundle) -> bool:
+    """Whether the weights themselves were seen to have a row for every ID."""
+    return "weights" in bundle.embedding.rows and not ids_from(bundle, bundle.embedding.rows["weights"].value)
 
 
 def ids_from(bundle: Bundle, rows: int) -> dict[int, str]:

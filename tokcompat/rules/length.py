@@ -53,7 +53,7 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
         ]
     settings = []
     if case.resolved:
-        before, after = _settings(case.old), _settings(case.new)
+        before, after = limits_of(case.old), limits_of(case.new)
         settings = [KeyChanged(key, before[key], after[key]) for key in before if before[key] != after[key]]
     if stored:
         message = (
@@ -81,11 +81,15 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
         )
 
 
+def stored_in(contract: Contract) -> dict[str, Json]:
+    return {stage: _stored(contract, stage) for stage in _DEFAULTS}
+
+
 def _stored(contract: Contract, stage: str) -> dict[str, Json] | None:
     return {**_DEFAULTS[stage], **value} if (value := contract.stage(stage)) else None
 
 
-def _settings(bundle: Bundle) -> dict[str, Json]:
+def limits_of(bundle: Bundle) -> dict[str, Json]:
     found = {"model_max_length": classes.max_length(bundle)}
     for stage in _DEFAULTS:
         key, stored = f"{stage}_side", _stored(bundle.own, stage)

@@ -104,6 +104,23 @@ def has_known_pipeline(bundle: Bundle) -> bool:
     return bool(known) and not classes.has_custom_code(bundle.side_files)
 
 
+def unmodelled(bundle: Bundle) -> dict[str, Json]:
+    """The class, and each setting whose effect does not show in the bundle's contracts."""
+    modelled = has_known_pipeline(bundle)
+    understood = _READ_BY_OTHER_RULES | _NOTES | (_PIPELINE_SETTINGS if modelled else set())
+    unset = replace(bundle, settings={})
+    found = {
+        key: stated.value
+        for key, stated in bundle.settings.items()
+        if key not in understood
+        and _effective(bundle, key) != _effective(unset, key)
+        and not (key in _PATHS and _stays_in_folder(bundle, key, stated.value))
+        and not (key.endswith("_token") and (stated.value is None or text_of(stated.value) is not None))
+    }
+    older = None if modelled else classes.in_v4(bundle.side_files)
+    return found | {"tokenizer_class": [bundle.tokenizer_class or classes.GENERIC, older or classes.GENERIC]}
+
+
 def _tokenizer_class(case: Case) -> Iterator[Draft]:
     old, new = case.old.tokenizer_class, case.new.tokenizer_class
     # Saving writes out the class that was in effect, which changes nothing.

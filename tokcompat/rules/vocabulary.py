@@ -14,6 +14,7 @@ from tokcompat.core.amounts import counted
 from tokcompat.core.contract import Contract, Spot
 from tokcompat.core.findings import Witness
 from tokcompat.core.verdict import Verdict
+from tokcompat.rules import id_flaws
 from tokcompat.rules.draft import SAMPLES, Draft, by_count, table, token
 from tokcompat.rules.evidence import Changed
 from tokcompat.rules.rule import Cause, Rule
@@ -72,6 +73,7 @@ SLOT_RENAMED = Rule(
 )
 
 _TRIED_TOKENS = 24
+_TRAIN_ROWS = "The weights have their rows. Train them if that is still to do, and declare it (tokcompat bump)."
 
 # One ID, or an old and a new one.
 Ids = TypeVar("Ids", int, tuple[int, int])
@@ -270,6 +272,7 @@ def _added(case: Case, view: View, fresh: dict[str, int]) -> Draft:
         _witness(case, view, view.new, fresh),
         table(rows),
         len(fresh),
+        action=_TRAIN_ROWS if id_flaws.has_rows_in_weights(case.new) else None,
     )
 
 

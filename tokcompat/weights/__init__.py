@@ -1,1 +1,1 @@
-"""Embedding rows, and how they follow their tokens."""
+"""Checkpoints: moving their rows to a new vocabulary's IDs, and telling whether that was done."""

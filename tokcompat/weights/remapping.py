@@ -9,10 +9,8 @@ from functools import cache
 from tokcompat.canonical.pipeline import is_byte_level
 from tokcompat.canonical.spelling import display, piece_reader, speller
 from tokcompat.core.contract import Bundle, Contract
-from tokcompat.core.source import Source
 from tokcompat.runtimes.interface import Engine
 from tokcompat.runtimes.pool import Pool
-from tokcompat.views.loading import blaming, explaining_failures, try_out
 
 _LONGEST_PIECE = 64
 
@@ -34,21 +32,23 @@ class Remap:
     dropped_ids: tuple[int, ...]
 
 
-def remap(old: Source, new: Source) -> Remap:
-    with Pool() as pool:
-        with blaming("old", old):
-            before = pool.load(old)
-        with blaming("new", new):
-            after = pool.load(new)
-        with explaining_failures(pool, {"old": before, "new": after}):
-            try_out(after, pool)
-            contract = _as_the_weights_know_it(before)
-            return _build(contract, _as_the_weights_know_it(after), pool.engine(contract))
+@dataclass(frozen=True)
+class Matched:
+    """A remap, with the two vocabularies as the weights know them."""
+
+    old: Contract
+    new: Contract
+    remap: Remap
+
+
+def match_bundles(old: Bundle, new: Bundle, pool: Pool) -> Matched:
+    before, after = _as_the_weights_know_it(old), _as_the_weights_know_it(new)
+    return Matched(before, after, _build(before, after, pool.engine(before)))
 
 
 def _as_the_weights_know_it(bundle: Bundle) -> Contract:
     """Side files can add tokens and a class can renumber them, so this is the view with the most tokens."""
-    views = (bundle.own, bundle.resolved, bundle.legacy) if bundle.side_files else (bundle.own,)
+    views = (bundle.resolved, bundle.own, bundle.legacy) if bundle.side_files else (bundle.own,)
     return max(filter(None, views), key=lambda contract: len(contract.ids))
 
 

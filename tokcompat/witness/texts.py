@@ -96,7 +96,8 @@ def common(case: Case, view: View) -> Iterator[str]:
     yield from probes.PROBES
     shared = (token for token in view.old.added if token.text in view.new.added_by_text)
     yield from (text for token in islice(shared, 8) for text in probes.around(token.text)[:11])
-    for record in islice(chain.from_iterable(map(corpus.records, case.options.corpus)), _CORPUS_TEXTS):
+    files = (corpus.records(file, case.options.corpus_field) for file in case.options.corpus)
+    for record in islice(chain.from_iterable(files), _CORPUS_TEXTS):
         yield record.as_text()[:_CORPUS_TEXT_LENGTH]
 
 
