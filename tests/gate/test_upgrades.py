@@ -53,6 +53,18 @@ def test_dropping_the_key_does_not_hide_an_upgrade(bare):
     assert "runtime-edited" in codes(expect(bare.check(), 1, f"normalizer-changed  {LOCK}:1"))
 
 
+def test_a_lock_whose_release_cannot_load_the_target_does_not_hide_a_break(repo):
+    runtime(V4)
+    repo.write(CONFIG, '{"tokenizer_class": "TokenizersBackend"}')
+    repo.write(LOCK, V4)
+    repo.set(baseline=None)
+    repo.squash_into_main()
+    repo.set(runtime=LOCK)
+    configure(repo, tokenizer_class="PreTrainedTokenizerFast")
+    repo.swap()
+    assert "target-broken" in codes(expect(repo.check(), 1, "token-moved"))
+
+
 def test_the_command_line_names_an_interpreter(repo, command):
     if find_spec("transformers") is None:
         pytest.skip("this interpreter has no transformers")

@@ -71,7 +71,9 @@ def built():
 
 
 def test_it_is_built_once_with_progress_and_then_serves_offline(index):
-    with pytest.raises(Unavailable, match=r"offline.*`tokcompat runtimes`.*`pip install minijinja==9\.0`"):
+    with pytest.raises(
+        Unavailable, match=r"offline.*`tokcompat runtimes minijinja==9\.0`.*`pip install minijinja==9\.0`"
+    ):
         provide(SPEC, offline=True)
     assert not index.asked.is_set()
     steps = []

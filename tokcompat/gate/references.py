@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tokcompat.core.decision import Note
-from tokcompat.core.errors import BrokenFile, NoTokenizer, NotOnHub, TokcompatError
+from tokcompat.core.errors import BrokenFile, CannotLoad, NoTokenizer, NotOnHub, TokcompatError
 from tokcompat.core.findings import Comparison, Finding, Location
 from tokcompat.core.options import Options
+from tokcompat.core.runtime_spec import BUILTIN
 from tokcompat.core.source import File
 from tokcompat.gate.baseline import about_inherited, against_pin, warn_if_movable, with_inherited
 from tokcompat.gate.comparer import IDENTICAL, Comparer
@@ -218,6 +219,13 @@ def _with(comparison: Comparison, finding: Finding) -> Comparison:
 def _compare_what_remains(pair: Pair, error: BrokenFile, comparer: Comparer) -> Comparison | None:
     """A broken config or template is left out on both sides, so that its repair cannot hide a change to the rest."""
     old, new = pair.old, pair.new
+    if isinstance(error, CannotLoad) and old.runtime.is_real:
+        # That program cannot tell what the files were, but their own library may.
+        old, new = replace(old, runtime=BUILTIN), replace(new, runtime=BUILTIN)
+        try:
+            return comparer.compare(old, new)
+        except BrokenFile as further:
+            error = further
     while True:
         if old.override and error.path == old.override.path:
             return comparer.compare(replace(old, override=None), replace(new, override=None))

@@ -100,7 +100,8 @@ def _build(
     if folder.is_dir():
         return
     place = (spec.origin.path, spec.origin.line) if spec.origin else ()
-    command = "Run `tokcompat runtimes` where there is a network"
+    # With no name, the command installs what the manifest needs.
+    command = f"Run `tokcompat runtimes{'' if spec.origin else f' {spec}'}` where there is a network"
     command += f", or `{by_hand}` beside tokcompat." if by_hand else "."
     if offline:
         raise Unavailable(f"{spec} is not installed, and this run is offline.", command, *place)

@@ -14,8 +14,9 @@ from tokcompat.core.findings import Location
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.runtime_spec import RELEASE, RuntimeSpec, supported_release
 
-_PACKAGE_TABLE = re.compile(r"^[ \t]*\[\[[ \t]*packages?[ \t]*\]\]", re.M)
-_OUR_NAME = re.compile(r"""^[ \t]*name[ \t]*=[ \t]*["'](transformers|tokenizers)["']""", re.M | re.I)
+# These two start with a literal, which is found several times faster than the start of a line.
+_PACKAGE_TABLE = re.compile(r"\n[ \t]*\[\[[ \t]*packages?[ \t]*\]\]")
+_OUR_NAME = re.compile(r"""\n[ \t]*name[ \t]*=[ \t]*["'](?i:transformers|tokenizers)["']""")
 _VERSION_KEY = re.compile(r"^[ \t]*version[ \t]*=", re.M)
 _REQUIREMENT = re.compile(r"\s*(transformers|tokenizers)(?![\w.-])\s*(?:\[[^\]]*\])?([^;]*)", re.I)
 # A URL or a path with no name before it.
@@ -42,7 +43,7 @@ def pins(path: str, data: bytes) -> list[PinnedRelease]:
         text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
     except UnicodeDecodeError:
         raise BrokenFile("The lock file is not UTF-8 or UTF-16 text.", "Write it again.", path) from None
-    is_toml = PurePosixPath(path).suffix in (".lock", ".toml") and _PACKAGE_TABLE.search(text)
+    is_toml = PurePosixPath(path).suffix in (".lock", ".toml") and _PACKAGE_TABLE.search(f"\n{text}")
     return list(_package_tables(path, text) if is_toml else _requirements(text))
 
 
@@ -71,7 +72,7 @@ def _only(found: list[PinnedRelease], package: str, path: str) -> PinnedRelease 
 
 def _package_tables(path: str, text: str) -> Iterator[PinnedRelease]:
     """Only our two packages' tables are parsed: the whole of a large lock would take longer than the rest of a hook."""
-    starts = [match.start() for match in _PACKAGE_TABLE.finditer(text)]
+    starts = [match.start() for match in _PACKAGE_TABLE.finditer(f"\n{text}")]
     for start, end in zip(starts, [*starts[1:], len(text)], strict=True):
         if _OUR_NAME.search(text, start, end):
             version = _VERSION_KEY.search(text, start, end)
