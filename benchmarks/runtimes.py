@@ -10,7 +10,7 @@ from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 
-from benchmarks.runtime_parts.judge import Oracle, Side, faults, shown_verdict
+from benchmarks.runtime_parts.judge import FOR_RELEASE_4, Oracle, Side, faults, shown_verdict
 from tests.downloads import HUB, fetch
 from tokcompat.comparison import compare
 from tokcompat.core.errors import TokcompatError
@@ -35,7 +35,7 @@ def main():
             "Upgrades of real folders": sum(_upgrades(programs, wanted), Counter()),
         }
     print(f"\n| | {' | '.join(columns)} |\n|---|---|---|")
-    for row in ("tokenizers", "pairs", "changes", "witnesses", *_FAULTS):
+    for row in ("tokenizers", "pairs", "changes", "witnesses", FOR_RELEASE_4, *_FAULTS):
         print(f"| {row.capitalize()} | {' | '.join(str(counts[row]) for counts in columns.values())} |")
     return int(any(counts[fault] for counts in columns.values() for fault in _FAULTS))
 
@@ -82,7 +82,7 @@ def _row(name, old, new, readers, options, programs):
     else:
         found, witnesses = faults(comparison, shown, old, new)
         said = [f"{each.rule}: {each.message} {each.samples} {each.witness}"[:700] for each in comparison.findings]
-    if found:
+    if set(found) - {FOR_RELEASE_4}:
         print(f"{name}: {', '.join(found)}; the libraries show {shown}, and tokcompat said {said}", flush=True)
     return Counter(found, pairs=1, changes=int(shown is not Verdict.COMPATIBLE), witnesses=witnesses)
 

@@ -46,7 +46,8 @@ def build(name, folder):
 def edits(tokenizer):
     """By name, a function that edits a copy of the saved folder."""
     found = {"saved again": _save_again, "two IDs swapped": _swap, "a token added": _add_token}
-    found["another EOS"] = _setting("eos_token", tokenizer.convert_ids_to_tokens(len(tokenizer) // 2))
+    if others := sorted(set(tokenizer.all_special_tokens) - {tokenizer.eos_token}):
+        found["another EOS"] = _setting("eos_token", others[0])
     parameters = inspect.signature(type(tokenizer).__init__).parameters.values()
     switches = [each for each in parameters if isinstance(each.default, bool)]
     for switch in switches[:_SWITCHES_A_CLASS]:

@@ -10,6 +10,7 @@ from tests.mutation import probes
 from tokcompat.core.verdict import Verdict
 
 TEXTS = [*probes.PROSE, *probes.ODDITIES, "The cat, the Dog and 2024 Tests .", "the cat the dog", " a  b ", "x  1"]
+FOR_RELEASE_4 = "blocked for a setting that only transformers 4 obeys"
 CHATS = [{"messages": [{"role": "user", "content": "Hi  1"}], "add_generation_prompt": True}]
 
 
@@ -80,10 +81,13 @@ def faults(comparison, shown, old, new):
     witnesses = [each.witness for each in comparison.findings if each.witness and each.witness.labels == ("old", "new")]
     replayed = [replays(witness, old, new) for witness in witnesses]
     is_blocked = comparison.verdict is not Verdict.COMPATIBLE
+    is_unshown = is_blocked and shown is Verdict.COMPATIBLE and not any(replayed)
+    is_for_4 = all(each.message.startswith("Only transformers 4") for each in comparison.findings if each.verdict)
     found = {
+        FOR_RELEASE_4: is_unshown and is_for_4,
         "miss": shown is not Verdict.COMPATIBLE and not is_blocked,
         "too mild": is_blocked and comparison.verdict < shown,
-        "false alarm": is_blocked and shown is Verdict.COMPATIBLE and not any(replayed),
+        "false alarm": is_unshown and not is_for_4,
         "no witness": shown is Verdict.INCOMPATIBLE and is_blocked and not witnesses and new.loads,
         "witness does not replay": not all(replayed),
     }

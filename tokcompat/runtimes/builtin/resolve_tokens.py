@@ -37,7 +37,7 @@ def with_tokens(
         tokens = _long_tokens_matched_whole(
             own, tokens, own.vocab if splits_all else special, text_of(stated["word_delimiter_token"].value)
         )
-    if name in _IN_PYTHON:
+    if name in (*_IN_PYTHON, "CanineTokenizer"):
         # These classes keep a declared ID, and tokenizers can be given one only through its vocabulary.
         declared = {token.text: id for token in listed if (id := token.declared_id) and 0 < id <= limits.HIGHEST_ID}
         own = replace(own, vocab={**declared, **own.vocab}, token_spot=_or_added(own, listed))
