@@ -73,6 +73,8 @@ def _expression(node):
             return f"({_expression(node.left)} {node.operator} {_expression(node.right)})"
         case nodes.UnaryExpr():
             return f"({node.operator} {_expression(node.node)})"
+        case nodes.Concat(nodes=[alone]):
+            return f"({_expression(alone)} ~ '')"
         case nodes.Concat():
             return f"({' ~ '.join(map(_expression, node.nodes))})"
         case nodes.Compare():

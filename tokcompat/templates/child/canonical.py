@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from jinja2 import nodes
 
 from tokcompat.templates.child import variables
-from tokcompat.templates.child.expressions import condition, conjunction, negation, simplified
+from tokcompat.templates.child.branches import branching, factored, is_special_case, printed_literal, printing_literal
+from tokcompat.templates.child.expressions import condition, simplified
 from tokcompat.templates.child.form import serial_forms, unset_names
 from tokcompat.templates.child.inference import Inference
 from tokcompat.templates.child.syntax import (
@@ -17,7 +18,6 @@ from tokcompat.templates.child.syntax import (
     is_literal_text,
     names_bound,
     names_read,
-    same,
     walk,
 )
 
@@ -42,14 +42,17 @@ def canonical_form(tree: nodes.Template, constants: Mapping[str, str], keep_mark
 
 
 def normalize(tree: nodes.Template) -> None:
+    before = None
     for _ in range(_ROUNDS):
-        before = repr(tree)
         known = Inference(tree, unset_names(tree))
         tree.body = _statements(tree.body, known)
         variables.inline_values(tree.body, known)
         variables.drop_unread(tree.body, names_read([tree]), known)
-        if repr(tree) == before:
-            return
+        if (after := repr(tree)) == before:
+            break
+        before = after
+    # Last, since it takes apart the branches that the other steps look for.
+    tree.body = _statements(factored(tree.body), Inference(tree, unset_names(tree)))
 
 
 def _is_understood(node: nodes.Node) -> bool:
@@ -66,19 +69,12 @@ def _statements(block: Block, known: Inference) -> Block:
     joined: Block = []
     for statement in block:
         for each in _statement(statement, known):
-            earlier, text = _printed_literal(joined[-1:]), _printed_literal([each])
+            earlier, text = printed_literal(joined[-1:]), printed_literal([each])
             if earlier and text:
-                joined[-1] = nodes.Output([nodes.Const(earlier + text)])
+                joined[-1:] = printing_literal(earlier + text)
             elif text != "":
                 joined.append(each)
     return joined
-
-
-def _printed_literal(block: Block) -> str | None:
-    match block:
-        case [nodes.Output(nodes=[nodes.Const(value=str(text))])]:
-            return text
-    return None
 
 
 def _statement(node: nodes.Node, known: Inference) -> Block:
@@ -88,7 +84,7 @@ def _statement(node: nodes.Node, known: Inference) -> Block:
         otherwise = _statements(node.else_, known)
         for case in reversed([node, *node.elif_]):
             test = condition(simplified(case.test, known), known)
-            otherwise = _branching(test, _statements(case.body, known), otherwise, known)
+            otherwise = _case(test, _statements(case.body, known), otherwise, known)
         return otherwise
     if isinstance(node, nodes.Assign):
         return [nodes.Assign(node.target, simplified(node.node, known))]
@@ -99,7 +95,7 @@ def _statement(node: nodes.Node, known: Inference) -> Block:
         node.test = node.test and condition(simplified(node.test, known), known)
     if isinstance(node, nodes.Macro):
         node.defaults = [simplified(default, known) for default in node.defaults]  # type: ignore[misc]
-    if isinstance(node, nodes.AssignBlock) and not node.filter and (text := _printed_literal(node.body)):
+    if isinstance(node, nodes.AssignBlock) and not node.filter and (text := printed_literal(node.body)):
         return [nodes.Assign(node.target, nodes.Const(text))]
     return [node]
 
@@ -108,27 +104,15 @@ def _printing(value: nodes.Node | None, known: Inference) -> Block:
     if isinstance(value, nodes.Concat):
         return _statements([nodes.Output(value.nodes)], known)
     if isinstance(value, nodes.CondExpr):
-        return _branching(value.test, _printing(value.expr1, known), _printing(value.expr2, known), known)
+        return _case(value.test, _printing(value.expr1, known), _printing(value.expr2, known), known)
     if value is None or (is_literal_text(value) and not value.value):
         return []
     return [nodes.Output([value])]
 
 
-def _branching(test: nodes.Node, body: Block, otherwise: Block, known: Inference) -> Block:
-    """An `if` with no `elif`, whose test is not negated, and that takes in an inner `if` with a branch in common."""
+def _case(test: nodes.Node, body: Block, otherwise: Block, known: Inference) -> Block:
     if isinstance(test, nodes.Not):
-        return _branching(test.node, otherwise, body, known)
-    if isinstance(test, nodes.Const):
-        return body if test.value else otherwise
-    if same(body, otherwise) and known.is_inert(test):
-        return body
-    for outer, inner, shared in ((test, body, otherwise), (negation(test), otherwise, body)):
-        match inner:
-            case [nodes.If() as nested] if same(nested.else_, shared):
-                return _branching(conjunction([outer, nested.test], known), nested.body, shared, known)
-            case [nodes.If() as nested] if same(nested.body, shared):
-                return _branching(conjunction([outer, negation(nested.test)], known), nested.else_, shared, known)
-    match body, otherwise:
-        case [nodes.Assign() as one], [nodes.Assign() as other] if one.target == other.target:
-            return [nodes.Assign(one.target, nodes.CondExpr(test, one.node, other.node))]
-    return [nodes.If(test, body, [], otherwise)]
+        test, body, otherwise = test.node, otherwise, body
+    if is_special_case(test, body, otherwise, known, lambda block: _statements(block, known)):
+        return otherwise
+    return branching(test, body, otherwise, known)

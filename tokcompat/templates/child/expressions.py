@@ -84,6 +84,8 @@ def _choice(node: nodes.CondExpr, known: Inference) -> nodes.Node:
 def _comparison(left: nodes.Node, operator: str, right: nodes.Node, known: Inference) -> nodes.Node:
     if operator in _NEGATED:
         return nodes.Not(_comparison(left, _NEGATED[operator], right, known))
+    if operator == "eq" and is_literal_text(left) and is_literal_text(right):
+        return nodes.Const(left.value == right.value)
     if operator == "in" and isinstance(right, nodes.List | nodes.Tuple) and _has_no_effect(left):
         literals = sorted(filter(is_literal_text, right.items), key=_order)
         if literals and len(literals) == len(right.items):

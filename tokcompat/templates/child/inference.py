@@ -36,7 +36,7 @@ class Inference:
     def __init__(self, tree: nodes.Template, unset: set[str]) -> None:
         everything = list(walk([tree]))
         self.bindings = Counter(names_bound([tree]))
-        self.mutable_fields = {node.attr for node in everything if isinstance(node, nodes.NSRef)}
+        self._mutable_fields = {node.attr for node in everything if isinstance(node, nodes.NSRef)}
         self._macros = {node.name for node in everything if isinstance(node, nodes.Macro)} - unset
         # To know `loop.last`, Jinja runs the loop's filter on the next item early.
         filters_a_loop = any(isinstance(node, nodes.For) and node.test for node in everything)
@@ -96,6 +96,10 @@ class Inference:
             case nodes.List() | nodes.Tuple() | nodes.Dict():
                 return all(map(self.is_inert, node.items))
         return False
+
+    def is_stable(self, node: nodes.Node) -> bool:
+        """Whether it is inert, and keeps its value for as long as the names in it keep theirs."""
+        return self.is_inert(node) and self._mutable_fields.isdisjoint(map(field_of, walk([node])))
 
     def _has_members(self, owner: nodes.Node, field: str | None) -> bool:
         owner_type = self.type_of(owner)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from copy import deepcopy
 
 from jinja2 import nodes
 
@@ -11,8 +10,8 @@ from tokcompat.templates.child.inference import Inference
 from tokcompat.templates.child.syntax import (
     Block,
     blocks_of,
+    copied,
     expressions_of,
-    field_of,
     is_generation_mark,
     names_bound,
     names_read,
@@ -27,7 +26,7 @@ _LARGEST_COPIED_CHARACTERS = 100_000
 
 def substitute(node: nodes.Node, values: Mapping[str, nodes.Node]) -> nodes.Node:
     if isinstance(node, nodes.Name) and node.ctx == "load" and node.name in values:
-        return deepcopy(values[node.name], {id(node.environment): node.environment})
+        return copied(values[node.name])
     replace_children(node, lambda child: substitute(child, values))
     return node
 
@@ -46,7 +45,7 @@ def inline_values(block: Block, known: Inference) -> None:
 def _can_be_copied(value: nodes.Node, known: Inference) -> bool:
     parts = list(walk([value]))
     small = len(parts) <= _LARGEST_COPIED_NODES and len(repr(value)) <= _LARGEST_COPIED_CHARACTERS
-    return small and known.is_inert(value) and known.mutable_fields.isdisjoint(map(field_of, parts))
+    return small and known.is_stable(value)
 
 
 def _inline(name: str, value: nodes.Node, before: Block, after: Block, known: Inference) -> None:
