@@ -75,6 +75,7 @@ _PROPERTIES: tuple[dict[str, Json], ...] = (
     {"tags": {"type": "array", "description": "Tags.", "items": {"type": "string"}}, "any": {"type": "array"}},
     {"places": {"type": "array", "items": _PLACE, "nullable": True}},
     {"hours": {"type": "array", "items": {"type": "integer"}}},
+    {"notes": {"type": "array", "items": {"type": ["string", "null"]}}},
     {"near": _PLACE, "extra": {"type": "object", "additionalProperties": {"type": "string"}}},
     {"box": {"type": "object", "properties": {"side": {"type": "number"}}, "required": ["side"]}},
     {"either": {"type": ["string", "null"]}, "some": {"anyOf": [_TEXT, {"type": "null"}]}},

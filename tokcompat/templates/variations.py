@@ -30,18 +30,8 @@ ABSENT = object()
 SOME_TEXT = "Some text"
 _OBJECT = {"type": "object", "name": "read_sky", "description": SOME_TEXT}
 _ANY_VALUES: tuple[Json, ...] = (
-    SOME_TEXT,
-    True,
-    False,
-    ABSENT,
-    _OBJECT,
-    [_OBJECT, _OBJECT],
-    "",
-    None,
-    [],
-    {},
-    ["a"],
-    2,
+    *(SOME_TEXT, _OBJECT, True, False, ABSENT, [_OBJECT, _OBJECT]),
+    *("", None, [], {}, ["a"], 2),
 )
 _USUAL_VALUES: dict[str | int, tuple[Json, ...]] = {
     "role": ("user", "assistant", "system", "tool"),
@@ -49,6 +39,7 @@ _USUAL_VALUES: dict[str | int, tuple[Json, ...]] = {
     "tools": ([WEATHER_TOOL], [WEATHER_TOOL, CLOCK_TOOL]),
     "documents": (DOCUMENTS,),
     "tool_calls": ([WEATHER_CALL],),
+    "response_format": ({"type": "json_schema", "json_schema": {"name": "answer", "schema": _OBJECT}},),
     "function": (WEATHER_CALL["function"],),
 }
 _LONGEST_CONVERSATION = 300
@@ -74,7 +65,9 @@ def with_value(holder: Json, path: Path, value: Json) -> Json:
 def named_values(path: Path, present: Json, literals: Sequence[Json]) -> Iterator[Json]:
     """Values made from the literals that a condition holds."""
     for literal in literals:
-        yield literal.lower() if isinstance(literal, str) and path[-1] == "type" else literal
+        # A value of another type would mostly end in an error.
+        if not (isinstance(present, list | dict) or (isinstance(present, str) and type(literal) is int)):
+            yield literal.lower() if isinstance(literal, str) and path[-1] == "type" else literal
         if isinstance(literal, str) and path[-1] not in ("role", "type"):
             if isinstance(present, str):
                 yield f"{literal} {present} {literal.replace('<', '</', 1)}"
@@ -82,7 +75,7 @@ def named_values(path: Path, present: Json, literals: Sequence[Json]) -> Iterato
             if len(path) == 1 or isinstance(present, list):
                 yield [literal]
         elif type(literal) is int and literal > 0:
-            yield literal + 1
+            yield from [] if isinstance(present, str | list | dict) else [literal + 1]
             if isinstance(present, str | list) and present and literal < _LONGEST_CONVERSATION:
                 yield from ((present * (literal + 1))[:length] for length in (literal, literal + 1))
             elif isinstance(present, str) and literal < _LONGEST_TEXT:
@@ -94,9 +87,11 @@ def other_values(path: Path, present: Json, fields: Sequence[str]) -> Iterator[J
     yield from _USUAL_VALUES.get(path[-1], ())
     if isinstance(present, list) and present:
         yield from (present * 2, present[::-1], [*present, SOME_TEXT])
-    if path[-1] != "role":
-        yield from _ANY_VALUES
-        yield from ([{**_OBJECT, field: SOME_TEXT}] for field in fields[:3] if field != path[-1])
+    if path[-1] == "role":
+        return
+    lists = [[{**_OBJECT, field: SOME_TEXT}] for field in (*fields[:3], "text") if field != path[-1]]
+    is_plural = str(path[-1]).endswith("s") or path[-1] == "content"
+    yield from (*lists, *_ANY_VALUES) if is_plural else (*_ANY_VALUES, *lists)
 
 
 def lengthened(conversation: Conversation, literals: Sequence[Json]) -> Iterator[Conversation]:

@@ -81,8 +81,7 @@ class Coverage:
         started: list[Iterator[Conversation]] = []
         for turn in count():
             if untried := [each for each in self.passed.get(point, ()) if id(each) not in tried]:
-                # The latest has come furthest, and the smallest is the likeliest to make a good witness.
-                base = untried[-1] if turn % 2 else min(untried, key=lambda each: len(str(each)))
+                base = _next_base(untried, clues, turn)
                 tried.add(id(base))
                 started.insert(0, self._variations(base, point, clues, flags))
             batch = [each for variations in started for each in islice(variations, _PER_BASE)]
@@ -99,3 +98,15 @@ class Coverage:
         nearby = neighbours(base, flags)
         while batch := [*islice(aimed, _PER_BASE - 2), *islice(nearby, 2)]:
             yield from batch
+
+
+def _next_base(untried: list[Conversation], clues: Clues, turn: int) -> Conversation:
+    """In turn: the smallest, for a small witness; the one that has the fields in question; and the latest."""
+    if turn % 3 == 2:
+        return untried[-1]
+
+    def rank(conversation: Conversation) -> tuple[list[bool], int]:
+        text = str(conversation)
+        return [f"{field!r}:" not in text for field in clues.fields[:6] if turn % 3], len(text)
+
+    return min(untried, key=rank)

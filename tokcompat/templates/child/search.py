@@ -17,12 +17,12 @@ from tokcompat.templates.seeds import seeds
 from tokcompat.templates.trace import Trace
 
 # Work is counted in points passed, not in seconds, so that every machine finds the same.
-_WORK = 400_000
+_WORK = 500_000
 _WORK_PER_RENDERING = 40
 _TURN = 12
 _TRIES_AT_A_CHANGE = 150
 _TRIES_AT_AN_OBSTACLE = 600
-_TRIES_ELSEWHERE = 200
+_TRIES_ELSEWHERE = 240
 
 
 class Aim(NamedTuple):

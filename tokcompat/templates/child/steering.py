@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 from tokcompat.templates.child.clues import Clues
@@ -11,7 +12,6 @@ from tokcompat.templates.conversations import Conversation
 from tokcompat.templates.trace import Trace
 from tokcompat.templates.variations import (
     ABSENT,
-    SOME_TEXT,
     Path,
     lengthened,
     named_values,
@@ -83,15 +83,17 @@ def steered(accesses: Accesses, point: int, clues: Clues, settings: Sequence[str
     for path, value in present.items():
         yield from (with_value(conversation, path, each) for each in named_values(path, value, clues.literals))
     yield from lengthened(conversation, clues.literals)
-    for path, value in present.items():
-        yield from (with_value(conversation, path, each) for each in other_values(path, value, clues.fields))
+    others = ([(path, each) for each in other_values(path, value, clues.fields)] for path, value in present.items())
+    # Any of the places may be the right one, so they take turns.
+    for change in filter(None, chain.from_iterable(zip_longest(*others))):
+        yield with_value(conversation, *change)
 
 
 def completed(accesses: Accesses) -> Iterator[Conversation]:
-    """With a text in the last fields that were looked for in vain."""
+    """With a value in the last fields that were looked for in vain."""
     paths = dict.fromkeys((*read.owner, read.key) for read in accesses.reads[::-1] if type(read.key) is str)
     missing = [path for path in paths if path[-1] != _EVERY_KEY and value_at(accesses.conversation, path) is ABSENT]
-    return (with_value(accesses.conversation, path, SOME_TEXT) for path in missing[:2])
+    return (with_value(accesses.conversation, path, next(other_values(path, ABSENT, ()))) for path in missing[:2])
 
 
 def _places(accesses: Accesses, point: int, clues: Clues) -> list[Path]:

@@ -7,6 +7,9 @@ from types import TracebackType
 from typing import Any
 
 import jinja2
+from jinja2.runtime import LoopContext
+from jinja2.sandbox import SandboxedEnvironment
+from jinja2.utils import Namespace
 
 from tokcompat.runtimes.builtin.run_jinja import RaisedOnPurpose, context_of, new_environment, within_limit
 from tokcompat.runtimes.worker import PastLimit, describe
@@ -16,6 +19,7 @@ from tokcompat.templates.outcomes import Raised
 from tokcompat.templates.trace import Trace, Written
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_PLAIN_TYPES = (dict, list, str, Namespace, LoopContext)
 
 
 class TracedTemplate:
@@ -25,13 +29,7 @@ class TracedTemplate:
         self._length = 0
         environment = new_environment(self._mark)
         environment.filters |= {TEST_PROBE: self._filter(self._tested), TEXT_PROBE: self._filter(self._wrote)}
-        sandboxed = environment.getattr
-        # The sandbox finds a dict's item only after a failed look for an attribute, which is most of a render's time.
-        environment.getattr = lambda owner, name: (  # type: ignore[method-assign,assignment]
-            owner[name]
-            if type(owner) is dict and name in owner and name not in _DICT_ATTRIBUTES
-            else sandboxed(owner, name)
-        )
+        _hasten_lookups(environment)
         # The optimizer would rewrite the tree, which the search still reads.
         environment.optimized = False
         self.tree = environment.parse(source)
@@ -85,3 +83,22 @@ class TracedTemplate:
         """As transformers does, counts from the end of what the template has put out so far."""
         self._trace.marked.append((self._length, self._length + len(text)))
         return text
+
+
+def _hasten_lookups(environment: SandboxedEnvironment) -> None:
+    """`x.name` is most of a rendering's time. This gives the sandbox's own answers, with less work."""
+    look_up, is_safe = environment.getattr, environment.is_safe_attribute
+    answers: dict[tuple[type, str], bool] = {}
+
+    def item_first(owner: object, name: str) -> object:
+        is_item = type(owner) is dict and name in owner and name not in _DICT_ATTRIBUTES
+        return owner[name] if is_item else look_up(owner, name)  # type: ignore[index]
+
+    def remembered(owner: object, name: str, value: object) -> bool:
+        if type(owner) not in _PLAIN_TYPES:
+            return is_safe(owner, name, value)
+        if (type(owner), name) not in answers:
+            answers[type(owner), name] = is_safe(owner, name, value)
+        return answers[type(owner), name]
+
+    vars(environment).update(getattr=item_first, is_safe_attribute=remembered)
