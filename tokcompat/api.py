@@ -20,6 +20,7 @@ from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import AUTO, parse_runtime
 from tokcompat.core.source import File, Source
 from tokcompat.core.verdict import Verdict, parse_verdict
+from tokcompat.formats.lone_template import is_lone_template
 from tokcompat.handover import open_alone
 from tokcompat.rules.catalog import RULES
 from tokcompat.runtimes.pool import Pool
@@ -104,6 +105,8 @@ def remap(old: Tokenizer, new: Tokenizer) -> Remap:
 
 def match_tokens(old: Source, new: Source) -> Matched:
     """A class may renumber its file's tokens, so transformers is asked about one that builtin does not model."""
+    for side in filter(is_lone_template, (old, new)):
+        raise TokcompatError("This is a chat template, with no tokens to map.", "Name a tokenizer.", side.path)
     with Pool() as pool:
         with blaming("old", old):
             before = open_alone(old, AUTO, pool)

@@ -1,4 +1,5 @@
 import json
+from importlib.util import find_spec
 
 import pytest
 
@@ -6,8 +7,9 @@ from tests import tiny
 from tests.comparing import compared, only, rules
 from tests.templates.examples import NEEDS_CONTENT, REWORDED, SOUND, between, by_rule, differing, edit, saved
 from tokcompat import api
-from tokcompat.core.errors import BrokenFile
+from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.options import Options
+from tokcompat.core.runtime_spec import TRANSFORMERS
 from tokcompat.core.verdict import Verdict
 from tokcompat.reports import json_report, markdown, text
 from tokcompat.sources.folder import from_path
@@ -113,6 +115,7 @@ def test_marks_arrive_move_and_go():
     assert "</tool_call>" in moved.samples[1] and "</tool_call>" not in moved.samples[0]
     assert "loses its {% generation %} marks" in only(between(edit(ANSWER), SOUND)).message
     assert "loses its {% generation %} marks" in only(between(edit(ANSWER), edit(REWORDED))).message
+    assert not only(between(edit(ANSWER), SOUND + "{% if messages | length * 7 == 9000003 %}x{% endif %}")).unproven
     assert "marks" not in only(between(edit(ANSWER), edit(ANSWER, REWORDED))).message
 
 
@@ -149,6 +152,22 @@ def test_a_template_alone_is_tried_with_the_other_sides_tokenizer(tmp_path):
     )
     assert rules(compared(tiny.chat_folder(), same)) == []
     assert "marker-not-a-token" in rules(compared(tiny.chat_folder(), misspelt))
+
+
+def test_a_template_alone_has_nothing_to_remap(tmp_path):
+    with pytest.raises(TokcompatError, match="no tokens to map"):
+        api.remap(*saved(tmp_path, old=SOUND, new=SOUND))
+
+
+@pytest.mark.skipif(not find_spec("transformers"), reason="transformers is not installed")
+def test_a_named_runtime_judges_a_template_alone():
+    comparison = between(SOUND, edit(NEEDS_CONTENT), old_runtime=TRANSFORMERS, new_runtime=TRANSFORMERS)
+    witness = by_rule(comparison)["template-fails"].witness
+    assert (witness.reader, witness.modelled, differing(comparison)) == (
+        "transformers",
+        (False, False),
+        {"tool-call": "fails"},
+    )
 
 
 @pytest.mark.parametrize("profile", ["strict", "emep"])

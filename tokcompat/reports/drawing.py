@@ -127,7 +127,7 @@ def _compact(value: object) -> str:
 
 def _side(output: object, pieces: Sequence[str], other: object) -> Side:
     if isinstance(output, str):
-        whole = Excerpt(unquoted(shorten(output, _CHARACTERS_CHANGED)), "", "")
+        whole = Excerpt(unquoted(_both_ends(output, _CHARACTERS_AROUND)), "", "")
         return _excerpt(output, other) if isinstance(other, str) else whole
     if isinstance(output, dict) and "error" in output:
         return Remark(f"fails: {shorten(visible(str(output['error'])), _INPUT_CHARACTERS)}")
@@ -172,10 +172,12 @@ def _excerpt(text: str, other: str) -> Excerpt:
 
 def _passage(text: str, start: int, end: int) -> Excerpt:
     before = text[:start] if start <= _CHARACTERS_AROUND + 10 else f"…{text[start - _CHARACTERS_AROUND : start]}"
-    changed = text[start:end]
-    if len(changed) > _CHARACTERS_CHANGED:
-        changed = f"{changed[: _CHARACTERS_CHANGED - _CHARACTERS_AROUND]}…{changed[-_CHARACTERS_AROUND:]}"
+    changed = _both_ends(text[start:end], _CHARACTERS_CHANGED - _CHARACTERS_AROUND)
     return Excerpt(unquoted(before), unquoted(changed), unquoted(shorten(text[end:], _CHARACTERS_AROUND)))
+
+
+def _both_ends(text: str, head: int) -> str:
+    return text if len(text) <= _CHARACTERS_CHANGED else f"{text[:head]}…{text[head - _CHARACTERS_CHANGED :]}"
 
 
 def _shared_prefix(one: Sequence[str], other: Sequence[str]) -> int:

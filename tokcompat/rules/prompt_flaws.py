@@ -108,7 +108,8 @@ def new_flaws(pair: TemplatePair, found: TemplateDifference, label: str, evidenc
             witness, line = _shown(pair, first)
             message = f"{label} now {_in_words(of_type)}"
             cause = Cause.STRAY_MARKER if first.earlier and _parts_inside_a_marker(witness) else Cause.NONE
-            yield Draft(rule, message, evidence, pair.spot(line), witness, caused_by=cause, aside=message)
+            spot = pair.spot(line, found.searched.first_change)
+            yield Draft(rule, message, evidence, spot, witness, caused_by=cause, aside=message)
 
 
 def health(template: ChatTemplate, parsed: Parsed, audience: Audience) -> Iterator[tuple[Rule, str]]:
@@ -172,9 +173,8 @@ def _shown(pair: TemplatePair, flaw: PromptFlaw) -> tuple[Witness, int | None]:
         before, after = pair.new.render([flaw.earlier, flaw.conversation], now)
         witness = witness_of(replace(pair.case, old=pair.case.new), pair.name, flaw.conversation, before, after)
         first = counted(len(flaw.earlier["messages"]), "message")
-        cause = (
-            f'"earlier" is the prompt after {first}{", asking for an answer" * flaw.earlier["add_generation_prompt"]}.'
-        )
+        asking = " and add_generation_prompt" * flaw.earlier["add_generation_prompt"]
+        cause = f"The later prompt does not start with the earlier one, which had {first}{asking}."
         offset = common_length(str(before), str(after))
         passages = ((offset, len(str(before)), offset, min(len(str(after)), len(str(before)))),)
         witness = replace(witness, labels=("earlier", "later"), cause=cause, passages=passages)

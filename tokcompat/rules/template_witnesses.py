@@ -43,10 +43,10 @@ class TemplatePair:
     after: Parsed
     audience: Audience
 
-    def spot(self, line: int | None) -> Spot:
-        """At a line of the new template. In JSON, a template has only its key."""
+    def spot(self, line: int | None, first_change: int = 1) -> Spot:
+        """At a line of the new template, or else where it changed. In JSON, a template has only its key."""
         spot = self.new.template.spot
-        return spot._replace(line=line or self.changed_line(1)) if spot.line else spot
+        return spot._replace(line=line or self.changed_line(first_change)) if spot.line else spot
 
     def changed_line(self, start: int) -> int:
         """The first line of the new template, from `start` on, that was edited or follows a deleted one."""
@@ -98,7 +98,8 @@ def _cause(divergence: Divergence) -> str:
         effect = "loses text from"
     template = "the old template" if divergence.in_old_template else "the template"
     what = f"{effect} line {divergence.line} of {template}" if divergence.line else effect.rpartition(" ")[0]
-    kinds = " + ".join(kinds_of(divergence.conversation))
+    features = kinds_of(divergence.conversation)
+    kinds = " + ".join(kind for kind in features if not (kind == "tool-call" and "tool-result" in features))
     unusual = " No ordinary conversation was found that shows it." * (divergence.realism is Realism.MALFORMED)
     return f"{kinds}: {what}.{unusual}"
 

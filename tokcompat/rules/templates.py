@@ -165,14 +165,20 @@ def _edited(
             draft, message=message, caused_by=Cause.ROLE | Cause.RENAMED_SLOT | Cause.RETRAINING | Cause.CLASS
         )
     elif marks and marks.shown and not same_prompts:
-        yield replace(
-            draft, message=f"{draft.message} It also {marks.words}.", samples=(*draft.samples, *marks.samples)
-        )
+        yield _with_marks(draft, pair, marks)
     else:
         yield draft
     yield from prompt_flaws.failures(pair, found, label, evidence)
     if found.divergences and not same_form:
         yield from prompt_flaws.new_flaws(pair, found, label, evidence)
+
+
+def _with_marks(draft: Draft, pair: TemplatePair, marks: generation_marks.MarksChange) -> Draft:
+    draft = replace(draft, samples=(*draft.samples, *marks.samples))
+    if draft.unproven and pair.before and pair.before.mark_lines:
+        message = f"{_label(pair.name)} {marks.words}. No conversation was found that gets another prompt."
+        return replace(draft, message=message, unproven=False)
+    return replace(draft, message=f"{draft.message} It also {marks.words}.")
 
 
 def _marks_alone(pair: TemplatePair, marks: generation_marks.MarksChange, evidence: KeyChanged) -> Draft:
@@ -194,7 +200,7 @@ def _prompts_changed(pair: TemplatePair, found: TemplateDifference, evidence: Ke
     shown = witnesses(pair, divergences)
     if not shown:
         message = f"{label} changed, and no conversation was found that shows it."
-        spot = pair.spot(pair.changed_line(min(found.searched.unreached, default=found.searched.first_change)))
+        spot = pair.spot(None, min(found.searched.unreached, default=found.searched.first_change))
         return Draft(CHAT_TEMPLATE_CHANGED, message, evidence, spot, samples=unreached, unproven=True)
     outcomes = {each.outcome for each in divergences}
     effects = [words for outcome, words in _EFFECTS.items() if outcome in outcomes]
@@ -202,7 +208,7 @@ def _prompts_changed(pair: TemplatePair, found: TemplateDifference, evidence: Ke
         CHAT_TEMPLATE_CHANGED,
         f"{label} {in_words(effects)}.",
         evidence,
-        pair.spot(pair.changed_line(found.searched.first_change)),
+        pair.spot(None, found.searched.first_change),
         shown[0],
         samples=unreached,
         count=len(shown),

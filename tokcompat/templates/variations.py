@@ -42,6 +42,7 @@ _USUAL_VALUES: dict[str | int, tuple[Json, ...]] = {
     "response_format": ({"type": "json_schema", "json_schema": {"name": "answer", "schema": _OBJECT}},),
     "function": (WEATHER_CALL["function"],),
 }
+_USUAL_FIELDS = ("role", "content", "type", "name", "description", "parameters", "properties", "required")
 _LONGEST_CONVERSATION = 300
 _LONGEST_TEXT = 100_000
 
@@ -151,10 +152,9 @@ def smaller(conversation: Conversation) -> Iterator[Conversation]:
 
 
 def _optional_paths(value: Json, path: Path) -> Iterator[Path]:
-    """Items of lists, properties and arguments. An empty list or object would be another input, not a smaller one."""
+    """Items of lists, and all but the usual fields. An empty list or object would be another input."""
     steps = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
     for step in steps:
-        listed = isinstance(value, list) or path[-1:] in (("properties",), ("arguments",))
-        if listed and len(value) > 1 and path != ("messages",) and path[-1] != "required":
+        if step not in _USUAL_FIELDS and len(value) > 1 and path not in ((), ("messages",)) and path[-1] != "required":
             yield (*path, step)
         yield from _optional_paths(value[step], (*path, step))

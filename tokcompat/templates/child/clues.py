@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from jinja2 import nodes
 
+from tokcompat.core.json_types import Json
 from tokcompat.templates.child.probes import is_probe_detail
 from tokcompat.templates.child.syntax import field_of, names_bound, walk
 
@@ -23,7 +23,7 @@ class Clues:
 
     fields: tuple[str, ...]
     variables: tuple[str, ...]
-    literals: tuple[Any, ...]
+    literals: tuple[Json, ...]
 
 
 class Sources:
@@ -58,7 +58,7 @@ class Sources:
     def clues(self, expressions: Iterable[nodes.Node]) -> Clues:
         fields: dict[str, None] = {}
         names: dict[str, None] = {}
-        literals: dict[str, Any] = {}
+        literals: dict[str, Json] = {}
         followed: set[str] = set()
         for _ in range(_STEPS_BACK + 1):
             leads, keys = [], set()

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import count, islice
-from typing import Any
 
+from tokcompat.core.json_types import Json
 from tokcompat.templates.child.clues import Clues, Sources
 from tokcompat.templates.child.probes import START, Statement
 from tokcompat.templates.child.steering import Accesses, accesses_of, completed, steered
@@ -61,13 +61,13 @@ class Coverage:
             return False
         return self.has_passed(test.statement.guard if test.is_entry else point ^ 1)
 
-    def toward(self, point: int, flags: Sequence[tuple[str, Any]]) -> Iterator[Conversation | None]:
+    def toward(self, point: int, flags: Sequence[tuple[str, Json]]) -> Iterator[Conversation | None]:
         """Conversations that may pass the point. None while there is nothing to start from."""
         test = self.probes.tests[point & ~1]
         clues = self._sources.clues([test.expression])
         return self._around(test.statement.guard if test.is_entry else point ^ 1, clues, flags)
 
-    def through(self, statement: Statement, flags: Sequence[tuple[str, Any]]) -> Iterator[Conversation | None]:
+    def through(self, statement: Statement, flags: Sequence[tuple[str, Json]]) -> Iterator[Conversation | None]:
         """Conversations that give a statement other values to work on."""
         return self._around(statement.guard, self._sources.clues(statement.expressions), flags)
 
@@ -75,7 +75,7 @@ class Coverage:
         """A field that the search made up may lack another that must go with it."""
         return completed(accesses_of(self.template, failing))
 
-    def _around(self, point: int, clues: Clues, flags: Sequence[tuple[str, Any]]) -> Iterator[Conversation | None]:
+    def _around(self, point: int, clues: Clues, flags: Sequence[tuple[str, Json]]) -> Iterator[Conversation | None]:
         """Takes a few variations of each base in turn, and one more base in each round."""
         tried: set[int] = set()
         started: list[Iterator[Conversation]] = []
@@ -90,7 +90,7 @@ class Coverage:
                 yield None
 
     def _variations(
-        self, base: Conversation, point: int, clues: Clues, flags: Sequence[tuple[str, Any]]
+        self, base: Conversation, point: int, clues: Clues, flags: Sequence[tuple[str, Json]]
     ) -> Iterator[Conversation]:
         if id(base) not in self._accesses:
             self._accesses[id(base)] = accesses_of(self.template, base)

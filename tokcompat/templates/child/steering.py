@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from tokcompat.core.json_types import Json
 from tokcompat.templates.child.clues import Clues
 from tokcompat.templates.child.tracing import TracedTemplate
 from tokcompat.templates.conversations import Conversation
@@ -42,23 +43,23 @@ class Accesses(NamedTuple):
 def accesses_of(template: TracedTemplate, conversation: Conversation) -> Accesses:
     reads: list[Read] = []
 
-    def watched(value: Any, trace: Trace, path: Path = ()) -> Any:
+    def watched(value: Json, trace: Trace, path: Path = ()) -> Json:
         if isinstance(value, list):
             return [watched(item, trace, (*path, index)) for index, item in enumerate(value)]
         if isinstance(value, dict):
             items = {key: watched(item, trace, (*path, key)) for key, item in value.items()}
-            return _Watched(items, lambda key: reads.append(Read(len(trace.points), path, key))) if path else items
+            return _Watched(items, lambda key: reads.append(Read(len(trace.points), path, str(key)))) if path else items
         return value
 
     return Accesses(conversation, template.trace(conversation, watched).points, reads)
 
 
-class _Watched(dict[str, Any]):
-    def __init__(self, items: dict[str, Any], report: Any) -> None:
+class _Watched(dict[str, Json]):
+    def __init__(self, items: dict[str, Json], report: Callable[[object], None]) -> None:
         super().__init__(items)
         self._report = report
 
-    def __getitem__(self, key: str) -> Any:
+    def __getitem__(self, key: str) -> Json:
         self._report(key)
         return super().__getitem__(key)
 
@@ -66,11 +67,11 @@ class _Watched(dict[str, Any]):
         self._report(key)
         return super().__contains__(key)
 
-    def get(self, key: str, default: Any = None) -> Any:
+    def get(self, key: str, default: Json = None) -> Json:
         self._report(key)
         return super().get(key, default)
 
-    def items(self) -> Any:
+    def items(self) -> Json:
         self._report(_EVERY_KEY)
         return super().items()
 
@@ -84,14 +85,14 @@ def steered(accesses: Accesses, point: int, clues: Clues, settings: Sequence[str
         yield from (with_value(conversation, path, each) for each in named_values(path, value, clues.literals))
     yield from lengthened(conversation, clues.literals)
     others = ([(path, each) for each in other_values(path, value, clues.fields)] for path, value in present.items())
-    # Any of the places may be the right one, so they take turns.
+    # Json of the places may be the right one, so they take turns.
     for change in filter(None, chain.from_iterable(zip_longest(*others))):
         yield with_value(conversation, *change)
 
 
 def completed(accesses: Accesses) -> Iterator[Conversation]:
     """With a value in the last fields that were looked for in vain."""
-    paths = dict.fromkeys((*read.owner, read.key) for read in accesses.reads[::-1] if type(read.key) is str)
+    paths = dict.fromkeys((*read.owner, read.key) for read in accesses.reads[::-1])
     missing = [path for path in paths if path[-1] != _EVERY_KEY and value_at(accesses.conversation, path) is ABSENT]
     return (with_value(accesses.conversation, path, next(other_values(path, ABSENT, ()))) for path in missing[:2])
 
@@ -101,7 +102,7 @@ def _places(accesses: Accesses, point: int, clues: Clues) -> list[Path]:
     moments = [moment for moment, passed in enumerate(accesses.points) if passed == point] or [len(accesses.points)]
     places: dict[Path, None] = {}
     for moment in dict.fromkeys((moments[-1], moments[0])):
-        latest = {read.key: read for read in accesses.reads if read.points_passed <= moment and type(read.key) is str}
+        latest = {read.key: read for read in accesses.reads if read.points_passed <= moment}
         for field in clues.fields:
             if field in latest:
                 places[(*latest[field].owner, field)] = None
