@@ -246,7 +246,7 @@ def add_a_looser_entry_for_the_same_files(repo):
     repo.set("loose", version="9.0.0", policy={"profile": "emep"})
 
 
-@scenario(1, "judged by the default policy", "token-moved")
+@scenario(1, "checked under the default policy", "token-moved")
 def adopt_with_a_looser_policy(repo):
     repo.remove("tokcompat.yaml")
     merge(repo)
@@ -496,7 +496,7 @@ def repair_a_broken_manifest(repo):
     repo.write("tokcompat.yaml", sound)
 
 
-@scenario(0, "is broken, so chat is judged by what remains")
+@scenario(0, "is broken, so chat is compared with what remains")
 def repair_a_broken_pin(repo):
     repo.set(baseline={"git": "f" * 40})
     repo.set(baseline={"git": merge(repo)})

@@ -13,7 +13,7 @@ from tokcompat.reports.escape import json_text
 from tokcompat.rules.catalog import RULES
 from tokcompat.rules.rule import Rule
 
-_FIELDS = ("id", "verdict", "summary", "why", "action", "defect")
+_FIELDS = ("id", "verdict", "summary", "why", "before", "after", "action", "defect")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -43,8 +43,10 @@ def _find(typed: str) -> Rule:
 
 
 def _one(rule: Rule) -> str:
-    paragraphs = (rule.summary, f"Why it matters: {rule.why}", f"What to do: {rule.action}")
-    body = "\n\n".join(textwrap.fill(each, 100, initial_indent="  ", subsequent_indent="  ") for each in paragraphs)
+    summary, why, fix = (
+        textwrap.fill(each, 98) for each in (rule.summary, f"Why it matters: {rule.why}", f"Fix: {rule.action}")
+    )
+    body = textwrap.indent("\n\n".join((summary, rules.example(rule), why, fix)), "  ")
     return f"{rule.id}: {rules.default(rule)}\n\n{body}\n"
 
 

@@ -140,6 +140,11 @@ class Comparison:
         return worst(finding.verdict for finding in self.findings)
 
 
+def plain_name(part: str) -> str:
+    """A part of a tokenizer as reports call it. Fingerprints and JSON keep the name that was released."""
+    return "post-processing" if part == "framing" else part.replace("_", "-")
+
+
 def fingerprint(name: str, rule: str, evidence: bytes) -> str:
     """Identify a finding by its tokenizer, rule and complete evidence. Waivers store this, so it must never change."""
     import hashlib

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tokcompat.core import limits
 from tokcompat.core.decision import Note
-from tokcompat.core.errors import NoTokenizer, TokcompatError
+from tokcompat.core.errors import NoTokenizer, TokcompatError, Unavailable
 from tokcompat.core.findings import Finding
 from tokcompat.gate.comparer import Comparer
 from tokcompat.gate.files import TokenizerFiles, files_at
@@ -36,6 +36,8 @@ def against_pin(pair: Pair, pin: Pin, comparer: Comparer) -> Reference:
             error = _leads_nowhere(pair, pin)
         if files is None:
             error.side = "old"
+        if type(error) is Unavailable and error.side == "old" and pin.kind == "hub":
+            error.fix += " A `dir` baseline, a copy of the files in the repository, needs no Hub."
         if error.side == "old" and error.path is None:
             before, after = pair.manifests.before, pair.manifests.after
             manifest = before if pair.is_on_target else after

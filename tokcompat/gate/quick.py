@@ -44,7 +44,7 @@ def changed_pointers(change: Change) -> dict[str, Item]:
 
 
 def no_manifest_note(path: str) -> Note:
-    message = f"There is no {path}, so any downgrade is blocked. Run `tokcompat init` to give tokenizers versions."
+    message = f"There is no {path}, so only COMPATIBLE changes pass. Run `tokcompat init` to give tokenizers versions."
     return Note("no-manifest", "notice", message)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tokcompat.core.decision import Note
 from tokcompat.core.errors import BrokenFile, CannotLoad, NoTokenizer, NotOnHub, TokcompatError
-from tokcompat.core.findings import Comparison, Finding, Location
+from tokcompat.core.findings import Comparison, Finding, Location, plain_name
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import BUILTIN
 from tokcompat.core.source import File
@@ -197,7 +197,8 @@ def _with_what_was_lost(pair: Pair, comparison: Comparison, comparer: Comparer) 
     lost, path = comparison.no_longer_stated, pair.after.path
     if not lost or comparer.options.profile != "strict":
         return comparison
-    message = f"What the target states can no longer be compared, since nothing here states it: {', '.join(lost)}."
+    parts = ", ".join(map(plain_name, lost))
+    message = f"What the target states can no longer be compared, since nothing here states it: {parts}."
     place = pair.manifests.after.locate("tokenizers", pair.name) if pair.kind == "kept" else Location(path)
     finding = comparer.finding("unproven-change", "\0".join((path, *lost)), message, place)
     return _with(comparison, replace(finding, unproven=True))
@@ -241,7 +242,7 @@ def _compare_what_remains(pair: Pair, error: BrokenFile, comparer: Comparer) -> 
 
 def _left_out(pair: Pair, code: str, what: str, error: TokcompatError, key: str) -> Note:
     detail = f"{error.place}: {error.cause}" if error.place else error.cause
-    return pair.note(code, f"{what} is broken, so {pair.name} is judged by what remains. {detail}", key)
+    return pair.note(code, f"{what} is broken, so {pair.name} is compared with what remains. {detail}", key)
 
 
 def _merged_defects(pair: Pair, defects: Sequence[Finding]) -> list[Note]:

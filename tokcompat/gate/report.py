@@ -137,4 +137,6 @@ def _repair_comes_first(manifests: Manifests, results: Collection[PairResult]) -
     downgrades = any(each.facts and each.facts.target and each.facts.target.downgrades for each in results)
     if downgrades and manifests.error and manifests.before.tree is None:
         cause = f"The target's {manifests.before.path} cannot be read, so its floors and versions are unknown."
-        yield Note("manifest-unreadable", "error", f"{cause} Merge its repair alone, before this downgrade.")
+        yield Note(
+            "manifest-unreadable", "error", f"{cause} Merge its repair alone, before this change to a tokenizer."
+        )

@@ -11,7 +11,7 @@ from tokcompat.manifest.hub_models import model_at
 from tokcompat.manifest.model import Entry, Manifest, Pin, Policy
 from tokcompat.manifest.version import FIRST
 
-_LATER = "This applies once merged; the change itself is judged"
+_LATER = "This applies once merged; the change itself is checked"
 
 
 def manifest_edits(before: Manifest, after: Manifest) -> Iterator[Note]:
@@ -20,7 +20,7 @@ def manifest_edits(before: Manifest, after: Manifest) -> Iterator[Note]:
         yield Note("exclude-edited", "warning", message, after.locate("exclude"), leads=True)
     shared = _differences(before.policy, after.policy)
     if shared:
-        message = f"This change edits the shared policy: {'; '.join(shared)}. {_LATER} by the target's policy."
+        message = f"This change edits the shared policy: {'; '.join(shared)}. {_LATER} under the target's policy."
         yield Note("policy-edited", "warning", message, after.locate("policy"), leads=True)
     for name, entry in after.entries.items():
         old = before.entries.get(name)
@@ -28,7 +28,7 @@ def manifest_edits(before: Manifest, after: Manifest) -> Iterator[Note]:
         own = [each for each in _differences(old.policy if old else before.policy, entry.policy) if each not in shared]
         if own:
             whose = "the target's" if old else "the default"
-            message = f"This change edits the policy of {name}: {'; '.join(own)}. {_LATER} by {whose} policy."
+            message = f"This change edits the policy of {name}: {'; '.join(own)}. {_LATER} under {whose} policy."
             yield Note("policy-edited", "warning", message, after.locate("tokenizers", name, "policy"), leads=True)
         for code, key, message in _entry_edits(old, entry) if old else ():
             yield Note(code, "warning", message, after.locate("tokenizers", name, key), leads=True)
@@ -49,7 +49,8 @@ def _entry_edits(old: Entry, new: Entry) -> Iterator[tuple[str, str, str]]:
     if old.pin != new.pin:
         before, after = describe(old.pin), describe(new.pin)
         what = f"from {before} to {after}" if before != after else "in its details"
-        yield "pin-edited", "baseline", f"This change edits the baseline pin of {new.name} {what}. {_LATER} by the old."
+        message = f"This change edits the baseline pin of {new.name} {what}. {_LATER} against the old."
+        yield "pin-edited", "baseline", message
     if old.corpus != new.corpus:
         now = ", ".join(new.corpus) or "none"
         yield "corpus-edited", "corpus", f"This change sets the corpus of {new.name} to {now}. {_LATER} on the old."

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+from tokcompat.core.findings import plain_name
 from tokcompat.core.quoting import quoted, shorten, visible
 from tokcompat.reports import costs, markup
 from tokcompat.reports.escape import json_text
@@ -57,7 +58,7 @@ def _facts(found: Inspection) -> list[tuple[str, str]]:
     if not found.usage:
         return [("Format", found.format)]
     roles = ", ".join(f"{name} {quoted(role.token)} {role.id}" for name, role in found.roles.items())
-    stages = {name.replace("_", "-").capitalize(): ", ".join(steps) or "none" for name, steps in found.pipeline.items()}
+    stages = {plain_name(name).capitalize(): ", ".join(steps) or "none" for name, steps in found.pipeline.items()}
     facts = {
         "Format": found.format if found.format == found.file else f"{found.format} ({found.file})",
         "Runtime": found.runtime if found.runtime != "builtin" else None,
@@ -71,7 +72,7 @@ def _facts(found: Inspection) -> list[tuple[str, str]]:
         "Maximum length": found.max_length and f"{found.max_length:,}",
         "Chat templates": ", ".join(found.chat_templates),
         "Embedding rows": found.embedding_rows and f"{found.embedding_rows:,}",
-        "Not stated": ", ".join(found.not_stated).replace("_", "-"),
+        "Not stated": ", ".join(map(plain_name, found.not_stated)),
     }
     return [(name, value) for name, value in facts.items() if value]
 

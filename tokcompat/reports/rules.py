@@ -15,6 +15,9 @@ A comparison's verdict is the worst of its findings, and each finding comes from
 [manifest](manifest.md) and `tokcompat diff --rule ID=VERDICT` replace a rule's default verdict.
 `tokcompat explain RULE` prints the text below. A "new flaw" is reported only if the old tokenizer did not have it.
 No version declares a [defect](versioning.md#defects): it is fixed or waived.
+
+CONDITIONALLY_COMPATIBLE means that every old token keeps its ID. The model's input can still change: new tokens for
+Hindi, say, cut nearly every Hindi text differently. The examples show the kind of change, with made-up IDs.
 """
 
 
@@ -24,10 +27,14 @@ def default(rule: Rule) -> str:
     return "notice" if rule.verdict is Verdict.COMPATIBLE else str(rule.verdict)
 
 
+def example(rule: Rule) -> str:
+    return f"Before: {rule.before}\nAfter:  {rule.after}"
+
+
 def section(rule: Rule) -> str:
     return (
-        f"## {rule.id}\n\n{rule.summary}\n\n- **Default:** {default(rule)}\n"
-        f"- **Why it matters:** {rule.why}\n- **What to do:** {rule.action}\n"
+        f"## {rule.id}\n\n{rule.summary}\n\n```text\n{example(rule)}\n```\n\n- **Default:** {default(rule)}\n"
+        f"- **Why it matters:** {rule.why}\n- **Fix:** {rule.action}\n"
     )
 
 

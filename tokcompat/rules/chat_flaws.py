@@ -24,6 +24,8 @@ DOUBLE_BOS = Rule(
     Verdict.CONDITIONALLY_COMPATIBLE,
     summary="New flaw: the chat template and the post-processor both add BOS.",
     why="Code that renders a prompt and then encodes it sends two BOS tokens, and the output drifts.",
+    before="only the template writes BOS, and a prompt starts with <s>",
+    after="the post-processor adds it too, and a prompt starts with <s>, <s>",
     action="Add BOS in one place, or make every caller encode prompts with add_special_tokens=False.",
 )
 MARKER_NOT_A_TOKEN = Rule(
@@ -31,6 +33,8 @@ MARKER_NOT_A_TOKEN = Rule(
     Verdict.CONDITIONALLY_COMPATIBLE,
     summary="New flaw: the chat template writes a marker that is no token.",
     why="The marker reaches the model as several ordinary tokens, which any user can type.",
+    before='the template writes "<|start|>", which is one token',
+    after='it writes "<|strat|>", which is cut into pieces',
     action="Fix the marker's spelling, or add it as a special token.",
     reports=Cause.STRAY_MARKER,
     folds_into=Cause.OLD_TOKENS,
@@ -40,6 +44,8 @@ STOP_MISSES_TURN_END = Rule(
     Verdict.CONDITIONALLY_COMPATIBLE,
     summary="New flaw: the token that ends the template's assistant turn is no stop ID.",
     why="Generation runs on past the end of the answer.",
+    before='a turn ends with "<|end|>", which is a stop ID',
+    after='a turn ends with "<|eot|>", which is not',
     action="Add the token's ID to eos_token_id in generation_config.json.",
     folds_into=Cause.STOP_IDS | Cause.MOVE | Cause.RETRAINING,
 )

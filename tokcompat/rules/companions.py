@@ -25,6 +25,8 @@ FILES_DISAGREE = Rule(
     Verdict.INCOMPATIBLE,
     summary="New flaw: two files in the folder give different IDs for the same text.",
     why="Each library reads a file of its own choice, so training and serving can use different tokenizers.",
+    before='tokenizer.json and vocab.txt both give "cat" ID 4937',
+    after="tokenizer.json gives it 3899, and vocab.txt still 4937",
     action="Regenerate the stale file from the other, or delete it.",
     defect=True,
     folds_into=Cause.VOCABULARY | Cause.CUTTING,

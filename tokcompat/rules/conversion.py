@@ -32,6 +32,8 @@ CONVERSION_DIFFERS = Rule(
     Verdict.INCOMPATIBLE,
     summary="A conversion to another format cuts text differently.",
     why="Converters fill in defaults and drop what the new format cannot say, and nothing reports it.",
+    before='tokenizer.model cuts "2024" into 202, 4',
+    after='the tokenizer.json made from it cuts "2024" into 20, 24',
     action="Fix the conversion until the input shown gives the same IDs, or declare it (tokcompat bump).",
     reports=Cause.CONVERSION,
 )

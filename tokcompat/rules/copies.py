@@ -33,6 +33,8 @@ COPY_DISAGREES = Rule(
     Verdict.INCOMPATIBLE,
     summary="New flaw: a copy that the manifest lists gives other IDs, text or prompts than its entry.",
     why="The model is served with another tokenizer or prompt than the one that it was trained with.",
+    before="the entry and its GGUF copy have the same tokens",
+    after='the entry gained "<|tool|>", which the copy cuts into pieces',
     action="Export the copy again, or edit the tokenizer or its template until both programs agree.",
     defect=True,
 )

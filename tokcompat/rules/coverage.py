@@ -18,6 +18,8 @@ COVERAGE_LOST = Rule(
     Verdict.CONDITIONALLY_COMPATIBLE,
     summary="New flaw: text that used to survive encoding and decoding no longer does.",
     why="Characters are dropped or become the unknown token, so the model can neither read nor write them.",
+    before='"a fox" decodes to "a fox"',
+    after='an added token swallows the space, and it decodes to "afox"',
     action="Restore the byte tokens or the decoder that the text needs.",
     folds_into=Cause.OLD_TOKENS | Cause.CUTTING | Cause.DECODER | Cause.FLAGS,
     only_restates=True,

@@ -20,8 +20,10 @@ from tokcompat.witness import probes, search, texts
 DECODER_CHANGED = Rule(
     "decoder-changed",
     Verdict.CONDITIONALLY_COMPATIBLE,
-    summary="The same IDs decode to other text.",
+    summary="The same IDs decode to other text, through the decoder, a config or a GGUF key.",
     why="The model is unaffected, but users and output parsers see other text.",
+    before='"clean_up_tokenization_spaces": false decodes to "a ."',
+    after='"clean_up_tokenization_spaces": true decodes the same IDs to "a."',
     action="Restore the decoder, or check what reads the output and declare it (tokcompat bump).",
     reports=Cause.DECODER,
 )
@@ -45,7 +47,7 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     old, new = (side.side_files.get(_SPELLINGS) for side in (case.old, case.new))
     if case.resolved and old is not None and old != new:
         effect = (
-            "is gone, so normalizing decoded text fails" if new is None else "changed, so transcripts are respelled"
+            "is gone, so normalizing decoded text fails" if new is None else "changed, so words in transcripts change"
         )
         message = f"{_SPELLINGS} {effect}."
         yield Draft(

@@ -21,6 +21,8 @@ FILE_RENAMED = Rule(
     Verdict.CONDITIONALLY_COMPATIBLE,
     summary="A folder with configs keeps its vocabulary under a name that transformers does not look for.",
     why="Loading the folder fails, or silently gives a tokenizer with no vocabulary.",
+    before="tokenizer.json stands beside tokenizer_config.json",
+    after="it is called chat.json",
     action="Restore the file's name, or point every reader at the new one and declare it (tokcompat bump).",
 )
 

@@ -27,15 +27,19 @@ WORD_MATCHING_CHANGED = Rule(
     Verdict.INCOMPATIBLE,
     summary="An ordinary word of the vocabulary became an added token, or stopped being one.",
     why="An added token is cut out before anything else, even from the middle of a longer word.",
+    before='"the" is an ordinary token, and "other" is one token',
+    after='"the" is an added token, and "other" is cut into o, the, r',
     action="Restore the list of added tokens, or fine-tune with the new one and declare it (tokcompat bump).",
     reports=Cause.WORD_MATCHING,
 )
 TOKEN_FLAGS_CHANGED = Rule(
     "token-flags-changed",
     Verdict.CONDITIONALLY_COMPATIBLE,
-    summary="An added token's flags changed, or it is no longer matched whole, or newly is.",
+    summary="An added token's flags or its type in a GGUF changed, or it is no longer matched whole, or newly is.",
     why="Flags decide whether the token is recognised, what happens to spaces beside it, and whether decoding "
     "drops it.",
+    before='"<tool_call>" is not special, and decoding keeps it',
+    after='"<tool_call>" is special, and skip_special_tokens drops it',
     action="Restore the flags, or check prompts and output parsers that use the token and declare it (tokcompat bump).",
     reports=Cause.FLAGS,
 )

@@ -20,8 +20,11 @@ from tokcompat.witness import search
 FRAMING_CHANGED = Rule(
     "framing-changed",
     Verdict.CONDITIONALLY_COMPATIBLE,
-    summary="The tokens or type IDs put around a text or a pair changed.",
+    summary="The tokens, type IDs or prompt put around an input changed, in the post-processor, a GGUF key, or a "
+    "generation, processor or sentence-transformers config.",
     why="Every input starts, ends or is segmented differently from those that the model was trained on.",
+    before='"Hi" is encoded as <s>, Hi',
+    after='"Hi" is encoded as <s>, Hi, </s>',
     action="Restore the post-processor, or make callers add the right tokens and declare it (tokcompat bump).",
 )
 OFFSETS_CHANGED = Rule(
@@ -29,6 +32,8 @@ OFFSETS_CHANGED = Rule(
     Verdict.COMPATIBLE,
     summary="Only character offsets move.",
     why="IDs and text stay the same. Code that maps tokens back to spans, as for entities or answers, may notice.",
+    before='"trim_offsets": false, and " cat" spans characters 0 to 4',
+    after='"trim_offsets": true, and it spans 1 to 4',
     action="Check code that uses offset mappings.",
 )
 

@@ -20,6 +20,8 @@ TOKEN_GROWTH = Rule(
     Verdict.CONDITIONALLY_COMPATIBLE,
     summary="Token counts on the corpus grew past policy.max_token_growth.",
     why="More tokens for the same text cost time, money and context.",
+    before="the corpus takes 10,000 tokens, and max_token_growth is 2%",
+    after="it takes 10,300 tokens",
     action="Find the cause in the other findings, or accept the cost and declare it (tokcompat bump).",
 )
 

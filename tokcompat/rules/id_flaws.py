@@ -21,6 +21,8 @@ IDS_EXCEED_EMBEDDING = Rule(
     Verdict.INCOMPATIBLE,
     summary="New flaw: there are IDs past the embedding's last row.",
     why="The first text that uses such a token crashes the model with an index error.",
+    before='"vocab_size": 32000, and the highest ID is 31999',
+    after='"vocab_size": 32000, and "<pad>" has ID 32000',
     action="Resize the embedding and commit the new vocab_size in config.json with the tokens.",
     defect=True,
 )
@@ -29,6 +31,8 @@ ID_CONFLICT = Rule(
     Verdict.INCOMPATIBLE,
     summary="New flaw: IDs collide, or the library would not assign them as declared.",
     why="Two tokens share a row, or the ID in the file is not the one that the model gets.",
+    before='"<a>" has ID 500, and "<b>" 501',
+    after='"<a>" and "<b>" both have ID 500',
     action="Give every token an ID of its own, and number added tokens in order from the end of the vocabulary.",
     defect=True,
     folds_into=Cause.MOVE | Cause.REMOVAL | Cause.REPLACEMENT | Cause.RETRAINING,
@@ -38,6 +42,8 @@ VOCAB_SIZE_MISMATCH = Rule(
     Verdict.INCOMPATIBLE,
     summary="New flaw: vocab_size in config.json is not the number of rows in the weights.",
     why="The model is built from the config, and then cannot load an embedding of another shape.",
+    before='"vocab_size": 32000, and the weights have 32,000 rows',
+    after='"vocab_size": 32064, and the weights still have 32,000 rows',
     action="Set vocab_size to the number of rows, or commit the resized weights with it.",
     defect=True,
 )

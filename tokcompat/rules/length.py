@@ -19,8 +19,11 @@ from tokcompat.witness import search
 LENGTH_CHANGED = Rule(
     "length-changed",
     Verdict.CONDITIONALLY_COMPATIBLE,
-    summary="Truncation, padding, their side or the maximum length changed.",
+    summary="Truncation, padding, their side or the maximum length changed, in the tokenizer or a sentence- "
+    "transformers config.",
     why="Long inputs are cut, or batches padded, differently. Saving after a truncating call stores this by accident.",
+    before='"truncation": null',
+    after='"truncation": {"max_length": 128}',
     action="Restore the setting, or check it against the model's context length and declare it (tokcompat bump).",
 )
 

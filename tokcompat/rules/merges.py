@@ -25,6 +25,8 @@ MERGES_CHANGED = Rule(
     Verdict.INCOMPATIBLE,
     summary="Merges were removed, added or reordered, so text is cut differently.",
     why="The IDs keep their meaning, but the model gets sequences of them that it never saw in training.",
+    before='with the merge "Ġc at", " cat" is one token',
+    after='without it, " cat" is cut into Ġc, at',
     action="Restore the merges, or fine-tune with the new ones and declare it (tokcompat bump).",
     reports=Cause.MERGES,
 )

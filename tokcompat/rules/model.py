@@ -22,9 +22,11 @@ from tokcompat.witness import bpe, search, texts
 MODEL_CHANGED = Rule(
     "model-changed",
     Verdict.INCOMPATIBLE,
-    summary="The algorithm, a piece's type or a model option (unknown token, byte fallback, ignore_merges, dropout, "
-    "word length) cuts text differently.",
+    summary="The algorithm, a piece's type or a model option (unknown token, byte fallback, ignore_merges, "
+    "dropout, word length) cuts text differently, in the file or a GGUF key.",
     why="The same vocabulary yields other IDs, often only for rare or unknown text, where nobody looks.",
+    before='"byte_fallback": true, and "ё" is <0xD1>, <0x91>',
+    after='"byte_fallback": false, and "ё" is <unk>',
     action="Restore the setting, or fine-tune with the new one and declare it (tokcompat bump).",
     reports=Cause.MODEL,
 )

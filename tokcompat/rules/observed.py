@@ -26,6 +26,8 @@ ENCODING_CHANGED = Rule(
     Verdict.INCOMPATIBLE,
     summary="The runtime gives a text other IDs, for a reason that lies in its own code.",
     why="The model gets sequences of IDs that it never saw in training.",
+    before='the old release encodes " a" as ▁, ▁a',
+    after="the new release, with the same files, encodes it as ▁a",
     action="Undo the change, or fine-tune with it and declare it (tokcompat bump).",
     reports=Cause.CONVERSION,
 )
@@ -34,6 +36,8 @@ LOAD_FAILS = Rule(
     Verdict.INCOMPATIBLE,
     summary="The new runtime cannot load the files.",
     why="Nothing can be trained or served with this tokenizer under that runtime.",
+    before="transformers 5 loads a config whose extra_special_tokens is a list",
+    after="transformers 4 raises an error on the same config",
     action="Keep the old runtime, or save the files again so that the new one loads them.",
 )
 

@@ -31,6 +31,8 @@ TEMPLATE_FAILS = Rule(
     Verdict.INCOMPATIBLE,
     summary="New flaw: a well-formed conversation that rendered now raises, other than by raise_exception.",
     why="Every request of that kind gets an error in place of an answer.",
+    before="{{ message.content or '' }} renders a tool call whose content is null",
+    after=r"{{ message.content + '\n' }} raises a TypeError on it",
     action="Make that line work for this input. To turn such input away on purpose, call raise_exception.",
     defect=True,
 )
@@ -39,6 +41,8 @@ PROMPT_PREFIX_BROKEN = Rule(
     Verdict.CONDITIONALLY_COMPATIBLE,
     summary="New flaw: a prompt is no longer a prefix of the next turn's.",
     why="A prefix cache misses from that point on, and multi-turn training sees other text than the model was served.",
+    before=r"""the prompt ends in "assistant\n", and so does that turn's start in the history""",
+    after=r'the prompt ends in "assistant\n<think>", which the history leaves out',
     action=f"Render a turn the same way whether or not it is the last. {_OR_DECLARE}",
     only_restates=True,
 )
@@ -47,6 +51,8 @@ PROMPT_DROPS_CONTENT = Rule(
     Verdict.CONDITIONALLY_COMPATIBLE,
     summary="New flaw: a message, tool, call or result no longer reaches the prompt.",
     why="The model answers without it, and nothing reports an error.",
+    before="the template prints every message",
+    after='it skips messages whose role is "system"',
     action=f"Print it, or turn such input away with raise_exception. {_OR_DECLARE}",
 )
 PROMPT_LEAKS_REPR = Rule(
@@ -54,6 +60,8 @@ PROMPT_LEAKS_REPR = Rule(
     Verdict.CONDITIONALLY_COMPATIBLE,
     summary="New flaw: a value reaches the prompt as Python spells it, such as None or {'a': 1}.",
     why="The model was not trained on that spelling, and engines that are not written in Python print another.",
+    before='{{ arguments | tojson }} prints {"a": 1}',
+    after="{{ arguments }} prints {'a': 1}",
     action=f"Test the value's type before printing it, or pass it through tojson. {_OR_DECLARE}",
 )
 MARKERS_UNBALANCED = Rule(
@@ -61,6 +69,8 @@ MARKERS_UNBALANCED = Rule(
     Verdict.CONDITIONALLY_COMPATIBLE,
     summary="New flaw: a turn, thought or call is opened and not closed.",
     why="The model reads what follows as part of it, and a model trained on it does not learn to stop.",
+    before=r'''a tool's result is "<|start|>tool\n42<|end|>"''',
+    after=r'it is "<|start|>tool\n42"',
     action=f"Write the closing marker in every branch, and check its spelling. {_OR_DECLARE}",
 )
 

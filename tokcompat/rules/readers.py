@@ -21,6 +21,8 @@ READER_TOO_OLD = Rule(
     Verdict.CONDITIONALLY_COMPATIBLE,
     summary="The files need a newer library than policy.readers allows.",
     why="Servers and users on the older release fail to load the tokenizer, or load it without its template.",
+    before='merges are saved as "a b", and policy.readers names tokenizers 0.19',
+    after='merges are saved as ["a", "b"], which takes tokenizers 0.20',
     action="Save the files with the older library, or upgrade the readers and declare it (tokcompat bump).",
 )
 READER_RAISED = Rule(
@@ -28,6 +30,8 @@ READER_RAISED = Rule(
     Verdict.COMPATIBLE,
     summary="The files need a newer library than before, within what policy.readers allows.",
     why="Nothing changes for the readers that the policy names, but older ones can no longer load everything.",
+    before='merges are saved as "a b"',
+    after='merges are saved as ["a", "b"], which takes tokenizers 0.20',
     action="If older readers matter, name them in policy.readers.",
 )
 

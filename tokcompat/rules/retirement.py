@@ -10,6 +10,8 @@ TOKENIZER_DELETED = Rule(
     Verdict.INCOMPATIBLE,
     summary="The tokenizer's files are gone.",
     why="Weights cannot be used without the tokenizer that they were trained with.",
+    before="models/chat holds tokenizer.json",
+    after="models/chat holds no tokenizer, and its entry is still there",
     action="Restore the files. To retire the tokenizer, drop its manifest entry too and waive that finding.",
 )
 ENTRY_DROPPED = Rule(
@@ -17,5 +19,7 @@ ENTRY_DROPPED = Rule(
     Verdict.INCOMPATIBLE,
     summary="A tokenizer's entry, or the whole manifest, is gone.",
     why="Without its entry a tokenizer is no longer guarded, so dropping one must be a visible decision.",
+    before="tokcompat.yaml lists chat and search",
+    after="tokcompat.yaml lists only search",
     action="Restore the entry, or retire the tokenizer with a waiver for this finding.",
 )

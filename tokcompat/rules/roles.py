@@ -18,8 +18,11 @@ from tokcompat.views.case import Case, View
 ROLE_CHANGED = Rule(
     "role-changed",
     Verdict.CONDITIONALLY_COMPATIBLE,
-    summary="A role (BOS, EOS, PAD, UNK, CLS, SEP, MASK, an image or audio placeholder) names another token.",
+    summary="A role (BOS, EOS, PAD, UNK, an image placeholder, ...) names another token, in the tokenizer, a "
+    "processor's config or a GGUF key; or generation bans or forces other tokens.",
     why="Training and serving code finds these tokens by role. With a wrong EOS, generation does not stop.",
+    before='"eos_token": "<|im_end|>"',
+    after='"eos_token": "<|endoftext|>"',
     action="Restore the role, or check that the weights and the serving code expect it and declare it (tokcompat "
     "bump).",
     reports=Cause.ROLE,
@@ -28,8 +31,10 @@ ROLE_CHANGED = Rule(
 STOP_IDS_CHANGED = Rule(
     "stop-ids-changed",
     Verdict.CONDITIONALLY_COMPATIBLE,
-    summary="The set of IDs that end generation changed.",
+    summary="The IDs or strings that end generation changed, in a config or a GGUF key.",
     why="Generation runs past the end of a turn, or stops in the middle of one.",
+    before='"eos_token_id": [128001, 128009]',
+    after='"eos_token_id": 128001',
     action="Restore the IDs, or check that the model ends its turns with them and declare it (tokcompat bump).",
     reports=Cause.STOP_IDS,
     folds_into=Cause.RETRAINING,
@@ -39,6 +44,8 @@ STOP_IDS_UNSTATED = Rule(
     Verdict.COMPATIBLE,
     summary="A generation config arrived that names no stop ID.",
     why="Servers still stop at EOS, but transformers' generate() reads stop IDs from this file alone once it exists.",
+    before='config.json has "eos_token_id": 2, and there is no generation_config.json',
+    after='generation_config.json holds only "top_k": 5',
     action="Copy eos_token_id from config.json into generation_config.json.",
 )
 

@@ -41,9 +41,11 @@ class Cause(Flag):
 class Rule:
     id: str
     verdict: Verdict
-    # What changed, why it matters, and what to do.
+    # What changed, why it matters, an example, and what to do.
     summary: str
     why: str
+    before: str
+    after: str
     action: str
     # A flaw that fails for certain. No version declares it: it is fixed or waived.
     defect: bool = False

@@ -23,6 +23,8 @@ SCORES_CHANGED = Rule(
     Verdict.INCOMPATIBLE,
     summary="Piece scores changed, so text is cut differently.",
     why="Scores choose between the ways to cut a word, so the model gets sequences that it never saw in training.",
+    before='"▁cat" scores -8.1, and "cat" is one token',
+    after='"▁cat" scores -30, and "cat" is cut into ▁c, at',
     action="Restore the scores, or fine-tune with the new ones and declare it (tokcompat bump).",
     reports=Cause.SCORES,
 )

@@ -19,6 +19,8 @@ SETTINGS_DISAGREE = Rule(
     Verdict.CONDITIONALLY_COMPATIBLE,
     summary="New flaw: files in the folder disagree on a role or a flag.",
     why="Which file wins depends on the library and its version.",
+    before='tokenizer_config.json and special_tokens_map.json both name "</s>" as EOS',
+    after='special_tokens_map.json names "<|end|>"',
     action="Make the files agree.",
     folds_into=Cause.OLD_TOKENS | Cause.ROLE | Cause.STOP_IDS | Cause.FLAGS | Cause.CLASS,
 )
@@ -27,6 +29,8 @@ PAD_IS_EOS = Rule(
     Verdict.CONDITIONALLY_COMPATIBLE,
     summary="New flaw: PAD is the EOS token.",
     why="Training masks padding out of the loss, and EOS with it, so fine-tunes never learn to stop.",
+    before='"pad_token": "<pad>", "eos_token": "</s>"',
+    after='"pad_token": "</s>", "eos_token": "</s>"',
     action="Use a token of its own for padding.",
 )
 

@@ -21,8 +21,10 @@ from tokcompat.views.case import Case
 CLASS_CHANGED = Rule(
     "class-changed",
     Verdict.CONDITIONALLY_COMPATIBLE,
-    summary="transformers loads the folder with another tokenizer class.",
+    summary="The folder is loaded with another tokenizer class, processor or sentence-transformers module.",
     why="The class brings its own defaults and, in transformers 5, its own pipeline.",
+    before='"tokenizer_class": "PreTrainedTokenizerFast"',
+    after='"tokenizer_class": "LlamaTokenizer"',
     action="Restore tokenizer_class, or check the code that loads the folder and declare it (tokcompat bump).",
     reports=Cause.CLASS,
     folds_into=Cause.RETRAINING,

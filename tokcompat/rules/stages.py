@@ -19,16 +19,20 @@ from tokcompat.witness import search, texts
 NORMALIZER_CHANGED = Rule(
     "normalizer-changed",
     Verdict.INCOMPATIBLE,
-    summary="The normalizer treats text differently, in the file or through its config.",
+    summary="The normalizer treats text differently, in the file, a config (sentence-transformers' too) or a GGUF key.",
     why="Text is rewritten before it is cut, so the same input reaches the model as other IDs.",
+    before='"do_lower_case": true, and "Cat" is cat',
+    after='"do_lower_case": false, and "Cat" is [UNK]',
     action="Restore the normalizer, or fine-tune with the new one and declare it (tokcompat bump).",
     reports=Cause.NORMALIZER,
 )
 PRE_TOKENIZER_CHANGED = Rule(
     "pre-tokenizer-changed",
     Verdict.INCOMPATIBLE,
-    summary="The pre-tokenizer or split pattern treats text differently, in the file or through its config.",
+    summary="The pre-tokenizer or split pattern treats text differently, in the file, a config or a GGUF key.",
     why="Tokens never cross the boundaries that it draws, so other boundaries mean other IDs.",
+    before=r'the pattern has \p{N}{1,3}, and "2024" is split into 202, 4',
+    after=r'it has \p{N}, and "2024" is split into 2, 0, 2, 4',
     action="Restore the pre-tokenizer, or fine-tune with the new one and declare it (tokcompat bump).",
     reports=Cause.PRE_TOKENIZER,
 )

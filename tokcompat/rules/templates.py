@@ -28,6 +28,8 @@ CHAT_TEMPLATE_CHANGED = Rule(
     Verdict.CONDITIONALLY_COMPATIBLE,
     summary="A chat template renders another prompt, or was added or removed.",
     why="The model was tuned on the old layout, and parsers of its output expect that layout.",
+    before=r'a prompt starts with "<|user|>\nHi"',
+    after=r'it starts with "<|system|>\nBe brief.<|end|><|user|>\nHi"',
     action="Restore the template, or evaluate the model with the new prompt and declare it (tokcompat bump).",
 )
 GENERATION_MARKS_ADDED = Rule(
@@ -35,6 +37,8 @@ GENERATION_MARKS_ADDED = Rule(
     Verdict.COMPATIBLE,
     summary="A chat template gained {% generation %} marks, and renders the same prompts.",
     why="Training on the assistant's tokens alone learns from the marked text. Some engines cannot parse the marks.",
+    before="{{ message.content }}",
+    after="{% generation %}{{ message.content }}{% endgeneration %}",
     action="Check that the marks hold the whole answer and its end of turn, and that your servers read them.",
 )
 

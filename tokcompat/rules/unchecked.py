@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tokcompat.core.contract import Contract
+from tokcompat.core.findings import plain_name
 from tokcompat.formats import gguf_names
 from tokcompat.rules import config_readings
 from tokcompat.rules.draft import data
@@ -13,6 +14,7 @@ from tokcompat.runtimes.builtin import classes
 from tokcompat.views.case import Case
 from tokcompat.views.token_diff import states_added_tokens
 
+# Fingerprints hold these words, so they never change.
 _PARTS = {
     "vocabulary": "the vocabulary",
     "merges": "merges",
@@ -58,7 +60,7 @@ def _gaps(case: Case) -> Iterator[str]:
     view = case.resolved or case.own
     for side, other in ((view.old, view.new), (view.new, view.old)):
         for part in (part for part in _PARTS if part in _unseen(side)):
-            yield f"{_PARTS[part]}: the {side.format} {_what_it_says(side, part)}"
+            yield f"{plain_name(_PARTS[part])}: the {side.format} {_what_it_says(side, part)}"
         if "added" not in side.unknown and not states_added_tokens(side, other):
             yield f"added tokens beyond the model's own pieces: the {side.format} does not say"
     if case.own.old.library.has_typed_pieces != case.own.new.library.has_typed_pieces:

@@ -28,6 +28,8 @@ TOKEN_MOVED = Rule(
     Verdict.INCOMPATIBLE,
     summary="A token, ordinary or added, has another ID.",
     why="An ID selects a row of the embedding matrix. The weights read a moved token as whatever had its ID before.",
+    before='" cat" has ID 3797, and " dog" 3290',
+    after='" cat" has ID 3290, and " dog" 3797',
     action="Restore the IDs, or move the embedding rows (tokcompat remap) and declare it (tokcompat bump).",
     reports=Cause.MOVE,
 )
@@ -36,6 +38,8 @@ TOKEN_REMOVED = Rule(
     Verdict.INCOMPATIBLE,
     summary="A token is gone.",
     why="Text that used it is cut into other tokens, and the model can still emit an ID that no longer decodes.",
+    before='"resting" is cut into rest, ##ing',
+    after='"rest" is gone, and "resting" is cut into r, ##e, ##s, ##t, ##ing',
     action="Restore the tokens, or fine-tune on the new vocabulary and declare it (tokcompat bump).",
     reports=Cause.REMOVAL,
 )
@@ -44,6 +48,8 @@ TOKEN_REPLACED = Rule(
     Verdict.INCOMPATIBLE,
     summary="An ID now stands for other text.",
     why="The row was trained for the old token, so the model misreads the new one and emits it by mistake.",
+    before='ID 4937 is "cat"',
+    after='ID 4937 is "cow"',
     action="Restore the tokens and append new ones at new IDs, or retrain these rows and declare it (tokcompat bump).",
     reports=Cause.REPLACEMENT,
 )
@@ -52,6 +58,8 @@ VOCABULARY_REPLACED = Rule(
     Verdict.INCOMPATIBLE,
     summary="The vocabulary is a different one, as after retraining the tokenizer.",
     why="Most IDs change meaning, so weights trained with the old vocabulary produce noise.",
+    before='"Hello world" is [15496, 995]',
+    after="trained again on other text, it is [4103, 871]",
     action="Use it with new weights, or carry rows over (tokcompat remap) and train; then declare it (tokcompat bump).",
     reports=Cause.RETRAINING,
 )
@@ -59,7 +67,10 @@ TOKEN_ADDED = Rule(
     "token-added",
     Verdict.CONDITIONALLY_COMPATIBLE,
     summary="There are new tokens at new IDs, with the merges that build them.",
-    why="Existing IDs are safe, but the new ones have no trained row, and text that holds them is now cut differently.",
+    why="Existing IDs are safe, but the new ones have no trained row, and text that holds a new token is cut "
+    "differently. Tokens for a language change nearly every text in it.",
+    before='"है" is cut into six bytes',
+    after='"है" is a new token, so every Hindi text that holds it gets other IDs',
     action="Give each new ID an embedding row and train it, then declare it (tokcompat bump).",
     reports=Cause.ADDITION,
 )
@@ -68,6 +79,8 @@ SLOT_RENAMED = Rule(
     Verdict.CONDITIONALLY_COMPATIBLE,
     summary="A reserved or control slot, such as [unused7], was renamed in place.",
     why="No ordinary text used the slot, but its row has not been trained for the new meaning.",
+    before='ID 8 is "[unused7]"',
+    after='ID 8 is "covid"',
     action="Train the rows, update whatever spells the old names, and declare it (tokcompat bump).",
     reports=Cause.RENAMED_SLOT,
 )

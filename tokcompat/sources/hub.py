@@ -196,7 +196,7 @@ def _explain(error: Exception, shown: str) -> TokcompatError:
     reason = f"HTTP {status}" if status else type(error).__name__
     return Unavailable(
         f"The Hugging Face Hub at {constants.ENDPOINT} did not answer ({reason}).",
-        "Check the network and try again, or keep a copy of the files in the repository as a `dir` baseline.",
+        "Check the network and try again. Where the Hugging Face cache holds the files, --offline needs no network.",
         shown,
     )
 
