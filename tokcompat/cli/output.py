@@ -77,7 +77,9 @@ def _to_standard_streams(report: Report, args: Namespace) -> None:
     elif not _is_only_an_error(report):
         from tokcompat.reports import text
 
-        terminal.show(text.render(report, colour=terminal.wants_colour(), errors=False))
+        colour = terminal.wants_colour()
+        is_old_news = report.is_remembered and report.passed
+        terminal.show(text.reminder(report, colour) if is_old_news else text.render(report, colour, errors=False))
     for error in report.errors:
         terminal.complain(f"tokcompat: {visible(str(error))}")
 

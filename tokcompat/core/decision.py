@@ -90,6 +90,8 @@ class Report:
     target: str | None = None
     # What stopped the run as a whole.
     error: TokcompatError | None = None
+    # True if an earlier run made it, from the same inputs.
+    is_remembered: bool = False
 
     @property
     def errors(self) -> tuple[TokcompatError, ...]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import errno
 
+from tokcompat.core.inputs import record
+
 
 class TokcompatError(Exception):
     """The check could not be made."""
@@ -21,6 +23,9 @@ class TokcompatError(Exception):
         self.side: str | None = None
         # The revision that holds the file, when it is not the one on disk.
         self.revision: str | None = None
+        if isinstance(self, (Unavailable, MissingPackage)):
+            # Even if this is caught and worked around, the next run may have what this one lacked.
+            record("unrepeatable", cause)
 
     @property
     def place(self) -> str:

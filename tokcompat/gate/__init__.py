@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tokcompat.core.decision import Report
 from tokcompat.core.errors import TokcompatError
-from tokcompat.gate.change import find_change, find_target
-from tokcompat.gate.quick import pass_if_unrelated
+from tokcompat.gate.change import Change, find_change, find_target
+from tokcompat.gate.quick import of_interest, pass_if_unrelated
 from tokcompat.gate.target import open_checkout
 from tokcompat.sources.git import Repository
 
@@ -40,14 +41,21 @@ def check(
             if report := pass_if_unrelated(change):
                 return report
 
-            # Most commits never get here, and are spared the cost of these imports.
-            from tokcompat.gate.manifests import read_manifests
-            from tokcompat.gate.pairing import pair_up
-            from tokcompat.gate.references import compare
-            from tokcompat.gate.report import decide_all
+            from tokcompat.gate.memory import remembering
 
-            pairing = pair_up(change, read_manifests(change))
-            results = {pair: compare(pair, progress) for pair in pairing.affected}
-            return decide_all(pairing, results)
+            change = of_interest(change)
+            return remembering(change, partial(_in_full, change, progress))
     except TokcompatError as error:
         return Report("check", target=change.description if change else None, error=error)
+
+
+def _in_full(change: Change, progress: Callable[[str], None] | None) -> Report:
+    # Most commits never get here, and are spared the cost of these imports.
+    from tokcompat.gate.manifests import read_manifests
+    from tokcompat.gate.pairing import pair_up
+    from tokcompat.gate.references import compare
+    from tokcompat.gate.report import decide_all
+
+    pairing = pair_up(change, read_manifests(change))
+    results = {pair: compare(pair, progress) for pair in pairing.affected}
+    return decide_all(pairing, results)

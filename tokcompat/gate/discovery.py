@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 
 from tokcompat.core.errors import TokcompatError
 from tokcompat.formats import inventory
 from tokcompat.gate.change import Change
 from tokcompat.gate.files import TokenizerFiles, files_at
+from tokcompat.gate.plain_files import worth_a_search
 from tokcompat.manifest.paths import is_within
-from tokcompat.sources.members import could_be_custom_code, files_under, followed, module_folders
+from tokcompat.sources.members import could_be_custom_code, files_under, module_folders
 from tokcompat.sources.names import (
     SIDE_FILES,
     TEMPLATE_FOLDER,
@@ -46,8 +47,8 @@ def changed_tokenizers(
     for link in (path for path, item in candidate.changes.items() if item and item.kind == "link"):
         files += filter(is_named_like_tokenizer_file, files_under(target, link))
     files = [path for path in files if path not in covered]
-    if thorough and files:
-        files += list(_links_to(target, files))
+    if thorough:
+        files = worth_a_search(change, files)
     # Only now, since a tokenizer that is not excluded may link to a file that is.
     files = [path for path in files if not is_within(path, exclude)]
     changed: list[str] = []
@@ -88,19 +89,6 @@ def moves(
 
 def _likeness(old: TokenizerFiles, new: TokenizerFiles) -> tuple[int, bool]:
     return len(old.by_name.keys() - old.differing(new)), posixpath.basename(old.path) == posixpath.basename(new.path)
-
-
-def _links_to(snapshot: Snapshot, files: Collection[str]) -> Iterator[str]:
-    """The links that lead to one of these files, or to its folder. A tokenizer changes when what it links to does."""
-    destinations = {*files, *map(parent, files)}
-    for path in snapshot.walk():
-        name = posixpath.basename(path)
-        if snapshot.listing(parent(path))[name].kind != "link":
-            continue
-        # In a partial clone, each link that is followed is a download.
-        matters = name == TEMPLATE_FOLDER or is_named_like_tokenizer_file(name) or could_be_custom_code(snapshot, path)
-        if matters and (found := followed(snapshot, path)) and found.real_path in destinations:
-            yield path
 
 
 def _folders(files: Iterable[str]) -> list[str]:

@@ -49,7 +49,7 @@ def _is_edited(change: Change) -> bool:
 def _path_on_target(change: Change) -> str:
     """A manifest that has just moved from the default place brings its past along."""
     path = change.checkout.manifest_path
-    has_moved = DEFAULT_PATH not in change.candidate.listing(".") and change.target.resolve(path) is None
+    has_moved = change.candidate.item_at(DEFAULT_PATH) is None and change.target.resolve(path) is None
     return DEFAULT_PATH if has_moved else path
 
 

@@ -1,6 +1,6 @@
 """The quick pass for the usual commit, which has nothing to do with a tokenizer.
 
-It goes by names and object ids, and leaves anything doubtful to the full check.
+It goes by names, object ids and the first bytes of changed files, and leaves anything doubtful to the full check.
 """
 
 from __future__ import annotations
@@ -37,6 +37,17 @@ def pass_if_unrelated(change: Change) -> Report | None:
         return None
 
 
+def of_interest(change: Change) -> Change:
+    """Lists only the changes that the full check may look for. It still sees any other at a path that it is led to."""
+    pointers = changed_pointers(change)
+    paths = (
+        path
+        for path in change.candidate.changes
+        if path in pointers or is_template_name(path) or is_named_like_lock_file(path) or _could_be_member(change, path)
+    )
+    return change._replace(candidate=change.candidate.naming_only(paths))
+
+
 def changed_pointers(change: Change) -> dict[str, Item]:
     """The links, submodules and DVC files that the change writes."""
     written = {path: item for path, item in change.candidate.changes.items() if item}
@@ -54,8 +65,7 @@ def _by_names_and_ids(change: Change) -> Report | None:
     if found != change.candidate.resolve(path):
         return None
     if found is None:
-        doubtful = (could_be_tokenizer_file(each) or could_be_custom_code(change.candidate, each) for each in changed)
-        if change.checkout.manifest_named or any(doubtful) or _moves_a_runtime(change, None):
+        if change.checkout.manifest_named or _may_touch_any_tokenizer(change) or _moves_a_runtime(change, None):
             return None
         return Report("check", notes=(no_manifest_note(path),), target=change.description)
     if found[1].kind != "file" or any(map(is_named_like_tokenizer_file, changed)):
@@ -76,6 +86,19 @@ def _by_names_and_ids(change: Change) -> Report | None:
         for name, entry in entries.items()
     )
     return Report("check", tuple(outcomes), target=change.description)
+
+
+def _may_touch_any_tokenizer(change: Change) -> bool:
+    doubtful = [path for path in change.candidate.changes if _could_be_member(change, path)]
+    if not doubtful or any(map(is_named_like_tokenizer_file, doubtful)):
+        return bool(doubtful)
+    from tokcompat.gate.plain_files import worth_a_search
+
+    return bool(worth_a_search(change, doubtful))
+
+
+def _could_be_member(change: Change, path: str) -> bool:
+    return could_be_tokenizer_file(path) or could_be_custom_code(change.candidate, path)
 
 
 def _is_untouched(change: Change, entry: Any) -> bool:

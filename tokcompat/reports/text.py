@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from itertools import cycle
 from typing import TYPE_CHECKING
 
+from tokcompat.core.amounts import counted
 from tokcompat.core.decision import Compared, Note, Outcome, Report
 from tokcompat.core.quoting import visible
 from tokcompat.reports import listing, wording
@@ -31,6 +32,15 @@ def render(report: Report, colour: bool = False, errors: bool = True) -> str:
         blocks.append([f"{paint('error', RED)}: {visible(str(error))}" for error in report.errors])
     blocks.append(list(_decision(report, paint)))
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def reminder(report: Report, colour: bool) -> str:
+    """For a pass that an earlier run has shown in full."""
+    paint = coloured if colour else plain
+    warnings = sum(note.level == "warning" for note in listing.all_notes(report))
+    with_warnings = f", with {counted(warnings, 'warning')}" if warnings else ""
+    again = f"This was checked before{with_warnings}. TOKCOMPAT_RECHECK=1 checks it again and shows the report."
+    return f"{next(_decision(report, paint))}\n  {paint(again, DIM)}\n"
 
 
 def evidence(finding: Finding, paint: Paint = plain) -> Iterator[str]:

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from tokcompat.core import limits
+from tokcompat.core.inputs import record
 from tokcompat.core.json_types import Json, JsonObject
 
 if TYPE_CHECKING:
@@ -125,6 +126,7 @@ class Child:
         return answer
 
     def _cause_of_death(self) -> str:
+        record("unrepeatable", "a child may have died for want of time or memory")
         if self._leads_group:
             self.kill()
         status = self._process.wait()

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from tokcompat.core.errors import TokcompatError, Unavailable
+from tokcompat.core.inputs import record
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -35,6 +36,8 @@ _EMPTY_TREES = {
     40: "4b825dc642cb6eb9a060e54bf8d69288fbee4904",
     64: "6ef19b41225c5369f1c104d45d8d85efa9b057b53b14b4b9b939dd74decc5321",
 }
+# A check gives these nothing but object ids, or learns from them only where objects are kept.
+_REPEATABLE = (("merge-base", "--is-ancestor"), ("rev-list", "--first-parent"), ("ls-tree", "-r"), ("config", "--list"))
 _FOREIGN_OWNER = re.compile("dubious ownership|unsafe repository")
 
 
@@ -96,6 +99,8 @@ class Repository:
         self, *args: str, timeout: float | None = None, input: bytes = b"", stdout: IO[bytes] | int = subprocess.PIPE
     ) -> subprocess.CompletedProcess[bytes]:
         command = ["git", *map(to_system, args)]
+        if args[:2] not in _REPEATABLE:
+            record("unrepeatable", f"git {args[0]}")
         try:
             return subprocess.run(
                 command,
@@ -132,6 +137,8 @@ class Repository:
         """The id and the whole content of the object that `name` stands for, if there is one."""
         with self._lock:
             found = self._ask("--batch", name)
+            if not found or found[0] != name:
+                record("revision", name, found[0] if found else "")
             if found is None:
                 return None
             oid, size, stream = found

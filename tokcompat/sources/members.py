@@ -65,7 +65,7 @@ def files_under(snapshot: Snapshot, path: str) -> Iterator[str]:
 
 def could_be_custom_code(snapshot: Snapshot, path: str) -> bool:
     """A tokenizer's own code can import any module beside it."""
-    return path.endswith(".py") and "tokenizer_config.json" in snapshot.listing(parent(path))
+    return path.endswith(".py") and snapshot.item_at(join(parent(path), "tokenizer_config.json")) is not None
 
 
 def differing(one: Members, other: Members) -> set[str]:
@@ -79,14 +79,14 @@ def differing(one: Members, other: Members) -> set[str]:
 
 
 def _in_folder(snapshot: Snapshot, folder: str) -> dict[str, Member]:
-    named = {name: Member(join(folder, name), item) for name, item in snapshot.listing(folder).items()}
+    named = {name: Member(join(folder, name), item) for name, item in snapshot.possible_members(folder).items()}
     if TEMPLATE_FOLDER in named:
         real, item = snapshot.resolve(join(folder, TEMPLATE_FOLDER)) or named[TEMPLATE_FOLDER]
         if item.kind == "folder":
             templates = snapshot.listing(real).items()
             named |= {f"{TEMPLATE_FOLDER}/{name}": Member(join(real, name), each) for name, each in templates}
     if is_module_folder(posixpath.basename(folder)):
-        above = snapshot.listing(parent(folder))
+        above = snapshot.possible_members(parent(folder))
         named = {name: Member(join(parent(folder), name), above[name]) for name in FROM_ABOVE if name in above} | named
     kept = {name: member for name, member in sorted(named.items()) if may_matter(name)}
     # Weights are often linked in from elsewhere. That is an error only for a file that has to be read.

@@ -5,17 +5,21 @@ The last two are a commit plus changes, so the cost of looking at one follows wh
 
 from __future__ import annotations
 
+import copy
 import os
 import posixpath
+import re
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile
+from tokcompat.core.inputs import InputKind, record
 from tokcompat.sources.git import Repository, decode, from_system
 from tokcompat.sources.history import short
+from tokcompat.sources.names import may_matter
 
 Kind = Literal["file", "link", "folder", "submodule", "conflict"]
 _KINDS: dict[str, Kind] = {"040000": "folder", "120000": "link", "160000": "submodule"}
@@ -31,21 +35,54 @@ class Snapshot:
     """Paths are from the repository's root, which is ".". A change to None is a deletion."""
 
     def __init__(
-        self, repository: Repository, commit: str | None, changes: Mapping[str, Item | None] | None = None
+        self,
+        repository: Repository,
+        commit: str | None,
+        changes: Mapping[str, Item | None] | None = None,
+        replaced: Mapping[str, Item | None] | None = None,
     ) -> None:
         self.repository = repository
         self.commit = commit
         self.changes = changes or {}
         self.revision = short(commit) if commit and changes is None else None
+        self._replaced = replaced or {}
         self._edits = _by_folder(self.changes)
         self._trees: dict[str, dict[str, Item]] = {}
         self._disk_ids: dict[str, str | None] = {}
 
     def listing(self, folder: str) -> Mapping[str, Item]:
         """What is directly in a folder, whose path holds no links."""
-        if folder not in self._edits:
-            return self._committed(folder)
-        return {name: item for name, item in (self._committed(folder) | self._edits[folder]).items() if item}
+        self._record("listing", folder)
+        return self._listing(folder)
+
+    def possible_members(self, folder: str) -> dict[str, Item]:
+        """The listing without what no tokenizer reads, so that a result does not depend on a README beside it."""
+        self._record("members", folder)
+        return {name: item for name, item in self._listing(folder).items() if may_matter(name)}
+
+    def item_at(self, path: str) -> Item | None:
+        """Follows no link."""
+        self._record("path", path)
+        folder, name = parent(path), posixpath.basename(path)
+        edits = self._edits.get(folder, {})
+        return edits[name] if name in edits else self._committed(folder).get(name)
+
+    def replaced_at(self, path: str) -> Item | None:
+        """What the commit has at a changed path. Git has usually told already, which spares listing its folder."""
+        if path in self._replaced:
+            return self._replaced[path]
+        return self._committed(parent(path)).get(posixpath.basename(path))
+
+    def naming_only(self, paths: Iterable[str]) -> Snapshot:
+        """The same files, with only these listed in `changes`."""
+        narrowed = copy.copy(self)
+        narrowed.changes = {path: self.changes[path] for path in paths}
+        return narrowed
+
+    def links(self) -> list[str]:
+        """Every link in the commit. Git finds them many times faster than `walk` would."""
+        listing = self.repository.output("ls-tree", "-r", "-z", self.commit) if self.commit else ""
+        return re.findall(r"\x00120000 blob \w+\t([^\x00]+)", f"\0{listing}")
 
     def resolve(self, path: str) -> tuple[str, Item] | None:
         """Follow links to the real path and what is there. No link may lead out of the repository."""
@@ -62,7 +99,7 @@ class Snapshot:
                     raise self._broken(path, "It leads out of the repository.")
                 real = parent(real)
                 continue
-            found = self._child(real, name)
+            found = self.item_at(join(real, name))
             if found is None:
                 return None
             if found.kind == "submodule":
@@ -101,9 +138,15 @@ class Snapshot:
                 elif item.kind != "submodule":
                     yield join(current, name)
 
-    def _child(self, folder: str, name: str) -> Item | None:
-        edits = self._edits.get(folder, {})
-        return edits[name] if name in edits else self._committed(folder).get(name)
+    def _record(self, kind: InputKind, path: str) -> None:
+        # A commit's id vouches for all that is in it.
+        if self._edits:
+            record(kind, path)
+
+    def _listing(self, folder: str) -> Mapping[str, Item]:
+        if folder not in self._edits:
+            return self._committed(folder)
+        return {name: item for name, item in (self._committed(folder) | self._edits[folder]).items() if item}
 
     def _committed(self, folder: str) -> dict[str, Item]:
         if folder not in self._trees:
@@ -138,12 +181,12 @@ def parent(path: str) -> str:
 @lru_cache(maxsize=2)
 def index(repository: Repository, base: str | None) -> Snapshot:
     """What `git commit` would record, as changes to `base`."""
-    return Snapshot(repository, base, _changes(repository, "diff-index", base, "--cached", "--ita-invisible-in-index"))
+    return _as_changes(repository, "diff-index", base, "--cached", "--ita-invisible-in-index")
 
 
 def commit_over(repository: Repository, base: str | None, commit: str) -> Snapshot:
     """A commit, as changes to `base`."""
-    return Snapshot(repository, base, _changes(repository, "diff-tree", base, "-r", commit))
+    return _as_changes(repository, "diff-tree", base, "-r", commit)
 
 
 def working_tree(repository: Repository, base: str | None) -> tuple[Snapshot, frozenset[str]]:
@@ -164,18 +207,29 @@ def working_tree(repository: Repository, base: str | None) -> tuple[Snapshot, fr
     return Snapshot(repository, base, changes), frozenset(untracked)
 
 
-def _changes(repository: Repository, command: str, base: str | None, *rest: str) -> dict[str, Item | None]:
+def _as_changes(repository: Repository, command: str, base: str | None, *rest: str) -> Snapshot:
     start = base or repository.output("hash-object", "-t", "tree", "--stdin").strip()
-    return _parse_raw(repository.output(command, "-z", "--raw", "--no-renames", "--no-abbrev", start, *rest, "--"))
+    output = repository.output(command, "-z", "--raw", "--no-renames", "--no-abbrev", start, *rest, "--")
+    return Snapshot(repository, base, _parse_raw(output), dict(_replaced(output)))
 
 
 def _parse_raw(output: str) -> dict[str, Item | None]:
-    fields = output.split("\0")
     changes: dict[str, Item | None] = {}
-    for record, path in zip(fields[::2], fields[1::2], strict=False):
-        _, mode, _, oid, status = record.split(" ")
+    for path, (_, mode, _, oid, status) in _rows(output):
         changes[path] = None if status == "D" else Item("conflict" if status == "U" else _KINDS.get(mode, "file"), oid)
     return changes
+
+
+def _replaced(output: str) -> Iterator[tuple[str, Item | None]]:
+    for path, (mode, _, oid, _, status) in _rows(output):
+        if status != "U":
+            yield path, None if status == "A" else Item(_KINDS.get(mode.removeprefix(":"), "file"), oid)
+
+
+def _rows(output: str) -> Iterator[tuple[str, list[str]]]:
+    """Of a raw diff: each path, with its old and new mode, its old and new id, and its status."""
+    fields = output.split("\0")
+    return ((path, row.split(" ")) for row, path in zip(fields[::2], fields[1::2], strict=False))
 
 
 def _differs_from_index(repository: Repository, path: str) -> bool:

@@ -12,7 +12,7 @@ from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.source import File, RankSettings, Source
 from tokcompat.sources.folder import disk_file
 from tokcompat.sources.git import Repository
-from tokcompat.sources.members import Member, members
+from tokcompat.sources.members import Member, Members, members
 from tokcompat.sources.names import FROM_ABOVE, is_surely_read
 from tokcompat.sources.snapshot import Snapshot, join, parent
 
@@ -21,7 +21,11 @@ _READ_WHOLE_BYTES = 256 * 1024
 
 def from_snapshot(snapshot: Snapshot, path: str, ranks: RankSettings | None = None) -> Source:
     """A path that does not exist gives a source with no files."""
-    _, by_name, only = members(snapshot, path)
+    return from_members(members(snapshot, path), path, ranks)
+
+
+def from_members(found: Members, path: str, ranks: RankSettings | None = None) -> Source:
+    snapshot, by_name, only = found
     folder = parent(path) if only else path
     optional = {name: member for name, member in by_name.items() if not only and not is_surely_read(name)}
     absent = _absent_blobs(snapshot.repository, [member.item.oid for member in optional.values() if member.item.oid])
