@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 import tempfile
+import traceback
 from collections import Counter
 from itertools import pairwise
 from pathlib import Path
@@ -21,7 +22,7 @@ from tokcompat.runtimes.programs import Programs
 from tokcompat.sources.folder import from_path
 
 RELEASES = ("4.45.2", "4.57.6", "5.3.0", "5.27.1")
-_FAULTS = ("miss", "too mild", "false alarm", "no witness", "witness does not replay", "needless error")
+_FAULTS = ("miss", "too mild", "false alarm", "no witness", "witness does not replay", "needless error", "crash")
 
 
 def main():
@@ -79,6 +80,8 @@ def _row(name, old, new, readers, options, programs):
         comparison = compare(from_path(old.folder), from_path(new.folder), options, programs)
     except TokcompatError as error:
         found, witnesses, said = ["needless error"] * (old.loads and new.loads), 0, str(error)
+    except Exception:
+        found, witnesses, said = ["crash"], 0, traceback.format_exc()
     else:
         found, witnesses = faults(comparison, shown, old, new)
         said = [f"{each.rule}: {each.message} {each.samples} {each.witness}"[:700] for each in comparison.findings]

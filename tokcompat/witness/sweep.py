@@ -46,13 +46,7 @@ class Sweep:
     ) -> Witness | None:
         """`chosen` picks the texts to try. `counts` says of those that differ whether that is news."""
         view = self.view
-        candidates: Iterable[str] = chain(texts.common(self.case, view), self._markers(), self._from_the_files())
-        if not all(map(view.states, CUTTING_PARTS)) or view.old.run_by != view.new.run_by:
-            candidates = chain(candidates, _joined(texts.vocabulary(view.old)), _short_strings())
-        if not view.states("normalizer") and view.old.reader_name == view.new.reader_name:
-            # Two different programs each know the Unicode of their own year, so rare characters always differ.
-            candidates = chain(candidates, map("".join, _groups(probes.varied_characters(), 8)))
-        tried = self._counting(chosen(candidates))
+        tried = self._counting(chosen(self._candidates()))
         if counts is None:
             return search.find_cut(self.case, view, tried)
         return search.find_text(self.case, view, tried, search.both(search.cuts_differently(self.case, view), counts))
@@ -110,6 +104,21 @@ class Sweep:
     def _differ(self, old: Json, new: Json) -> bool:
         return self.view.tokens.cut_differently(old, new)
 
+    def _candidates(self) -> Iterator[str]:
+        view = self.view
+        yield from chain(texts.common(self.case, view), self._markers(), self._from_the_files())
+        is_described = all(map(view.states, CUTTING_PARTS))
+        if is_described and view.old.run_by == view.new.run_by:
+            return
+        yield from chain(_short_strings(1, 2), _joined(_short_strings(3)), _joined(texts.vocabulary(view.old)))
+        programs = {view.old.reader_name, view.new.reader_name}
+        # transformers shows its patterns and character maps, or has none. Other programs keep theirs in code.
+        if programs != {"transformers"}:
+            yield from _joined(_short_strings(4))
+            # Two different programs each know the Unicode of their own year, so rare characters always differ.
+            if len(programs) == 1 and not is_described:
+                yield from map("".join, _groups(probes.varied_characters(), 8))
+
     def _markers(self) -> Iterator[str]:
         markers = list(dict.fromkeys(each.text for side in (self.view.old, self.view.new) for each in side.added))
         yield from (f"a {text} b{text}c" for text in markers[:_MARKERS_TRIED])
@@ -125,10 +134,8 @@ class Sweep:
             yield text
 
 
-def _short_strings() -> Iterator[str]:
-    strings = list(probes.short_strings())
-    yield from (text for text in strings if len(text) <= 2)
-    yield from _joined(text for text in strings if len(text) > 2)
+def _short_strings(*lengths: int) -> Iterator[str]:
+    return (text for text in probes.short_strings() if len(text) in lengths)
 
 
 def _joined(candidates: Iterable[str]) -> Iterator[str]:

@@ -103,15 +103,17 @@ class TransformersRunner:
     def encode(self, texts: list[str], framed: bool) -> list[Json]:
         def ids(some: list[str]) -> list[list[int]]:
             plain = {"return_attention_mask": False, "return_token_type_ids": False}
-            return list(self.tokenizer(some, add_special_tokens=framed, **plain)["input_ids"])
+            outputs = self.tokenizer(some, add_special_tokens=framed, **plain)["input_ids"]
+            # A class may take a list for the words of one text.
+            return list(map(_ids, outputs)) if len(outputs) == len(some) else []
 
         whole = attempt(ids, texts) if self.takes_text else None
-        return whole if isinstance(whole, list) else [attempt(self._encode, text, framed) for text in texts]
+        return whole if whole and isinstance(whole, list) else [attempt(self._encode, text, framed) for text in texts]
 
     def _encode(self, text: str, framed: bool) -> list[int]:
         if self.takes_text:
-            return list(self.tokenizer(text, add_special_tokens=framed)["input_ids"])
-        return list(self.tokenizer.convert_tokens_to_ids(self.tokenizer.tokenize(text, add_special_tokens=framed)))
+            return _ids(self.tokenizer(text, add_special_tokens=framed)["input_ids"])
+        return _ids(self.tokenizer.convert_tokens_to_ids(self.tokenizer.tokenize(text, add_special_tokens=framed)))
 
     def encode_as_stored(self, texts: list[str]) -> list[Json]:
         """transformers discards the truncation and padding that a file stores."""
@@ -119,12 +121,12 @@ class TransformersRunner:
 
     def encode_targets(self, texts: list[str]) -> list[Json]:
         """As the labels of a translation or a summary."""
-        return [attempt(lambda text: list(self.tokenizer(text_target=text)["input_ids"]), text) for text in texts]
+        return [attempt(lambda text: _ids(self.tokenizer(text_target=text)["input_ids"]), text) for text in texts]
 
     def encode_pairs(self, pairs: list[tuple[str, str]]) -> list[Json]:
         def encode(pair: tuple[str, str]) -> dict[str, list[int]]:
             encoding = self.tokenizer(*pair, return_token_type_ids=True)
-            return {"ids": list(encoding["input_ids"]), "type_ids": list(encoding["token_type_ids"])}
+            return {"ids": _ids(encoding["input_ids"]), "type_ids": list(encoding["token_type_ids"])}
 
         return [attempt(encode, pair) for pair in pairs]
 
@@ -146,6 +148,11 @@ class TransformersRunner:
             )
 
         return [attempt(prompt, conversation) for conversation in conversations]
+
+
+def _ids(output: Json) -> list[int]:
+    """Raises unless they are all numbers: a token that the vocabulary lacks can come back as None."""
+    return list(map(int, output))
 
 
 def _refuse_outside_paths(folder: Path) -> None:
