@@ -47,3 +47,6 @@ RETRY_AFTER_SECONDS = 60
 # The hook's memory of earlier checks, for each repository.
 REMEMBERED_REPORTS = 16
 REMEMBERED_REPORT_BYTES = 4 * MIB
+
+# Each one more adds its memory to the peak, and their Python code shares one core.
+TOKENIZERS_AT_ONCE = 2

@@ -53,9 +53,8 @@ def _in_full(change: Change, progress: Callable[[str], None] | None) -> Report:
     # Most commits never get here, and are spared the cost of these imports.
     from tokcompat.gate.manifests import read_manifests
     from tokcompat.gate.pairing import pair_up
-    from tokcompat.gate.references import compare
     from tokcompat.gate.report import decide_all
+    from tokcompat.gate.side_by_side import compare_all
 
     pairing = pair_up(change, read_manifests(change))
-    results = {pair: compare(pair, progress) for pair in pairing.affected}
-    return decide_all(pairing, results)
+    return decide_all(pairing, compare_all(pairing.affected, progress))

@@ -33,9 +33,9 @@ class PairResult(NamedTuple):
     error: TokcompatError | None = None
 
 
-def compare(pair: Pair, progress: Callable[[str], None] | None) -> PairResult:
+def compare(pair: Pair, programs: Programs, progress: Callable[[str], None] | None) -> PairResult:
     offline = pair.change.checkout.offline
-    with Programs(offline, progress) as programs:
+    with programs:
         options = replace(pair.before.policy.options, name=pair.name, progress=progress, offline=offline)
         return _compare(pair, options, programs)
 

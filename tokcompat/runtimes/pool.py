@@ -11,7 +11,6 @@ from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import Source
 from tokcompat.runtimes.builtin.runtime import Builtin
-from tokcompat.runtimes.child import Children
 from tokcompat.runtimes.engines import Renumbered
 from tokcompat.runtimes.interface import Engine, Runtime
 from tokcompat.runtimes.programs import Programs
@@ -25,7 +24,7 @@ class Pool:
     def __init__(self, options: Options = _DEFAULT, programs: Programs | None = None) -> None:
         self._programs = programs or Programs(options.offline, options.progress)
         self._owns_programs = programs is None
-        self.children = Children()
+        self.children = self._programs.new_children()
         self.builtin = Builtin(self.children, self._programs.provide)
         self._loaded_by: dict[Bundle | Contract, Runtime] = {}
         self._engines: dict[Contract, Engine] = {}

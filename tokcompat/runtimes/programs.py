@@ -20,7 +20,8 @@ class Programs:
 
     def __init__(self, offline: bool = False, progress: Callable[[str], None] | None = None) -> None:
         self._offline, self._progress = offline, progress
-        self._children = Children()
+        self._families: list[Children] = []
+        self._children = self.new_children()
         self._running: dict[tuple[str, str | None], Running] = {}
 
     def __enter__(self) -> Programs:
@@ -30,7 +31,14 @@ class Programs:
         self.close()
 
     def close(self) -> None:
-        self._children.close()
+        for children in list(self._families):
+            children.close()
+
+    def new_children(self) -> Children:
+        """For one job, which may close them sooner. Another thread can end that job by closing the programs."""
+        children = Children()
+        self._families.append(children)
+        return children
 
     def provide(self, spec: RuntimeSpec) -> Environment:
         from tokcompat.runtimes.environments import provide

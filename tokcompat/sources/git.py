@@ -86,11 +86,14 @@ class Repository:
         # Where the command was started, from the root: empty, or with a final slash.
         self.prefix = from_system(prefix)
         self._readers: dict[tuple[str, ...], subprocess.Popen[bytes]] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        # Held while history may be fetched: git cannot deepen a clone twice at once.
+        self.fetching = threading.RLock()
 
     def close(self) -> None:
-        while self._readers:
-            _stop(self._readers.popitem()[1])
+        with self._lock:
+            while self._readers:
+                _stop(self._readers.popitem()[1])
 
     def on_disk(self, path: str) -> Path:
         return self.root / to_system(path)

@@ -58,7 +58,8 @@ def find_commit(repository: Repository, revision: str) -> str:
         return commit
     name = revision.removeprefix("refs/remotes/").removeprefix(f"{remote}/")
     try:
-        commit = _fetch_commit(repository, name) or _find_in_older_history(repository, revision)
+        with repository.fetching:
+            commit = _fetch_commit(repository, name) or _find_in_older_history(repository, revision)
         reason = f"{remote} does not have it"
     except Unavailable as error:
         reason = error.cause
@@ -111,15 +112,17 @@ def merge_base(repository: Repository, other: str, heads: Sequence[str]) -> str 
 
 def earlier_states(repository: Repository, commit: str, paths: Sequence[str], count: int) -> list[str]:
     """For each of the last changes to `paths` on a commit's first-parent line, newest first, the commit before it."""
-    for step in (*_DEEPER, None):
-        changes = repository.output("rev-list", "--first-parent", f"--max-count={count}", commit, "--", *paths).split()
-        cut = boundary(repository)
-        if step is None or not set(changes).intersection(cut):
-            break
-        try:
-            _fetch(repository, step, cut)
-        except Unavailable:
-            break
+    last_changes = ("rev-list", "--first-parent", f"--max-count={count}", commit, "--", *paths)
+    with repository.fetching:
+        for step in (*_DEEPER, None):
+            changes = repository.output(*last_changes).split()
+            cut = boundary(repository)
+            if step is None or not set(changes).intersection(cut):
+                break
+            try:
+                _fetch(repository, step, cut)
+            except Unavailable:
+                break
     return [parent for change in changes if change not in cut for parent in parents(repository, change)[:1]]
 
 

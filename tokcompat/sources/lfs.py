@@ -89,7 +89,7 @@ def _open(snapshot: Snapshot, pointer: Pointer, shown: str, real_path: str) -> I
 
     if stored.is_file():
         raise unavailable("Its Git LFS object does not match its hash.", f"Delete {stored} and run {fetch}.")
-    repository.env.pop("GIT_LFS_SKIP_SMUDGE", None)
+    repository.env = {name: value for name, value in repository.env.items() if name != "GIT_LFS_SKIP_SMUDGE"}
     if is_weights:
         return open_header(pointer.size, partial(_first_bytes, repository, pointer, failure))
     return _download(repository, pointer, real_path, failure)
