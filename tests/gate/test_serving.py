@@ -118,9 +118,28 @@ def test_repointing_the_entry_does_not_hide_a_change(serving, hub, decoy):
     assert {(rule, line) for _, rule, _, line in found(check(serving, hub, 1))} == {("token-moved", 3)}
 
 
-def test_renamed_keys_pass_with_a_warning_unless_the_old_name_key_names_another_model(serving, hub):
-    serving.write(VALUES, f"chat:\n  model: team/chat\n  sha: {FIRST}\n")
+@pytest.mark.parametrize(
+    "decoy", [{"hub_from": KEYS | {"revision": "chat.was"}}, {"hub_from": None, "path": f"hf:team/chat@{FIRST}"}]
+)
+def test_deleting_the_revision_key_is_a_move_to_the_default_branch(serving, hub, decoy):
+    serving.write(VALUES, f"chat:\n  model: team/chat\n  was: {FIRST}\n")
+    serving.set(**decoy)
+    shown = run(serving, hub, "check", status=1)
+    assert "token-moved" in shown and "`chat.revision` no longer gives a revision" in shown
+
+
+def test_a_revision_key_is_renamed_in_two_steps(serving, hub):
+    deploy(serving, more=f"  sha: {FIRST}\n")
     serving.set(hub_from=KEYS | {"revision": "chat.sha"})
+    assert "moves the entry chat" in run(serving, hub, "check")
+    serving.squash_into_main()
+    serving.write(VALUES, f"chat:\n  model: team/chat\n  sha: {FIRST}\n")
+    assert "no tokenizer changed" in run(serving, hub, "check")
+
+
+def test_renamed_keys_pass_with_a_warning_unless_the_old_name_key_names_another_model(serving, hub):
+    serving.write(VALUES, f"llm:\n  model: team/chat\n  sha: {FIRST}\n")
+    serving.set(hub_from=KEYS | {"name": "llm.model", "revision": "llm.sha"})
     assert "moves the entry chat" in run(serving, hub, "check")
     serving.write(VALUES, f"chat:\n  model: team/other\n  was: team/chat\n  sha: {FIRST}\n")
     serving.set(hub_from=KEYS | {"name": "chat.was", "revision": "chat.sha"})

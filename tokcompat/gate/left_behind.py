@@ -43,7 +43,8 @@ def _under_old_keys(change: Change, old: Entry, new: Entry) -> Entry | None:
     followed, model = (files_of(change.candidate, entry).model for entry in (new, old))
     if model:
         return None if model == followed else old
-    # With the key for the revision gone, the one for the name still counts if it names another model.
+    # With the key for the revision gone, whatever still reads these keys serves the default branch. Nothing in the
+    # file tells a key that was renamed from a decoy.
     by_name = replace(old, hub_from=old.hub_from._replace(revision=None))
     model = files_of(change.candidate, by_name).model
-    return None if model and followed and model.name == followed.name else by_name
+    return None if model and model == followed else by_name

@@ -49,6 +49,13 @@ def _about_the_model(pair: Pair, line: Location) -> Iterator[Note]:
     old, new = pair.old, pair.new
     if pair.after.hub_from and old.model and old.model != new.model:
         yield Note("model-changed", "notice", f"{pair.name} goes from {old.label} to {new.label}.", line)
+    before, after = pair.before.hub_from, pair.after.hub_from
+    if pair.kind == "left-behind" and before and before.revision and after and not after.revision:
+        message = (
+            f"`{before.revision}` no longer gives a revision, so whatever still reads it gets {new.label}. "
+            "To rename the key, first merge the new one with the entry that follows it, and then delete the old one."
+        )
+        yield Note("revision-key-gone", "warning", message, line)
     if new.model and not is_full_id(new.model.revision or "") and pair.kind in ("kept", "new"):
         keys = pair.after.hub_from
         fix = "Give a full commit id as the revision"
