@@ -15,6 +15,7 @@ from tokcompat.handover import open_side
 from tokcompat.rules import chat_flaws, observed, templates
 from tokcompat.rules.draft import Conversations, Draft, Swept, drafts_of
 from tokcompat.rules.finishing import finish
+from tokcompat.rules.unchecked import uncached
 from tokcompat.runtimes.pool import Pool
 from tokcompat.runtimes.programs import Programs
 from tokcompat.views.case import Case
@@ -47,7 +48,7 @@ def compare(old: Source, new: Source, options: Options, programs: Programs | Non
             results += (chat_flaws if tokenizer else observed).check(case, drafts_of(results))
     return Comparison(
         finish(drafts_of(results), case.new, options),
-        not_compared=_BESIDE_A_TOKENIZER if tokenizer else _WITHOUT_A_TOKENIZER,
+        not_compared=(*_BESIDE_A_TOKENIZER, *uncached(old, new)) if tokenizer else _WITHOUT_A_TOKENIZER,
         swept=next((each.summary for each in results if isinstance(each, Swept)), None),
         no_longer_stated=() if is_lone_template(old) else ("the vocabulary and its pipeline",),
         conversations=next((each.outcomes for each in results if isinstance(each, Conversations)), None),

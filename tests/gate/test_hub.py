@@ -9,7 +9,7 @@ import pytest
 from tests.downloads import HUB, real
 from tests.gate.hub_server import serving_hub
 from tests.gate.repos import CHAT
-from tests.scratch import environment, tokcompat
+from tests.scratch import environment, run, tokcompat
 
 COMMIT = "a" * 40
 
@@ -47,6 +47,28 @@ def test_offline_mode_uses_the_cache_or_says_that_it_is_empty(origin, hub):
     hub.requests.clear()
     assert "token-moved" in check(origin, hub, 1, HF_HUB_OFFLINE=1)
     assert not hub.requests
+
+
+def test_offline_a_cache_that_another_program_filled_is_not_taken_for_the_whole_repository(origin, hub):
+    origin.swap()
+    origin.resave()
+    origin.commit()
+    download = f"import huggingface_hub as h; h.hf_hub_download('team/chat', 'tokenizer.json', revision='{COMMIT}')"
+    run(sys.executable, "-c", download, **hub.env)
+    assert "tokenizer_config.json: It is not in the Hugging Face cache" in check(origin, hub, 2, HF_HUB_OFFLINE=1)
+
+    cache = hub.env["HF_HUB_CACHE"] / "models--team--chat"
+    (cache / ".no_exist" / COMMIT).mkdir(parents=True)
+    for name in ("tokenizer_config.json", "added_tokens.json"):
+        (cache / ".no_exist" / COMMIT / name).touch()
+    shown = check(origin, hub, 0, HF_HUB_OFFLINE=1)
+    assert "generation_config.json" in shown and "not in the cache" in shown and "added_tokens.json" not in shown
+
+    (cache / "trees").mkdir(exist_ok=True)
+    for names, status in ((["tokenizer.json"], 0), (["tokenizer.json", "generation_config.json"], 2)):
+        sizes = {name: {"size": len(origin.read(f"{CHAT}/tokenizer.json")) - 1} for name in names}
+        (cache / "trees" / f"{COMMIT}.json").write_text(json.dumps({"format_version": 1, "files": sizes}))
+        assert ("generation_config.json" in check(origin, hub, status, HF_HUB_OFFLINE=1)) == bool(status)
 
 
 def test_a_rate_limit_is_waited_out(origin, hub):

@@ -56,3 +56,5 @@ class Source:
     chat_template: File | None = None
     # True if the other side of the comparison has one. A format that cannot hold a template is then known to have none.
     takes_override: bool = False
+    # Files that may be part of it, unseen: offline, a cache that lacks them does not always say whether they exist.
+    uncached: tuple[str, ...] = ()

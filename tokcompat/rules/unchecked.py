@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from tokcompat.core.contract import Contract
 from tokcompat.core.findings import plain_name
+from tokcompat.core.source import Source
 from tokcompat.formats import gguf_names
 from tokcompat.rules import config_readings
 from tokcompat.rules.draft import data
@@ -33,6 +34,15 @@ def not_compared(case: Case) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_gaps(case)))
 
 
+def uncached(*sources: Source) -> Iterator[str]:
+    for source in sources:
+        if source.uncached:
+            yield (
+                f"any of {', '.join(source.uncached)} that {data(source.path)} has at {source.revision}: "
+                "they are not in the cache, and offline mode is on"
+            )
+
+
 def no_longer_stated(case: Case) -> tuple[str, ...]:
     view = case.resolved or case.own
     lost = [name for part, name in _PARTS.items() if part in _unseen(view.new) - view.old.unknown]
@@ -57,6 +67,7 @@ def _what_it_says(side: Contract, part: str) -> str:
 
 
 def _gaps(case: Case) -> Iterator[str]:
+    yield from uncached(case.old.source, case.new.source)
     view = case.resolved or case.own
     for side, other in ((view.old, view.new), (view.new, view.old)):
         for part in (part for part in _PARTS if part in _unseen(side)):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, NamedTuple, TypeVar
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -23,16 +23,24 @@ from tokcompat.core.inputs import record
 from tokcompat.core.source import File, Source
 from tokcompat.sources.headers import open_header
 from tokcompat.sources.history import is_full_id, short
-from tokcompat.sources.names import may_matter, other_half
+from tokcompat.sources.names import SIDE_FILES, may_matter, other_half
 from tokcompat.sources.retries import HttpFailure, with_retries
 
 T = TypeVar("T")
+_CONFIG = "tokenizer_config.json"
+
+
+class _Listing(NamedTuple):
+    commit: str
+    sizes: dict[str, int]
+    # False if these are only the files that happen to be in the cache.
+    is_whole: bool = True
 
 
 def from_hub(name: str, revision: str | None = None, path: str = ".", offline: bool = False) -> Source:
     """`path` is a folder or a file within the repository."""
     offline = offline or constants.HF_HUB_OFFLINE
-    commit, sizes = _listing(name, revision or "main", offline)
+    commit, sizes, is_whole = _listing(name, revision or "main", offline)
     folder, _, base = path.rpartition("/")
     only = base if path in sizes else None
     if only:
@@ -42,6 +50,11 @@ def from_hub(name: str, revision: str | None = None, path: str = ".", offline: b
         prefix = "" if path == "." else f"{path}/"
         inside = (each.removeprefix(prefix) for each in sizes if each.startswith(prefix))
         names = sorted(filter(may_matter, inside))
+    expected = [other_half(each) for each in names] + ([] if only else sorted({"tokenizer.json", *SIDE_FILES}))
+    uncached = () if is_whole else tuple(each for each in expected if each and _is_unknown(name, commit, prefix + each))
+    if _CONFIG in uncached:
+        # Any verdict could turn on it.
+        raise _not_cached(f"hf:{name}/{prefix}{_CONFIG}")
     open_file = _open_cached if offline else _open
     files = {
         # Always remote, so that the verdict does not depend on which weights happen to be in the cache.
@@ -51,15 +64,14 @@ def from_hub(name: str, revision: str | None = None, path: str = ".", offline: b
         for each in names
         for size in [sizes[prefix + each]]
     }
-    return Source(f"hf:{name}" if path == "." else f"hf:{name}/{path}", files, only, short(commit))
+    return Source(f"hf:{name}" if path == "." else f"hf:{name}/{path}", files, only, short(commit), uncached=uncached)
 
 
 def commit_of(name: str, revision: str | None) -> str:
-    return _listing(name, revision or "main", constants.HF_HUB_OFFLINE)[0]
+    return _listing(name, revision or "main", constants.HF_HUB_OFFLINE).commit
 
 
-def _listing(name: str, revision: str, offline: bool) -> tuple[str, dict[str, int]]:
-    """The revision's commit, and the size of each file in it."""
+def _listing(name: str, revision: str, offline: bool) -> _Listing:
     cache = Path(constants.HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
     # The cache holds whichever files someone once asked for, so the whole list is kept beside it.
     lists = Path(constants.HF_ASSETS_CACHE, "tokcompat", cache.name)
@@ -71,20 +83,30 @@ def _listing(name: str, revision: str, offline: bool) -> tuple[str, dict[str, in
             commit = (cache / "refs" / revision).read_text("ascii").strip()
     if is_full_id(commit):
         with suppress(OSError, ValueError):
-            return commit, json.loads((lists / f"{commit}.json").read_bytes())
+            return _Listing(commit, json.loads((lists / f"{commit}.json").read_bytes()))
+        # Recent releases of huggingface_hub keep one too, when they download a whole repository.
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            tree = json.loads((cache / "trees" / f"{commit}.json").read_bytes())["files"]
+            return _Listing(commit, {path: tree[path]["size"] for path in tree})
     if offline:
         snapshot = cache / "snapshots" / commit
         record("unrepeatable", f"{snapshot} can gain files")
         if not is_full_id(commit) or not snapshot.is_dir():
             raise _not_cached(f"hf:{name}@{revision}")
         cached = [each for each in snapshot.rglob("*") if each.is_file()]
-        return commit, {each.relative_to(snapshot).as_posix(): each.stat().st_size for each in cached}
+        sizes = {each.relative_to(snapshot).as_posix(): each.stat().st_size for each in cached}
+        return _Listing(commit, sizes, is_whole=False)
     commit, sizes = _request(partial(_ask, name, revision), f"hf:{name}@{revision}", limits.REMOTE_ANSWER_SECONDS)
     if is_full_id(commit):
         _remember(lists / f"{commit}.json", json.dumps(sizes))
         if not commit.startswith(revision) and ".." not in revision:
             _remember(cache / "refs" / revision, commit)
-    return commit, sizes
+    return _Listing(commit, sizes)
+
+
+def _is_unknown(name: str, commit: str, path: str) -> bool:
+    """The cache also keeps a record of each file that was asked for and did not exist."""
+    return try_to_load_from_cache(name, path, revision=commit) is None
 
 
 def _ask(name: str, revision: str) -> tuple[str, dict[str, int]]:
