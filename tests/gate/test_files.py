@@ -240,7 +240,9 @@ def test_an_unrelated_commit_imports_no_validator_and_no_analyzer(repo):
     repo.write(f"{CHAT}/README.md", "")
     repo.git("add", "--all")
     imports = run(sys.executable, "-X", "importtime", "-m", "tokcompat", "check", "--staged", cwd=repo.root).stderr
-    assert not [name for name in ("jsonschema", "tokcompat.formats", "tokcompat.rules") if name in imports]
+    assert not [
+        name for name in ("dataclasses", "jsonschema", "tokcompat.formats", "tokcompat.rules") if name in imports
+    ]
     assert "tokcompat.gate.quick" in imports
 
 

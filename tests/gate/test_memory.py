@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -29,7 +28,7 @@ def remember(repo):
     repo.commit()
     repo.write("README.md", "Edited\n")
     again = staged(repo)
-    assert not first.is_remembered and again == replace(first, target=again.target, is_remembered=True)
+    assert not first.is_remembered and again == first._replace(target=again.target, is_remembered=True)
     return again
 
 

@@ -98,7 +98,7 @@ def _mixed():
     baseline = Compared(("baseline",), "released/chat", both, True, "1.0.0", inherited=frozenset({SWAP.fingerprint}))
     waived = ((DECODER.fingerprint, "nothing reads the output"),)
     target = Compared(("target",), "3f2a9c1", Comparison((FRAMING, DECODER, NOTICE)), True, "1.0.0", waived)
-    comparisons = (replace(baseline, waived=waived), target)
+    comparisons = (baseline._replace(waived=waived), target)
     chat = Outcome("chat", "models/chat", True, comparisons, Bump.MINOR, "1.1.0", "1.1.0", declared=True)
     error = BrokenFile("This line is a conflict marker.", "Finish the merge.", "models/search/vocab.txt", 40)
     note = Note("new-waiver", "warning", "This change adds a waiver.", Location("tokcompat.yaml", 9), leads=True)

@@ -1,9 +1,11 @@
-"""What `check` and `diff` decide. Every report format is drawn from a `Report`."""
+"""What `check` and `diff` decide. Every report format is drawn from a `Report`.
+
+These are named tuples because importing dataclasses would add a tenth to the hook's usual run.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.verdict import Bump, Verdict, worst
@@ -13,8 +15,7 @@ if TYPE_CHECKING:
     from tokcompat.core.findings import Comparison, Finding, Location
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(NamedTuple):
     """Something that the gate has to say that is no finding. A note at level `error` blocks."""
 
     code: str
@@ -25,16 +26,14 @@ class Note:
     leads: bool = False
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """Part of the way through a block: a sentence, and perhaps a command or manifest lines to paste."""
 
     text: str
     snippet: str | None = None
 
 
-@dataclass(frozen=True)
-class Compared:
+class Compared(NamedTuple):
     """A comparison with one reference, or with several that hold the same files."""
 
     # "baseline", "target" or both; ("old",) for `diff`.
@@ -50,8 +49,7 @@ class Compared:
     inherited: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     """The decision for one tokenizer. With an `error` it could not be checked, and has not passed."""
 
     name: str
@@ -81,8 +79,7 @@ class Outcome:
         return worst(judged.comparison.verdict for judged in self.comparisons)
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(NamedTuple):
     command: Literal["check", "diff"]
     tokenizers: tuple[Outcome, ...] = ()
     notes: tuple[Note, ...] = ()

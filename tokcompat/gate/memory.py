@@ -13,7 +13,6 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from tokcompat.core import limits
@@ -39,7 +38,7 @@ def remembering(change: Change, check: Callable[[], Report]) -> Report:
     # Whatever is wrong with the memory costs a check, and no more.
     with suppress(OSError, ValueError, LookupError, TypeError, TokcompatError):
         if not change.checkout.env.get(_RECHECK) and (report := _recall(path, change)):
-            return replace(report, target=change.description, is_remembered=True)
+            return report._replace(target=change.description, is_remembered=True)
     with recording() as inputs:
         report = check()
     with suppress(OSError, ValueError, TypeError, RecursionError, TokcompatError):

@@ -59,8 +59,7 @@ def _outcome(pair: Pair, result: PairResult) -> Outcome:
     if result.facts is None:
         return outcome
     decision = decide(result.facts)
-    return replace(
-        outcome,
+    return outcome._replace(
         passed=decision.passed and not result.error and all(note.level != "error" for note in outcome.notes),
         comparisons=_comparisons(result.facts, decision),
         required_bump=decision.required_bump,

@@ -18,11 +18,10 @@ def annotated(pair: Pair, outcome: Outcome) -> Outcome:
     if pair.new.model is None:
         return outcome
     line = _edited_line(pair)
-    notes = (replace(note, location=line) if _is_on_hub(note.location) else note for note in outcome.notes)
+    notes = (note._replace(location=line) if _is_on_hub(note.location) else note for note in outcome.notes)
     if outcome.error:
         _point_error(outcome.error, line)
-    return replace(
-        outcome,
+    return outcome._replace(
         comparisons=tuple(_point_findings(each, line) for each in outcome.comparisons),
         notes=(*notes, *_about_the_model(pair, line)),
     )
@@ -77,7 +76,7 @@ def _point_findings(compared: Compared, line: Location) -> Compared:
         return replace(finding, location=line, message=f"{finding.message} See {place}.")
 
     findings = tuple(map(pointed, compared.comparison.findings))
-    return replace(compared, comparison=replace(compared.comparison, findings=findings))
+    return compared._replace(comparison=replace(compared.comparison, findings=findings))
 
 
 def _point_error(error: TokcompatError, line: Location) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 
 from tokcompat.core import decision, findings, measures
 from tokcompat.core.json_types import Json
@@ -12,7 +12,7 @@ _RECORDS = {
     name: each
     for module in (decision, findings, measures)
     for name, each in vars(module).items()
-    if isinstance(each, type) and is_dataclass(each)
+    if isinstance(each, type) and (is_dataclass(each) or issubclass(each, tuple))
 }
 _COLLECTIONS = {"tuple": tuple, "list": list, "frozenset": frozenset}
 _ENUMS = {"Verdict": Verdict, "Bump": Bump}
@@ -29,8 +29,8 @@ def to_data(value: object) -> Json:
         return [kind, *map(to_data, value)]
     if isinstance(value, dict):
         return ["dict", *map(to_data, value.items())]
-    if kind in _RECORDS and is_dataclass(value):
-        return [kind, *(to_data(getattr(value, field.name)) for field in fields(value))]
+    if kind in _RECORDS:
+        return [kind, *map(to_data, value if isinstance(value, tuple) else vars(value).values())]
     raise TypeError(f"A {kind} cannot be stored.")
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import asdict
 
-from tokcompat.core.decision import Compared, Outcome, Report
+from tokcompat.core.decision import Compared, Note, Outcome, Report
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Emep, Finding, Witness
+from tokcompat.core.json_types import JsonObject
 from tokcompat.core.measures import Impact
 from tokcompat.core.version import __version__
 from tokcompat.reports import listing
@@ -24,7 +25,7 @@ def render(report: Report) -> str:
             **_decision(report),
             "target": report.target,
             "errors": [_error(error) for error in report.errors],
-            "notes": [asdict(note) for note in report.notes],
+            "notes": [_note(note) for note in report.notes],
             "tokenizers": [_outcome(outcome) for outcome in report.tokenizers],
         }
     )
@@ -47,11 +48,11 @@ def _outcome(outcome: Outcome) -> Data:
         "version": outcome.version,
         "required_version": outcome.required_version,
         "declared": outcome.declared,
-        "way_through": [asdict(step) for step in outcome.way_through],
+        "way_through": [step._asdict() for step in outcome.way_through],
         "policy": outcome.policy,
         "policy_source": outcome.policy_source,
         "error": _error(outcome.error) if outcome.error else None,
-        "notes": [asdict(note) for note in outcome.notes],
+        "notes": [_note(note) for note in outcome.notes],
         "comparisons": [_comparison(compared, outcome) for compared in outcome.comparisons],
     }
 
@@ -72,6 +73,10 @@ def _comparison(compared: Compared, outcome: Outcome) -> Data:
         "findings": [_finding(finding, compared, outcome) for finding in comparison.findings],
         "impact": _impact(comparison.impact) if comparison.impact else None,
     }
+
+
+def _note(note: Note) -> JsonObject:
+    return note._asdict() | {"location": asdict(note.location) if note.location else None}
 
 
 def _finding(finding: Finding, compared: Compared, outcome: Outcome) -> Data:
