@@ -216,6 +216,13 @@ def test_every_class_that_builtin_models_is_what_transformers_builds(under, name
     assert [each.message for each in under("builtin", V5)(folder, folder).findings if each.witness] == []
 
 
+def test_byt5_keeps_the_ids_that_its_config_lists():
+    listed = {str(id): {"content": text, "special": True} for id, text in enumerate(["<pad>", "</s>", "<unk>"])}
+    old = {CONFIG: {"tokenizer_class": "ByT5Tokenizer", "extra_ids": 0, "added_tokens_decoder": listed}}
+    finding = only(compared(old, with_config(old, eos_token="<unk>")))
+    assert (finding.rule, finding.witness.old[-1], finding.witness.new[-1]) == ("role-changed", 1, 2)
+
+
 def test_builtin_says_that_its_witness_is_modelled():
     old = in_folder(BERT, tokenizer_class="BertTokenizer")
     assert only(compared(old, with_config(old, do_lower_case=False))).witness.modelled == (True, True)

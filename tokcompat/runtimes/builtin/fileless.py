@@ -32,6 +32,9 @@ def load(files: SideFiles, settings: Mapping[str, Stated]) -> Contract | None:
     if name == "ByT5Tokenizer":
         keys = ("pad_token", "eos_token", "unk_token")
         first = [(key in settings and text_of(settings[key].value)) or classes.defaults(name)[key] for key in keys]
+        # The config's list of added tokens, where there is one, has the last word on these three IDs.
+        listed = files.get(CONFIG, {}).get("added_tokens_decoder", {})
+        first = [text_of(listed.get(str(id))) or text for id, text in enumerate(first)]
         stages = {**components.byte_level(), "pre_tokenizer": components.byte_level_step(use_regex=False)}
         vocab = {token: id for id, token in enumerate([*first, *ALPHABET])}
         return contract("bytes", "BPE", vocab, stages=stages, unknown=UNSTATED, family="Byte")
