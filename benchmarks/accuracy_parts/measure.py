@@ -47,11 +47,12 @@ def _row(pair):
     blocking = [finding for finding in answer.findings if finding.verdict]
     return {
         "name": pair.name,
-        "respelling": pair.edit.ceiling == HARMLESS,
+        "harmless": pair.edit.ceiling == HARMLESS,
         "judge": difference and difference.what,
         # A witness that replays is the libraries' word too, even where the judge's own texts showed nothing.
         "visible": bool(difference) or witnessed,
-        "showable": bool(difference and difference.showable) or witnessed,
+        # The judge alone decides this. A change that is known only by its witness could not fail to have one.
+        "showable": bool(difference and difference.showable),
         "witnesses": len(replays) - replays.count(trial.UNCHECKED),
         "witnessed": witnessed,
         "blocked": answer.severity > HARMLESS,

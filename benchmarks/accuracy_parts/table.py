@@ -11,27 +11,28 @@ _FAULTS = {
 
 def table(rows):
     changes = [row for row in rows if row["visible"]]
-    respellings = [row for row in rows if row["respelling"] and not row["visible"]]
-    unseen = [row for row in rows if not row["respelling"] and not row["visible"]]
+    harmless = [row for row in rows if row["harmless"] and not row["visible"]]
+    unseen = [row for row in rows if not row["harmless"] and not row["visible"]]
     showable = [row for row in changes if row["showable"] and not row["error"]]
     lines = [
         ("", "tokcompat", "EMEP flow", "tokendrift"),
         ("---",) * 4,
         _compared("**Misses**: changes that the libraries show, passed", changes, blocked=False),
         _compared("The same, on the pairs that tokendrift reads", _readable(changes), blocked=False),
-        _compared("**False alarms**: respellings, blocked", respellings, blocked=True),
+        _compared("**False alarms**: harmless edits, blocked", harmless, blocked=True),
         _compared("Edits that nothing showed, blocked", unseen, blocked=True),
         _own("Of those, blocked only as unproven", _count(unseen, "unproven")),
         _own(
-            "**Confirmed witness**, where an input can show the change",
+            "**Confirmed witness**, where the judge found an input that shows the change",
             _share(_count(showable, "witnessed"), len(showable)),
         ),
+        _own("Changes that only tokcompat's witness showed", sum(not row["judge"] for row in changes)),
         *(_own(title, sum(kind in row["faults"] for row in rows)) for title, kind in _FAULTS.items()),
         ("Pairs in a format that it cannot read", "0", "0", f"{len(rows) - len(_readable(rows)):,}"),
     ]
     summary = (
-        f"{len(rows):,} pairs: {len(changes):,} changes that the libraries show, {len(respellings):,} respellings, and "
-        f"{len(unseen):,} edits that nothing showed. {sum(row['witnesses'] for row in rows):,} witnesses were replayed."
+        f"{len(rows):,} pairs: {len(changes):,} changes that the libraries show, {len(harmless):,} harmless edits, and "
+        f"{len(unseen):,} edits that nothing showed. {_count(rows, 'witnesses'):,} witnesses were replayed."
     )
     return "\n".join([summary, "", *(f"| {' | '.join(line)} |" for line in lines)])
 

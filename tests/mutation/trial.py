@@ -116,9 +116,9 @@ def faults(pair, difference, answer, replays):
     if answer.crash:
         found["crash"] = answer.crash
     elif pair.edit.ceiling == HARMLESS and difference:
-        found["respelling is not harmless"] = difference.what
+        found["edit is not harmless"] = difference.what
     elif pair.edit.ceiling == HARMLESS and answer.severity > HARMLESS:
-        found["false alarm"] = "the edit only respells"
+        found["false alarm"] = "the edit is harmless"
     elif answer.error:
         if not difference and loads(pair.new):
             found["needless error"] = "the library loads and runs it"
