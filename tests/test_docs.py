@@ -1,21 +1,20 @@
-"""The manual's examples run, and its reference is current. In a console block, `...` stands for any text."""
+"""The manual's examples run, its links lead somewhere, and its reference is current."""
 
 import json
 import os
 import re
-import subprocess
 import sys
 
 import pytest
 import yaml
 
 from tests import tiny
+from tests.manual import blocks, page, run_session, shell
 from tests.scratch import (
     EXAMPLE,
     ROOT,
     commit,
     copy,
-    environment,
     guarded_repository,
     run,
     swap,
@@ -27,28 +26,8 @@ from tokcompat.reports import rules
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")
 
-SETUP, COMMANDS = ((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("setup.md", "commands.md"))
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-
-
-def shell(line, folder, **env):
-    script = f"tokcompat() {{ '{sys.executable}' -m tokcompat \"$@\"; }}; {line}"
-    script = script.replace("'tokcompat inspect", f"'{sys.executable} -m tokcompat inspect")
-    return subprocess.run(
-        ["sh", "-c", script], cwd=folder, env=environment(**env), capture_output=True, encoding="utf-8"
-    )
-
-
-def follow(session, folder):
-    for line, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.MULTILINE):
-        done = shell(line, folder)
-        assert done.returncode == ("Blocked" in shown or '"passed": false' in shown), done.stdout + done.stderr
-        assert re.match(".*".join(map(re.escape, re.split(r"\n?\.\.\.\n?", shown))), done.stdout, re.DOTALL), (
-            done.stdout
-        )
+SETUP, COMMANDS = page("setup.md"), page("commands.md")
+PAGES = {path: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
 
 
 @pytest.fixture
@@ -63,16 +42,16 @@ def repository(tmp_path):
 
 @pytest.mark.parametrize("session", blocks(COMMANDS, "console"), ids=lambda session: session[2:40].split("\n")[0])
 def test_commands(session, repository):
-    follow(session, repository)
+    run_session(session, repository)
 
 
-@pytest.mark.parametrize("page", ["weights.md", "caches.md"])
-def test_from_blocked_to_shipped(page, repository):
+@pytest.mark.parametrize("name", ["weights.md", "caches.md"])
+def test_from_blocked_to_shipped(name, repository):
     rows = json.loads((EXAMPLE / "config.json").read_bytes())["vocab_size"]
     tiny.write(
         repository / "models" / "chat", checkpoints.weights({checkpoints.EMBEDDING: checkpoints.normal(rows, 8)})
     )
-    follow("".join(blocks((ROOT / "docs" / page).read_text(encoding="utf-8"), "console")), repository)
+    run_session("".join(blocks(page(name), "console")), repository)
 
 
 def test_first_steps(tmp_path):
@@ -80,7 +59,7 @@ def test_first_steps(tmp_path):
     run("git", "init", "--initial-branch=main", cwd=tmp_path)
     commit(tmp_path, "Add the tokenizer")
     (session,) = blocks(SETUP, "console")
-    follow(session, tmp_path)
+    run_session(session, tmp_path)
 
 
 def test_python_examples(repository):
@@ -112,5 +91,26 @@ def test_the_actions_inputs_and_outputs_are_as_documented():
     assert set(re.findall(r"\bv(\d+\.\d+\.\d+)", SETUP)) == {__version__}
 
 
+def anchors(text):
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", text)}
+
+
+def test_every_link_leads_somewhere():
+    for path, text in PAGES.items():
+        for name, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)#?([\w-]*)\)", text):
+            linked = (path.parent / name).resolve() if name else path
+            assert linked.exists() and (not anchor or anchor in anchors(PAGES[linked])), (path.name, name, anchor)
+
+
+def test_the_readme_lists_every_page_and_repeats_only_measured_figures():
+    readme = PAGES[ROOT / "README.md"]
+    assert [path.name for path in PAGES if path.parent != ROOT and f"(docs/{path.name})" not in readme] == []
+    figures = readme.partition("## Figures and limits\n\n")[2].partition("\n\n")[0]
+    repeated, measured = (
+        re.findall(r"\d+(?:[.,]\d+)*", text) for text in (figures, page("accuracy.md") + page("speed.md"))
+    )
+    assert repeated and set(repeated) <= set(measured)
+
+
 def test_the_rule_reference_is_current():
-    assert (ROOT / "docs" / "rules.md").read_text(encoding="utf-8") == rules.reference(), "run `make docs`"
+    assert page("rules.md") == rules.reference(), "run `make docs`"

@@ -18,7 +18,6 @@ def entries(repo):
 
 
 def test_a_year_in_the_life_of_a_tokenizer(bare, command):
-    """The walk that docs/versioning.md takes."""
     repo = bare
 
     def declare(rule, version):
