@@ -1,35 +1,46 @@
 """Measuring one whole process, children included."""
 
+import statistics
 import subprocess
+import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
+
+SCRIPTS = Path(sys.executable).parent
+TOKCOMPAT = [SCRIPTS / "tokcompat"] if (SCRIPTS / "tokcompat").exists() else [sys.executable, "-m", "tokcompat"]
+_SAMPLING_SECONDS = 0.025
 
 
-def seconds(command, folder, status):
+class Cost(NamedTuple):
+    seconds: float
+    # The highest sum of resident bytes over the process tree.
+    memory: float
+
+
+def cost(command, folder, status):
+    peaks, ended = [0], threading.Event()
+
+    def sample():
+        while not ended.wait(_SAMPLING_SECONDS):
+            peaks.append(_resident(process.pid))
+
     start = time.perf_counter()
-    done = subprocess.run(command, cwd=folder, capture_output=True)
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        threading.Thread(target=sample, daemon=True).start()
+        output, _ = process.communicate()
     elapsed = time.perf_counter() - start
-    assert done.returncode == status, (command, done.stdout[-2000:], done.stderr[-2000:])
-    return elapsed
+    ended.set()
+    assert process.returncode == status, (command, output[-2000:])
+    return Cost(elapsed, max(peaks))
 
 
-def peak_memory(command, folder, status):
-    """The highest sum of resident bytes over the process tree. Sampling takes time, so it has a run of its own."""
-    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    peak = 0
-    while process.poll() is None:
-        peak = max(peak, _resident(process.pid))
-        time.sleep(0.01)
-    assert process.returncode == status, command
-    return peak
-
-
-def timed_with_memory(command, folder, status):
-    """Both from one run, for work so long that the sampling does not show."""
-    start = time.perf_counter()
-    peak = peak_memory(command, folder, status)
-    return time.perf_counter() - start, peak
+def medians(commands, runs):
+    """Each command is (words, folder, expected status). They take turns, so that drift reaches all alike."""
+    rounds = [[cost(*command) for command in commands] for _ in range(runs)]
+    return [Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in zip(*rounds, strict=True)]
 
 
 def _resident(pid):

@@ -9,8 +9,8 @@ import tempfile
 from itertools import islice, product
 from pathlib import Path
 
-from benchmarks.processes import timed_with_memory
-from benchmarks.speed import TOKCOMPAT, repository, stage
+from benchmarks.processes import TOKCOMPAT, cost
+from benchmarks.speed_parts.commits import repository, stage
 from tests import tiny
 from tests.comparing import edited
 from tests.formats.writers import gguf, gguf_keys
@@ -72,7 +72,7 @@ def main():
         cells = []
         for size in (usual, usual * 10):
             with tempfile.TemporaryDirectory() as scratch:
-                seconds, memory = timed_with_memory([*TOKCOMPAT, *build(Path(scratch), size)], scratch, 1)
+                seconds, memory = cost([*TOKCOMPAT, *build(Path(scratch), size)], scratch, 1)
             cells += [f"{size:,}", f"{seconds:.1f} s", f"{memory / 2**20:.0f} MiB"]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 

@@ -3,7 +3,7 @@
 import sys
 from statistics import median
 
-from benchmarks.processes import seconds
+from benchmarks.processes import cost
 from tests.downloads import fetch
 from tokcompat.core.runtime_spec import parse_runtime
 from tokcompat.runtimes.environments import provide
@@ -17,7 +17,9 @@ def main():
     folder = fetch("smollm2")
     loads = [_load_command(provide(parse_runtime(name)).packages) for name in (OLD, NEW)]
     check = [sys.executable, "-m", "tokcompat", "diff", ".", ".", "--old-runtime", OLD, "--new-runtime", NEW]
-    runs = [(seconds(check, folder, 1), sum(seconds(load, folder, 0) for load in loads)) for _ in range(1 + RUNS)]
+    runs = [
+        (cost(check, folder, 1).seconds, sum(cost(load, folder, 0).seconds for load in loads)) for _ in range(1 + RUNS)
+    ]
     # The first run compiles the libraries' modules.
     checking, loading = (median(times) for times in zip(*runs[1:], strict=True))
     print("| The check | Loading under each release in turn | Ratio |\n|---|---|---|")

@@ -13,8 +13,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from benchmarks.processes import peak_memory, seconds
-from benchmarks.speed import TOKCOMPAT
+from benchmarks.processes import TOKCOMPAT, cost
 from tests import tiny
 from tests.downloads import fetch
 from tests.weights.checkpoints import ids_of, shuffled
@@ -69,8 +68,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         embedding = build(folder, gigabytes)
-        runs = [[seconds(command, fresh(folder), 0) for command in (apply, copy)] for _ in range(RUNS)]
-        memory = peak_memory(apply, fresh(folder), 0)
+        runs = [[cost(command, fresh(folder), 0).seconds for command in (apply, copy)] for _ in range(RUNS)]
+        memory = cost(apply, fresh(folder), 0).memory
     ours, theirs = map(median, zip(*runs, strict=True))
     print("Each run, in seconds:", [[round(each, 1) for each in run] for run in runs], file=sys.stderr)
     print("| Checkpoint | `remap --apply` | `cp` | Ratio | Memory | One embedding |\n" + "|---" * 6 + "|")

@@ -1,0 +1,71 @@
+"""`diff` on everyday changes, beside tokendrift; and on a corpus, beside the library alone."""
+
+import json
+import random
+import shutil
+import sys
+
+from benchmarks.processes import SCRIPTS, TOKCOMPAT, medians
+from benchmarks.speed_parts.folders import CHANGES, JSON, TOKENIZERS, a_normalizer_step
+from tests import tiny
+from tests.downloads import fetch
+from tokcompat.impact.samples import SAMPLES
+
+_LOAD = "import os, sys, tokenizers; kept = tokenizers.Tokenizer.from_file(sys.argv[1]); os._exit(0)"
+_ROUND_TRIPS = """
+import itertools, json, sys, tokenizers
+for path in sys.argv[2:]:
+    tokenizer, lines = tokenizers.Tokenizer.from_file(path), open(sys.argv[1], encoding="utf-8")
+    while texts := [json.loads(line)["text"] for line in itertools.islice(lines, 1024)]:
+        encodings = tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        tokenizer.decode_batch([each.ids for each in encodings], skip_special_tokens=False)
+"""
+_CORPUS_BYTES = 10**7
+# The words in a text.
+_CORPORA = {"A corpus of sentences": 16, "A corpus of documents": 400}
+
+
+def change_rows(scratch, runs, wanted):
+    for tokenizer, build in TOKENIZERS.items():
+        names = [name for name in CHANGES if wanted(f"{tokenizer} {name}")]
+        if not names:
+            continue
+        old = tiny.write(scratch / tokenizer, build())
+        (load,) = medians([([sys.executable, "-c", _LOAD, old / JSON], scratch, 0)], runs)
+        for name in names:
+            change, status = CHANGES[name]
+            new = tiny.write(shutil.copytree(old, scratch / "new"), change(build()))
+            rival = [SCRIPTS / "tokendrift", "diff", old / JSON, new / JSON, "--text", "The cat sat with the dog."]
+            ours, theirs = medians([([*TOKCOMPAT, "diff", old, new], scratch, status), (rival, scratch, 0)], runs)
+            shutil.rmtree(new)
+            yield tokenizer, name, *_times(ours, theirs), f"{load.seconds / theirs.seconds:.2f}", *_memory(ours, theirs)
+
+
+def corpus_rows(scratch, runs, wanted):
+    for name in filter(wanted, _CORPORA):
+        files = {JSON: json.loads((fetch("gpt2") / JSON).read_bytes())}
+        old, new = tiny.write(scratch / "gpt2", files), tiny.write(scratch / "lowercased", a_normalizer_step(files))
+        corpus = scratch / "corpus.jsonl"
+        write_corpus(corpus, _CORPORA[name])
+        commands = [
+            ([*TOKCOMPAT, "diff", old, new, "--corpus", corpus], scratch, 1),
+            ([sys.executable, "-c", _ROUND_TRIPS, corpus, old / JSON, new / JSON], scratch, 0),
+        ]
+        ours, library = medians(commands, runs)
+        yield name, *_times(ours, library), f"{ours.memory / 2**20:.0f} MiB"
+
+
+def write_corpus(path, words_a_text, size=_CORPUS_BYTES):
+    words = " ".join(text for kind in ("English", "Spanish", "German", "Code") for text in SAMPLES[kind]).split()
+    choose = random.Random(0).choices
+    with path.open("w", encoding="utf-8") as file:
+        while size > 0:
+            size -= file.write(json.dumps({"text": " ".join(choose(words, k=words_a_text))}, ensure_ascii=False) + "\n")
+
+
+def _times(ours, theirs):
+    return f"{ours.seconds:.2f} s", f"{theirs.seconds:.2f} s", f"**{ours.seconds / theirs.seconds:.2f}**"
+
+
+def _memory(ours, theirs):
+    return f"{ours.memory / 2**20:.0f} MiB", f"**{ours.memory / theirs.memory:.2f}**"
