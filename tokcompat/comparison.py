@@ -36,8 +36,7 @@ from tokcompat.runtimes.pool import Pool
 from tokcompat.runtimes.programs import Programs
 from tokcompat.views.case import Case
 from tokcompat.views.loading import blaming, explaining_failures
-from tokcompat.views.renumbering import is_renumbering
-from tokcompat.views.runnable import require_running, require_running_alone
+from tokcompat.views.runnable import require_running_alone, requiring_running
 from tokcompat.weights.remarks import on_weights
 
 # A check yields drafts, and may yield a section of the report beside them.
@@ -68,14 +67,11 @@ def compare(old: Source, new: Source, options: Options, programs: Programs | Non
 def _judge(case: Case, unjudged: Draft | None = None) -> Comparison:
     with explaining_failures(case.pool, {"old": case.old, "new": case.new}):
         if not case.own.is_observed:
-            if is_renumbering(case.own):
-                case.pool.renumber(case.old.own, case.new.own, case.own.tokens.new_id_of)
             case.pool.engine(case.old.own)
-        # This and the index of tokens come first, while the library is still loading.
+        # This comes first, while the library is still loading.
         flow = list(emep.check(case, ()))
-        _ = case.own.old.tokens, case.own.new.tokens
-        require_running(case)
-        results = _strict(case, unjudged) if case.options.profile == "strict" else []
+        with requiring_running(case):
+            results = _strict(case, unjudged) if case.options.profile == "strict" else []
         results += [*flow, *growth.check(case, drafts_of(results))]
     swept, conversations = _section(results, Swept), _section(results, Conversations)
     return Comparison(

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from functools import partial
+from itertools import filterfalse
 
 from tokcompat.canonical.pipeline import is_byte_level
 from tokcompat.core.contract import Contract
@@ -33,6 +34,16 @@ def from_alphabet(token: str) -> bytes:
 def speller(contract: Contract) -> Callable[[str], bytes]:
     """Turns a vocabulary entry into the bytes it stands for. Affixes and fallback bytes stay as they are written."""
     return from_alphabet if is_byte_level(contract) else lambda token: token.replace("▁", " ").encode()
+
+
+def distinct_entries(contract: Contract) -> Set[str]:
+    """The vocabulary with one spelling for the same bytes. Much faster than turning every entry into its bytes."""
+    vocab = contract.vocab
+    if is_byte_level(contract):
+        usual = {token: in_alphabet(token.encode()) for token in filterfalse(_ALL_IN_ALPHABET.fullmatch, vocab)}
+    else:
+        usual = {token: token.replace(" ", "▁") for token in vocab if " " in token}
+    return (vocab.keys() - usual.keys()) | set(usual.values()) if usual else vocab.keys()
 
 
 def piece_reader(contract: Contract) -> Callable[[str], bytes]:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from tokcompat.core.errors import Unavailable
 from tokcompat.core.json_types import Json, JsonObject
+from tokcompat.core.numbering import Numbering
 from tokcompat.core.source import Source
 
 # RankedBPE joins the pair whose result has the lowest ID, and ScoredBPE the one whose result has the highest score.
@@ -97,14 +99,22 @@ class Merges:
     raw: bytes | memoryview
     parse: Callable[[], list[Pair]]
     spot: Callable[[int], Spot]
+    _compared: dict[Merges, bool] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def pairs(self) -> list[Pair]:
         return self.parse()
 
     def same_as(self, other: Merges) -> bool:
-        same_bytes = len(self.raw) == len(other.raw) and bytes(self.raw).startswith(other.raw)
-        return same_bytes or self.pairs == other.pairs
+        if other not in self._compared:
+            same_bytes = len(self.raw) == len(other.raw) and bytes(self.raw).startswith(other.raw)
+            self._compared[other] = same_bytes or self._packed() == other._packed()
+        return self._compared[other]
+
+    def _packed(self) -> tuple[str, list[int]]:
+        """The pairs take many times this memory, and are not needed again if the two lists are equal."""
+        parts = list(chain.from_iterable(self.parse()))
+        return "".join(parts), list(map(len, parts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,20 +162,31 @@ class Contract:
     # The file's bytes, and whether the library can still be given them as they are.
     data: bytes = b""
     verbatim: bool = False
+    # By the vocabulary's identity. Copies of a contract share this cache, and most of them its vocabulary.
+    numberings: dict[int, Numbering] = field(default_factory=dict, repr=False)
 
     @property
     def reader_name(self) -> str:
         return (self.run_by or self.reader or self.library).name
 
     @cached_property
+    def numbering(self) -> Numbering:
+        """Of the vocabulary alone."""
+        return self.numberings.setdefault(id(self.vocab), Numbering(self.vocab))
+
+    @cached_property
+    def added_ids(self) -> Mapping[str, int]:
+        """Those that the vocabulary does not give."""
+        return {token.text: token.id for token in self.added if self.vocab.get(token.text) != token.id}
+
+    @cached_property
     def ids(self) -> Mapping[str, int]:
         """Every token's ID, added ones included."""
-        beyond = {token.text: token.id for token in self.added if self.vocab.get(token.text) != token.id}
-        return {**self.vocab, **beyond} if beyond else self.vocab
+        return self.numbering.extended(self.added_ids).ids
 
     @cached_property
     def tokens(self) -> Mapping[int, str]:
-        return dict(zip(self.ids.values(), self.ids, strict=True))
+        return self.numbering.extended(self.added_ids).tokens
 
     @cached_property
     def added_by_text(self) -> Mapping[str, Added]:
@@ -174,6 +195,11 @@ class Contract:
     @cached_property
     def role_ids(self) -> Mapping[str, int]:
         return {role: self.ids[text] for role, text in self.roles.items() if text is not None and text in self.ids}
+
+    def has_merges_of(self, other: Contract) -> bool:
+        """Whether the merges that are listed are the same."""
+        ours, theirs = self.merges, other.merges
+        return ours is theirs or (ours is not None and theirs is not None and ours.same_as(theirs))
 
     def stage(self, name: str) -> JsonObject:
         """Empty if the stage is absent or malformed."""

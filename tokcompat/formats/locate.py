@@ -23,7 +23,8 @@ class Span(NamedTuple):
 
 def locate(data: bytes, keys: Sequence[str | int]) -> Span:
     """The key of an object's member, or the start of an array's item. If the keys lead nowhere: as far as they go."""
-    text = data.decode(errors="replace")
+    # One character a byte. Decoding a large file as UTF-8 takes up to four times its size, and most of the time here.
+    text = data.decode("latin-1")
     start = value = _skip(text, 0)
     for depth, key in enumerate(keys):
         try:
@@ -40,14 +41,25 @@ def locate(data: bytes, keys: Sequence[str | int]) -> Span:
     if text.startswith("[", start) and text.startswith('"', inner := _skip(text, start + 1)):
         start = inner
     line_start = text.rfind("\n", 0, start) + 1
+    before = len(data[line_start:start].decode(errors="replace"))
     string = _STRING.match(text, start)
-    end = string.end() - line_start if string and "\n" not in string[0] else None
-    return Span(text.count("\n", 0, start) + 1, start - line_start + 1, end)
+    end = before + len(_decoded(string[0])) if string and "\n" not in string[0] else None
+    return Span(text.count("\n", 0, start) + 1, before + 1, end)
 
 
 def broken_at(cause: str, fix: str, path: str, data: bytes, keys: Sequence[str | int]) -> BrokenFile:
     span = locate(data, keys)
     return BrokenFile(cause, fix, path, span.line, span.column)
+
+
+def _decoded(part: str) -> str:
+    return part.encode("latin-1").decode(errors="replace")
+
+
+def _as_key(key: str) -> set[str]:
+    """A pattern for each usual spelling of the key, with its colon."""
+    spellings = (json.dumps(key, ensure_ascii=escaped).encode(errors="replace") for escaped in (True, False))
+    return {re.escape(spelling.decode("latin-1")) + r"\s*:\s*" for spelling in spellings}
 
 
 def _skip(text: str, offset: int) -> int:
@@ -59,11 +71,10 @@ def _only_match(text: str, container: int, key: str | int) -> tuple[int, int] | 
     """A short cut through a vocabulary, where walking past each entry would take longer than the comparison."""
     if not isinstance(key, str):
         return None
-    spellings = {json.dumps(key), json.dumps(key, ensure_ascii=False)}
     found = [
         (match.start(), match.end())
-        for spelling in spellings
-        for match in re.compile(re.escape(spelling) + r"\s*:\s*(?=\d)").finditer(text, container)
+        for pattern in _as_key(key)
+        for match in re.compile(pattern + r"(?=\d)").finditer(text, container)
         if text[max(container, match.start() - 256) : match.start()].rstrip().endswith(("{", ","))
     ]
     return found[0] if len(found) == 1 else None
@@ -75,9 +86,15 @@ def _member(text: str, container: int, key: str | int, last: bool) -> tuple[int,
         if name == key:
             found = start, value
             # Of repeated keys the last counts, but looking on past a whole section is not worth its cost.
-            if isinstance(key, int) or not last:
+            if isinstance(key, int) or not last or not _may_repeat(text, key, value):
                 break
     return found
+
+
+def _may_repeat(text: str, key: str, value: int) -> bool:
+    # Unless the value is a number, a later key that has one is a token of the vocabulary.
+    alike = "" if text[value : value + 1].isdigit() else r"[^\s\d]"
+    return any(re.compile(pattern + alike).search(text, value) for pattern in _as_key(key))
 
 
 def _members(text: str, container: int) -> Iterator[tuple[str | int, int, int]]:
@@ -90,6 +107,7 @@ def _members(text: str, container: int) -> Iterator[tuple[str | int, int, int]]:
         start, name = offset, index
         if opening == "{":
             name, offset = _DECODER.raw_decode(text, offset)
+            name = name if text[start:offset].isascii() else json.loads(_decoded(text[start:offset]))
             offset = _skip(text, offset)
         yield name, start, offset
         offset, index = _skip(text, _DECODER.raw_decode(text, offset)[1]), index + 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from operator import itemgetter
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 import msgspec
 
@@ -12,6 +12,7 @@ from tokcompat.canonical import added
 from tokcompat.core.contract import TOKENIZERS, Added, Algorithm, Contract, Merges, Pair, Spot
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.json_types import Json, JsonObject
+from tokcompat.core.numbering import Numbering
 from tokcompat.formats.documents import RESAVE, check_nesting, check_size, invalid_json, too_deep
 from tokcompat.formats.locate import broken_at
 
@@ -30,9 +31,21 @@ Shape = TypeVar("Shape")
 _Sections = dict[str, msgspec.Raw]
 
 
-def load(name: str, data: bytes, path: str) -> Contract:
+class Vocabulary(NamedTuple):
+    """A model's "vocab", as written and as parsed."""
+
+    raw: msgspec.Raw
+    ids: dict[str, int]
+    scores: list[float] | None
+    # Unigram's, by ID.
+    pieces: list[str]
+    numberings: dict[int, Numbering]
+
+
+def load(name: str, data: bytes, path: str, parsed: list[Vocabulary] | None = None) -> Contract:
+    """`parsed` holds the vocabularies of earlier files, and gains this one's. Equal bytes are parsed once."""
     try:
-        return _load(name, data, path)
+        return _load(name, data, path, [] if parsed is None else parsed)
     except RecursionError:
         raise too_deep(path) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -43,7 +56,12 @@ def lists_added_tokens(contract: Contract) -> bool:
     return bool(contract.added) or "added_tokens" in msgspec.json.decode(contract.data, type=_Sections)
 
 
-def _load(name: str, data: bytes, path: str) -> Contract:
+def without_model(data: bytes) -> dict[str, Json]:
+    sections = msgspec.json.decode(data, type=_Sections)
+    return {key: msgspec.json.decode(raw) for key, raw in sections.items() if key != "model"}
+
+
+def _load(name: str, data: bytes, path: str, parsed: list[Vocabulary]) -> Contract:
     sections = msgspec.json.decode(data, type=_Sections)
     if "model" not in sections:
         raise BrokenFile('There is no "model", so this is not a whole tokenizer.json.', RESAVE, path)
@@ -57,17 +75,15 @@ def _load(name: str, data: bytes, path: str) -> Contract:
 
     listed = bytes(memoryview(raw_vocab)[:1]) == b"["
     algorithm = _algorithm(options.pop("type", None), options, listed, raw_merges is not None, data, path)
-    scores = None
-    if algorithm == "Unigram":
-        rows = _typed(raw_vocab, list[tuple[str, float]], ("model", "vocab"), data, path)
-        vocab = dict(zip(map(itemgetter(0), rows), range(len(rows)), strict=True))
-        scores = list(map(itemgetter(1), rows))
+    has_scores = algorithm == "Unigram"
+    known = next((each for each in parsed if each.raw == raw_vocab and (each.scores is not None) == has_scores), None)
+    if known is None:
+        parsed.append(known := _vocabulary(raw_vocab, has_scores, data, path))
+    _, vocab, scores, pieces, numberings = known
+    if has_scores:
         # The unknown token goes by its text, so that it stays the same when it moves.
         unk_id = options.pop("unk_id", None)
-        options["unk_token"] = rows[unk_id][0] if isinstance(unk_id, int) and 0 <= unk_id < len(rows) else None
-    else:
-        vocab = _typed(raw_vocab, dict[str, int], ("model", "vocab"), data, path)
-    check_size(len(vocab), min(vocab.values(), default=0), max(vocab.values(), default=0), path)
+        options["unk_token"] = pieces[unk_id] if isinstance(unk_id, int) and 0 <= unk_id < len(pieces) else None
     for key in ("unk_token", "continuing_subword_prefix", "end_of_word_suffix"):
         if not isinstance(options.get(key), str | None):
             raise broken_at(f"The model's {key} must be a string or null.", RESAVE, path, data, ("model", key))
@@ -104,7 +120,20 @@ def _load(name: str, data: bytes, path: str) -> Contract:
         data=data,
         # Dropout makes encodings random, so the library is given the file without it.
         verbatim=not options.get("dropout"),
+        numberings=numberings,
     )
+
+
+def _vocabulary(raw: msgspec.Raw, has_scores: bool, data: bytes, path: str) -> Vocabulary:
+    if has_scores:
+        rows = _typed(raw, list[tuple[str, float]], ("model", "vocab"), data, path)
+        pieces, scores = list(map(itemgetter(0), rows)), list(map(itemgetter(1), rows))
+        ids = dict(zip(pieces, range(len(pieces)), strict=True))
+    else:
+        pieces, scores = [], None
+        ids = _typed(raw, dict[str, int], ("model", "vocab"), data, path)
+    check_size(len(ids), min(ids.values(), default=0), max(ids.values(), default=0), path)
+    return Vocabulary(raw, ids, scores, pieces, {})
 
 
 def _typed(raw: msgspec.Raw, shape: type[Shape], keys: tuple[str, ...], data: bytes, path: str) -> Shape:

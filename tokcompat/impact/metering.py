@@ -93,8 +93,8 @@ def read_all(meters: Sequence[Meter], corpus: Sequence[File], pool: Pool, field:
     for name, some in samples.items():
         yield Portion(name, True, [list(islice(side, len(some))) for side in sides])
     for file in corpus:
-        for batch in _batches(read_records(file, field)):
-            yield Portion(file.path, False, _read(meters, batch, pool))
+        for readings in pool.in_order(lambda batch: _read(meters, batch, pool), _batches(read_records(file, field))):
+            yield Portion(file.path, False, readings)
 
 
 def total(readings: Iterable[Reading], start: Usage) -> Usage:

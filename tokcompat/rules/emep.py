@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from tokcompat.canonical import pipeline
-from tokcompat.canonical.spelling import speller
+from tokcompat.canonical.spelling import distinct_entries, speller
 from tokcompat.core.amounts import counted, percent
 from tokcompat.core.contract import Added, Bundle, Contract, Spot
 from tokcompat.core.findings import Dimension, Emep
@@ -189,6 +189,11 @@ def _vocabulary_difference(view: View) -> tuple[set[bytes], set[bytes], int]:
         and all((text in old.vocab) == (text in new.vocab) for text in (*old.added_by_text, *new.added_by_text))
     ):
         return set(), set(), len(old.vocab)
+    if alike and old.format != "tekken.json":
+        had = distinct_entries(old)
+        has = had if old.vocab is new.vocab else distinct_entries(new)
+        gone, fresh = (set(), set()) if had is has else (had - has, has - had)
+        return set(map(speller(old), gone)), set(map(speller(new), fresh)), len(had) - len(gone)
     # Tekken's control tokens hold the first IDs, as they do in the vocabulary of a conversion.
     before, after = (
         set(map(speller(side), side.ids if side.format == "tekken.json" else side.vocab)) for side in (old, new)

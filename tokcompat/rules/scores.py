@@ -8,13 +8,14 @@ from itertools import chain, islice, product
 
 from tokcompat.canonical.spelling import speller
 from tokcompat.core.amounts import counted
+from tokcompat.core.numbering import scores_follow
 from tokcompat.core.verdict import Verdict
 from tokcompat.rules.draft import Draft, table, token
 from tokcompat.rules.evidence import Changed, Named
 from tokcompat.rules.isolation import with_only_model
 from tokcompat.rules.rule import Cause, Rule
 from tokcompat.rules.vocabulary_causes import is_retrained
-from tokcompat.views.case import Case, View, scores_follow_tokens
+from tokcompat.views.case import Case, View
 from tokcompat.witness import probes, search, texts
 from tokcompat.witness.unigram import Lattice
 
@@ -65,7 +66,8 @@ def changed_scores(view: View) -> dict[str, tuple[float, float]]:
     if not (old.algorithm == new.algorithm == "Unigram" and old.scores and new.scores):
         return {}
     before, after = old.scores, new.scores
-    if scores_follow_tokens(view) or is_retrained(view):
+    moved, gone, fresh = old.numbering.changes_to(new.numbering)
+    if (not gone and not fresh and scores_follow(before, after, dict(moved.values()))) or is_retrained(view):
         return {}
     ids = new.vocab
     differing = [

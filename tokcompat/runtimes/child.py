@@ -28,9 +28,10 @@ _START_ELSEWHERE = (
     "import sys; package = sys.modules['tokcompat'] = type(sys)('tokcompat'); package.__path__ = sys.argv[1:2]; "
     "sys.path += sys.argv[2:]; from tokcompat.runtimes.worker import serve; serve()"
 )
-_SINGLE_THREADED = {
+# Each thread reserves memory, which counts toward a child's limit.
+_FEW_THREADS = {
     "TOKENIZERS_PARALLELISM": "false",
-    "RAYON_NUM_THREADS": "1",
+    "RAYON_NUM_THREADS": str(min(os.cpu_count() or 1, 4)),
     "OPENBLAS_NUM_THREADS": "1",
     "RUST_BACKTRACE": "0",
 }
@@ -39,9 +40,9 @@ _SINGLE_THREADED = {
 class ChildFailed(Exception):
     """A library could not load its input, or crashed or hung on it."""
 
-    def __init__(self, child: Child, loading: bool, reason: str) -> None:
+    def __init__(self, child: Child, variant: int, loading: bool, reason: str) -> None:
         super().__init__(reason)
-        self.child, self.loading, self.reason = child, loading, reason
+        self.child, self.variant, self.loading, self.reason = child, variant, loading, reason
 
 
 class Child:
@@ -49,6 +50,7 @@ class Child:
     answers one call at a time.
 
     Loading starts at once, and is waited for only when an answer is needed. `size` is the input's, in bytes.
+    Variants of the runner share what it has loaded. They are numbered from 1, and made when first needed.
     """
 
     def __init__(self, runner: str, program: JsonObject, size: int = 0, environment: Environment | None = None) -> None:
@@ -60,31 +62,44 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env={**os.environ, **_SINGLE_THREADED},
+            env={**os.environ, **_FEW_THREADS},
         )
         self._turn = threading.RLock()
         self._loading = True
         self._timed_out = False
         self._failure: ChildFailed | None = None
+        self._variants: list[JsonObject] = []
+        # For each variant that was made: why the library refused it, if it did.
+        self._refusals: dict[int, str | None] = {0: None}
         memory = limits.CHILD_MEMORY_BYTES + limits.CHILD_MEMORY_PER_FILE_BYTE * size
         seconds = limits.LOAD_SECONDS + limits.LOAD_SECONDS_PER_MIB * size / limits.MIB
-        self._send(seconds, "load", (runner, None if self._leads_group else memory, program))
+        self._send(seconds, 0, "load", (runner, None if self._leads_group else memory, program))
 
-    def wait_until_loaded(self) -> None:
+    def add_variant(self, program: JsonObject) -> int:
+        if program not in self._variants:
+            self._variants.append(program)
+        return self._variants.index(program) + 1
+
+    def wait_until_loaded(self, variant: int = 0) -> None:
         with self._turn:
             if self._failure:
                 raise self._failure
             if self._loading:
                 self._receive()
                 self._loading = False
+            if variant not in self._refusals:
+                self._send(limits.LOAD_SECONDS, variant, "variant", [self._variants[variant - 1]])
+                self._refusals[variant] = self._receive()
+            if refusal := self._refusals[variant]:
+                raise ChildFailed(self, variant, True, refusal)
 
-    def call(self, method: str, *arguments: object, seconds: float | None = None) -> Json:
+    def call(self, method: str, *arguments: object, seconds: float | None = None, variant: int = 0) -> Json:
         """`method` is the runner's, or "module:function" for a function that takes the runner first."""
         inputs: list[Sized] = arguments[0] if arguments and isinstance(arguments[0], list) else []
         seconds = seconds or limits.CALL_SECONDS + limits.CALL_SECONDS_PER_MIB * sum(map(len, inputs)) / limits.MIB
         with self._turn:
-            self.wait_until_loaded()
-            self._send(seconds, method, arguments)
+            self.wait_until_loaded(variant)
+            self._send(seconds, variant, method, arguments)
             return self._receive()
 
     def kill(self) -> None:
@@ -100,13 +115,13 @@ class Child:
                 assert pipe
                 pipe.close()
 
-    def _send(self, seconds: float, method: str, arguments: Sequence[object]) -> None:
+    def _send(self, seconds: float, variant: int, method: str, arguments: Sequence[object]) -> None:
         """`seconds` is CPU time, so that a busy machine does not turn a sound file into a refused one."""
         assert self._process.stdin
-        self._seconds = seconds
+        self._seconds, self._variant = seconds, variant
         # If the child has died, `_receive` says so.
         with suppress(OSError):
-            pickle.dump((seconds, method, arguments), self._process.stdin, pickle.HIGHEST_PROTOCOL)
+            pickle.dump((seconds, variant, method, arguments), self._process.stdin, pickle.HIGHEST_PROTOCOL)
             self._process.stdin.flush()
 
     def _receive(self) -> Json:
@@ -121,7 +136,7 @@ class Child:
         finally:
             timer.cancel()
         if not done:
-            self._failure = ChildFailed(self, self._loading, answer)
+            self._failure = ChildFailed(self, self._variant, self._loading, answer)
             raise self._failure
         return answer
 

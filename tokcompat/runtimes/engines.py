@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tokcompat.core.json_types import Json
 from tokcompat.runtimes.child import Child
 from tokcompat.runtimes.interface import Encoded, Engine, PairEncoding, Refusal, Text
 
@@ -14,28 +15,32 @@ class InChild:
     """Its child's runner has the methods of `Engine`."""
 
     child: Child
+    variant: int = 0
 
     def wait_until_loaded(self) -> None:
-        self.child.wait_until_loaded()
+        self.child.wait_until_loaded(self.variant)
 
     def algorithm(self) -> str | None:
-        name: str | None = self.child.call("algorithm")
+        name: str | None = self._call("algorithm")
         return name
 
     def encode(self, texts: Sequence[str], framed: bool = False) -> list[Encoded]:
-        return list(self.child.call("encode", list(texts), framed))
+        return list(self._call("encode", list(texts), framed))
 
     def encode_as_stored(self, texts: Sequence[str]) -> list[Encoded]:
-        return list(self.child.call("encode_as_stored", list(texts)))
+        return list(self._call("encode_as_stored", list(texts)))
 
     def encode_targets(self, texts: Sequence[str]) -> list[Encoded]:
         return self.encode(texts, framed=True)
 
     def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[PairEncoding | Refusal]:
-        return list(self.child.call("encode_pairs", list(pairs)))
+        return list(self._call("encode_pairs", list(pairs)))
 
     def decode(self, sequences: Sequence[Sequence[int]], skip_special: bool = False) -> list[Text]:
-        return list(self.child.call("decode", list(sequences), skip_special))
+        return list(self._call("decode", list(sequences), skip_special))
+
+    def _call(self, method: str, *arguments: object) -> Json:
+        return self.child.call(method, *arguments, variant=self.variant)
 
 
 class Renumbered:
@@ -45,20 +50,20 @@ class Renumbered:
     """
 
     def __init__(self, running: Engine, running_id_of: Mapping[int, int]) -> None:
-        self._running, self._theirs = running, running_id_of
+        self.running, self._theirs = running, running_id_of
         self._ours = dict(zip(running_id_of.values(), running_id_of, strict=True))
 
     def wait_until_loaded(self) -> None:
-        self._running.wait_until_loaded()
+        self.running.wait_until_loaded()
 
     def algorithm(self) -> str | None:
-        return self._running.algorithm()
+        return self.running.algorithm()
 
     def encode(self, texts: Sequence[str], framed: bool = False) -> list[Encoded]:
-        return [self._as_ours(each) for each in self._running.encode(texts, framed)]
+        return [self._as_ours(each) for each in self.running.encode(texts, framed)]
 
     def encode_as_stored(self, texts: Sequence[str]) -> list[Encoded]:
-        return [self._as_ours(each) for each in self._running.encode_as_stored(texts)]
+        return [self._as_ours(each) for each in self.running.encode_as_stored(texts)]
 
     def encode_targets(self, texts: Sequence[str]) -> list[Encoded]:
         return self.encode(texts, framed=True)
@@ -66,14 +71,18 @@ class Renumbered:
     def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[PairEncoding | Refusal]:
         return [
             {"ids": _translated(each["ids"], self._ours), "type_ids": each["type_ids"]} if "ids" in each else each
-            for each in self._running.encode_pairs(pairs)
+            for each in self.running.encode_pairs(pairs)
         ]
 
     def decode(self, sequences: Sequence[Sequence[int]], skip_special: bool = False) -> list[Text]:
-        return self._running.decode([_translated(ids, self._theirs) for ids in sequences], skip_special)
+        return self.running.decode([_translated(ids, self._theirs) for ids in sequences], skip_special)
 
     def _as_ours(self, output: Encoded) -> Encoded:
         return _translated(output, self._ours) if isinstance(output, list) else output
+
+
+def runs_in(engine: Engine | None, child: Child, variant: int) -> bool:
+    return (engine.running if isinstance(engine, Renumbered) else engine) == InChild(child, variant)
 
 
 def _translated(ids: Sequence[int], table: Mapping[int, int]) -> list[int]:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Protocol, TypedDict, final
+from typing import TYPE_CHECKING, Protocol, TypedDict, final
 
-from tokcompat.core.contract import Bundle, Contract, Template
-from tokcompat.core.json_types import JsonObject
-from tokcompat.core.source import Source
+# Children import this module, and need none of these.
+if TYPE_CHECKING:
+    from tokcompat.core.contract import Bundle, Contract, Template
+    from tokcompat.core.json_types import JsonObject
+    from tokcompat.core.source import Source
 
 # The day on which searches run, so that runs agree. Each field differs, so that a changed format shows.
 FROZEN_NOW = datetime(2025, 3, 14, 15, 9, 26)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from tokcompat.core.contract import Bundle, Contract
@@ -11,7 +12,6 @@ from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import Source
 from tokcompat.runtimes.builtin.runtime import Builtin
-from tokcompat.runtimes.engines import Renumbered
 from tokcompat.runtimes.interface import Engine, Runtime
 from tokcompat.runtimes.programs import Programs
 
@@ -66,10 +66,14 @@ class Pool:
     def started(self, contract: Contract) -> Engine | None:
         return self._engines.get(contract)
 
-    def renumber(self, contract: Contract, running: Contract, running_id_of: Mapping[int, int]) -> None:
-        """Let `running` stand in for a contract that differs from it in its IDs alone."""
-        engine = self.engine(running)
-        self._engines.setdefault(contract, Renumbered(engine, running_id_of) if running_id_of else engine)
+    def in_order(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Works one item ahead, so that the children are busy while the caller reads items and uses results."""
+        started: deque[Future[Result]] = deque()
+        for item in items:
+            started.append(self._threads.submit(work, item))
+            if len(started) > 1:
+                yield started.popleft().result()
+        yield from (each.result() for each in started)
 
     def at_once(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Work that waits for children, done side by side. Of several failures the last item's is raised."""

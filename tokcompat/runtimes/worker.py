@@ -1,4 +1,4 @@
-"""The child's side: load one runner, then call its methods as asked."""
+"""The child's side: load a runner and any variants of it, then call their methods as asked."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import re
 import signal
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from tokcompat.runtimes.interface import Refusal
@@ -30,10 +30,10 @@ def serve() -> None:
     # Libraries print to stdout, so the answers get a descriptor of their own.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    runner: object = None
+    runners: dict[int, Any] = {}
     while True:
         try:
-            seconds, method, arguments = pickle.load(sys.stdin.buffer)
+            seconds, variant, method, arguments = pickle.load(sys.stdin.buffer)
         except EOFError:
             # The parent is gone, and a server that the runner started must not outlive it.
             if sys.platform != "win32" and os.getpgrp() == os.getpid():
@@ -42,11 +42,14 @@ def serve() -> None:
         _limit_cpu_time(seconds)
         try:
             if method == "load":
-                runner, result = _load(*arguments), None
+                runners[0], result = _load(*arguments), None
+            elif method == "variant":
+                runners[variant] = made = attempt(runners[0].variant, *arguments)
+                result = made["error"] if isinstance(made, dict) else None
             elif ":" in method:
-                result = pkgutil.resolve_name(method)(runner, *arguments)
+                result = pkgutil.resolve_name(method)(runners[variant], *arguments)
             else:
-                result = getattr(runner, method)(*arguments)
+                result = getattr(runners[variant], method)(*arguments)
             answer = True, result
         except MemoryError:
             os._exit(1)

@@ -41,9 +41,7 @@ class View:
 
     @cached_property
     def same_merges(self) -> bool:
-        """Whether the merges that are listed are the same."""
-        old, new = self.old.merges, self.new.merges
-        return old is new or (old is not None and new is not None and old.same_as(new))
+        return self.old.has_merges_of(self.new)
 
     @property
     def across(self) -> bool:
@@ -145,18 +143,6 @@ def aligned(old: Contract, new: Contract) -> View:
         return _by_names(old, new)
     new = _borrowing(new, old, new.unknown)
     return View(_borrowing(old, new, old.unknown - new.unknown), new)
-
-
-def scores_follow_tokens(view: View) -> bool:
-    """Whether the two lists of scores are exactly the same, but for the tokens that moved."""
-    before, after = view.old.scores or [], view.new.scores or []
-    if len(before) != len(after) or (before and (view.tokens.gone or view.tokens.fresh)):
-        return False
-    followed = list(before)
-    for old_id, new_id in view.tokens.moved.values() if before else ():
-        if max(old_id, new_id) < len(before):
-            followed[new_id] = before[old_id]
-    return followed == after
 
 
 def is_unchanged(old: Contract, new: Contract) -> bool:

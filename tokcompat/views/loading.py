@@ -13,7 +13,7 @@ from tokcompat.core.source import Source
 from tokcompat.formats.diagnosis import diagnose
 from tokcompat.formats.documents import RESAVE
 from tokcompat.runtimes.child import ChildFailed
-from tokcompat.runtimes.engines import InChild
+from tokcompat.runtimes.engines import runs_in
 from tokcompat.runtimes.interface import Encoded, PairEncoding, Text
 from tokcompat.runtimes.pool import Pool
 from tokcompat.runtimes.worker import PANICS, SLOW_PATTERN
@@ -45,7 +45,7 @@ def explaining_failures(pool: Pool, sides: dict[str | None, Bundle]) -> Iterator
             (side, bundle, contract)
             for side, bundle in sides.items()
             for contract in bundle.contracts
-            if pool.started(contract) == InChild(failure.child)
+            if runs_in(pool.started(contract), failure.child, failure.variant)
         ]
         side, bundle, contract = owners[-1] if owners else (*list(sides.items())[-1], list(sides.values())[-1].own)
         with blaming(side, bundle.source):
@@ -119,7 +119,7 @@ def _explained(bundle: Bundle, contract: Contract, failure: ChildFailed) -> Tokc
             path,
         )
     place = re.search(r" at line (\d+) column (\d+)$", reason)
-    line = int(place[1]) if place and contract.verbatim else None
+    line = int(place[1]) if place and contract.verbatim and not failure.variant else None
     return BrokenFile(
         f"{contract.library.name} cannot load the file: {reason[: place.start()] if place else reason}.",
         RESAVE,

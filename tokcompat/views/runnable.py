@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from tokcompat.core.contract import Bundle
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tokcompat.core.contract import Bundle, Contract
 from tokcompat.core.errors import BrokenFile
 from tokcompat.formats.inventory import is_foreign
 from tokcompat.runtimes.builtin.refusals import reject_new_refusals
@@ -31,7 +34,36 @@ def require_compiling(bundle: Bundle, pool: Pool) -> None:
         read_template(pool, bundle, template, {}, strict=True)
 
 
-def require_running(case: Case) -> None:
+@contextmanager
+def requiring_running(case: Case) -> Iterator[None]:
+    """Around the rules. Any failure to run is the error, whatever they made of the files."""
+    if all(_is_as_before(case, contract) for contract in (case.new.own, *case.new.companions.values())):
+        # No vocabulary file can newly fail, so the rules need not wait until the library has loaded one.
+        try:
+            yield
+        except Exception:
+            _require_running(case)
+            raise
+        _require_running(case)
+    else:
+        _prepare_while_loading(case)
+        _require_running(case)
+        yield
+
+
+def _is_as_before(case: Case, contract: Contract) -> bool:
+    before = case.old.own if contract is case.new.own else case.old.companions.get(contract.file)
+    return before is not None and is_unchanged(before, contract)
+
+
+def _prepare_while_loading(case: Case) -> None:
+    """What the rules will need of a vocabulary that changed."""
+    _ = case.own.old.tokens, case.own.new.tokens
+    if case.new.templates and (case.own.tokens or case.own.old.stages != case.own.new.stages):
+        _ = case.pool.builtin.jinja
+
+
+def _require_running(case: Case) -> None:
     """Only what newly fails counts."""
     old, new, pool = case.old, case.new, case.pool
     if case.is_judged_alone:
@@ -42,7 +74,7 @@ def require_running(case: Case) -> None:
         _require_same_files_readable(old, new)
         for contract in (new.own, *new.companions.values()):
             before = old.own if contract is new.own else old.companions.get(contract.file)
-            if contract is not new.own and before and is_unchanged(before, contract):
+            if contract is not new.own and _is_as_before(case, contract):
                 continue
             refused = try_out(new, pool, contract)
             with blaming("old", old.source):

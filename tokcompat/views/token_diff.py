@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
-from operator import ne
 
 from tokcompat.canonical.pipeline import is_byte_level
 from tokcompat.canonical.spelling import speller
 from tokcompat.core.contract import Contract
 from tokcompat.core.json_types import Json
+from tokcompat.core.numbering import id_changes
 from tokcompat.runtimes.interface import Encoded
 
 
@@ -52,18 +51,13 @@ class TokenDiff:
 
 
 def diff_tokens(old: Contract, new: Contract) -> TokenDiff:
-    before, after = respelled_ids(old, new), new.ids
-    if before is after or before == after:
-        return TokenDiff({}, {}, {})
-    # Written without a loop, because a large vocabulary spends most of a comparison here.
-    now = list(map(after.get, before))
-    pairs = zip(before, zip(before.values(), now, strict=True), strict=True)
-    moved: dict[str, Json] = dict(compress(pairs, map(ne, before.values(), now)))
-    gone = {token: ids[0] for token, ids in moved.items() if ids[1] is None} if None in now else {}
-    for token in gone:
-        del moved[token]
-    all_kept = len(before) - len(gone) == len(after)
-    fresh = {} if all_kept else {token: id for token, id in after.items() if token not in before}
+    before, added = respelled_ids(old, new), [*old.added_ids, *new.added_ids]
+    if before is old.ids and all(side.vocab.keys().isdisjoint(added) for side in (old, new)):
+        # Views differ in their added tokens, and have the comparison of the vocabularies in common.
+        in_vocab, beyond = old.numbering.changes_to(new.numbering), id_changes(old.added_ids, new.added_ids)
+        moved, gone, fresh = in_vocab.moved | beyond.moved, in_vocab.gone | beyond.gone, in_vocab.fresh | beyond.fresh
+    else:
+        moved, gone, fresh = id_changes(before, new.ids)
     return TokenDiff(moved, _stated(gone, old, new), _stated(fresh, new, old))
 
 

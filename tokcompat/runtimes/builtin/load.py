@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 
 from tokcompat.canonical.pipeline import is_byte_level
 from tokcompat.core import limits
@@ -31,7 +32,16 @@ from tokcompat.sources.names import SIDE_FILES, other_half
 HeadStart = Callable[[str, bytes], None]
 
 
-def load(source: Source, head_start: HeadStart | None = None) -> Bundle:
+@dataclass(frozen=True)
+class Shared:
+    """What a job has read so far. The two sides of a change have most of it in common."""
+
+    files: dict[bytes, bytes] = field(default_factory=dict)
+    vocabularies: list[tokenizer_json.Vocabulary] = field(default_factory=list)
+
+
+def load(source: Source, head_start: HeadStart | None = None, shared: Shared | None = None) -> Bundle:
+    shared = shared or Shared()
     if lone_template.is_lone_template(source):
         return lone_template.load(source)
     kinds = inventory.formats(source)
@@ -49,7 +59,8 @@ def load(source: Source, head_start: HeadStart | None = None) -> Bundle:
             raise _unknown_format(source, name)
 
     loaded = {
-        name: _load_file(source, name, kinds, settings, head_start if name == names[0] else None) for name in names
+        name: _load_file(source, name, kinds, settings, head_start if name == names[0] else None, shared)
+        for name in names
     }
     for name, contract in loaded.items():
         _check_lengths(contract.ids, source.files[name].path)
@@ -107,7 +118,12 @@ def _unparsed_class_files(source: Source, tokenizer_class: str, parsed: list[str
 
 
 def _load_file(
-    source: Source, name: str, kinds: dict[str, str], settings: Mapping[str, Stated], head_start: HeadStart | None
+    source: Source,
+    name: str,
+    kinds: dict[str, str],
+    settings: Mapping[str, Stated],
+    head_start: HeadStart | None,
+    shared: Shared,
 ) -> Contract:
     file, kind = source.files[name], kinds[name]
     if kind == "gguf":
@@ -115,6 +131,9 @@ def _load_file(
     data = read(file)
     if head_start:
         head_start(kind, data)
+    data = shared.files.setdefault(data, data)
+    if kind == "tokenizer.json":
+        return tokenizer_json.load(name, data, file.path, shared.vocabularies)
     if kind == "ranks":
         return ranks.load(name, data, file.path, source.ranks)
     if kind == "vocab.json":
@@ -125,7 +144,6 @@ def _load_file(
         language = side_files.text_of(settings["target_lang"].value) if "target_lang" in settings else None
         return vocab_files.load_json(name, data, file.path, merges, language)
     loaders = {
-        "tokenizer.json": tokenizer_json.load,
         "sentencepiece": sentencepiece_model.load,
         "tekken": tekken.load,
         "vocab.txt": vocab_files.load_wordpiece,

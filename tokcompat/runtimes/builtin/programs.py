@@ -12,6 +12,7 @@ from tokcompat.canonical.pipeline import flatten
 from tokcompat.canonical.spelling import from_alphabet
 from tokcompat.core.contract import Contract
 from tokcompat.core.json_types import Json
+from tokcompat.formats import tokenizer_json
 from tokcompat.formats.sentencepiece_model import SPACE_OPTIONS
 
 
@@ -25,22 +26,30 @@ def program(contract: Contract) -> dict[str, Json]:
             "matched": {token.text: token.id for token in contract.added if token.matched},
             "added": {token.id: token.text for token in contract.added},
         }
-    return {
-        "json": contract.data if contract.verbatim else msgspec.json.encode(_document(contract)),
-        "upper_case": contract.upper_case,
-        "clean_up": contract.clean_up,
-        "split_special": contract.split_special,
-    }
+    data = (
+        contract.data if contract.verbatim else msgspec.json.encode({**_pipeline(contract), "model": _model(contract)})
+    )
+    return {"json": data, **_around_the_library(contract)}
 
 
-def _document(contract: Contract) -> dict[str, Json]:
+def program_without_model(contract: Contract) -> dict[str, Json]:
+    """For tokenizers to put around a model that it has loaded."""
+    pipeline = tokenizer_json.without_model(contract.data) if contract.verbatim else _pipeline(contract)
+    return {"pipeline": pipeline, **_around_the_library(contract)}
+
+
+def _around_the_library(contract: Contract) -> dict[str, Json]:
+    return {"upper_case": contract.upper_case, "clean_up": contract.clean_up, "split_special": contract.split_special}
+
+
+def _pipeline(contract: Contract) -> dict[str, Json]:
     stages = {stage: value for stage, value in contract.stages.items() if value is not None}
     flags = [flag for flag in FLAGS if flag != "control" or stages.get("version") == "2.0"]
     added = [
         {"id": token.id, "content": token.text} | {flag: getattr(token, flag) for flag in flags}
         for token in contract.added
     ]
-    return {"version": "1.0", **stages, "added_tokens": added, "model": _model(contract)}
+    return {"version": "1.0", **stages, "added_tokens": added}
 
 
 def _model(contract: Contract) -> dict[str, Json]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import json
+import os
+from collections.abc import Callable, Sized
+from typing import TYPE_CHECKING, TypeVar
 
 import tokenizers
 
@@ -12,8 +15,14 @@ if TYPE_CHECKING:
     from tokcompat.core.json_types import Json
     from tokcompat.runtimes.interface import Encoded, PairEncoding, Refusal, Text
 
+Input = TypeVar("Input", bound=Sized)
+Output = TypeVar("Output")
 # What transformers' clean_up_tokenization_spaces closes up, in its order.
 _SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
+_NO_MODEL = {"type": "BPE", "vocab": {}, "merges": []}
+_ADDED_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+# In a smaller batch, waking the library's threads costs more than they save.
+_PARALLEL_BATCH = 20_000
 
 
 def _load(data: bytes) -> tuple[tokenizers.Tokenizer, tokenizers.Tokenizer]:
@@ -27,8 +36,6 @@ def _load(data: bytes) -> tuple[tokenizers.Tokenizer, tokenizers.Tokenizer]:
         return loaded, loaded.compile()
     except ValueError:
         # Release 1 does not look inside nested sequences of pre-tokenizers, which mean the same when laid flat.
-        import json
-
         from tokcompat.canonical.pipeline import flatten
 
         document = json.loads(data)
@@ -39,9 +46,35 @@ def _load(data: bytes) -> tuple[tokenizers.Tokenizer, tokenizers.Tokenizer]:
         return _load(json.dumps({**document, "pre_tokenizer": flat}).encode())
 
 
+def _around(model: tokenizers.models.Model, pipeline: dict[str, Json]) -> tokenizers.Tokenizer:
+    """What loading the pipeline with that model would give. Before release 1, tokenizers can share a model."""
+    document = {**pipeline, "model": _NO_MODEL}
+    # Once for the library to judge the added tokens' entries, and once without them, since the model numbers them.
+    tokenizers.Tokenizer.from_str(json.dumps(document))
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps({**document, "added_tokens": []}))
+    tokenizer.model = model
+    tokenizer.add_tokens(
+        [
+            tokenizers.AddedToken(entry["content"], **{flag: entry[flag] for flag in _ADDED_FLAGS})
+            for entry in pipeline.get("added_tokens", ())
+        ]
+    )
+    return tokenizer
+
+
+def _in_one_batch(work: Callable[[list[Input]], list[Output]], inputs: list[Input]) -> list[Output | Refusal]:
+    """If the library refuses the batch, each input is tried alone."""
+    os.environ["TOKENIZERS_PARALLELISM"] = "true" if sum(map(len, inputs)) >= _PARALLEL_BATCH else "false"
+    whole = attempt(work, inputs)
+    return list(whole) if isinstance(whole, list) else [attempt(lambda one: work([one])[0], each) for each in inputs]
+
+
 class TokenizersRunner:
-    def __init__(self, program: dict[str, Json]) -> None:
-        loaded, self.tokenizer = _load(program.pop("json"))
+    def __init__(self, program: dict[str, Json], model: tokenizers.models.Model | None = None) -> None:
+        if model is None:
+            loaded, self.tokenizer = _load(program.pop("json"))
+        else:
+            loaded = self.tokenizer = _around(model, program.pop("pipeline"))
         self.program = program
         self.model = type(loaded.model).__name__
         self.compiles = hasattr(loaded, "compile")
@@ -57,6 +90,10 @@ class TokenizersRunner:
             loaded.encode_special_tokens = program.get("split_special", False)
             self._clear_lengths()
 
+    def variant(self, program: dict[str, Json]) -> TokenizersRunner:
+        """Another pipeline around the same model."""
+        return TokenizersRunner(program, self.tokenizer.model)
+
     def algorithm(self) -> str:
         return self.model
 
@@ -68,10 +105,7 @@ class TokenizersRunner:
         def ids(some: list[str]) -> list[list[int]]:
             return [encoding.ids for encoding in batch(some, add_special_tokens=framed, **self.plain)]
 
-        whole = attempt(ids, texts)
-        return (
-            list(whole) if isinstance(whole, list) else [attempt(lambda text: ids([text])[0], text) for text in texts]
-        )
+        return _in_one_batch(ids, texts)
 
     def encode_as_stored(self, texts: list[str]) -> list[Encoded]:
         """With the truncation and padding that the file stores."""
@@ -93,13 +127,16 @@ class TokenizersRunner:
         return [attempt(encode, pair) for pair in pairs]
 
     def decode(self, sequences: list[list[int]], skip_special: bool) -> list[Text]:
-        return [attempt(self._decode, ids, skip_special) for ids in sequences]
+        def texts(some: list[list[int]]) -> list[str]:
+            if self.compiles:
+                decoded = [self.tokenizer.decode(ids, skip_special_tokens=skip_special) for ids in some]
+            else:
+                decoded = self.tokenizer.decode_batch(some, skip_special_tokens=skip_special)
+            for spaced in _SPACED if self.program.get("clean_up") else ():
+                decoded = [text.replace(spaced, spaced.strip()) for text in decoded]
+            return decoded
 
-    def _decode(self, ids: list[int], skip_special: bool) -> str:
-        text: str = self.tokenizer.decode(ids, skip_special_tokens=skip_special)
-        for spaced in _SPACED if self.program.get("clean_up") else ():
-            text = text.replace(spaced, spaced.strip())
-        return text
+        return _in_one_batch(texts, sequences)
 
     def _clear_lengths(self) -> None:
         self.tokenizer.no_truncation()

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from functools import cached_property
-from importlib import metadata
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from tokcompat.core.contract import Bundle, Contract, Template
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import Source
-from tokcompat.runtimes.builtin.load import load
-from tokcompat.runtimes.builtin.programs import program
+from tokcompat.runtimes.builtin.load import Shared, load
+from tokcompat.runtimes.builtin.programs import program, program_without_model
+from tokcompat.runtimes.builtin.sharing import ids_in_loaded
 from tokcompat.runtimes.child import Child, Children
-from tokcompat.runtimes.engines import InChild
+from tokcompat.runtimes.engines import InChild, Renumbered
 from tokcompat.runtimes.interface import Engine, Text
 from tokcompat.runtimes.overriding import with_override
 
@@ -37,21 +37,28 @@ class Builtin:
         self._children, self._provide = children, provide
         # By a file's bytes where the library takes those as they are, so that two sides with one file share an engine.
         self._engines: dict[bytes | Contract, Engine] = {}
+        self._shared = Shared()
+        # The library must load a candidate's files itself, since nothing else shows that it can.
+        self._candidates: set[Contract] = set()
+        self._models: dict[Child, Contract] = {}
 
     def load(self, source: Source, runs_soon: bool) -> Bundle:
-        bundle = with_override(load(source, self._head_start if runs_soon else None), source)
+        bundle = with_override(load(source, self._head_start if runs_soon else None, self._shared), source)
         if runs_soon:
+            self._candidates |= {bundle.own, *bundle.companions.values()}
             self.engine(bundle.own)
         return bundle
 
     def engine(self, contract: Contract) -> Engine:
-        elsewhere = contract.stages.get("version") == "2.0" and metadata.version("tokenizers").startswith("0.")
+        elsewhere = contract.stages.get("version") == "2.0" and _has_tokenizers_0()
         key = contract.data if contract.verbatim and not elsewhere else contract
         if key not in self._engines:
-            size = max(len(contract.data), 32 * len(contract.vocab))
-            environment = self._provide(_READS_FORMAT_2) if elsewhere else None
-            self._engines[key] = InChild(self._start(contract.library.name, program(contract), size, environment))
-        return self._engines[key]
+            borrowed = None if contract in self._candidates else self._borrowed(contract)
+            self._engines[key] = borrowed or self._in_own_child(contract, elsewhere)
+        engine = self._engines[key]
+        if isinstance(engine, InChild) and not engine.variant and engine.child not in self._models:
+            self._models[engine.child] = contract
+        return engine
 
     def render(
         self, bundle: Bundle, template: Template, conversations: Sequence[JsonObject], now: datetime | None = None
@@ -63,6 +70,22 @@ class Builtin:
         """The child that compiles chat templates."""
         return self._start("jinja", {}, 0)
 
+    def _borrowed(self, contract: Contract) -> Engine | None:
+        """Loading a model is most of a comparison, and most changes leave it alone."""
+        for child, loaded in list(self._models.items()):
+            moves = ids_in_loaded(contract, loaded)
+            if moves is not None and _has_tokenizers_0():
+                pipeline = program_without_model(contract)
+                is_same = contract.stages == loaded.stages and pipeline == program_without_model(loaded)
+                engine = InChild(child, 0 if is_same else child.add_variant(pipeline))
+                return Renumbered(engine, moves) if moves else engine
+        return None
+
+    def _in_own_child(self, contract: Contract, elsewhere: bool) -> InChild:
+        size = max(len(contract.data), 32 * len(contract.vocab))
+        environment = self._provide(_READS_FORMAT_2) if elsewhere else None
+        return InChild(self._start(contract.library.name, program(contract), size, environment))
+
     def _head_start(self, kind: str, data: bytes) -> None:
         """Let the library load a file while we parse it."""
         if data not in self._engines and kind == "tokenizer.json":
@@ -72,3 +95,10 @@ class Builtin:
 
     def _start(self, library: str, program: JsonObject, size: int, environment: Environment | None = None) -> Child:
         return self._children.start(f"{__package__}.run_{library}:{_RUNNERS[library]}", program, size, environment)
+
+
+@cache
+def _has_tokenizers_0() -> bool:
+    from importlib.metadata import version
+
+    return version("tokenizers").startswith("0.")
