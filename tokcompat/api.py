@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from fractions import Fraction
@@ -21,7 +22,7 @@ from tokcompat.core.runtime_spec import AUTO, parse_runtime
 from tokcompat.core.source import File, Source
 from tokcompat.core.verdict import Verdict, parse_verdict
 from tokcompat.formats.lone_template import is_lone_template
-from tokcompat.handover import open_alone
+from tokcompat.handover import open_alone, unasked_classes
 from tokcompat.rules.catalog import RULES
 from tokcompat.runtimes.pool import Pool
 from tokcompat.sources.folder import disk_file, from_path
@@ -100,7 +101,10 @@ def inspect(
 
 def remap(old: Tokenizer, new: Tokenizer) -> Remap:
     """The map for moving embedding rows from `old`'s IDs to `new`'s."""
-    return match_tokens(_open(old), _open(new)).remap
+    matched = match_tokens(_open(old), _open(new))
+    for warning in matched.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return matched.remap
 
 
 def match_tokens(old: Source, new: Source) -> Matched:
@@ -115,7 +119,13 @@ def match_tokens(old: Source, new: Source) -> Matched:
         with explaining_failures(pool, {"old": before, "new": after}):
             if not after.own.run_by:
                 try_out(after, pool)
-            return match_bundles(before, after, pool)
+            matched = match_bundles(before, after, pool)
+    doubts = tuple(
+        f"transformers could not be asked how the class {name} numbers its tokens, so the files' own IDs are used. "
+        "If the class renumbers them, the wrong rows move. Run this again where transformers can load the folder."
+        for name in unasked_classes(before, after)
+    )
+    return replace(matched, warnings=doubts)
 
 
 def diff_report(old: Source, new: Source, options: Options, allow: Verdict) -> Report:

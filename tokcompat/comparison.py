@@ -28,6 +28,7 @@ from tokcompat.rules import (
     growth,
     id_flaws,
     observed,
+    one_edit,
 )
 from tokcompat.rules.draft import Conversations, Draft, Swept, drafts_of
 from tokcompat.rules.finishing import finish
@@ -74,16 +75,18 @@ def _judge(case: Case, unjudged: Draft | None = None) -> Comparison:
             results = _strict(case, unjudged) if case.options.profile == "strict" else []
         results += [*flow, *growth.check(case, drafts_of(results))]
     swept, conversations = _section(results, Swept), _section(results, Conversations)
-    return Comparison(
-        finish(drafts_of(results), case.new, case.options),
+    findings = finish(drafts_of(results), case.new, case.options)
+    comparison = Comparison(
+        findings,
         _section(results, Emep),
-        not_compared(case),
+        not_compared(case, {finding.rule for finding in findings}),
         swept.summary if swept else None,
         _section(results, Impact),
         no_longer_stated(case),
         finish(_shared_defects(case, drafts_of(results)), case.new, case.options),
         conversations.outcomes if conversations else None,
     )
+    return one_edit.with_cause(case, comparison)
 
 
 def validate(source: Source, options: Options, programs: Programs | None = None) -> tuple[Finding, ...]:

@@ -75,6 +75,12 @@ def open_alone(source: Source, spec: RuntimeSpec, pool: Pool) -> Bundle:
     return bundle
 
 
+def unasked_classes(*bundles: Bundle) -> list[str]:
+    """Of bundles from `open_alone`: the classes that only transformers knows, and that it could not be asked about."""
+    unasked = (bundle for bundle in bundles if _is_unmodelled(bundle) and not bundle.effective.run_by)
+    return list(dict.fromkeys(data(bundle.tokenizer_class) for bundle in unasked))
+
+
 def _is_unmodelled(bundle: Bundle) -> bool:
     """Whether transformers has a class of its own for the folder, and builtin does not know what it builds."""
     view = bundle.resolved

@@ -44,7 +44,7 @@ def test_a_year_in_the_life_of_a_tokenizer(bare, command):
     repo.squash_into_main()
 
     repo.swap()
-    assert "It takes three changes" in command(repo, "bump", status=1)
+    assert "Undo the change, or ship it in three" in command(repo, "bump", status=1)
     repo.git("restore", ".")
     repo.set(policy={"floor": "INCOMPATIBLE"})
     command(repo, "check")

@@ -31,7 +31,7 @@ def test_tokens_without_rows_are_blocked_until_the_rows_come(full, command):
     assert "Still blocked. No version declares a defect" in command(full, "bump", status=1)
     full.set(version="2.0.0")
     (outcome,) = expect(full.check(), 1).tokenizers
-    assert not [step for step in outcome.way_through if "Set the version" in step.text]
+    assert not [step for step in outcome.way_through if "set the version" in step.text.lower()]
     set_rows(full, len(WORDS) + 1)
     expect(full.check(), 0, "declared by version 2.0.0")
 

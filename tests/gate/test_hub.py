@@ -30,6 +30,15 @@ def check(repo, hub, status, **env):
     return done.stdout + done.stderr
 
 
+def check_impatiently(origin, hub):
+    program = (
+        "from tokcompat import cli; from tokcompat.core import limits; "
+        "limits.REMOTE_ANSWER_SECONDS = 1; raise SystemExit(cli.main(['check']))"
+    )
+    env = environment(**hub.env, HF_HUB_ETAG_TIMEOUT=10**9)
+    return subprocess.run([sys.executable, "-c", program], cwd=origin.root, env=env, capture_output=True, timeout=120)
+
+
 def test_only_tokenizer_files_are_downloaded_and_only_once(origin, hub):
     assert "token-moved" in check(origin, hub, 1)
     assert not [path for path in hub.requests if "safetensors" in path]
@@ -89,14 +98,18 @@ def test_a_refusal_points_to_the_token(origin, hub):
 @pytest.mark.parametrize("stage", ["/api/models", "/resolve/"])
 def test_a_hub_that_hangs_is_given_up_on_whatever_timeouts_the_environment_sets(origin, hub, stage):
     hub.hangs_on = stage
-    program = (
-        "from tokcompat import cli; from tokcompat.core import limits; "
-        "limits.REMOTE_ANSWER_SECONDS = 1; raise SystemExit(cli.main(['check']))"
-    )
-    env = environment(**hub.env, HF_HUB_ETAG_TIMEOUT=10**9)
-    done = subprocess.run([sys.executable, "-c", program], cwd=origin.root, env=env, capture_output=True, timeout=120)
+    done = check_impatiently(origin, hub)
     assert done.returncode == 2
     assert b"did not answer" in done.stdout + done.stderr
+    assert b"`dir` baseline" in done.stdout + done.stderr
+
+
+def test_an_outage_suggests_no_baseline_for_a_model_that_is_served_from_the_hub(origin, hub):
+    origin.set(path=f"hf:team/chat@{COMMIT}", baseline=None)
+    hub.hangs_on = "/api/models"
+    done = check_impatiently(origin, hub)
+    assert b"did not answer" in done.stdout + done.stderr
+    assert b"`dir`" not in done.stdout + done.stderr
 
 
 @pytest.mark.real

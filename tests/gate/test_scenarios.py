@@ -53,7 +53,7 @@ def below_its_floor(repo):
 # Dodges
 
 
-@scenario(1, "token-moved", "Set the version of chat to 2.0.0", "tokcompat bump chat", "- finding: ")
+@scenario(1, "token-moved", "set the version of chat to 2.0.0", "tokcompat bump chat", "- finding: ")
 def break_and_say_nothing(repo):
     repo.swap()
 
@@ -393,7 +393,7 @@ def declare_new_tokens_above_the_floor(repo):
     repo.set(version="1.1.0")
 
 
-@scenario(0, "INCOMPATIBLE, declared by version 3.0.0")
+@scenario(0, "a breaking change, declared by version 3.0.0")
 def declare_a_break_and_another_later(repo):
     repo.swap()
     repo.set(version="2.0.0")

@@ -13,6 +13,7 @@ from tests import tiny
 from tests.comparing import GONE, compared, edited, in_folder, only, rules, sequence, vocab_txt
 from tests.downloads import real
 from tests.runtimes.programs import V4, V5, runtime
+from tokcompat.cli import main
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.findings import Location
 from tokcompat.core.runtime_spec import RuntimeSpec
@@ -268,3 +269,12 @@ def test_smollm2_from_4_to_5_on_the_command_line():
     assert done.returncode == 1
     assert [finding["witness"][key] for key in ("input", "old", "new")] == ["  1", [256, 33], [216, 216, 33]]
     assert finding["action"].startswith(f'Set "tokenizer_class": "{GENERIC}" in {CONFIG}: tried')
+
+
+def test_remap_warns_when_it_cannot_ask_about_a_class(without_transformers, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    unmodelled, modelled = (str(tiny.write(tmp_path / name, files)) for name, files in (("a", MPNET), ("b", SMOL)))
+    assert main(["remap", unmodelled, unmodelled]) == 0
+    assert 'could not be asked how the class "MPNetTokenizer" numbers' in capsys.readouterr().err
+    assert main(["remap", modelled, modelled]) == 0
+    assert not capsys.readouterr().err

@@ -15,7 +15,7 @@ from tokcompat.reports import github, json_report, markdown, text
 
 def publish(report: Report, args: Namespace) -> None:
     env = os.environ
-    terminal.emit(github.fenced(text.render(report, colour=terminal.wants_colour())))
+    terminal.emit(github.fenced(text.render(report, colour=terminal.wants_colour(), flow=getattr(args, "flow", False))))
     terminal.emit("".join(github.all_annotations(report, env.get("GITHUB_WORKSPACE"))))
     if summary := env.get("GITHUB_STEP_SUMMARY"):
         terminal.write_file(Path(summary), markdown.render(report), "a")

@@ -30,6 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=[],
         help="also write the report to a file; repeatable",
     )
+    group.add_argument("--flow", action="store_true", help="in text, show the EMEP flow even where it does not decide")
     group.add_argument(
         "--comment",
         action="store_true",
@@ -77,9 +78,11 @@ def _to_standard_streams(report: Report, args: Namespace) -> None:
     elif not _is_only_an_error(report):
         from tokcompat.reports import text
 
-        colour = terminal.wants_colour()
-        is_old_news = report.is_remembered and report.passed
-        terminal.show(text.reminder(report, colour) if is_old_news else text.render(report, colour, errors=False))
+        colour, flow = terminal.wants_colour(), getattr(args, "flow", False)
+        is_old_news = report.is_remembered and report.passed and not flow
+        terminal.show(
+            text.reminder(report, colour) if is_old_news else text.render(report, colour, errors=False, flow=flow)
+        )
     for error in report.errors:
         terminal.complain(f"tokcompat: {visible(str(error))}")
 

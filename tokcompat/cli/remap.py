@@ -43,10 +43,17 @@ def run(args: Namespace) -> int:
         return _verify(old, new, choice, args)
     if args.tensor or args.keep_tensor or args.format == "text":
         raise TokcompatError("The map is JSON, and reads no tensor.", "Add --apply OUT or --verify.")
-    mapping = api.remap(old, new)
+    mapping = _match(old, new).remap
     data = {"schema": 1, **vars(mapping), "new_tokens": [vars(token) for token in mapping.new_tokens]}
     terminal.emit(json_text(data, indent=None))
     return 0
+
+
+def _match(old: Source, new: Source) -> remapping.Matched:
+    matched = api.match_tokens(old, new)
+    for warning in matched.warnings:
+        terminal.complain(f"tokcompat: warning: {visible(warning)}")
+    return matched
 
 
 def _apply(old: Source, new: Source, choice: TensorChoice, args: Namespace) -> int:
@@ -54,7 +61,7 @@ def _apply(old: Source, new: Source, choice: TensorChoice, args: Namespace) -> i
 
     writing.require_free(Path(args.apply), old, new)
     with showing_progress() as progress:
-        plan = planning.plan(old, new, choice, api.match_tokens)
+        plan = planning.plan(old, new, choice, _match)
         recut = _recutting(old, new, plan.remap)
         writing.write(plan.folder, Path(args.apply), progress)
     lines = [f"Wrote {visible(args.apply)}", *(f"  {line}" for line in wording.plan_lines(plan))]
@@ -86,7 +93,7 @@ def _verify(old: Source, new: Source, choice: TensorChoice, args: Namespace) -> 
 
     with showing_progress() as progress:
         checkpoints = open_checkpoint(old), open_checkpoint(new)
-        checks = verify(api.match_tokens(old, new), *checkpoints, choice, progress)
+        checks = verify(_match(old, new), *checkpoints, choice, progress)
     passed = not any(check.stray_count for check in checks)
     lines = []
     for check in checks:

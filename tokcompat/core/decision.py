@@ -27,7 +27,7 @@ class Note(NamedTuple):
 
 
 class Step(NamedTuple):
-    """Part of the way through a block: a sentence, and perhaps a command or manifest lines to paste."""
+    """Something that ends a block: a sentence, and perhaps a command or manifest lines to paste."""
 
     text: str
     snippet: str | None = None
@@ -64,6 +64,7 @@ class Outcome(NamedTuple):
     declared: bool = False
     # True when the floor or a defect blocks the change, so that no version could declare it.
     undeclarable: bool = False
+    # The next step, then the alternatives to it and what may follow it.
     way_through: tuple[Step, ...] = ()
     notes: tuple[Note, ...] = ()
     # The policy that applied, as JSON data, and where it was read: "target", "candidate" or "default".

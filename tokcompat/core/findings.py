@@ -134,6 +134,8 @@ class Comparison:
     conversations: Mapping[str, str] | None = None
     # Where tokens moved and both sides' weights are at hand: sentences that say whether their rows followed.
     weights: tuple[str, ...] = ()
+    # Where one edit brought several findings about: a sentence that says which.
+    cause: str | None = None
 
     @property
     def verdict(self) -> Verdict:

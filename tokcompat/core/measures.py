@@ -56,3 +56,5 @@ class EmbeddingCost:
 class Impact:
     rows: tuple[ImpactRow, ...]
     embedding: EmbeddingCost | None = None
+    # What ran the old side and the new one. Under another reader the figures may differ.
+    readers: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
-from tokcompat.core.decision import Compared, Note, Outcome, Report
+from tokcompat.core.decision import Compared, Note, Outcome, Report, Step
 from tokcompat.gate.manifests import Manifests
 from tokcompat.gate.pairing import Pairing, gaps
 from tokcompat.gate.pairs import Pair
@@ -24,10 +24,12 @@ def decide_all(pairing: Pairing, results: Mapping[Pair, PairResult]) -> Report:
     if manifests.error and not manifests.is_edited:
         message = f"No tokenizer can be changed until the manifest is repaired. {manifests.error}"
         return Report("check", notes=(Note("manifest-broken", "warning", message),), target=change.description)
-    outcomes = (
+    outcomes = [
         annotated(pair, _outcome(pair, results[pair])) if pair in results else _untouched(pair)
         for pair in pairing.pairs
-    )
+    ]
+    if repair := list(_repair_comes_first(manifests, results.values())):
+        outcomes = [_until_repaired(outcome, manifests.before.path) for outcome in outcomes]
     notes = (
         *pairing.notes,
         *out_of_sight(change, manifests.guards_all, manifests.before.exclude),
@@ -35,7 +37,7 @@ def decide_all(pairing: Pairing, results: Mapping[Pair, PairResult]) -> Report:
         *added_waivers(pairing, results),
         *manifest_edits(manifests.before, manifests.after),
         *gaps(pairing),
-        *_repair_comes_first(manifests, results.values()),
+        *repair,
         *unused_waivers(pairing, results.values()),
     )
     return Report("check", tuple(outcomes), notes, change.description)
@@ -131,11 +133,21 @@ def _about_the_run(pairing: Pairing) -> Iterator[Note]:
         yield Note("target-lost", "warning", f"The change was compared with HEAD. {lost}")
 
 
+def _until_repaired(outcome: Outcome, path: str) -> Outcome:
+    if not any(each.comparison.verdict for each in outcome.comparisons if "target" in each.against):
+        return outcome
+    return outcome._replace(
+        passed=False,
+        declared=False,
+        undeclarable=True,
+        comparisons=tuple(each._replace(passed=False) for each in outcome.comparisons),
+        way_through=(Step(f"Merge the repair of {path} alone, and then the change to {outcome.name}."),),
+    )
+
+
 def _repair_comes_first(manifests: Manifests, results: Collection[PairResult]) -> Iterator[Note]:
     """Nothing can be declared under a manifest that is not even YAML."""
     downgrades = any(each.facts and each.facts.target and each.facts.target.downgrades for each in results)
     if downgrades and manifests.error and manifests.before.tree is None:
         cause = f"The target's {manifests.before.path} cannot be read, so its floors and versions are unknown."
-        yield Note(
-            "manifest-unreadable", "error", f"{cause} Merge its repair alone, before this change to a tokenizer."
-        )
+        yield Note("manifest-unreadable", "error", f"{cause} Merge its repair alone first.")

@@ -9,7 +9,7 @@ from itertools import chain, groupby
 from typing import NamedTuple
 
 from tokcompat.core.amounts import counted
-from tokcompat.core.contract import Bundle
+from tokcompat.core.contract import Bundle, Contract
 from tokcompat.core.findings import Witness
 from tokcompat.core.measures import EmbeddingCost, Impact, ImpactRow, Usage
 from tokcompat.impact import metering
@@ -71,8 +71,16 @@ class Tally:
 
 def measure(case: Case, witnesses: Iterable[Witness]) -> tuple[Impact, list[Tally]]:
     """The impact, and the totals behind it. `witnesses` are those of the findings."""
-    tallies = list(_tallies(case, _view_that_shows(case, witnesses)))
-    return Impact(tuple(tally.row() for tally in tallies), _embedding_cost(case.old, case.new)), tallies
+    view = _view_that_shows(case, witnesses)
+    tallies = list(_tallies(case, view))
+    rows = tuple(tally.row() for tally in tallies)
+    return Impact(rows, _embedding_cost(case.old, case.new), (_reader(view.old), _reader(view.new))), tallies
+
+
+def _reader(side: Contract) -> str:
+    if side.run_by:
+        return str(side.run_by)
+    return f"{side.reader_name} (modelled)" if side.reader else side.reader_name
 
 
 def _view_that_shows(case: Case, witnesses: Iterable[Witness]) -> View:

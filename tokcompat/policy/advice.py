@@ -1,4 +1,4 @@
-"""The exact way through a block."""
+"""What ends a block. The first step is the one to take next, and each is worded to stand alone."""
 
 from __future__ import annotations
 
@@ -57,8 +57,10 @@ def way_through(
     if is_deleted and versioning == "entry":
         yield Step(f"If the files only moved, set the `path` of {name} in {manifest.path} to their new place.")
     if versioning == "entry" and (to_declare or facts.version_went_down):
-        text = f"Set the version of {name} to {decision.required_version} in {manifest.path}"
-        yield Step(f"{text}{' to declare the change' if to_declare else ''}, or run:", _command("bump", name, manifest))
+        what = "the findings that are no defect" if decision.defects else "the change"
+        opening = f"To declare {what}, set" if to_declare else "Set"
+        text = f"{opening} the version of {name} to {decision.required_version} in {manifest.path}, or run:"
+        yield Step(text, _command("bump", name, manifest))
     if is_deleted and versioning == "unlisted":
         yield Step("Restore the files.")
     elif to_declare and versioning == "unlisted":
@@ -67,7 +69,7 @@ def way_through(
     if changes and versioning == "none":
         yield Step("No version speaks for these files any more. Restore them, delete them, or give them an entry.")
     if changes:
-        text = f"Or, if the weights are safe, run `{_waive(manifest)}` or add this to {manifest.path}:"
+        text = f"To accept a finding that does no harm, run `{_waive(manifest)}` or add this to {manifest.path}:"
         yield Step(text, _waivers(manifest, changes, WHY_SAFE))
 
 
@@ -80,17 +82,17 @@ def _past_the_floor(name: str, facts: Facts, decision: Decision, manifest: Manif
             f"{name} may not go below its floor, {facts.floor}, without a waiver. Run `{_waive(manifest)}`, and have "
             "it approved with this change."
         )
-        yield Step(f"Or add this to {manifest.path} by hand:", waivers)
+        yield Step(f"To write the waiver by hand, add this to {manifest.path}:", waivers)
         return
     if all(finding.rule == ONLY_WAIVABLE for finding in decision.below_floor):
         yield Step(f"{text} To drop the entry, first merge a change that only sets `floor: {verdict}`.")
     elif not decision.defects:
         version = f" with version {decision.required_version}" if decision.required_version else ""
         yield Step(
-            f"{text} It takes three changes: merge `floor: {verdict}` alone; merge this one{version}; "
+            f"{text} Undo the change, or ship it in three: merge `floor: {verdict}` alone; merge this one{version}; "
             f"then run `{_command('pin', name, manifest)}` and restore the floor."
         )
-    text = f"A waiver counts against the floor once merged, so you may instead first add only this to {manifest.path}:"
+    text = f"A waiver counts against the floor once merged, so you may first add only this to {manifest.path}:"
     yield Step(text, waivers)
     yield Step(
         f"`{_waive(manifest)}` writes that. Once `waivers: same-change` is in the target's policy, it counts at once."

@@ -63,9 +63,10 @@ def _of_finding(listed: Listed, outcome: Outcome) -> Alert:
     qualifiers = "".join(f", {word}" for word in wording.qualifiers(listed, outcome))
     title = f"{wording.label(finding.verdict)} {finding.rule} ({outcome.name}{qualifiers})"
     # GitHub does not show a diff of a large or binary file, so the message says where it is.
-    lines = [finding.message, *text.evidence(finding), wording.advice(listed), f"In {wording.place(finding.location)}."]
+    where = f"In {wording.place(finding.location)}."
+    lines = [finding.message, *listing.causes(outcome), *text.evidence(finding), where, wording.advice(listed, outcome)]
     if listed.status == "blocking":
-        steps = (step for step in outcome.way_through if "\n" not in (step.snippet or ""))
+        steps = (step for step in outcome.way_through[:1] if "\n" not in (step.snippet or ""))
         lines += [f"{step.text} {step.snippet or ''}".strip() for step in steps]
     return Alert(
         finding.rule,

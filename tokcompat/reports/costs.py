@@ -66,18 +66,38 @@ def sentences(impact: Impact) -> Iterator[str]:
         yield _embedding(impact.embedding)
     for built_in, noun in ((False, "corpus text"), (True, "built-in, model-written sample")):
         if rows := [row for row in impact.rows if row.built_in == built_in]:
-            yield _changed(rows, noun)
+            yield " ".join((_changed(rows, noun, impact.readers), *_wholly_changed(rows), *_lost_text(rows)))
     yield from (gap for row in impact.rows if not row.built_in for gap in row.gaps)
 
 
-def _changed(rows: list[ImpactRow], noun: str) -> str:
+def _changed(rows: list[ImpactRow], noun: str, readers: tuple[str, ...]) -> str:
     changed, texts = sum(row.changed_texts for row in rows), sum(row.old.texts for row in rows)
     old, new = sum(row.old.tokens for row in rows), sum(row.new.tokens for row in rows)
     how_many = f"{changed:,}" if changed else "None"
     sentence = f"{how_many} of {counted(texts, noun)} {'gets' if changed < 2 else 'get'} other IDs"
+    if readers:
+        sentence += f" under {' than under '.join(dict.fromkeys(reversed(readers)))}"
     if old in (0, new):
         return f"{sentence}."
     return f"{sentence}, with {_rate(abs(new - old), old)} {'more' if new > old else 'fewer'} tokens."
+
+
+def _wholly_changed(rows: list[ImpactRow]) -> Iterator[str]:
+    """A small share of all texts can be the whole of one language."""
+    names = [row.name for row in rows if 0 < row.changed_texts == row.old.texts]
+    if 0 < len(names) <= len(rows) / 2:
+        yield f"Among them is every text in {', '.join(names)}."
+
+
+def _lost_text(rows: list[ImpactRow]) -> Iterator[str]:
+    """Fewer tokens sound like a gain, but text that is dropped or unknown takes fewer too."""
+    shrunk = [row for row in rows if row.growth < 0]
+    if any(row.new.unknown_tokens > row.old.unknown_tokens for row in shrunk):
+        old = _rate(sum(row.old.unknown_tokens for row in rows), sum(row.old.tokens for row in rows))
+        new = _rate(sum(row.new.unknown_tokens for row in rows), sum(row.new.tokens for row in rows))
+        yield f"Fewer tokens are no gain here: text turns into the unknown token ({old} → {new} of all tokens)."
+    elif lost := sum(max(0, row.new.round_trip_failures - row.old.round_trip_failures) for row in shrunk):
+        yield f"Fewer tokens may be no gain here: decoding no longer gives back {counted(lost, 'text')}."
 
 
 def _size(number: float) -> str:

@@ -70,6 +70,7 @@ def _comparison(compared: Compared, outcome: Outcome) -> Data:
         "swept": comparison.swept,
         **({"conversations": comparison.conversations} if comparison.conversations else {}),
         "weights": comparison.weights,
+        **({"cause": comparison.cause} if comparison.cause else {}),
         "findings": [_finding(finding, compared, outcome) for finding in comparison.findings],
         "impact": _impact(comparison.impact) if comparison.impact else None,
     }
@@ -111,6 +112,7 @@ def _impact(impact: Impact) -> Data:
     return {
         "rows": [{**asdict(row), "growth": row.growth} for row in impact.rows],
         "embedding": asdict(impact.embedding) if impact.embedding else None,
+        "readers": impact.readers,
     }
 
 

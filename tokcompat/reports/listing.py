@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tokcompat.core.decision import Compared, Note, Outcome, Report
 from tokcompat.core.verdict import Verdict
 
 if TYPE_CHECKING:
-    from tokcompat.core.findings import Finding
+    from tokcompat.core.findings import Comparison, Finding, Witness
 
 Level = Literal["error", "warning", "notice"]
 LEVELS: tuple[Level, ...] = ("error", "warning", "notice")
@@ -22,6 +24,8 @@ class Listed(NamedTuple):
     # The references against which it was found.
     against: tuple[str, ...]
     waiver_reason: str | None
+    # Whether it is the edit that the other findings follow from.
+    is_cause: bool = False
 
 
 def status_of(finding: Finding, compared: Compared, outcome: Outcome) -> Status:
@@ -42,12 +46,37 @@ def findings(outcome: Outcome) -> list[Listed]:
     for compared in outcome.comparisons:
         for finding in compared.comparison.findings:
             reason = dict(compared.waived).get(finding.fingerprint)
-            listed = Listed(finding, status_of(finding, compared, outcome), compared.against, reason)
+            is_cause = finding.rule == "class-changed" and compared.comparison.cause is not None
+            listed = Listed(finding, status_of(finding, compared, outcome), compared.against, reason, is_cause)
             key = finding.rule, finding.fingerprint
             if earlier := merged.get(key):
                 listed = min(earlier, listed, key=_urgency)._replace(against=earlier.against + compared.against)
             merged[key] = listed
     return sorted(merged.values(), key=_urgency)
+
+
+def in_sequence(outcome: Outcome) -> Iterator[Listed]:
+    """The findings for a report that is read from top to bottom, where a witness need not be shown twice."""
+    shown: list[Witness] = []
+    for listed in findings(outcome):
+        finding = listed.finding
+        fresh = [witness for witness in finding.witnesses if witness not in shown]
+        shown += fresh
+        if len(fresh) < len(finding.witnesses):
+            samples = (*finding.samples, "An input above shows this too.")
+            finding = replace(
+                finding, samples=samples, witness=next(iter(fresh), None), more_witnesses=tuple(fresh[1:])
+            )
+        yield listed._replace(finding=finding)
+
+
+def causes(outcome: Outcome) -> list[str]:
+    return list(dict.fromkeys(each.comparison.cause for each in outcome.comparisons if each.comparison.cause))
+
+
+def flow_decides(comparison: Comparison) -> bool:
+    """Under the strict profile the flow's findings usually fold into those of the rules that name their cause."""
+    return any(finding.rule.startswith("emep-") for finding in comparison.findings)
 
 
 def all_findings(report: Report) -> list[tuple[Outcome, Listed]]:
@@ -89,6 +118,7 @@ def known_verdict(subject: Report | Outcome) -> Verdict | None:
     return None if failed and subject.verdict is not Verdict.INCOMPATIBLE else subject.verdict
 
 
-def _urgency(listed: Listed) -> tuple[int, bool, int]:
-    """What this change did comes before what earlier ones did."""
-    return _URGENCY.index(listed.status), listed.against == ("baseline",), -listed.finding.verdict
+def _urgency(listed: Listed) -> tuple[int, bool, bool, int]:
+    """What this change did comes before what earlier ones did, and a cause before its effects."""
+    is_earlier = listed.against == ("baseline",)
+    return _URGENCY.index(listed.status), is_earlier, not listed.is_cause, -listed.finding.verdict

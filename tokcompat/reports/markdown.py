@@ -1,4 +1,4 @@
-"""The job summary and pull request comment: the decision and the way through, then the evidence, then the detail."""
+"""The job summary and pull request comment: the decision and the next step, then the evidence, then the detail."""
 
 from __future__ import annotations
 
@@ -7,18 +7,26 @@ from enum import IntEnum
 
 from tokcompat.core.amounts import counted
 from tokcompat.core.decision import Compared, Note, Outcome, Report, Step
-from tokcompat.core.findings import Emep, Witness
+from tokcompat.core.findings import Dimension, Emep, Witness
 from tokcompat.core.measures import Impact
 from tokcompat.reports import costs, flowchart, listing, wording
 from tokcompat.reports.drawing import Excerpt, Remark, Side, Token, draw
 from tokcompat.reports.listing import Listed
 from tokcompat.reports.markup import block, code, folded, prose, table, text
+from tokcompat.reports.next_steps import next_steps
 
 # GitHub drops a summary above 1 MiB whole.
 SUMMARY_BYTES = 1_000_000
 
 _MARKS = ("🟢", "🟡", "🔴")
 _ALERTS = {"error": "CAUTION", "warning": "WARNING", "notice": "NOTE"}
+# What a match means, for the dimensions of the flow in which it does not mean "same".
+_MATCHING = {
+    "Vocabulary overlap": "enough",
+    "Unicode normalization": "same form",
+    "Pre-tokenizer": "same kind",
+    "Decoder": "same kind",
+}
 _TABLE_ROWS = 30
 _LEFT_OUT = "*Left out to fit GitHub's size limit: {}. The JSON report has everything.*"
 
@@ -27,7 +35,7 @@ class _Need(IntEnum):
     """What to keep when not everything fits, most needed first."""
 
     DECISION = 0
-    WAY_THROUGH = 1
+    NEXT_STEP = 1
     BLOCKING_FINDING = 2
     FINDING = 3
     DETAIL = 4
@@ -62,17 +70,15 @@ def _parts(report: Report) -> Iterator[_Part]:
     outcomes, notes = listing.noteworthy(report), listing.all_notes(report)
     for error in report.errors:
         where = f"{code(error.place)}: " if error.place else ""
-        yield _Need.WAY_THROUGH, f"> [!CAUTION]\n> {where}{prose(error.cause)} {prose(error.fix)}"
-    yield from ((_Need.WAY_THROUGH, _note(note)) for note in notes if note.leads or note.level == "error")
-    for outcome in report.tokenizers:
-        if outcome.way_through:
-            title = f"**Way through for {code(outcome.name)}:** " if len(outcomes) > 1 else "**Way through:** "
-            yield _Need.WAY_THROUGH, title + "\n\n".join(_steps(outcome.way_through))
+        yield _Need.NEXT_STEP, f"> [!CAUTION]\n> {where}{prose(error.cause)} {prose(error.fix)}"
+    yield from ((_Need.NEXT_STEP, _note(note)) for note in notes if note.leads or note.level == "error")
+    yield from ((_Need.NEXT_STEP, "\n\n".join(_next_step(*each))) for each in next_steps(report))
     if report.command == "check" and outcomes:
         yield _Need.DECISION, _overview([*outcomes, *(each for each in report.tokenizers if each not in outcomes)])
     yield from ((_Need.DECISION, prose(sentence)) for sentence in wording.compared_with(report))
     for outcome in outcomes:
-        for listed in listing.findings(outcome):
+        yield from ((_Need.BLOCKING_FINDING, prose(cause)) for cause in listing.causes(outcome))
+        for listed in listing.in_sequence(outcome):
             need = _Need.BLOCKING_FINDING if listed.status == "blocking" else _Need.FINDING
             yield need, "\n\n".join(_finding(listed, outcome, report, named=len(outcomes) > 1))
     yield from ((_Need.FINDING, _note(note)) for note in notes if not note.leads and note.level != "error")
@@ -94,16 +100,19 @@ def _note(note: Note) -> str:
     return f"> [!{alert}]\n> {prose(note.message)}{where}"
 
 
-def _steps(steps: tuple[Step, ...]) -> Iterator[str]:
-    for at, step in enumerate(steps):
-        lines = (step.snippet or "").splitlines()
-        if len(lines) < 2:
-            yield " ".join((prose(step.text), *map(code, lines)))
-        elif at:
-            # An alternative, which must not push the findings off the screen.
-            yield folded(text(step.text), [block(lines)])
-        else:
-            yield from (prose(step.text), block(lines))
+def _next_step(name: str | None, step: Step, others: tuple[Step, ...]) -> Iterator[str]:
+    title = f"**Next step for {code(name)}:** " if name else "**Next step:** "
+    yield title + _step(step)
+    if others:
+        # They must not push the findings off the screen.
+        yield folded("Other options", map(_step, others))
+
+
+def _step(step: Step) -> str:
+    lines = (step.snippet or "").splitlines()
+    return (
+        f"{prose(step.text)}\n\n{block(lines)}" if len(lines) > 1 else " ".join((prose(step.text), *map(code, lines)))
+    )
 
 
 def _overview(outcomes: list[Outcome]) -> str:
@@ -140,6 +149,8 @@ def _finding(listed: Listed, outcome: Outcome, report: Report, named: bool) -> I
         yield _witness(witness)
     if listed.waiver_reason is not None:
         yield f"**Waived:** {prose(listed.waiver_reason)}"
+    elif listed.status == "declared":
+        yield prose(wording.advice(listed, outcome))
     else:
         yield f"**What to do:** {prose(finding.action)}"
 
@@ -181,7 +192,8 @@ def _background(compared: Compared, subject: str, impact_shown: bool) -> Iterato
     if comparison.swept:
         yield prose(comparison.swept)
     if comparison.emep:
-        yield folded(wording.flow(comparison.emep) + subject, _flow(comparison.emep))
+        role = "which decides here" if listing.flow_decides(comparison) else "for reference only"
+        yield folded(f"The EMEP flow, {role}{subject}", _flow(comparison.emep))
     if comparison.not_compared:
         items = "\n".join(f"- {prose(each)}" for each in comparison.not_compared)
         yield folded(f"Not compared: {counted(len(comparison.not_compared), 'item')}{subject}", [items])
@@ -197,8 +209,14 @@ def _impact_table(impact: Impact) -> Iterator[str]:
 
 
 def _flow(emep: Emep) -> Iterator[str]:
-    yield prose(f"{emep.reason} {emep.action or ''}")
-    same = {True: "same", False: "**differs**", None: "*not compared*"}
-    rows = [(text(each.name), prose(each.old), prose(each.new), same[each.matches]) for each in emep.dimensions]
+    yield prose(wording.FLOW_LIMITS)
+    yield prose(f"{wording.flow(emep)} {emep.reason} {emep.action or ''}")
+    rows = [(text(each.name), prose(each.old), prose(each.new), _match(each)) for each in emep.dimensions]
     yield table(("Dimension", "Old", "New", ""), rows)
     yield flowchart.mermaid(emep)
+
+
+def _match(dimension: Dimension) -> str:
+    if dimension.matches is None:
+        return "*not compared*"
+    return _MATCHING.get(dimension.name, "same") if dimension.matches else "**differs**"

@@ -7,10 +7,11 @@ from itertools import cycle
 from typing import TYPE_CHECKING
 
 from tokcompat.core.amounts import counted
-from tokcompat.core.decision import Compared, Note, Outcome, Report
+from tokcompat.core.decision import Compared, Note, Outcome, Report, Step
 from tokcompat.core.quoting import visible
 from tokcompat.reports import listing, wording
 from tokcompat.reports.listing import Listed
+from tokcompat.reports.next_steps import NextStep, next_steps
 from tokcompat.reports.paint import BOLD, CYAN, DIM, GREEN, OF_LEVEL, OF_VERDICT, RED, Paint, coloured, columns, plain
 
 if TYPE_CHECKING:
@@ -20,17 +21,23 @@ if TYPE_CHECKING:
 _CHANGED = ("30;101", "30;102")
 
 
-def render(report: Report, colour: bool = False, errors: bool = True) -> str:
-    """With `errors` off, what could not be checked is named but not explained: the caller prints that."""
+def render(report: Report, colour: bool = False, errors: bool = True, flow: bool = False) -> str:
+    """With `errors` off, what could not be checked is named but not explained: the caller prints that.
+
+    With `flow`, the EMEP flow is shown even where it does not decide.
+    """
     paint = coloured if colour else plain
     notes = listing.all_notes(report)
     blocks = [[_note(note, paint) for note in notes if note.leads]]
     for outcome in listing.noteworthy(report):
         blocks += _outcome(outcome, report, paint)
+    blocks.append(list(_flows(report, flow, paint)))
     blocks.append([_note(note, paint) for note in notes if not note.leads])
     if errors:
         blocks.append([f"{paint('error', RED)}: {visible(str(error))}" for error in report.errors])
-    blocks.append(list(_decision(report, paint)))
+    steps = next_steps(report)
+    blocks.append([line for each in steps for other in each.others for line in _step("", other, paint)])
+    blocks.append(list(_decision(report, steps, paint)))
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
@@ -40,7 +47,7 @@ def reminder(report: Report, colour: bool) -> str:
     warnings = sum(note.level == "warning" for note in listing.all_notes(report))
     with_warnings = f", with {counted(warnings, 'warning')}" if warnings else ""
     again = f"This was checked before{with_warnings}. TOKCOMPAT_RECHECK=1 checks it again and shows the report."
-    return f"{next(_decision(report, paint))}\n  {paint(again, DIM)}\n"
+    return f"{next(_decision(report, [], paint))}\n  {paint(again, DIM)}\n"
 
 
 def evidence(finding: Finding, paint: Paint = plain) -> Iterator[str]:
@@ -61,7 +68,8 @@ def _outcome(outcome: Outcome, report: Report, paint: Paint) -> Iterator[list[st
         facts += [f"against {wording.reference(compared)}" for compared in outcome.comparisons]
         detail = visible("; ".join(filter(None, facts)))
         yield [f"{paint(visible(outcome.name), BOLD)}: {wording.result(outcome)} {paint(f'({detail})', DIM)}"]
-    for listed in listing.findings(outcome):
+    yield [paint(visible(cause), BOLD) for cause in listing.causes(outcome)]
+    for listed in listing.in_sequence(outcome):
         yield list(_finding(listed, outcome, report, paint))
     for compared in outcome.comparisons:
         if compared.comparison.findings:
@@ -80,7 +88,7 @@ def _finding(listed: Listed, outcome: Outcome, report: Report, paint: Paint) -> 
     yield "  ".join(head)
     yield f"  {visible(finding.message)}"
     yield from (f"  {line}" for line in evidence(finding, paint))
-    yield f"  {visible(wording.advice(listed))}"
+    yield f"  {visible(wording.advice(listed, outcome))}"
 
 
 def _witness(witness: Witness, paint: Paint) -> Iterator[str]:
@@ -114,8 +122,7 @@ def _background(compared: Compared, outcome: Outcome, paint: Paint) -> list[str]
         table = costs.impact_table(comparison.impact)
         lines += [visible(sentence) for sentence in costs.sentences(comparison.impact)]
         lines += [f"  {line}" for line in columns([[visible(cell) for cell in row] for row in table])]
-    remarks = [*([wording.flow(comparison.emep)] if comparison.emep else []), *wording.limits(comparison)]
-    lines += [paint(visible(remark), DIM) for remark in remarks]
+    lines += [paint(visible(remark), DIM) for remark in wording.limits(comparison)]
     return (
         [f"Against the {visible(wording.reference(compared))}:", *lines]
         if lines and len(outcome.comparisons) > 1
@@ -129,12 +136,30 @@ def _conversations(outcomes: Mapping[str, str], paint: Paint) -> Iterator[str]:
         yield f"  {paint(line, BOLD if wording.differs(outcome) else DIM)}"
 
 
-def _decision(report: Report, paint: Paint) -> Iterator[str]:
+def _flows(report: Report, asked: bool, paint: Paint) -> Iterator[str]:
+    flows = [
+        (outcome, compared, compared.comparison.emep)
+        for outcome in report.tokenizers
+        for compared in outcome.comparisons
+        if compared.comparison.emep and (asked or listing.flow_decides(compared.comparison))
+    ]
+    for outcome, compared, emep in flows:
+        subject = f" ({outcome.name} against {wording.reference(compared)})" if len(flows) > 1 else ""
+        yield visible(wording.flow(emep) + subject)
+    if flows:
+        yield paint(wording.FLOW_LIMITS, DIM)
+
+
+def _decision(report: Report, steps: list[NextStep], paint: Paint) -> Iterator[str]:
     decision = f"{paint(wording.decision(report), GREEN if report.passed else RED)}:"
     target = (paint(visible(sentence), DIM) for sentence in wording.compared_with(report))
     yield " ".join((decision, visible(wording.headline(report)), *target))
-    for outcome in report.tokenizers:
-        for step in outcome.way_through:
-            yield f"  {visible(step.text)}"
-            yield from (paint(f"      {visible(line)}", CYAN) for line in (step.snippet or "").splitlines())
     yield from (paint(f"  {visible(caveat)}", DIM) for caveat in wording.caveats(report))
+    for name, step, _ in steps:
+        title = f"Next step for {visible(name)}:" if name else "Next step:"
+        yield from _step(f"  {paint(title, BOLD)} ", step, paint)
+
+
+def _step(opening: str, step: Step, paint: Paint) -> Iterator[str]:
+    yield opening + visible(step.text)
+    yield from (paint(f"      {visible(line)}", CYAN) for line in (step.snippet or "").splitlines())

@@ -14,6 +14,11 @@ from tokcompat.reports.listing import Listed
 if TYPE_CHECKING:
     from tokcompat.core.findings import Comparison, Emep, Location
 
+FLOW_LIMITS = (
+    "The EMEP flow compares sets of tokens and kinds of component. It does not look at ordinary tokens' IDs, merges, "
+    "scores, split patterns, settings or chat templates, so it can say COMPATIBLE where a rule finds a break."
+)
+_NAMED = 3
 _ANSWERS = {
     "same-family": ("other family", "same family"),
     "same-normalization": ("other normalization", "same normalization"),
@@ -41,6 +46,10 @@ def headline(report: Report) -> str:
     subjects = blocked or [each for each in report.tokenizers if each.verdict]
     if len(subjects) == 1 or (report.command == "diff" and report.tokenizers):
         return _about(report, (subjects or report.tokenizers)[0])
+    if subjects and report.passed:
+        if len(subjects) > _NAMED:
+            return f"the changes to {counted(len(subjects), 'tokenizer')} are declared by versions or accepted."
+        return " ".join(_about(report, each) for each in subjects)
     if subjects:
         worst = max(each.verdict for each in subjects)
         how = "" if all(each.verdict == worst for each in subjects) else "at worst "
@@ -96,8 +105,12 @@ def qualifiers(listed: Listed, outcome: Outcome) -> list[str]:
     return words
 
 
-def advice(listed: Listed) -> str:
-    return listed.finding.action if listed.waiver_reason is None else f"Waived: {listed.waiver_reason}"
+def advice(listed: Listed, outcome: Outcome) -> str:
+    if listed.waiver_reason is not None:
+        return f"Waived: {listed.waiver_reason}"
+    if listed.status == "declared":
+        return f"Declared by version {outcome.version}. Ship it only with weights and code that expect it."
+    return listed.finding.action
 
 
 def label(verdict: Verdict) -> str:
@@ -119,7 +132,7 @@ def flow(emep: Emep) -> str:
         else:
             threshold = emep.same_family_threshold if question == "overlap-same-family" else emep.cross_family_threshold
             steps.append(f"overlap {percent(emep.overlap)} {'reaches' if answer else 'is below'} {percent(threshold)}")
-    return f"The EMEP flow alone says {emep.verdict}: {', '.join(steps)}."
+    return f"The EMEP flow says {emep.verdict}: {', '.join(steps)}."
 
 
 def limits(comparison: Comparison) -> Iterator[str]:
@@ -137,23 +150,36 @@ def caveats(report: Report) -> list[str]:
 
 
 def _about(report: Report, outcome: Outcome) -> str:
-    sentence = f"{_some([outcome.name])} is {outcome.verdict}"
+    name = _some([outcome.name])
+    # "Passed: chat is INCOMPATIBLE" would read as a contradiction.
+    is_accepted_break = outcome.passed and outcome.verdict is Verdict.INCOMPATIBLE
+    sentence = f"{name} has a breaking change" if is_accepted_break else f"{name} is {outcome.verdict}"
+    preposition = "from" if is_accepted_break else "with"
     if report.command == "diff":
-        sentence += f" with {outcome.comparisons[0].reference}" if outcome.comparisons else ""
-        return f"{sentence}, which is allowed." if outcome.passed and outcome.verdict else f"{sentence}."
+        sentence += f" {preposition} {outcome.comparisons[0].reference}" if outcome.comparisons else ""
+        return f"{sentence}, accepted by --allow." if outcome.passed and outcome.verdict else f"{sentence}."
     own = next((each.comparison.verdict for each in outcome.comparisons if each.against == ("target",)), None)
-    if own is not None and own < outcome.verdict:
-        # The rest is the doing of earlier changes.
-        sentence += f" with its baseline, and this change is {own}"
-        if not own:
-            return f"{sentence}."
-    if outcome.declared and outcome.passed:
-        return f"{sentence}, declared by version {outcome.version}."
-    return f"{sentence}{result(outcome).removeprefix('passed')}." if outcome.passed else f"{sentence}."
+    is_mostly_earlier = own is not None and own < outcome.verdict
+    if is_mostly_earlier:
+        sentence += f" {preposition} its baseline"
+    if outcome.passed and (grounds := _grounds(outcome)):
+        sentence += f", {' and '.join(grounds)}"
+    return f"{sentence}, and this change is {own}." if is_mostly_earlier else f"{sentence}."
+
+
+def _grounds(outcome: Outcome) -> list[str]:
+    """What lets a tokenizer's findings pass."""
+    statuses = [each.status for each in listing.findings(outcome)]
+    grounds = {
+        "declared": f"declared by version {outcome.version}",
+        "waived": "accepted by a waiver" if statuses.count("waived") == 1 else "accepted by waivers",
+        "inherited": "already on the target",
+    }
+    return [words for status, words in grounds.items() if status in statuses]
 
 
 def _some(names: list[str]) -> str:
-    if len(names) > 3:
+    if len(names) > _NAMED:
         return counted(len(names), "tokenizer")
     # A tokenizer without an entry goes by its path, and a lone dot would read as a full stop.
     names = ["the tokenizer in ./" if name == "." else name for name in names]

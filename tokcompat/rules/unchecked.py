@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from tokcompat.core.contract import Contract
 from tokcompat.core.findings import plain_name
@@ -28,10 +28,27 @@ _PARTS = {
     "framing": "framing",
     "length": "truncation and padding",
 }
+# A rule that has found a change in a part has plainly compared it.
+_RULE_OF = {
+    "merges": "merges-changed",
+    "flags": "token-flags-changed",
+    "normalizer": "normalizer-changed",
+    "pre_tokenizer": "pre-tokenizer-changed",
+    "options": "model-changed",
+    "decoder": "decoder-changed",
+    "framing": "framing-changed",
+    "length": "length-changed",
+    "roles": "role-changed",
+    "stop IDs": "stop-ids-changed",
+    "templates": "chat-template-changed",
+    "rows": "ids-exceed-embedding",
+}
 
 
-def not_compared(case: Case) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(_gaps(case)))
+def not_compared(case: Case, found: Collection[str]) -> tuple[str, ...]:
+    """`found` holds the ids of the rules that have a finding."""
+    seen = {part for part, rule in _RULE_OF.items() if rule in found}
+    return tuple(dict.fromkeys(_gaps(case, seen)))
 
 
 def uncached(*sources: Source) -> Iterator[str]:
@@ -66,11 +83,11 @@ def _what_it_says(side: Contract, part: str) -> str:
     return f"only names it, as {data(name)}{stand_in}"
 
 
-def _gaps(case: Case) -> Iterator[str]:
+def _gaps(case: Case, seen: set[str]) -> Iterator[str]:
     yield from uncached(case.old.source, case.new.source)
     view = case.resolved or case.own
     for side, other in ((view.old, view.new), (view.new, view.old)):
-        for part in (part for part in _PARTS if part in _unseen(side)):
+        for part in (part for part in _PARTS if part in _unseen(side) - seen):
             yield f"{plain_name(_PARTS[part])}: the {side.format} {_what_it_says(side, part)}"
         if "added" not in side.unknown and not states_added_tokens(side, other):
             yield f"added tokens beyond the model's own pieces: the {side.format} does not say"
@@ -82,8 +99,10 @@ def _gaps(case: Case) -> Iterator[str]:
     if case.resolved is None:
         described = [side for side in (case.old, case.new) if side.side_files]
         if described or not (view.old.roles.keys() & view.new.roles.keys()) >= {"bos", "eos"}:
-            yield f"roles, stop IDs and settings: {'only one side has' if described else 'neither side has'} a config"
-    if (case.old.templates is None) != (case.new.templates is None):
+            parts = ", ".join(part for part in ("roles", "stop IDs") if part not in seen)
+            subject = f"{parts} and settings" if parts else "settings"
+            yield f"{subject}: {'only one side has' if described else 'neither side has'} a config"
+    if (case.old.templates is None) != (case.new.templates is None) and "templates" not in seen:
         yield "chat templates: one side has nowhere to keep them"
     for bundle in (case.old, case.new) if case.resolved else ():
         if classes.has_custom_code(bundle.side_files):
@@ -97,5 +116,5 @@ def _gaps(case: Case) -> Iterator[str]:
             yield f"the tokenizer in {data(name)}: the file's header could not be read"
     if unread := case.new.embedding.unread:
         yield f"embedding rows in {data(unread)}: the header could not be read"
-    if view.tokens.fresh and not case.new.embedding.rows:
+    if view.tokens.fresh and not case.new.embedding.rows and "rows" not in seen:
         yield "embedding rows: there is no config.json with vocab_size, and no safetensors file at hand"

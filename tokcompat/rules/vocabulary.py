@@ -86,6 +86,7 @@ SLOT_RENAMED = Rule(
 )
 
 _TRIED_TOKENS = 24
+_UPDATE_NAMES = "Update the templates, data and code that spell the old names, and declare it (tokcompat bump)."
 _TRAIN_ROWS = "The weights have their rows. Train them if that is still to do, and declare it (tokcompat bump)."
 
 # One ID, or an old and a new one.
@@ -159,9 +160,7 @@ def _drafts(case: Case, view: View, diff: TokenDiff) -> Iterator[Draft]:
     if causes.removed:
         yield _removed(case, view, causes.removed)
     if causes.renamed_slots:
-        slots = counted(len(causes.renamed_slots), "reserved or control slot")
-        message = f"The name of {slots} changed, and the weights were not trained for the new meaning."
-        yield _in_place(case, view, causes.renamed_slots, SLOT_RENAMED, message)
+        yield _renamed(case, view, causes.renamed_slots)
     if causes.appended:
         yield _added(case, view, causes.appended)
 
@@ -229,6 +228,21 @@ def _moved(
     )
 
 
+def _renamed(case: Case, view: View, names: dict[int, tuple[str, str]]) -> Draft:
+    old_roles, new_roles = case.old.effective.role_ids, case.new.effective.role_ids
+    kept = {role: id for role, id in old_roles.items() if id in names and new_roles.get(role) == id}
+    if set(kept.values()) == set(names):
+        roles = ", ".join(role.upper() for role in kept)
+        message = (
+            f"The name of {counted(len(names), 'special token')} changed, with the same ID and role ({roles}). "
+            "The weights still fit, but text that spells an old name is now cut into pieces."
+        )
+        return replace(_in_place(case, view, names, SLOT_RENAMED, message), action=_UPDATE_NAMES)
+    slots = counted(len(names), "reserved or control slot")
+    message = f"The name of {slots} changed, and the weights were not trained for the new meaning."
+    return _in_place(case, view, names, SLOT_RENAMED, message)
+
+
 def _in_place(case: Case, view: View, names: dict[int, tuple[str, str]], rule: Rule, message: str) -> Draft:
     order = sorted(names)
     rows = ((f"ID {id}", f"{token(view.old, names[id][0])} → {token(view.new, names[id][1])}") for id in order)
@@ -275,6 +289,9 @@ def _added(case: Case, view: View, fresh: dict[str, int]) -> Draft:
     order = sorted(fresh, key=fresh.__getitem__)
     verb = by_count(len(fresh), "has an ID", "have IDs")
     message = f"{counted(len(fresh), 'new token')} {verb} that the weights were not trained on."
+    witness = _witness(case, view, view.new, fresh)
+    if witness and witness.kind == "encode":
+        message += f" Any text that holds {by_count(len(fresh), 'it', 'one')} can now be cut differently."
     rows = ((token(view.new, text), f"new at {fresh[text]}") for text in order)
     evidence = _Newcomers(_sorted(fresh), _how_built(view.new, fresh))
     return Draft(
@@ -282,7 +299,7 @@ def _added(case: Case, view: View, fresh: dict[str, int]) -> Draft:
         message,
         evidence,
         view.new.spot(order[0]),
-        _witness(case, view, view.new, fresh),
+        witness,
         table(rows),
         len(fresh),
         action=_TRAIN_ROWS if id_flaws.has_rows_in_weights(case.new) else None,

@@ -39,6 +39,8 @@ class Matched:
     old: Contract
     new: Contract
     remap: Remap
+    # Why the map may not be the one that the model needs.
+    warnings: tuple[str, ...] = ()
 
 
 def match_bundles(old: Bundle, new: Bundle, pool: Pool) -> Matched:
