@@ -127,6 +127,10 @@ def branches(test, one="A", other="B"):
         ("{{ 'a' ~ m.content }}", "a{{ m.content }}"),
         ("{{ m.content + 'a' }}", "{% set end = 'a' %}{{ m.content + end }}"),
         ("{{ m.role }}{{ m.role }}", "{% set role = m.role %}{{ role }}{{ role }}"),
+        (
+            "{% macro f() %}a{% endmacro %}{{ f() }}",
+            "{% macro f() %}{{ end }}{% endmacro %}{% set end = 'a' %}{{ f() }}",
+        ),
         ("a", "{% set end %}a{% endset %}{{ end }}"),
         ("a", "{% set unused = messages | length %}{% set other = m.content %}a"),
         ("{% set x = y + 1 %}{{ x }}", "{% set x = 0 %}{% set x = y + 1 %}{{ x }}"),
@@ -165,6 +169,10 @@ def test_a_tidied_template_is_proven_the_same(old, new):
             in_loop(in_loop("{{ m.role }}")),
         ),
         (branches("x and x.y"), branches("x.y and x")),
+        (
+            "{% macro f() %}a{% endmacro %}{{ f() }}",
+            "{% macro f() %}{{ end }}{% endmacro %}{{ f() }}{% set end = 'a' %}",
+        ),
         ("{{ x and y }}", "{{ y and x }}"),
         ("{{ not not x }}", "{{ x }}"),
         ("{% set z = x %}{% set x = 2 %}{{ z }}", "{% set x = 2 %}{{ x }}"),

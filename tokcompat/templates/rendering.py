@@ -67,6 +67,9 @@ class ChatTemplate:
         return bool(new._ask("are_equivalent", self.template.text, new.template.text, dict(constants), with_marks))
 
     def searched_against(self, new: ChatTemplate, audience: Audience, real: Sequence[Conversation]) -> Searched:
+        for side in (self, new):
+            # Compiling gets a time limit of its own, and the right side is blamed if it runs out.
+            side._ask("trace", [], side._given)
         searched: Searched = new._ask("search", self._given, new._given, audience, list(real))
         return searched
 

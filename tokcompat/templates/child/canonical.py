@@ -25,11 +25,14 @@ _UNDERSTOOD = nodes.Output | nodes.If | nodes.For | nodes.Assign | nodes.AssignB
 _SPECIAL_NAMES = {"caller", "varargs", "kwargs", "self", "super"}
 # Each round is sound alone, so stopping early can only leave a rewrite unproven.
 _ROUNDS = 6
+# Several times the largest published template. Some steps are quadratic.
+_MOST_NODES = 12_000
 
 
 def canonical_form(tree: nodes.Template, constants: Mapping[str, str], keep_marks: bool) -> str | None:
-    """Uses up the tree. None if it holds something that the steps were not made for, such as {% autoescape %}."""
-    if not all(map(_is_understood, walk(tree.body))):
+    """Uses up the tree. None if it is huge, or holds what the steps were not made for, such as {% autoescape %}."""
+    everything = list(walk(tree.body))
+    if len(everything) > _MOST_NODES or not all(map(_is_understood, everything)):
         return None
     hidden = variables.hidden_names(tree)
     bound = names_bound([tree])

@@ -37,7 +37,8 @@ class Inference:
         everything = list(walk([tree]))
         self.bindings = Counter(names_bound([tree]))
         self._mutable_fields = {node.attr for node in everything if isinstance(node, nodes.NSRef)}
-        self._macros = {node.name for node in everything if isinstance(node, nodes.Macro)} - unset
+        self.macros = {node.name for node in everything if isinstance(node, nodes.Macro)}
+        self._defined_macros = self.macros - unset
         # To know `loop.last`, Jinja runs the loop's filter on the next item early.
         filters_a_loop = any(isinstance(node, nodes.For) and node.test for node in everything)
         self._loop_fields = _LOOP_COUNTERS if filters_a_loop else _LOOP_COUNTERS | {"last"}
@@ -62,7 +63,7 @@ class Inference:
                 return Type.TEXT
             case nodes.Call(node=nodes.Name(name="namespace")) if not self.bindings["namespace"]:
                 return Type.NAMESPACE
-            case nodes.Call(node=nodes.Name(name=name)) if name in self._macros and self.bindings[name] == 1:
+            case nodes.Call(node=nodes.Name(name=name)) if name in self._defined_macros and self.bindings[name] == 1:
                 return Type.TEXT
             case nodes.Call(node=nodes.Getattr(node=owner, attr=method)) if method in _TEXT_METHODS:
                 return Type.TEXT if self.type_of(owner) is Type.TEXT else None

@@ -33,37 +33,47 @@ def substitute(node: nodes.Node, values: Mapping[str, nodes.Node]) -> nodes.Node
 
 def inline_values(block: Block, known: Inference) -> None:
     """After `set name = value`, write the value for the name for as long as neither can change."""
-    for index, statement in enumerate(block):
-        if isinstance(statement, nodes.Assign) and isinstance(statement.target, nodes.Name):
-            if _can_be_copied(statement.node, known):
-                _inline(statement.target.name, statement.node, block[:index], block[index + 1 :], known)
-        else:
-            for inner in blocks_of(statement):
-                inline_values(inner, known)
+    values: dict[str, nodes.Node] = {}
+    # A macro reads a variable when it is called, which may be after any other binding. These never change.
+    fixed: dict[str, nodes.Node] = {}
+    uncalled: list[nodes.Macro] = []
+    for statement in block:
+        if values:
+            bound = set(names_bound([statement]))
+            # Setting a name to a value reads the value first.
+            changing = set() if isinstance(statement, nodes.Assign) else bound
+            values = _untouched(values, changing)
+            substitute(statement, {} if any(isinstance(node, nodes.Macro) for node in walk([statement])) else values)
+            values = _untouched(values, bound)
+        substitute(statement, fixed)
+        match statement:
+            case nodes.Assign(target=nodes.Name(name=name), node=value) if _can_be_copied(value, known):
+                inputs = names_read([value])
+                if known.bindings[name] == 1 and not any(known.bindings[each] for each in inputs):
+                    fixed[name] = value
+                    for macro in uncalled:
+                        substitute(macro, {name: value})
+                elif name not in inputs:
+                    values[name] = value
+            case nodes.Macro():
+                uncalled.append(statement)
+        # One macro may call any other.
+        if not isinstance(statement, nodes.Macro) and not names_read([statement]).isdisjoint(known.macros):
+            uncalled = []
+        for inner in blocks_of(statement):
+            inline_values(inner, known)
+
+
+def _untouched(values: dict[str, nodes.Node], bound: set[str]) -> dict[str, nodes.Node]:
+    if not bound:
+        return values
+    return {name: value for name, value in values.items() if bound.isdisjoint({name, *names_read([value])})}
 
 
 def _can_be_copied(value: nodes.Node, known: Inference) -> bool:
     parts = list(walk([value]))
     small = len(parts) <= _LARGEST_COPIED_NODES and len(repr(value)) <= _LARGEST_COPIED_CHARACTERS
     return small and known.is_stable(value)
-
-
-def _inline(name: str, value: nodes.Node, before: Block, after: Block, known: Inference) -> None:
-    inputs = names_read([value])
-    # A macro reads a variable when it is called, which may be after any other binding.
-    fixed = known.bindings[name] == 1 and not any(known.bindings[each] for each in inputs)
-    if fixed and name not in inputs:
-        macros = [statement for statement in before if isinstance(statement, nodes.Macro)]
-        others = [statement for statement in before if not isinstance(statement, nodes.Macro)]
-        if names_read(others).isdisjoint(macro.name for macro in macros):
-            after = [*macros, *after]
-    elif name in inputs:
-        return
-    for statement in after:
-        if not fixed and not {name, *inputs}.isdisjoint(names_bound([statement])):
-            return
-        if fixed or not any(isinstance(node, nodes.Macro) for node in walk([statement])):
-            substitute(statement, {name: value})
 
 
 def drop_unread(block: Block, read: set[str], known: Inference) -> None:
