@@ -125,14 +125,15 @@ def variants(template, kinds, chance, count):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--every", type=int, default=1, help="take every Nth template")
+    parser.add_argument("--every", type=int, default=1, help="compare every Nth template; branches count for all")
     paths = [path for path in sorted(fetch("templates").glob("*.jinja")) if not path.stem.endswith("_training")]
-    paths = paths[:: parser.parse_args().every]
-    counts, times = Counter(), []
+    every, counts, times = parser.parse_args().every, Counter(), []
+    for path in paths:
+        total, reached = branches(path.read_text(encoding="utf-8"))
+        counts.update({"templates": 1, "branches": total, "reached": reached})
+    paths = paths[::every]
     for path in paths:
         template, chance = path.read_text(encoding="utf-8"), random.Random(path.name)
-        total, reached = branches(template)
-        counts.update({"branches": total, "reached": reached})
         if (training := path.with_stem(f"{path.stem}_training")).exists():
             judge(training.name, template, training.read_text(encoding="utf-8"), counts, "training variants")
         for name, edited in variants(template, rewrites.EDITS, chance, 1):
@@ -146,7 +147,7 @@ def main():
 
 def report(templates, counts, times):
     groups = ("training variants", "edits", "rewrites")
-    print(f"\n{templates} templates, {counts['branches']:,} branches")
+    print(f"\n{counts['templates']} templates with {counts['branches']:,} branches, of which {templates} were compared")
     for group in groups:
         columns = ("passed", "shown", "unproven", "missed", "unconfirmed", *FLAWS)
         print(f"{group}: " + ", ".join(f"{counts[group, column]} {column}" for column in columns))
