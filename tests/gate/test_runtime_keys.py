@@ -221,3 +221,12 @@ def test_pin_states_the_runtime_unless_the_commits_lock_does(locked, command, ke
     share(locked, key)
     command(locked, "pin")
     assert yaml.safe_load(locked.read())["tokenizers"]["chat"]["baseline"].get("runtime") == stated
+
+
+@pytest.mark.parametrize("path", [LOCK, "requirements-dev.lock"])
+def test_one_of_several_pins_that_moves_gets_the_warning_too(repo, path):
+    older = "\ntransformers==4.45.0 ; python_version < '3.10'\n"
+    repo.write(path, V4 + older)
+    repo.squash_into_main()
+    repo.write(path, V5 + older)
+    expect(repo.check(), 0, "4.57.6 to 5.27.1")

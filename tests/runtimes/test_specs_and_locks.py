@@ -134,6 +134,7 @@ def test_only_the_releases_are_taken_from_a_lock(path, text, tokenizers, line, s
         ("requirements.txt", "git+https://example.com/x/transformers.git@abc\n", "a URL, a path or a commit", 1),
         ("uv.lock", UV.replace("{ registry =", "{ git ="), "a URL, a path or a commit", 23),
         ("poetry.lock", POETRY.replace("[metadata]", '[package.source]\ntype = "git"\n[metadata]'), "a URL", 3),
+        ("pdm.lock", '[[package]]\nname = "transformers"\nversion = "5.0.0"\ngit = "t.git"\n', "a commit", 3),
         ("pylock.toml", PYLOCK + '[packages.directory]\npath = "."\n', "a URL, a path or a commit", 4),
         ("uv.lock", UV.replace('"4.57.6"', '"4.57.6 --no-binary=:all:"'), "only published releases", 23),
         ("uv.lock", UV + '=======\nversion = "5.0.0"\n>>>>>>> main\n', "merge conflict", 23),

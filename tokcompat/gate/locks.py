@@ -23,11 +23,8 @@ def pinned_in(snapshot: Snapshot, path: str) -> RuntimeSpec:
 
 
 def pins_in(snapshot: Snapshot, path: str) -> dict[str, locks.PinnedRelease]:
-    """By package. None of a file that cannot be read."""
-    try:
-        return {pin.package: pin for pin in locks.pins(path, _content(snapshot, path))}
-    except BrokenFile:
-        return {}
+    """By package."""
+    return {pin.package: pin for pin in _pins(snapshot, path)}
 
 
 def may_move_runtime(change: Change, path: str) -> bool:
@@ -41,17 +38,32 @@ def may_move_runtime(change: Change, path: str) -> bool:
 
 def moved_transformers(change: Change, path: str) -> tuple[str, str, int] | None:
     """The old release, the new one and its line."""
-    new = pins_in(change.candidate, path).get("transformers")
-    old = new and pins_in(change.target, path).get("transformers")
-    if not old or not new or old.version == new.version:
+    new = _transformers_lines(change.candidate, path)
+    old = _transformers_lines(change.target, path) if new else {}
+    # A lock file may pin one release for each Python or platform.
+    arrived = [release for release in new if release not in old]
+    if not old or not arrived:
         return None
-    return old.version or "an unpublished build", new.version or "an unpublished build", new.line
+    return next((release for release in old if release not in new), next(iter(old))), arrived[0], new[arrived[0]]
 
 
 def nearest_first(paths: Iterable[str]) -> list[str]:
     """The lock files among these. In one folder, a tool's own comes before requirements, then the plainest name."""
     found = (path for path in paths if is_named_like_lock_file(path) and not is_vendored(path))
     return sorted(found, key=lambda path: (path.count("/"), path.endswith((".txt", ".in")), len(path), path))
+
+
+def _transformers_lines(snapshot: Snapshot, path: str) -> dict[str, int]:
+    ours = (pin for pin in _pins(snapshot, path) if pin.package == "transformers")
+    return {pin.version or "an unpublished build": pin.line for pin in ours}
+
+
+def _pins(snapshot: Snapshot, path: str) -> list[locks.PinnedRelease]:
+    """None of a file that cannot be read."""
+    try:
+        return locks.pins(path, _content(snapshot, path))
+    except BrokenFile:
+        return []
 
 
 def _content(snapshot: Snapshot, path: str) -> bytes:

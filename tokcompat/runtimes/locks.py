@@ -51,7 +51,8 @@ def pinned_runtime(path: str, data: bytes) -> RuntimeSpec:
     found = pins(path, data)
     transformers, tokenizers = (_only(found, package, path) for package in ("transformers", "tokenizers"))
     if transformers is None:
-        raise BrokenFile("The file pins no release of transformers.", f"Pin one with ==, {_NAME_IT}", path)
+        fix = f"Pin one with == in a requirements file (not in one that it includes), name a lock file, {_NAME_IT}"
+        raise BrokenFile("The file pins no release of transformers.", fix, path)
     version = supported_release("transformers", str(transformers.version), path, transformers.line)
     return RuntimeSpec(
         "transformers", version, tokenizers.version if tokenizers else None, origin=Location(path, transformers.line)
@@ -102,7 +103,8 @@ def _is_from_an_index(package: JsonObject) -> bool:
     if isinstance(source, dict):
         # As uv and Poetry name an index.
         return "registry" in source or source.get("type") == "legacy"
-    return package.keys().isdisjoint(("vcs", "directory", "archive"))
+    # As pylock.toml and PDM name any other source.
+    return package.keys().isdisjoint(("vcs", "directory", "archive", "git", "path", "url"))
 
 
 def _requirements(text: str) -> Iterator[PinnedRelease]:

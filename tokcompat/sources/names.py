@@ -111,7 +111,7 @@ def could_be_tokenizer_file(path: str) -> bool:
 
 def is_named_like_lock_file(path: str) -> bool:
     """Whether a file is one in which Python projects usually pin their packages."""
-    name = r"(uv|poetry|pdm)\.lock|pylock(\.[^/]+)?\.toml|[^/]*(requirements|constraints)[^/]*(/[^/]+)?\.(txt|in)"
+    name = r"(uv|poetry|pdm)\.lock|pylock(\.[^/]+)?\.toml|[^/]*(requirements|constraints)[^/]*(/[^/]+)?\.(txt|in|lock)"
     return path.endswith((".lock", ".toml", ".txt", ".in")) and bool(re.search(rf"(^|/)({name})$", path))
 
 
