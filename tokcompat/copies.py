@@ -60,7 +60,14 @@ def disagreements(
         return Disagreements(earlier=refused) if isinstance(on_target(), CannotLoad) else Disagreements(refused)
     new, earlier, quirks = list[Draft](), list[Draft](), list[Draft]()
     cutting, prompts = partial(copies.of_cutting, changed=changed), partial(copies.of_prompts, changed=changed)
-    of_text = (copies.of_tokens, copies.of_conversion, cutting, copies.of_framing, copies.of_decoding)
+    of_text = (
+        copies.of_tokens,
+        copies.of_conversion,
+        cutting,
+        copies.of_framing,
+        copies.of_decoding,
+        copies.of_stopping,
+    )
     with explaining_failures(pool, {"new": case.new}):
         for check in (*(of_text if _cuts_text(now, case) else ()), prompts):
             # One cause would show in each of the checks of text.

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tests import downloads, tiny
+from tests.comparing import edited, sequence
 from tests.formats.writers import gguf, gguf_keys
 from tests.gate.repos import CHAT, codes, expect
 from tests.runtimes.programs import runtime
@@ -221,3 +222,27 @@ def test_faithful_copies_of_a_real_tokenizer_pass(bare, name):
     bare.set(copies=[{"path": GGUF}, *others])
     # Both programs have their own ways with BERT's normalizer, as with a form feed or a final sigma.
     assert codes(expect(bare.check(), 0)) == ({"copy-disagrees"} if name == "bert" else set())
+
+
+def test_a_copy_that_stops_at_the_token_that_the_entry_gave_up(served):
+    repo = served(GGUF)
+    end = BPE["model"]["vocab"]["<|endoftext|>"]
+    files = tiny.chat_folder(eos_token="<|endoftext|>", pad_token="<|end|>")
+    tiny.write(repo.root / CHAT, edited(files, ("config.json", "eos_token_id", end)))
+    repo.set(version="2.0.0")
+    expect(repo.check(), 1, "copy-disagrees", 'stops generation at "<|end|>"')
+    export(repo, eos_token_id=end)
+    expect(repo.check(), 0)
+
+
+def test_a_known_difference_in_decoding_hides_no_new_one(served):
+    def decoding(*words):
+        steps = ({"type": "Replace", "pattern": {"String": word}, "content": "x"} for word in words)
+        return edited(BPE, ("decoder", sequence("decoders", BPE["decoder"], *steps)))
+
+    repo = served(WEB)
+    write(repo, WEB, decoding("e"))
+    repo.squash_into_main()
+    write(repo, WEB, decoding("e", "zq"))
+    witness = disagreement(repo).witness
+    assert (witness.old, witness.new) == ("zq", "x")

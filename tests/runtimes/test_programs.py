@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests import tiny
-from tests.comparing import GONE, edited, only, rules
+from tests.comparing import GONE, edited, only, rules, sequence
 from tests.downloads import real
 from tests.formats.writers import gguf, gguf_keys, tekken
 from tests.runtimes.programs import runtime
@@ -140,3 +140,29 @@ def test_format_2_is_read_whatever_tokenizers_is_installed(under, programs):
     assert rules(under("auto")(BPE, saved(BPE))) == ["reader-too-old"]
     fewer = edited(BPE, ("model", "merges", -1, GONE))
     assert only(under("auto")(saved(BPE), saved(fewer))).witness.reader == "tokenizers"
+
+
+WORDS = {"tokenizer.json": tiny.wordpiece() | {"post_processor": tiny.framed(after=("[SEP]", 3))}}
+
+
+def replacing(kind, pattern):
+    return {"type": "Replace", "pattern": {kind: pattern}, "content": "x"}
+
+
+@pytest.mark.parametrize(
+    ("old", "change", "rule", "is_shown"),
+    [
+        (
+            CHAT,
+            ("decoder", lambda step: sequence("decoders", step, replacing("String", "zq"))),
+            "decoder-changed",
+            True,
+        ),
+        (CHAT, ("normalizer", replacing("Regex", "[0-9]{3}-[0-9]{4}")), "normalizer-changed", False),
+        (WORDS, ("model", "max_input_chars_per_word", 101), "encoding-changed", True),
+        (WORDS, ("post_processor", "pair", -2, "Sequence", "type_id", 0), "framing-changed", True),
+    ],
+)
+def test_a_change_that_no_usual_text_shows_does_not_pass_under_transformers_js(under, old, change, rule, is_shown):
+    finding = only(under("transformers.js")(old, edited(old, ("tokenizer.json", *change))))
+    assert (finding.rule, finding.witness is not None) == (rule, is_shown)

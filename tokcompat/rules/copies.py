@@ -20,8 +20,9 @@ from tokcompat.core.verdict import Verdict
 from tokcompat.formats import gguf as gguf_format
 from tokcompat.rules import conversion, gguf, observed
 from tokcompat.rules.companions import model_texts
-from tokcompat.rules.draft import Draft, by_count, table, token
+from tokcompat.rules.draft import Draft, by_count, data, table, token
 from tokcompat.rules.evidence import Changed, Evidence, Named
+from tokcompat.rules.roles import stop_ids
 from tokcompat.rules.rule import Rule
 from tokcompat.templates.portability import is_alike, mismatches
 from tokcompat.views.case import Case, View, aligned
@@ -98,12 +99,18 @@ def of_framing(case: Case, earlier: Case | None) -> Draft | None:
 
 def of_decoding(case: Case, earlier: Case | None) -> Draft | None:
     view = _view(case)
-    witness = Sweep(case, view).decoding() if view.is_observed or view.states("decoder") else None
-    if witness and earlier:
-        skips_special = bool(dict(witness.options).get("skip_special_tokens"))
-        ((in_entry, in_copy),) = earlier.decode(_view(earlier), [witness.input], skips_special)
-        witness = witness if in_entry == in_copy else None
+    agreed = partial(search.decodes_alike, earlier, _view(earlier)) if earlier else None
+    witness = Sweep(case, view).decoding(agreed) if view.is_observed or view.states("decoder") else None
     return _draft(case, "decodes the same IDs to other text", witness) if witness else None
+
+
+def of_stopping(case: Case, earlier: Case | None) -> Draft | None:
+    """An export keeps one of the entry's several stop tokens, so any will do."""
+    in_entry, in_copy = stops = _stop_tokens(case)
+    if not (in_entry and in_copy) or set(in_entry) & set(in_copy) or (earlier and _stop_tokens(earlier) == stops):
+        return None
+    effect = f"stops generation at {', '.join(map(data, in_copy))}, and the entry at {', '.join(map(data, in_entry))}"
+    return _draft(case, effect, None, Named("stop tokens", stops))
 
 
 def of_conversion(case: Case, earlier: Case | None) -> Draft | None:
@@ -180,6 +187,15 @@ def _odd_tokens(view: View) -> dict[str, tuple[int | None, int | None]]:
         **{text: (id, None) for text, id in diff.gone.items()},
         **{text: (None, id) for text, id in fresh.items()},
     }
+
+
+def _stop_tokens(case: Case) -> list[list[str]]:
+    def of(side: Bundle) -> list[str]:
+        contract = side.effective
+        named = {contract.roles.get("eos"), *map(contract.tokens.get, stop_ids(side) or ())}
+        return sorted(filter(None, named))
+
+    return [of(case.old), of(case.new)]
 
 
 def _id(id: int | None) -> str:

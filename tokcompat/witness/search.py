@@ -94,10 +94,23 @@ def find_text(case: Case, view: View, texts: Iterable[str], test: Test[str]) -> 
     return None if text is None else encoding(case, view, shrink(text, test))
 
 
-def find_decoding(case: Case, view: View, sequences: Iterable[list[int]], skip_special: bool = False) -> Witness | None:
-    def test(candidates: list[list[int]]) -> list[bool]:
-        return [old != new for old, new in case.decode(view, candidates, skip_special)]
+def decodes_alike(case: Case, view: View, skip_special: bool) -> Test[list[int]]:
+    return lambda sequences: [old == new for old, new in case.decode(view, sequences, skip_special)]
 
+
+def find_decoding(
+    case: Case,
+    view: View,
+    sequences: Iterable[list[int]],
+    skip_special: bool = False,
+    counts: Test[list[int]] | None = None,
+) -> Witness | None:
+    """`counts` says of those that differ whether that is news."""
+
+    def differs(candidates: list[list[int]]) -> list[bool]:
+        return [not alike for alike in decodes_alike(case, view, skip_special)(candidates)]
+
+    test = both(differs, counts) if counts else differs
     ids = first(sequences, test) if runs(case, view) else None
     if ids is None:
         return None

@@ -19,6 +19,8 @@ from tokcompat.witness import probes, search, texts
 _MARKERS_TRIED, _MARKERS_IN_CONTEXT = 2000, 24
 # Some programs take one text a request, so short ones are joined.
 _JOINED = 48
+_DECODED_TOGETHER = 256
+_LONGEST_WORD = 2000
 _PAIR = ("a", "b")
 
 
@@ -58,22 +60,36 @@ class Sweep:
         if view.old.reader_name != view.new.reader_name or not view.new.library.has_stages or view.new.format == "GGUF":
             return None
         ((old, new),) = case.outputs(view, lambda engine: engine.encode_pairs([_PAIR]))
-        if "ids" in old and "ids" in new and self._differ(old["ids"], new["ids"]):
+        # Where the framing is stated, its own rule knows whether the model reads type IDs.
+        retyped = (
+            view.old.run_by == view.new.run_by
+            and not view.states("framing")
+            and old.get("type_ids") != new.get("type_ids")
+        )
+        if "ids" in old and "ids" in new and (retyped or self._differ(old["ids"], new["ids"])):
             return search.witness(view, "pair", list(_PAIR), old, new)
         ((before, after),) = case.outputs(view, lambda engine: engine.encode_targets([_PAIR[0]]))
         if self._differ(before, after):
             return search.witness(view, "encode", _PAIR[0], before, after, text_target=True)
         return None
 
-    def decoding(self) -> Witness | None:
+    def decoding(self, counts: Callable[[bool], search.Test[list[int]]] | None = None) -> Witness | None:
+        """`counts`, given whether special tokens are skipped, says of the IDs that differ whether that is news."""
         case, view = self.case, self.view
         if view.across or view.old.reader_name != view.new.reader_name:
-            return self._vanishing_token()
+            return self._vanishing_token(counts(False) if counts else None)
         changed = {*view.tokens.gone.values(), *view.tokens.new_id_of}
-        encoded = case.pool.engine(view.old).encode([*probes.PROBES, *islice(self._markers(), 300)], framed=True)
+        from_the_files = islice(texts.for_steps(*(pipeline.decoder(side.own) for side in self._sides)), 3000)
+        tried = [*probes.PROBES, *islice(self._markers(), 300), *from_the_files]
+        encoded = case.pool.engine(view.old).encode(tried, framed=True)
         steady = ([id for id in ids if id not in changed] for ids in encoded if isinstance(ids, list))
         sequences = list(filter(None, steady))
-        return search.find_decoding(case, view, sequences) or search.find_decoding(case, view, sequences, True)
+        every_token = () if view.states("decoder") else (id for id in view.old.tokens if id not in changed)
+        for skip_special, more in ((False, _groups(every_token, _DECODED_TOGETHER)), (True, ())):
+            is_news = counts(skip_special) if counts else None
+            if witness := search.find_decoding(case, view, chain(sequences, more), skip_special, is_news):
+                return witness
+        return None
 
     def prompts(self) -> Witness | None:
         old, new = (side.templates or {} for side in self._sides)
@@ -91,13 +107,14 @@ class Sweep:
                     return search.chat_witness(self.case, name, conversation, one, other)
         return None
 
-    def _vanishing_token(self) -> Witness | None:
+    def _vanishing_token(self, counts: search.Test[list[int]] | None) -> Witness | None:
         """Programs differ by design in the spaces that they put back, so between two only lost text counts."""
         view = self.view
         words = [[each.id] for each in view.old.added if view.new.ids.get(each.text) == each.id and not each.special]
         words = words[:_MARKERS_TRIED]
         for ids, (old, new) in zip(words, self.case.decode(view, words, False), strict=True):
-            if isinstance(old, str) and isinstance(new, str) and old.strip() and not new.strip():
+            vanishes = isinstance(old, str) and isinstance(new, str) and old.strip() and not new.strip()
+            if vanishes and (counts is None or counts([ids])[0]):
                 return search.witness(view, "decode", ids, old, new, skip_special_tokens=False)
         return None
 
@@ -108,7 +125,7 @@ class Sweep:
         view = self.view
         yield from chain(texts.common(self.case, view), self._markers(), self._from_the_files())
         is_described = all(map(view.states, CUTTING_PARTS))
-        if is_described and view.old.run_by == view.new.run_by:
+        if is_described and view.same_format and view.old.run_by == view.new.run_by:
             return
         yield from chain(_short_strings(1, 2), _joined(_short_strings(3)), _joined(texts.vocabulary(view.old)))
         programs = {view.old.reader_name, view.new.reader_name}
@@ -125,8 +142,12 @@ class Sweep:
         yield from (text for marker in markers[:_MARKERS_IN_CONTEXT] for text in probes.around(marker)[:11])
 
     def _from_the_files(self) -> Iterator[str]:
-        steps = (pipeline.normalizer(side.own) + pipeline.pre_tokenizer(side.own) for side in self._sides)
-        return islice(texts.for_steps(*steps), 3000)
+        files = [side.own for side in self._sides]
+        steps = (pipeline.normalizer(each) + pipeline.pre_tokenizer(each) for each in files)
+        yield from islice(texts.for_steps(*steps), 3000)
+        limits = {limit for each in files if (limit := each.options.get("max_input_chars_per_word"))}
+        if len(limits) > 1:
+            yield "a" * (min(*limits, _LONGEST_WORD) + 1)
 
     def _counting(self, candidates: Iterable[str]) -> Iterator[str]:
         for text in candidates:
@@ -142,7 +163,7 @@ def _joined(candidates: Iterable[str]) -> Iterator[str]:
     return map(" x,".join, _groups(candidates, _JOINED))
 
 
-def _groups(items: Iterable[str], size: int) -> Iterator[list[str]]:
+def _groups(items: Iterable[search.Item], size: int) -> Iterator[list[search.Item]]:
     remaining = iter(items)
     while group := list(islice(remaining, size)):
         yield group

@@ -15,6 +15,8 @@ from tokcompat.runtimes.real.running import Opened, Running
 
 # What such a program keeps in its own code, so that only its outputs show it.
 IN_CODE = frozenset({"normalizer", "pre_tokenizer", "options", "decoder", "framing", "length"})
+# A program that takes the steps from the file may add to them, but a change to them needs a proof like any other.
+_BESIDE_THE_STEPS = IN_CODE - {"normalizer", "pre_tokenizer", "decoder"}
 
 
 def in_tokenizers(running: Running, source: Source) -> tuple[Bundle, Opened]:
@@ -28,14 +30,15 @@ def in_transformers_js(running: Running, source: Source) -> tuple[Bundle, Opened
     bundle, contract = _holding(running, source, "tokenizer.json")
     config = {CONFIG: read(source.files[CONFIG])} if CONFIG in source.files else {}
     opened = running.open(source, {contract.file: contract.data, **config}, contract.file)
-    return _run_by(running, bundle, contract), opened
+    return _run_by(running, bundle, contract, _BESIDE_THE_STEPS), opened
 
 
 def in_mistral_common(running: Running, source: Source) -> tuple[Bundle, Opened]:
     bundle, contract = _holding(running, source, "tekken.json", "SentencePiece")
     opened = running.open(source, {contract.file: contract.data}, contract.file)
     # It builds prompts in code, so any conversation can be rendered and there is no text to compare.
-    return replace(_run_by(running, bundle, contract), templates={"default": Template("", Spot(contract.file))}), opened
+    templates = {"default": Template("", Spot(contract.file))}
+    return replace(_run_by(running, bundle, contract, _BESIDE_THE_STEPS), templates=templates), opened
 
 
 def in_llama_cpp(running: Running, source: Source) -> tuple[Bundle, Opened]:
