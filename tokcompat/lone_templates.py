@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
+from tokcompat import upgrades
 from tokcompat.core.contract import Bundle
 from tokcompat.core.findings import Comparison
 from tokcompat.core.options import Options
@@ -42,13 +44,20 @@ def compare(old: Source, new: Source, options: Options, programs: Programs | Non
             with blaming(name, source):
                 opened[name] = open_template(source, tokenizer, runtime, pool)
         case = Case(opened["old"], opened["new"], options, pool)
-        with explaining_failures(pool, opened):
-            require_compiling(case.new, pool)
-            results: list[Draft | Conversations | Swept] = list(templates.check(case, ()))
-            results += (chat_flaws if tokenizer else observed).check(case, drafts_of(results))
+        judge = partial(_judge, old, new)
+        comparison = judge(case)
+        return upgrades.explained(case, comparison, judge) if upgrades.is_upgrade(options) else comparison
+
+
+def _judge(old: Source, new: Source, case: Case) -> Comparison:
+    has_tokenizer = not (is_lone_template(old) and is_lone_template(new))
+    with explaining_failures(case.pool, {"old": case.old, "new": case.new}):
+        require_compiling(case.new, case.pool)
+        results: list[Draft | Conversations | Swept] = list(templates.check(case, ()))
+        results += (chat_flaws if has_tokenizer else observed).check(case, drafts_of(results))
     return Comparison(
-        finish(drafts_of(results), case.new, options),
-        not_compared=(*_BESIDE_A_TOKENIZER, *uncached(old, new)) if tokenizer else _WITHOUT_A_TOKENIZER,
+        finish(drafts_of(results), case.new, case.options),
+        not_compared=(*_BESIDE_A_TOKENIZER, *uncached(old, new)) if has_tokenizer else _WITHOUT_A_TOKENIZER,
         swept=next((each.summary for each in results if isinstance(each, Swept)), None),
         no_longer_stated=() if is_lone_template(old) else ("the vocabulary and its pipeline",),
         conversations=next((each.outcomes for each in results if isinstance(each, Conversations)), None),

@@ -88,7 +88,9 @@ def refused(refusal: CannotLoad, old: Source, new: Source, options: Options, poo
 
 def _digests(source: Source) -> dict[str, str]:
     names = (name for name in inventory.tokenizer_files(source) if not name.endswith((".safetensors", ".gguf")))
-    return {name: hashlib.sha256(read(source.files[name]).replace(b"\r\n", b"\n")).hexdigest() for name in names}
+    files = {name: source.files[name] for name in names}
+    files |= {"override": source.chat_template} if source.chat_template else {}
+    return {name: hashlib.sha256(read(file).replace(b"\r\n", b"\n")).hexdigest() for name, file in files.items()}
 
 
 def _blocks(finding: Finding) -> bool:

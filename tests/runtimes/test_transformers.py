@@ -278,3 +278,46 @@ def test_remap_warns_when_it_cannot_ask_about_a_class(without_transformers, tmp_
     assert 'could not be asked how the class "MPNetTokenizer" numbers' in capsys.readouterr().err
     assert main(["remap", modelled, modelled]) == 0
     assert not capsys.readouterr().err
+
+
+def test_an_upgrade_under_a_lone_template_points_at_the_lock_file(programs, tmp_path):
+    template = tmp_path / "chat.jinja"
+    template.write_text("{% for m in messages %}{{ m.content }}{% endfor %}")
+    upgraded = replace(runtime(V5), origin=Location("uv.lock", 7))
+    finding = only(compared(template, template, programs=programs, old_runtime=runtime(V4), new_runtime=upgraded))
+    assert finding.location == Location("uv.lock", 7)
+    assert finding.message.startswith("From transformers 4.57.6 to 5.27.1")
+
+
+@pytest.mark.parametrize("spaces_merge_last", [False, True])
+def test_a_faithful_json_beside_a_model_passes_only_if_transformers_agrees(under, spaces_merge_last):
+    """Llama's and Mistral's models have runs of spaces with low IDs and the lowest score."""
+    model = tiny.sentencepiece("bpe", byte_fallback=True, normalization_rule_name="identity")
+    model.normalizer_spec.remove_extra_whitespaces = False
+    pieces = [(each.piece, each.score, each.type) for each in model.pieces]
+    pieces[259:259] = [("▁▁", -1e9, 1)] * spaces_merge_last
+    del model.pieces[:]
+    for piece, score, kind in pieces:
+        model.pieces.add(piece=piece, score=score, type=kind)
+    ids = {piece: id for id, (piece, _, _) in enumerate(pieces)}
+    by_score = (piece for piece, _, _ in sorted(pieces[259:], key=lambda each: -each[1]))
+    halves = ((piece[:at], piece[at:]) for piece in by_score for at in range(1, len(piece)))
+    spaces = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+    document = edited(
+        tiny.metaspace_bpe(),
+        ("model", "vocab", ids),
+        ("model", "merges", [" ".join(pair) for pair in halves if set(pair) <= ids.keys()]),
+        ("normalizer", sequence("normalizers", {"type": "Prepend", "prepend": "▁"}, spaces)),
+        ("pre_tokenizer", None),
+    )
+    roles = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
+    old = {
+        "tokenizer.model": model,
+        CONFIG: {"tokenizer_class": "LlamaTokenizer", "legacy": True, "add_bos_token": True, **roles},
+    }
+    new = {**old, "tokenizer.json": document}
+    assert rules(under(V5)(old, new)) == [*["merges-changed"] * spaces_merge_last, "reader-raised"]
+    assert rules(under("builtin")(old, new)) == ["conversion-differs"] * spaces_merge_last
+    # The generic class goes by score, and spells the same pipeline in another way.
+    generic = {"config.json": {"model_type": "mistral"}}
+    assert rules(under(V5)(old | generic, new | generic)) == ["reader-raised"]

@@ -15,6 +15,7 @@ from tokcompat.core.contract import Spot
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats import ranks
+from tokcompat.rules import merges
 from tokcompat.rules.aspects import step_changes
 from tokcompat.rules.decoding import DECODER_CHANGED
 from tokcompat.rules.draft import Draft, Swept, changes, data, reporting
@@ -82,6 +83,9 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft | Swept]:
         candidates = chain(candidates, texts.for_steps(*stages), probes.short_strings(), characters)
     witness = search.find_cut(case, view, counting(comparable(view, candidates)))
     if witness is None:
+        if drafts := _merged_otherwise_by_the_class(case):
+            yield from drafts
+            return
         yield from _patterns_apart(case, view) or _decoding(case, view)
         yield Swept(f"{counted(swept, 'text')} got the same IDs from both formats: {what}.")
     else:
@@ -124,6 +128,23 @@ def _libraries_differ(text: str, mapped: bool) -> bool:
 def _comparable_parts(view: View, chunk: str) -> list[str]:
     """One character that cannot be compared should not take its neighbours with it."""
     return [chunk] if any(comparable(view, [chunk])) else [chunk[index] for index in range(0, len(chunk), 2)]
+
+
+def _merged_otherwise_by_the_class(case: Case) -> list[Draft]:
+    """transformers 5 orders a SentencePiece model's merges by ID, where sentencepiece and release 4 go by score."""
+    view = case.resolved
+    if view is None or "ScoredBPE" not in (case.own.old.algorithm, case.own.new.algorithm) or view.across:
+        return []
+    diff = merges.merge_diff(view)
+    witness = search.find_cut(case, view, merges.suspect_texts(view, diff)) if diff else None
+    if witness is None:
+        return []
+    message = (
+        "The two files agree, but not as transformers 5 reads them: it orders a SentencePiece model's merges by ID, "
+        "not by score."
+    )
+    action = "Save the tokenizer with the transformers that the model was trained with, or declare it (tokcompat bump)."
+    return [Draft(CONVERSION_DIFFERS, message, _evidence(view), Spot(view.new.file), witness, action=action)]
 
 
 def _patterns_apart(case: Case, view: View) -> list[Draft]:

@@ -68,7 +68,12 @@ def side(bundle: Bundle) -> Side:
 def left_to_the_sweep(case: Case, draft: Draft) -> bool:
     """A difference with no witness that only a program's spelling or its hidden code can account for."""
     view = case.own
-    if not (case.is_judged_alone and draft.unproven and draft.rule.reports & _PIPELINE):
+    if not (case.is_judged_alone and draft.unproven):
+        return False
+    if not view.same_format:
+        # A conversion spells everything anew.
+        return bool(draft.rule.reports & (_PIPELINE | Cause.MERGES))
+    if not draft.rule.reports & _PIPELINE:
         return False
     # Two releases spell one pipeline in different ways.
     is_respelled = view.old.run_by != view.new.run_by and _as_stated(case.old.own) == _as_stated(case.new.own)
