@@ -3,12 +3,13 @@
 import json
 import os
 import re
+import sys
 
 import pytest
 
 from tests import tiny
 from tests.gate.hub_server import serving_hub
-from tests.manual import follow, page, section, shell
+from tests.manual import blocks, follow, page, section
 from tests.runtimes.programs import V4, V5, runtime
 from tests.scratch import EXAMPLE, commit, copy, guarded_repository, run, swap, swapped_copy
 from tests.weights import checkpoints
@@ -26,7 +27,7 @@ def started(folder):
     return folder
 
 
-def that_counts_digits(folder):
+def splitting_digits(folder):
     """Like SmolLM2's: the file splits digits, and names a class that does not."""
     splits = [{"type": "Digits", "individual_digits": True}, tiny.BYTE_LEVEL]
     document = tiny.byte_bpe() | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": splits}}
@@ -58,13 +59,18 @@ def test_a_model_repository(tmp_path):
 @pytest.mark.programs
 def test_a_fine_tuning_script(tmp_path):
     pytest.importorskip("transformers", minversion="5")
-    copy(tmp_path / "sound" / "models" / "chat")
-    follow(FINE_TUNING, tmp_path / "sound")
+    copy(tmp_path / "models" / "chat")
+    follow(FINE_TUNING, tmp_path)
 
-    that_counts_digits(tmp_path / "rebuilt" / "models" / "chat")
-    stopped = shell("python ../sound/finetune.py", tmp_path / "rebuilt")
-    assert "INCOMPATIBLE  pre-tokenizer-changed" in stopped.stderr
-    assert not (tmp_path / "rebuilt" / "out").exists()
+
+@pytest.mark.programs
+def test_fine_tuning_a_tokenizer_that_loading_changes(tmp_path):
+    pytest.importorskip("transformers", minversion="5")
+    runtime(V4), runtime(V5)
+    splitting_digits(tmp_path / "models" / "chat")
+    plain, as_trained = blocks(FINE_TUNING, "python")
+    assert "INCOMPATIBLE  pre-tokenizer-changed" in run(sys.executable, "-c", plain, cwd=tmp_path, status=1).stderr
+    run(sys.executable, "-c", as_trained, cwd=tmp_path)
 
 
 def test_a_serving_repository(tmp_path):
@@ -80,5 +86,5 @@ def test_a_serving_repository(tmp_path):
 @pytest.mark.programs
 def test_a_dependency_bots_pull_request(tmp_path):
     runtime(V4), runtime(V5)
-    that_counts_digits(tmp_path / "models" / "chat")
+    splitting_digits(tmp_path / "models" / "chat")
     follow(BOT, started(tmp_path))
