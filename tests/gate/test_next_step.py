@@ -27,7 +27,7 @@ def test_a_defect_gets_its_fix_and_no_version(origin):
     origin.branch()
     origin.append()
     step = ending(origin)
-    assert "Resize the embedding" in step
+    assert f"in chat, at {CHAT}/config.json:1. Resize the embedding" in step
     assert "bump" not in step
 
 

@@ -41,7 +41,9 @@ def way_through(
 
         rules = dict.fromkeys(rule for finding in decision.defects for rule in finding.defects)
         fixes = " ".join(RULES[rule].action for rule in rules)
-        yield Step(f"No version declares a defect, so fix {' and '.join(rules)} in {name}. {fixes}")
+        first = decision.defects[0].location
+        place = f"{first.path}:{first.line}" if first.line else first.path
+        yield Step(f"No version declares a defect, so fix {' and '.join(rules)} in {name}, at {place}. {fixes}")
     if decision.below_floor:
         yield from _past_the_floor(name, facts, decision, manifest)
         return
