@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -178,6 +179,20 @@ def test_the_code_and_the_libraries_are_inputs(declared, tmp_path):
     assert not is_remembered()
     (package.parent / "library-2.0.dist-info").mkdir()
     assert not is_remembered()
+
+
+def test_the_packages_of_an_installed_runtime_are_inputs(declared, tmp_path, monkeypatch):
+    def install(requirements, into):
+        (into / "tokenizers").symlink_to(find_spec("tokenizers").submodule_search_locations[0])
+
+    monkeypatch.setenv("TOKCOMPAT_CACHE", str(tmp_path))
+    monkeypatch.setattr("tokcompat.runtimes.environments._is_installed", lambda *_: False)
+    monkeypatch.setattr("tokcompat.runtimes.installers.install_wheels", install)
+    declared.set(runtime="tokenizers")
+    remember(declared)
+    (library,) = tmp_path.glob("runtimes/*/tokenizers")
+    library.with_name("dependency-2.0.dist-info").mkdir()
+    afresh(declared)
 
 
 def test_an_error_is_not_remembered(repo):

@@ -7,7 +7,6 @@ from dataclasses import asdict
 from tokcompat.core.decision import Compared, Note, Outcome, Report
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Emep, Finding, Witness
-from tokcompat.core.json_types import JsonObject
 from tokcompat.core.measures import Impact
 from tokcompat.core.version import __version__
 from tokcompat.reports import listing
@@ -76,7 +75,7 @@ def _comparison(compared: Compared, outcome: Outcome) -> Data:
     }
 
 
-def _note(note: Note) -> JsonObject:
+def _note(note: Note) -> Data:
     return note._asdict() | {"location": asdict(note.location) if note.location else None}
 
 
