@@ -52,11 +52,11 @@ def copy_files(copy: Copy, snapshot: Snapshot, entry: TokenizerFiles) -> Tokeniz
 
 
 def _to_check(pair: Pair) -> Iterator[Copy]:
-    if not pair.new.holds_tokenizer:
-        return
     for copy in dict.fromkeys((*pair.after.copies, *pair.before.copies)):
         is_listed_anew = not pair.is_on_target or copy not in pair.before.copies
-        if is_listed_anew or not pair.inherits_all or not _is_unchanged(pair, copy):
+        is_affected = is_listed_anew or not pair.inherits_all or not _is_unchanged(pair, copy)
+        # In this order, since looking at the entry's files can take a download.
+        if is_affected and pair.new.holds_tokenizer:
             yield copy
 
 
