@@ -21,7 +21,10 @@ def load(folder):
 
 @lru_cache(maxsize=8)
 def load_file(folder):
-    return tokenizers.Tokenizer.from_file(os.path.join(folder, "tokenizer.json"))
+    tokenizer = tokenizers.Tokenizer.from_file(os.path.join(folder, "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
 
 
 @lru_cache(maxsize=8)

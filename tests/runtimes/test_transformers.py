@@ -151,6 +151,12 @@ def test_auto_hands_over_a_class_that_builtin_does_not_model(auto, folder, rule)
     assert finding.samples == ("do_lower_case  null → false",)
 
 
+def test_a_class_that_refuses_most_texts_on_both_sides_is_still_compared(auto):
+    config = {"tokenizer_class": "GPTNeoXJapaneseTokenizer"}
+    old = {"vocab.txt": "a\nb\n", "emoji.json": {"emoji": {}, "emoji_inv": {}}, CONFIG: config}
+    assert only(auto(old, {**old, "vocab.txt": "b\na\n"})).rule == "token-moved"
+
+
 def test_a_setting_that_the_class_ignores_passes(auto):
     assert auto(MPNET, with_config(MPNET, add_prefix_space=True)).findings == ()
 

@@ -78,7 +78,7 @@ def _require_running(case: Case) -> None:
                 continue
             refused = try_out(new, pool, contract)
             with blaming("old", old.source):
-                refused_before = try_out(old, pool, before) if refused and before else []
+                refused_before = try_out(old, pool, before) if refused and before and not before.run_by else []
             if refused and not refused_before:
                 raise cannot_run(new, contract, *refused[0])
     pool.engine(old.own).wait_until_loaded()
