@@ -11,21 +11,22 @@ PYTEST := -m pytest -n auto $(ARGS)
 IN_THE_MATRIX := -m 'not installs and not exhaustive and not programs'
 LOCK := uv pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: demo test coverage lint test-matrix test-packaging test-action test-docker test-readers test-llama test-weights test-keys docs snapshots lock clean
+.PHONY: demo test lint test-matrix test-packaging test-action test-docker test-readers test-llama test-weights test-keys docs snapshots lock clean
 
 demo:
 	@echo "Installing tokcompat into .venv-demo"
 	@python=$$($(PYTHON) action/install.py .venv-demo) && "$$python" examples/demo.py
 
+# COVERAGE=1 measures lines and branches too. The libraries' child processes are killed, so their code counts as unrun.
 test: .venv/ready
-	$(DEV)/python $(PYTEST)
-
-# The same tests, with line and branch coverage. The libraries' child processes are killed, so their code counts as unrun.
-coverage: .venv/ready
+ifdef COVERAGE
 	$(DEV)/coverage erase
 	$(DEV)/coverage run $(PYTEST)
 	$(DEV)/coverage combine --quiet
 	$(DEV)/coverage report
+else
+	$(DEV)/python $(PYTEST)
+endif
 
 lint: .venv/ready
 	$(DEV)/ruff check .
