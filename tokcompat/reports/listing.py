@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tokcompat.core.decision import Compared, Note, Outcome, Report
@@ -57,6 +56,9 @@ def findings(outcome: Outcome) -> list[Listed]:
 
 def in_sequence(outcome: Outcome) -> Iterator[Listed]:
     """The findings for a report that is read from top to bottom, where a witness need not be shown twice."""
+    # A commit with nothing to report is spared this import.
+    from dataclasses import replace
+
     shown: list[Witness] = []
     for listed in findings(outcome):
         finding = listed.finding
