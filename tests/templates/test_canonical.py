@@ -26,13 +26,13 @@ CONVERSATIONS = [
 _VALUES = (
     *("'a'", "'<'", "''", "'user'", "1", "true", "none", "[]", "x", "x", "y", "tools", "m", "m.role", "m.role"),
     *("m.content", "m.get('content')", "messages[0].role", "messages[2].role", "messages[1:]", "ns.n", "loop.last"),
-    *("loop.index0", "f()", "f(x)"),
+    *("loop.index0", "f()", "f(x)", "loop.first", "loop.index", "0"),
 )
 _OPERATIONS = (
     *("({} + {})", "({} + 'b' + {})", "({} ~ {})", "({} == {})", "({} != {})", "({} < {})", "({} and {})"),
     *("({} or {})", "(not {})", "({} if {} else {})", "({} if {})", "({} in ['user', 'a'])", "({} not in {})"),
     *("({} is defined)", "({} is undefined)", "({} is string)", "({} | trim)", "({} | length)", "({} | safe)"),
-    "({}).role",
+    *("({}).role", "({} <= {})", "({} > {})", "({} - {})", "({} is none)", "({} | default({}))"),
 )
 
 
@@ -137,6 +137,20 @@ def branches(test, one="A", other="B"):
         (branches("m.role == 'a'"), branches("'a' == m.role")),
         (branches("x == m.content"), branches("m.content == x")),
         (branches("x > 1"), branches("1 < x")),
+        (branches("loop.first"), branches("loop.index0 == 0")),
+        (branches("loop.index > 1 and x"), branches("x and not loop.first")),
+        (branches("messages | length > 1"), branches("messages | count <= 1", "B", "A")),
+        (branches("x is defined and x"), branches("x")),
+        (branches("x", "{{ raise_exception('No.') }}"), branches("x", "{{ raise_exception('Not ' + m.role) }}")),
+        (branches("x != none"), branches("x is not none")),
+        ("{{ 'a' + x + m.content }}", "{% set text = x + m.content %}{{ 'a' + text }}"),
+        ("{{ x.y.z }}", "{% set inner = x.y %}{{ inner.z }}"),
+        ("a", "{% set u = namespace(n=1) %}{% set v = m.content | trim %}{% set w = loop.index - 1 %}a"),
+        ("a", "{% set u = messages[1:] %}{% set v = x | default('a') %}a"),
+        (
+            branches("m.role == 'user'", "A", branches("m.role == 'a'", "B", "C")),
+            branches("m.role == 'a'", "B", branches("m.role == 'user'", "A", "C")),
+        ),
         (branches("m.role == 'a'"), branches("m.role != 'a'", "B", "A")),
         (branches("x and y.z"), branches("not x or not y.z", "B", "A")),
         (branches("x is defined"), branches("x is undefined", "B", "A")),
@@ -175,6 +189,12 @@ def test_a_tidied_template_is_proven_the_same(old, new):
         ),
         ("{{ x and y }}", "{{ y and x }}"),
         ("{{ not not x }}", "{{ x }}"),
+        ("{% set z = x.y %}" + branches("x", "{{ z }}"), branches("x", "{{ x.y }}")),
+        ("{% set z = x + 1 %}{% set x = 1 %}{{ x + 1 }}", "{{ 1 + 1 }}"),
+        (in_loop("{% set z = x + 1 %}{% continue %}{{ z }}"), in_loop("{% continue %}{{ x + 1 }}")),
+        ("a", "{% set unused = loop.first %}a"),
+        (branches("x is defined and x.y and x"), branches("x.y and x")),
+        (in_loop(branches("loop.index == 0")), in_loop(branches("loop.first"))),
         ("{% set z = x %}{% set x = 2 %}{{ z }}", "{% set x = 2 %}{{ x }}"),
         ("{% if y %}{% set x = 'a' %}{% endif %}{{ x }}", "a"),
         ("{% generation %}{% set x = 'a' %}{% endgeneration %}{{ x }}", "{% set x = 'a' %}{{ x }}"),

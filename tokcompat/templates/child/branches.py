@@ -49,16 +49,14 @@ def is_special_case(
     test: nodes.Node, special: Block, general: Block, known: Inference, simplify: Callable[[Block], Block]
 ) -> bool:
     """Whether `if m.role == 'assistant'` only spells out what its `else` would do for that role."""
-    match test:
-        case nodes.Compare(expr=one, ops=[nodes.Operand(op="eq", expr=other)]) if special and general:
-            literal, subject = (one, other) if is_literal_text(one) else (other, one)
-        case _:
-            return False
+    if not (special and general and (tested := _literal_and_subject(test))):
+        return False
+    literal, subject = tested
     inner = list(walk(general))
     if len(inner) > _LARGEST_GENERAL_CASE or any(isinstance(node, nodes.Macro) for node in inner):
         return False
     is_fixed = names_read([subject]).isdisjoint(names_bound(general)) and known.is_stable(subject)
-    if not (is_literal_text(literal) and known.type_of(subject) is Type.TEXT and is_fixed):
+    if not (known.type_of(subject) is Type.TEXT and known.is_inert(subject) and is_fixed):
         return False
 
     def spelled_out(node: nodes.Node) -> nodes.Node:
@@ -68,6 +66,36 @@ def is_special_case(
         return node
 
     return same(simplify([spelled_out(copied(statement)) for statement in general]), special)
+
+
+def order_cases(block: Block, known: Inference) -> None:
+    """Sort each `if role == 'b' … elif role == 'a'` by its texts, since only one of them can hold."""
+    for statement in block:
+        chain = _cases_of_one_subject(statement, known)
+        cases = [(chain[text].test, chain[text].body) for text in sorted(chain)]
+        for place, (test, body) in zip(chain.values(), cases, strict=True):
+            place.test, place.body = test, body
+        for inner in blocks_of(statement):
+            order_cases(inner, known)
+
+
+def _cases_of_one_subject(first: nodes.Node, known: Inference) -> dict[str, nodes.If]:
+    chain: dict[str, nodes.If] = {}
+    subject, rest = None, [first]
+    while len(rest) == 1 and isinstance(case := rest[0], nodes.If) and (tested := _literal_and_subject(case.test)):
+        subject = subject or tested[1]
+        if tested[0].value in chain or not (same(subject, tested[1]) and known.only_reads(subject)):
+            break
+        chain[tested[0].value], rest = case, case.else_
+    return chain
+
+
+def _literal_and_subject(test: nodes.Node) -> tuple[nodes.Const, nodes.Node] | None:
+    match test:
+        case nodes.Compare(expr=one, ops=[nodes.Operand(op="eq", expr=other)]):
+            literal, subject = (one, other) if is_literal_text(one) else (other, one)
+            return (literal, subject) if is_literal_text(literal) else None
+    return None
 
 
 def factored(block: Block) -> Block:

@@ -7,7 +7,14 @@ from collections.abc import Mapping
 from jinja2 import nodes
 
 from tokcompat.templates.child import variables
-from tokcompat.templates.child.branches import branching, factored, is_special_case, printed_literal, printing_literal
+from tokcompat.templates.child.branches import (
+    branching,
+    factored,
+    is_special_case,
+    order_cases,
+    printed_literal,
+    printing_literal,
+)
 from tokcompat.templates.child.expressions import condition, simplified
 from tokcompat.templates.child.form import serial_forms, unset_names
 from tokcompat.templates.child.inference import Inference
@@ -54,8 +61,10 @@ def normalize(tree: nodes.Template) -> None:
         if (after := repr(tree)) == before:
             break
         before = after
-    # Last, since it takes apart the branches that the other steps look for.
-    tree.body = _statements(factored(tree.body), Inference(tree, unset_names(tree)))
+    # Last, since these take apart the branches that the other steps look for.
+    known = Inference(tree, unset_names(tree))
+    order_cases(tree.body, known)
+    tree.body = _statements(factored(tree.body), known)
 
 
 def _is_understood(node: nodes.Node) -> bool:

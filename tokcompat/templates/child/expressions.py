@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from functools import reduce
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from jinja2 import nodes
 
 from tokcompat.templates.child.form import ATTRIBUTES
 from tokcompat.templates.child.inference import ONLY_TEXT, Inference, Type
-from tokcompat.templates.child.syntax import field_of, is_literal_text, replace_children, walk
+from tokcompat.templates.child.syntax import field_of, is_literal_text, replace_children, same, walk
 
 _NEGATED = {"ne": "eq", "notin": "in"}
+_NEGATED_FOR_INTEGERS = {"lteq": "gt", "gteq": "lt"}
+_FILTER_ALIASES = {"d": "default", "count": "length"}
 _MIRRORED = {"lt": "gt", "lteq": "gteq"}
 
 
@@ -22,14 +24,25 @@ def simplified(node: nodes.Node, known: Inference) -> nodes.Node:
             return nodes.Const(node.data)
         case nodes.Neg(node=nodes.Const(value=int(number))):
             return nodes.Const(-number)
+        case nodes.Getattr() | nodes.Getitem() if field_of(node) == "first" and known.type_of(node.node) is Type.LOOP:
+            return _comparison(nodes.Getitem(node.node, nodes.Const("index0"), "load"), "eq", nodes.Const(0), known)
         case nodes.Getattr() if node.attr not in ATTRIBUTES and not node.attr.startswith("_"):
             return nodes.Getitem(node.node, nodes.Const(node.attr), "load")
         case nodes.Add():
             return _sum(node, known)
         case nodes.Concat():
             return _concatenation(node.nodes, known)
+        case nodes.Filter(node=nodes.Add() as operand) if node.name == ONLY_TEXT:
+            return _concatenation(_text_operands(operand, known), known)
+        case nodes.Call(node=nodes.Name(name="raise_exception")) if not known.bindings["raise_exception"]:
+            # Its words reach no prompt.
+            node.args = []
         case nodes.Filter(node=nodes.Expr() as operand) if node.name == ONLY_TEXT:
             return operand if known.type_of(operand) is Type.TEXT else node
+        case nodes.Filter() if node.name in _FILTER_ALIASES:
+            node.name = _FILTER_ALIASES[node.name]
+        case nodes.Test(name="none", args=[], kwargs=[], dyn_args=None, dyn_kwargs=None):
+            return _comparison(node.node, "eq", nodes.Const(None), known)
         case nodes.Compare(ops=[operand]):
             return _comparison(node.expr, operand.op, operand.expr, known)
         case nodes.Test(name="undefined"):
@@ -63,11 +76,25 @@ def negation(test: nodes.Node) -> nodes.Node:
 
 def conjunction(tests: list[nodes.Node], known: Inference) -> nodes.Node:
     ordered: list[nodes.Node] = []
+    given = [term for test in tests for term in _terms(test)]
+    # What is undefined is false, so `x is defined and x` is `x`.
+    needed = [term for index, term in enumerate(given) if not _is_implied(term, given, index, known)]
     # A test that may raise must stay behind those that guard it.
-    for inert, run in groupby((term for test in tests for term in _terms(test)), known.is_inert):
+    for inert, run in groupby(needed, known.is_inert):
         terms = list(run)
         ordered += sorted(terms, key=_order) if inert else terms
     return reduce(nodes.And, ordered)
+
+
+def _is_implied(term: nodes.Node, terms: list[nodes.Node], index: int, known: Inference) -> bool:
+    match term:
+        case nodes.Test(name="defined", args=[], kwargs=[], dyn_args=None, dyn_kwargs=None):
+            # Up to the value's own test, nothing may rely on the guard.
+            run = takewhile(known.is_inert, terms[index + 1 :])
+            before = takewhile(known.is_inert, reversed(terms[:index]))
+            near = [*terms[index + 1 : index + 2], *([*run, *before] if known.is_inert(term) else ())]
+            return known.only_reads(term.node) and any(same(term.node, each) for each in near)
+    return False
 
 
 def _terms(test: nodes.Node) -> list[nodes.Node]:
@@ -86,6 +113,10 @@ def _comparison(left: nodes.Node, operator: str, right: nodes.Node, known: Infer
         return nodes.Not(_comparison(left, _NEGATED[operator], right, known))
     if operator == "eq" and is_literal_text(left) and is_literal_text(right):
         return nodes.Const(left.value == right.value)
+    if operator in _NEGATED_FOR_INTEGERS and known.type_of(left) is known.type_of(right) is Type.INTEGER:
+        return nodes.Not(_comparison(left, _NEGATED_FOR_INTEGERS[operator], right, known))
+    if first_turn := _of_the_first_turn(left, operator, right, known):
+        return first_turn
     if operator == "in" and isinstance(right, nodes.List | nodes.Tuple) and _has_no_effect(left):
         literals = sorted(filter(is_literal_text, right.items), key=_order)
         if literals and len(literals) == len(right.items):
@@ -97,6 +128,22 @@ def _comparison(left: nodes.Node, operator: str, right: nodes.Node, known: Infer
         elif operator == "eq":
             left, right = sorted((left, right), key=_order)
     return nodes.Compare(left, [nodes.Operand(operator, right)])
+
+
+def _of_the_first_turn(left: nodes.Node, operator: str, right: nodes.Node, known: Inference) -> nodes.Node | None:
+    """Each way to ask whether a loop has just begun, as `loop.index0 == 0`."""
+    if isinstance(left, nodes.Const) and not isinstance(right, nodes.Const):
+        left, operator, right = right, {"lt": "gt", "gt": "lt"}.get(operator, operator), left
+    if not (isinstance(left, nodes.Getattr | nodes.Getitem) and isinstance(right, nodes.Const)):
+        return None
+    if known.type_of(left.node) is not Type.LOOP:
+        return None
+    start = {"index0": 0, "index": 1}.get(field_of(left) or "")
+    if start is None or (operator, right.value) not in (("eq", start), ("gt", start), ("lt", start + 1)):
+        return None
+    counter = nodes.Getitem(left.node, nodes.Const("index0"), "load")
+    is_first = nodes.Compare(nodes.Const(0), [nodes.Operand("eq", counter)])
+    return nodes.Not(is_first) if operator == "gt" else is_first
 
 
 def _has_no_effect(root: nodes.Node) -> bool:

@@ -12,6 +12,7 @@ from tokcompat.templates.child.syntax import field_of, is_literal_text, names_bo
 
 class Type(Enum):
     TEXT = auto()
+    INTEGER = auto()
     MESSAGES = auto()
     MESSAGE = auto()
     MESSAGE_OR_UNDEFINED = auto()
@@ -24,10 +25,20 @@ ONLY_TEXT = "only text"
 # `+` escapes any text that is added to what these give.
 _MARKUP_FILTERS = {"safe", "e", "escape", "forceescape", "xmlattr", "urlize"}
 _TEXT_FILTERS = {"string", "trim", "upper", "lower", "capitalize", "title", "replace", "join", "tojson", ONLY_TEXT}
+# Without arguments, these take any value.
+_TOTAL_FILTERS = {"string", "trim", "upper", "lower", "capitalize", "title"}
 _TEXT_METHODS = {"strip", "lstrip", "rstrip", "upper", "lower", "replace"}
 _TYPE_TESTS = {"defined", "undefined", "none", "string", "mapping", "iterable", "sequence", "number", "boolean"}
 _TYPE_TESTS |= {"true", "false"}
 _LOOP_COUNTERS = {"first", "index", "index0"}
+# These read their operands and change nothing. Others may use up a generator, or make one.
+_READING_FILTERS = _TOTAL_FILTERS | {"length", "default", "replace", "tojson", ONLY_TEXT}
+_READING_METHODS = _TEXT_METHODS | {"get", "split", "rsplit", "startswith", "endswith"}
+# Jinja's sandbox refuses these, but other engines run them.
+_MUTATING_METHODS = {"append", "extend", "insert", "pop", "remove", "update", "clear", "setdefault"}
+_OPERATORS = (
+    nodes.BinExpr | nodes.UnaryExpr | nodes.Concat | nodes.Compare | nodes.CondExpr | nodes.Slice | nodes.Keyword
+)
 
 
 class Inference:
@@ -37,6 +48,8 @@ class Inference:
         everything = list(walk([tree]))
         self.bindings = Counter(names_bound([tree]))
         self._mutable_fields = {node.attr for node in everything if isinstance(node, nodes.NSRef)}
+        called = {field_of(node.node) for node in everything if isinstance(node, nodes.Call)}
+        self._changes_values = not called.isdisjoint(_MUTATING_METHODS) or "cycler" in unset
         self.macros = {node.name for node in everything if isinstance(node, nodes.Macro)}
         self._defined_macros = self.macros - unset
         # To know `loop.last`, Jinja runs the loop's filter on the next item early.
@@ -44,6 +57,8 @@ class Inference:
         self._loop_fields = _LOOP_COUNTERS if filters_a_loop else _LOOP_COUNTERS | {"last"}
         self._stores_markup = any(_passes_markup_on(node) for node in everything)
         self._types: dict[str, Type] = {}
+        if self._is_always_a_loop(everything):
+            self._types["loop"] = Type.LOOP
         self._infer_names(everything, unset)
 
     def type_of(self, node: nodes.Node | None) -> Type | None:
@@ -51,6 +66,12 @@ class Inference:
         match node:
             case nodes.Const(value=str()) | nodes.Concat():
                 return Type.TEXT
+            case nodes.Const() if type(node.value) is int:
+                return Type.INTEGER
+            case nodes.Filter(name="length"):
+                return Type.INTEGER
+            case nodes.Add() | nodes.Sub() if self._are_integers(node.left, node.right):
+                return Type.INTEGER
             case nodes.Name():
                 return self._types.get(node.name)
             case nodes.Getitem(arg=nodes.Slice()):
@@ -79,6 +100,10 @@ class Inference:
                 return True
             case nodes.Getitem(node=nodes.Name(name="messages"), arg=nodes.Const()):
                 return self.type_of(node.node) is Type.MESSAGES
+            case nodes.Getitem(arg=nodes.Slice(step=None) as part):
+                bounds = [each for each in (part.start, part.stop) if each]
+                is_a_part = self.type_of(node.node) is Type.MESSAGES and self._are_integers(*bounds)
+                return is_a_part and all(map(self.is_inert, [node.node, *bounds]))
             case nodes.Getattr() | nodes.Getitem():
                 return self._has_members(node.node, field_of(node)) and self.is_inert(node.node)
             case nodes.Call(node=nodes.Getattr(node=owner, attr="get"), args=[_] | [_, _], kwargs=[], dyn_args=None):
@@ -86,6 +111,15 @@ class Inference:
                 return bool(plain) and all(map(self.is_inert, [owner, *node.args]))
             case nodes.Filter(name="length", args=[], kwargs=[], dyn_args=None, dyn_kwargs=None):
                 return self.type_of(node.node) in (Type.MESSAGES, Type.TEXT) and self.is_inert(node.node)
+            case nodes.Filter(node=nodes.Expr(), kwargs=[], dyn_args=None, dyn_kwargs=None):
+                is_total = (
+                    len(node.args) <= 2 if node.name == "default" else node.name in _TOTAL_FILTERS and not node.args
+                )
+                return is_total and all(map(self.is_inert, [node.node, *node.args]))
+            case nodes.Add() | nodes.Sub():
+                return self._are_integers(node.left, node.right) and all(map(self.is_inert, [node.left, node.right]))
+            case nodes.Compare(ops=[nodes.Operand(op="gt" | "lt" | "gteq" | "lteq", expr=right)]):
+                return self._are_integers(node.expr, right) and all(map(self.is_inert, [node.expr, right]))
             case nodes.Test(args=[], kwargs=[], dyn_args=None, dyn_kwargs=None):
                 return node.name in _TYPE_TESTS and self.is_inert(node.node)
             case nodes.Operand():
@@ -99,8 +133,43 @@ class Inference:
         return False
 
     def is_stable(self, node: nodes.Node) -> bool:
-        """Whether it is inert, and keeps its value for as long as the names in it keep theirs."""
-        return self.is_inert(node) and self._mutable_fields.isdisjoint(map(field_of, walk([node])))
+        """Whether it only reads, and keeps its value for as long as the names in it keep theirs."""
+        if self._changes_values:
+            return isinstance(node, nodes.Const) or (field_of(node) == "role" and self.type_of(node) is Type.TEXT)
+        return self.only_reads(node) and self._mutable_fields.isdisjoint(map(field_of, walk([node])))
+
+    def only_reads(self, node: nodes.Node) -> bool:
+        """Whether the expression changes nothing and gives the same each time, though it may raise."""
+        if self.is_inert(node):
+            return True
+        match node:
+            case nodes.Getitem() if field_of(node) is None and not isinstance(node.arg, nodes.Const | nodes.Slice):
+                # It could name a field of a namespace.
+                reads = self.type_of(node.node) is Type.MESSAGES
+            case nodes.Getattr() | nodes.Getitem():
+                # Of a loop's fields, some run its filter early.
+                reads = not (isinstance(node.node, nodes.Name) and node.node.name == "loop")
+            case nodes.Filter():
+                reads = node.name in _READING_FILTERS
+            case nodes.Call(dyn_args=None, dyn_kwargs=None):
+                reads = isinstance(node.node, nodes.Getattr) and node.node.attr in _READING_METHODS
+            case nodes.Operand():
+                reads = node.op not in ("in", "notin")
+            case nodes.Test():
+                reads = node.name in _TYPE_TESTS
+            case _:
+                reads = isinstance(node, _OPERATORS)
+        return reads and all(map(self.only_reads, node.iter_child_nodes()))
+
+    def _are_integers(self, *operands: nodes.Node) -> bool:
+        return all(self.type_of(each) is Type.INTEGER for each in operands)
+
+    def _is_always_a_loop(self, everything: list[nodes.Node]) -> bool:
+        """Whether `loop` is read only in the bodies of loops, and never set."""
+        loops = [node for node in everything if isinstance(node, nodes.For)]
+        inside = {id(node) for each in loops for node in walk(each.body)}
+        outside = (node for node in everything if isinstance(node, nodes.Name) and id(node) not in inside)
+        return self.bindings["loop"] == len(loops) and all(node.name != "loop" for node in outside)
 
     def _has_members(self, owner: nodes.Node, field: str | None) -> bool:
         owner_type = self.type_of(owner)
@@ -110,6 +179,8 @@ class Inference:
 
     def _type_of_member(self, node: nodes.Getattr | nodes.Getitem) -> Type | None:
         owner = self.type_of(node.node)
+        if owner is Type.LOOP:
+            return Type.INTEGER if field_of(node) in ("index", "index0") else None
         if owner in (Type.MESSAGE, Type.MESSAGE_OR_UNDEFINED):
             return Type.TEXT if field_of(node) == "role" else None
         match node:
@@ -129,8 +200,6 @@ class Inference:
         candidates = {name for name in counts if counts[name] == self.bindings[name]}
         if "messages" in candidates or not self.bindings["messages"]:
             self._types["messages"] = Type.MESSAGES
-        if "loop" not in unset and self.bindings["loop"] == sum(isinstance(node, nodes.For) for node in everything):
-            self._types["loop"] = Type.LOOP
         for name, binding in bindings:
             if name in candidates - unset and (bound := self._type_bound_by(binding)):
                 self._types.setdefault(name, bound)

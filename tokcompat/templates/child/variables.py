@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from jinja2 import nodes
 
-from tokcompat.templates.child.inference import Inference
+from tokcompat.templates.child.inference import Inference, Type
 from tokcompat.templates.child.syntax import (
     Block,
     blocks_of,
@@ -16,6 +16,7 @@ from tokcompat.templates.child.syntax import (
     names_bound,
     names_read,
     replace_children,
+    same,
     walk,
 )
 
@@ -79,17 +80,54 @@ def _can_be_copied(value: nodes.Node, known: Inference) -> bool:
 def drop_unread(block: Block, read: set[str], known: Inference) -> None:
     """`read` are the names that the template reads anywhere."""
     kept = []
-    for statement, following in zip(block, [*block[1:], None], strict=False):
+    for index, statement in enumerate(block):
+        later = block[index + 1 :]
         for inner in blocks_of(statement):
             drop_unread(inner, read, known)
         match statement:
             case nodes.Macro() if statement.name not in read:
                 continue
-            case nodes.Assign(target=nodes.Name(name=name)) if known.is_inert(statement.node):
-                if name not in read or _overwrites(following, name):
+            case nodes.Assign(target=nodes.Name(name=name)) if _cannot_raise(statement.node, known):
+                if name not in read or _overwrites(next(iter(later), None), name):
+                    continue
+            case nodes.Assign(target=nodes.Name(name=name)) if name not in read:
+                if _can_be_copied(statement.node, known) and _is_evaluated_again(statement.node, later):
                     continue
         kept.append(statement)
     block[:] = kept
+
+
+def _cannot_raise(value: nodes.Node, known: Inference) -> bool:
+    match value:
+        case nodes.Call(args=[], dyn_args=None, dyn_kwargs=None) if known.type_of(value) is Type.NAMESPACE:
+            return all(known.is_inert(field.value) for field in value.kwargs)
+    return known.is_inert(value)
+
+
+def _is_evaluated_again(value: nodes.Node, later: Block) -> bool:
+    """Whether the statements are sure to evaluate it with the same inputs, and so to raise if it does."""
+    for statement in later:
+        if any(same(part, value) for part in _surely_evaluated(statement)):
+            return True
+        leaves = any(isinstance(node, nodes.Break | nodes.Continue) for node in walk([statement]))
+        if leaves or not names_read([value]).isdisjoint(names_bound([statement])):
+            return False
+    return False
+
+
+def _surely_evaluated(node: nodes.Node) -> Iterator[nodes.Node]:
+    yield node
+    match node:
+        case nodes.If(test=first) | nodes.CondExpr(test=first) | nodes.For(iter=first) | nodes.Assign(node=first):
+            parts = [first]
+        case nodes.And(left=first) | nodes.Or(left=first):
+            parts = [first]
+        case nodes.Compare():
+            parts = [node.expr, node.ops[0].expr]
+        case _:
+            parts = list(node.iter_child_nodes()) if isinstance(node, nodes.Output | nodes.Expr) else []
+    for part in parts:
+        yield from _surely_evaluated(part)
 
 
 def _overwrites(statement: nodes.Node | None, name: str) -> bool:
