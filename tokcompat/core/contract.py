@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
+from itertools import starmap, zip_longest
+from operator import eq
 from typing import Literal, NamedTuple
 
 from tokcompat.core.errors import Unavailable
 from tokcompat.core.json_types import Json, JsonObject
+from tokcompat.core.limits import MIB
 from tokcompat.core.numbering import Numbering
 from tokcompat.core.source import Source
 
@@ -97,24 +99,28 @@ class Merges:
     """A BPE merge list. It is parsed only if needed, since equal bytes usually settle the matter."""
 
     raw: bytes | memoryview
-    parse: Callable[[], list[Pair]]
+    parse: Callable[[], Iterable[Pair]]
     spot: Callable[[int], Spot]
     _compared: dict[Merges, bool] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def pairs(self) -> list[Pair]:
-        return self.parse()
+        return list(self.parse())
 
     def same_as(self, other: Merges) -> bool:
         if other not in self._compared:
-            same_bytes = len(self.raw) == len(other.raw) and bytes(self.raw).startswith(other.raw)
-            self._compared[other] = same_bytes or self._packed() == other._packed()
+            self._compared[other] = _are_equal(self.raw, other.raw) or self._has_pairs_of(other)
         return self._compared[other]
 
-    def _packed(self) -> tuple[str, list[int]]:
-        """The pairs take many times this memory, and are not needed again if the two lists are equal."""
-        parts = list(chain.from_iterable(self.parse()))
-        return "".join(parts), list(map(len, parts))
+    def _has_pairs_of(self, other: Merges) -> bool:
+        """Keeps none of them. They take several times the file's size, and are not needed again if they are equal."""
+        return all(starmap(eq, zip_longest(self.parse(), other.parse())))
+
+
+def _are_equal(one: bytes | memoryview, other: bytes | memoryview) -> bool:
+    """A part at a time: memoryviews compare slowly, and a whole copy is tens of megabytes."""
+    parts = (slice(start, start + MIB) for start in range(0, len(one), MIB))
+    return len(one) == len(other) and all(bytes(one[part]) == bytes(other[part]) for part in parts)
 
 
 @dataclass(frozen=True, eq=False)

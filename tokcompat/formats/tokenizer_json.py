@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
-from operator import itemgetter
+from itertools import chain
+from operator import eq, itemgetter
 from typing import NamedTuple, TypeVar, cast
 
 import msgspec
@@ -27,6 +29,7 @@ STAGES = (
     "truncation",
     "padding",
 )
+_MERGES_AT_ONCE = 4096
 Shape = TypeVar("Shape")
 _Sections = dict[str, msgspec.Raw]
 
@@ -43,7 +46,7 @@ class Vocabulary(NamedTuple):
 
 
 def load(name: str, data: bytes, path: str, parsed: list[Vocabulary] | None = None) -> Contract:
-    """`parsed` holds the vocabularies of earlier files, and gains this one's. Equal bytes are parsed once."""
+    """`parsed` holds the vocabularies of earlier files, and gains this one's. Equal ones are kept once."""
     try:
         return _load(name, data, path, [] if parsed is None else parsed)
     except RecursionError:
@@ -76,10 +79,7 @@ def _load(name: str, data: bytes, path: str, parsed: list[Vocabulary]) -> Contra
     listed = bytes(memoryview(raw_vocab)[:1]) == b"["
     algorithm = _algorithm(options.pop("type", None), options, listed, raw_merges is not None, data, path)
     has_scores = algorithm == "Unigram"
-    known = next((each for each in parsed if each.raw == raw_vocab and (each.scores is not None) == has_scores), None)
-    if known is None:
-        parsed.append(known := _vocabulary(raw_vocab, has_scores, data, path))
-    _, vocab, scores, pieces, numberings = known
+    _, vocab, scores, pieces, numberings = _shared_vocabulary(raw_vocab, has_scores, data, path, parsed)
     if has_scores:
         # The unknown token goes by its text, so that it stays the same when it moves.
         unk_id = options.pop("unk_id", None)
@@ -124,6 +124,22 @@ def _load(name: str, data: bytes, path: str, parsed: list[Vocabulary]) -> Contra
     )
 
 
+def _shared_vocabulary(
+    raw: msgspec.Raw, has_scores: bool, data: bytes, path: str, parsed: list[Vocabulary]
+) -> Vocabulary:
+    alike = [each for each in parsed if (each.scores is not None) == has_scores]
+    for each in alike:
+        if each.raw == raw:
+            return each
+    fresh = _vocabulary(raw, has_scores, data, path)
+    for each in alike:
+        in_same_order = len(each.ids) == len(fresh.ids) and all(map(eq, each.ids.items(), fresh.ids.items()))
+        if in_same_order and (each.scores, each.pieces) == (fresh.scores, fresh.pieces):
+            return each
+    parsed.append(fresh)
+    return fresh
+
+
 def _vocabulary(raw: msgspec.Raw, has_scores: bool, data: bytes, path: str) -> Vocabulary:
     if has_scores:
         rows = _typed(raw, list[tuple[str, float]], ("model", "vocab"), data, path)
@@ -155,12 +171,19 @@ def _algorithm(stated: object, options: JsonObject, listed: bool, merges: bool, 
     return "WordPiece" if {"continuing_subword_prefix", "max_input_chars_per_word"} & options.keys() else "WordLevel"
 
 
-def _pairs(raw: msgspec.Raw, data: bytes, path: str) -> list[Pair]:
+def _pairs(raw: msgspec.Raw, data: bytes, path: str) -> Iterator[Pair]:
+    items = _typed(raw, list[msgspec.Raw], ("model", "merges"), data, path)
+    starts = range(0, len(items), _MERGES_AT_ONCE)
+    return chain.from_iterable(_some_pairs(items[at : at + _MERGES_AT_ONCE], at, data, path) for at in starts)
+
+
+def _some_pairs(items: list[msgspec.Raw], start: int, data: bytes, path: str) -> list[Pair]:
+    raw = msgspec.Raw(msgspec.json.encode(items))
     merges = _typed(raw, list[str | tuple[str, str]], ("model", "merges"), data, path)
     if str not in set(map(type, merges)):
         return cast(list[Pair], merges)
     pairs = []
-    for index, merge in enumerate(merges):
+    for index, merge in enumerate(merges, start):
         if isinstance(merge, str) and merge.startswith("#version"):
             continue
         parts = merge.split(" ") if isinstance(merge, str) else merge

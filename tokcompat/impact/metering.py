@@ -132,7 +132,9 @@ def _read(meters: Sequence[Meter], records: list[Record], pool: Pool) -> list[li
         ids = [output if isinstance(output, list) else [] for output in outputs]
         return outputs, ids, meters[side].engine.decode(ids)
 
-    encoded, ids, decoded = zip(*pool.at_once(round_trip, range(len(meters))), strict=True)
+    are_alike = all(each.engine == meters[0].engine for each in meters) and all(each == texts[0] for each in texts)
+    trips = [round_trip(0)] * len(meters) if are_alike else pool.at_once(round_trip, range(len(meters)))
+    encoded, ids, decoded = zip(*trips, strict=True)
 
     def reading(side: int, at: int) -> Reading:
         output, record = encoded[side][at], records[at]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from tokcompat.core.json_types import Json
 from tokcompat.runtimes.child import Child
@@ -51,7 +52,10 @@ class Renumbered:
 
     def __init__(self, running: Engine, running_id_of: Mapping[int, int]) -> None:
         self.running, self._theirs = running, running_id_of
-        self._ours = dict(zip(running_id_of.values(), running_id_of, strict=True))
+
+    @cached_property
+    def _ours(self) -> Mapping[int, int]:
+        return dict(zip(self._theirs.values(), self._theirs, strict=True))
 
     def wait_until_loaded(self) -> None:
         self.running.wait_until_loaded()

@@ -67,11 +67,11 @@ class Pool:
         return self._engines.get(contract)
 
     def in_order(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Works one item ahead, so that the children are busy while the caller reads items and uses results."""
+        """Works two items ahead, so that the children are busy while the caller reads items and uses results."""
         started: deque[Future[Result]] = deque()
         for item in items:
             started.append(self._threads.submit(work, item))
-            if len(started) > 1:
+            if len(started) > 2:
                 yield started.popleft().result()
         yield from (each.result() for each in started)
 

@@ -55,7 +55,8 @@ def diff_tokens(old: Contract, new: Contract) -> TokenDiff:
     if before is old.ids and all(side.vocab.keys().isdisjoint(added) for side in (old, new)):
         # Views differ in their added tokens, and have the comparison of the vocabularies in common.
         in_vocab, beyond = old.numbering.changes_to(new.numbering), id_changes(old.added_ids, new.added_ids)
-        moved, gone, fresh = in_vocab.moved | beyond.moved, in_vocab.gone | beyond.gone, in_vocab.fresh | beyond.fresh
+        moved = in_vocab.moved | beyond.moved if beyond.moved else in_vocab.moved
+        gone, fresh = in_vocab.gone | beyond.gone, in_vocab.fresh | beyond.fresh
     else:
         moved, gone, fresh = id_changes(before, new.ids)
     return TokenDiff(moved, _stated(gone, old, new), _stated(fresh, new, old))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable, Sized
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 import tokenizers
@@ -23,12 +24,15 @@ _NO_MODEL = {"type": "BPE", "vocab": {}, "merges": []}
 _ADDED_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 # In a smaller batch, waking the library's threads costs more than they save.
 _PARALLEL_BATCH = 20_000
+_LARGE_FILE_BYTES = 1 << 22
 
 
 def _load(data: bytes) -> tuple[tokenizers.Tokenizer, tokenizers.Tokenizer]:
     """The tokenizer as read, and what encodes. Before release 1 they are one object."""
     if not hasattr(tokenizers.Tokenizer, "compile"):
         loaded = tokenizers.Tokenizer.from_buffer(data)
+        if len(data) > _LARGE_FILE_BYTES:
+            _release_freed_memory()
         return loaded, loaded
     tokenizers.set_max_threads(1)
     try:
@@ -44,6 +48,14 @@ def _load(data: bytes) -> tuple[tokenizers.Tokenizer, tokenizers.Tokenizer]:
         if not steps or flat == document["pre_tokenizer"] or "pretokenizers" not in document["pre_tokenizer"]:
             raise
         return _load(json.dumps({**document, "pre_tokenizer": flat}).encode())
+
+
+def _release_freed_memory() -> None:
+    """Loading takes three times the memory that the model keeps, and glibc holds on to it until asked."""
+    with suppress(ImportError, OSError, AttributeError, TypeError):
+        import ctypes
+
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _around(model: tokenizers.models.Model, pipeline: dict[str, Json]) -> tokenizers.Tokenizer:
