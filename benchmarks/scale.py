@@ -20,13 +20,14 @@ SWAPPED = tiny.swapped(BPE, "Ġcat", "Ġdog")
 
 
 def vocabulary(folder, size):
-    """Swapped IDs and an added token, so that the library loads both sides."""
+    """Swapped IDs and a merge less, so that the library loads both sides."""
     words = ("".join(letters) for length in range(2, 6) for letters in product("bcdfghjklmnpqrstvwxz", repeat=length))
     fresh = list(islice(words, size - 256))
     vocab = {text: id for id, text in enumerate([*islice(BPE["model"]["vocab"], 256), *fresh])}
     merges = [f"{word[:-1]} {word[-1]}" for word in fresh]
     old = {**BPE, "added_tokens": [], "model": {**BPE["model"], "vocab": vocab, "merges": merges}}
-    for name, document in (("old", old), ("new", tiny.appended(tiny.swapped(old, "bc", "bd"), "<new>"))):
+    new = edited(tiny.swapped(old, "bc", "bd"), ("model", "merges", merges[:-1]))
+    for name, document in (("old", old), ("new", new)):
         tiny.write(folder / name, {"tokenizer.json": json.dumps(document)})
     return ["diff", "old", "new"]
 
