@@ -53,6 +53,7 @@ def test_a_template_that_minijinja_cannot_parse(under):
     finding = only(under("builtin", "minijinja")(tiny.chat_folder(MARKED), tiny.chat_folder(MARKED)))
     assert finding.witness.old.endswith("<|end|><|start|>assistant\n")
     assert "unknown statement generation" in finding.witness.new["error"]
+    assert finding.defects == ("template-fails",)
 
 
 def test_minijinja_renders_with_the_folders_tokens_and_reaches_no_python(under):

@@ -16,8 +16,11 @@ from tokcompat.rules.decoding import DECODER_CHANGED
 from tokcompat.rules.draft import Draft, Swept, changes, reporting
 from tokcompat.rules.evidence import Changed
 from tokcompat.rules.framing import FRAMING_CHANGED
+from tokcompat.rules.prompt_flaws import TEMPLATE_FAILS
 from tokcompat.rules.rule import Cause, Rule
 from tokcompat.rules.templates import CHAT_TEMPLATE_CHANGED
+from tokcompat.templates.outcomes import Raised
+from tokcompat.templates.rendering import ChatTemplate
 from tokcompat.views.case import Case, View
 from tokcompat.witness.sweep import Sweep
 
@@ -122,7 +125,17 @@ def _of_prompts(case: Case, sweep: Sweep, found: Sequence[Draft]) -> Iterator[Dr
         effect = "can no longer be rendered" if isinstance(witness.new, dict) else "is rendered as another prompt"
         template = (case.new.templates or {}).get("default")
         spot = template.spot if template else None
-        yield _draft(case, CHAT_TEMPLATE_CHANGED, f"The same conversation {effect}.", witness, spot)
+        rule = TEMPLATE_FAILS if _crashes(case, witness) else CHAT_TEMPLATE_CHANGED
+        yield _draft(case, rule, f"The same conversation {effect}.", witness, spot)
+
+
+def _crashes(case: Case, witness: Witness) -> bool:
+    """Other than on purpose. A program that builds its prompts in code has no template, and only refuses."""
+    template = (case.new.templates or {}).get(str(dict(witness.options).get("chat_template", "default")))
+    if not (template and template.text and isinstance(witness.new, dict)):
+        return False
+    (output,) = ChatTemplate(case.pool, case.new, template).render([witness.input])
+    return isinstance(output, Raised) and not output.refused
 
 
 def _draft(case: Case, rule: Rule, message: str, witness: Witness, spot: Spot | None = None) -> Draft:

@@ -102,7 +102,9 @@ class Sweep:
             self._conversations += len(conversations)
             before = render(self.case.pool, self.case.old, old[name], conversations, now)
             after = render(self.case.pool, self.case.new, new[name], conversations, now)
-            for conversation, one, other in zip(conversations, before, after, strict=True):
+            outputs = zip(conversations, before, after, strict=True)
+            # A failure comes before another prompt.
+            for conversation, one, other in sorted(outputs, key=lambda each: isinstance(each[2], str)):
                 if one != other and isinstance(one, str):
                     return search.chat_witness(self.case, name, conversation, one, other)
         return None
