@@ -72,6 +72,11 @@ def _starting_points(wanted):
         "normalizer.json": {},
     }
 
+    if wanted == ["vocab.json"]:
+        # With no merges, these classes spell text out.
+        letters = dict.fromkeys([*_MARKERS, "|", *tiny.TEXT.upper().replace(" ", ""), *tiny.TEXT.replace(" ", "")])
+        by_name["vocab.json"] = {letter: id for id, letter in enumerate(letters)}
+
     def content(name):
         if name.endswith((".model", ".spm")):
             return pieces

@@ -74,7 +74,7 @@ def _require_running(case: Case) -> None:
         _require_same_files_readable(old, new)
         for contract in (new.own, *new.companions.values()):
             before = old.own if contract is new.own else old.companions.get(contract.file)
-            if contract is not new.own and _is_as_before(case, contract):
+            if contract.run_by or (contract is not new.own and _is_as_before(case, contract)):
                 continue
             refused = try_out(new, pool, contract)
             with blaming("old", old.source):
