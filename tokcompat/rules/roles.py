@@ -135,10 +135,8 @@ def _stop_ids(case: Case, view: View) -> Iterator[Draft]:
         elif generation[0] is None and _STOP in case.new.model_ids:
             message = f"The new {GENERATION_CONFIG} names no {_STOP}, and hides config.json's from generate()."
             yield Draft(STOP_IDS_UNSTATED, message, None, Spot(GENERATION_CONFIG))
-    if new in (old, frozenset(map(view.tokens.follow, old))) or _STOP not in {
-        **case.old.model_ids,
-        **case.new.model_ids,
-    }:
+    is_stated = _STOP in case.old.model_ids or _STOP in case.new.model_ids
+    if not is_stated or new == old or new == frozenset(map(view.tokens.follow, old)):
         return
     rows = [
         (_id(side, id), verb)

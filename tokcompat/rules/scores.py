@@ -66,8 +66,8 @@ def changed_scores(view: View) -> dict[str, tuple[float, float]]:
     if not (old.algorithm == new.algorithm == "Unigram" and old.scores and new.scores):
         return {}
     before, after = old.scores, new.scores
-    moved, gone, fresh = old.numbering.changes_to(new.numbering)
-    if (not gone and not fresh and scores_follow(before, after, dict(moved.values()))) or is_retrained(view):
+    _, gone, fresh = old.numbering.changes_to(new.numbering)
+    if (not gone and not fresh and scores_follow(before, after, view.tokens.new_id_of)) or is_retrained(view):
         return {}
     ids = new.vocab
     differing = [
