@@ -327,3 +327,10 @@ def test_a_faithful_json_beside_a_model_passes_only_if_transformers_agrees(under
     # The generic class goes by score, and spells the same pipeline in another way.
     generic = {"config.json": {"model_type": "mistral"}}
     assert rules(under(V5)(old | generic, new | generic)) == ["reader-raised"]
+
+
+@pytest.mark.real
+def test_a_tie_that_the_last_bit_of_a_score_breaks_differently_in_two_releases(under):
+    finding = only(under(V4, V5)(real("t5"), real("t5")))
+    assert (finding.rule, len(set(finding.witness.input))) == ("encoding-changed", 1)
+    assert sorted(finding.witness.old) == sorted(finding.witness.new)

@@ -123,7 +123,9 @@ def _with_pipeline(guess: Contract, said: JsonObject) -> Contract:
 def _in_python(guess: Contract, said: JsonObject) -> Contract:
     """A class with no pipeline to show. Our reading of its files still tells a search where to look."""
     vocab: dict[str, int] = said["vocab"]
-    tokens = [replace(added.from_entry(entry, Spot(CONFIG)), id=entry["id"]) for entry in said["added"]]
+    # wav2vec2's word delimiter is an added token in one release and not in the other, to no effect on text.
+    entries = (entry for entry in said["added"] if entry["content"] != said["roles"].get("word_delimiter"))
+    tokens = [replace(added.from_entry(entry, Spot(CONFIG)), id=entry["id"]) for entry in entries]
     scores = None
     if guess.scores:
         by_id = {vocab[text]: guess.scores[id] for text, id in guess.vocab.items() if text in vocab}
