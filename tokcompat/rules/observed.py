@@ -115,8 +115,8 @@ def _of_text(case: Case, view: View, sweep: Sweep, found: Sequence[Draft]) -> It
 
 
 def _worked_before(case: Case, view: View, texts: list[str]) -> list[bool]:
-    """No model was trained on a text that the old side refuses."""
-    return [isinstance(ids, list) for ids in case.pool.engine(view.old).encode(texts)]
+    """Where there are new tokens, they account for a text that the old side refused."""
+    return [isinstance(ids, list) or not view.tokens.fresh for ids in case.pool.engine(view.old).encode(texts)]
 
 
 def _of_prompts(case: Case, sweep: Sweep, found: Sequence[Draft]) -> Iterator[Draft]:
