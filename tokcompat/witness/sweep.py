@@ -131,7 +131,14 @@ class Sweep:
         is_described = all(map(view.states, CUTTING_PARTS))
         if is_described and view.same_format and view.old.run_by == view.new.run_by:
             return
-        yield from chain(_short_strings(1, 2), _joined(_short_strings(3)), _joined(texts.vocabulary(view.old)))
+        # One character that both sides refuse would hide all the rest of a probe.
+        yield from dict.fromkeys(word for text in probes.PROBES for word in text.split())
+        yield from chain(_short_strings(1, 2), _joined(_short_strings(3)))
+        steps = [pipeline.normalizer(side) + pipeline.pre_tokenizer(side) for side in (view.old, view.new)]
+        # Two releases that describe one pipeline over the same merges draw no boundary inside a token apart.
+        is_one_pipeline = is_described and steps[0] == steps[1] and view.old.merges and view.same_merges
+        if not (is_one_pipeline and view.old.reader_name == view.new.reader_name == "transformers"):
+            yield from _joined(texts.vocabulary(view.old))
         programs = {view.old.reader_name, view.new.reader_name}
         # transformers shows its patterns and character maps, or has none. Other programs keep theirs in code.
         if programs != {"transformers"}:

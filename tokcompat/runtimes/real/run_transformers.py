@@ -56,7 +56,8 @@ def _stated_roles(tokenizer: Json) -> Iterator[tuple[str, str]]:
     """Only release 5 lists a role such as image_token, though a token of the vocabulary plays it in either."""
     for key, token in getattr(tokenizer, "init_kwargs", {}).items():
         text = getattr(token, "content", token)
-        if key.endswith("_token") and isinstance(text, str) and text in tokenizer.get_vocab():
+        is_unlisted = key.endswith("_token") and key not in tokenizer.special_tokens_map
+        if is_unlisted and isinstance(text, str) and text in tokenizer.get_vocab():
             yield key, text
 
 
