@@ -26,10 +26,15 @@ class Oracle:
     def ask(self, reader, folder, kind, inputs, **options):
         calls = [[reader, str(folder), kind, each, options] for each in inputs]
         print(json.dumps(calls), file=self.process.stdin, flush=True)
-        return [None if isinstance(each, dict) and "error" in each else each for each in self._read()]
+        return [None if _is_refusal(kind, each) else each for each in self._read()]
 
     def _read(self):
         return json.loads(self.process.stdout.readline())
+
+
+def _is_refusal(kind, output):
+    """Some classes give None for a token that they lack, where others raise."""
+    return "error" in output if isinstance(output, dict) else kind == "encode" and None in output
 
 
 class Side(NamedTuple):
