@@ -137,7 +137,7 @@ def _action(rule: str, old: Bundle, remedy: Remedy | None) -> str:
     if remedy is None or rule in remedy.remaining:
         return f"Stay with {old.judge or 'the old runtime'}, or check the model and declare it (tokcompat bump)."
     keys = json.dumps(remedy.edit, ensure_ascii=False)[1:-1]
-    return f"Set {keys} in {CONFIG}: tried, that keeps the old behaviour. Or declare it (tokcompat bump)."
+    return f"Set {keys} in {CONFIG}: tried, that keeps the old behaviour."
 
 
 def _best_remedy(
