@@ -11,6 +11,7 @@ import pytest
 from tests import tiny
 from tokcompat.comparison import compare
 from tokcompat.core.options import Options
+from tokcompat.core.runtime_spec import BUILTIN
 from tokcompat.core.source import RankSettings
 from tokcompat.sources.folder import from_path
 
@@ -18,6 +19,8 @@ HAS_TOKENIZERS_1 = not metadata.version("tokenizers").startswith("0.")
 needs_tokenizers_0 = pytest.mark.skipif(HAS_TOKENIZERS_1, reason="tokenizers 1 refuses this pipeline")
 needs_tokenizers_1 = pytest.mark.skipif(not HAS_TOKENIZERS_1, reason="needs tokenizers 1")
 GONE = object()
+# For tests of what builtin says where `auto` would hand over.
+UNDER_BUILTIN = {"old_runtime": BUILTIN, "new_runtime": BUILTIN}
 
 
 def compared(old, new, ranks=(None, None), programs=None, **options):

@@ -85,7 +85,7 @@ def test_a_live_tokenizer_of_transformers_with_what_saving_would_forget():
     old, new = (transformers.AutoTokenizer.from_pretrained(EXAMPLE) for _ in range(2))
     tokcompat.assert_compatible(EXAMPLE, new)
     new.padding_side = "left"
-    new.chat_template += "!"
+    new.chat_template = f"!{new.chat_template}"
     assert set(rules(tokcompat.compare(old, new))) == {"length-changed", "chat-template-changed"}
 
 

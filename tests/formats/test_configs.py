@@ -3,7 +3,7 @@
 import pytest
 
 from tests import tiny
-from tests.comparing import GONE, compared, edited, only, rules
+from tests.comparing import GONE, UNDER_BUILTIN, compared, edited, only, rules
 from tests.formats.test_folders import GENERATION, GPT2, JSON, MODEL, edit
 from tests.formats.test_transformers import BERT, BPE, CONFIG, FOLDERS, named
 from tokcompat.core.errors import BrokenFile
@@ -99,7 +99,10 @@ CASES = {
     "a length in a module's folder": (*edit(NESTED, (f"0_Transformer/{SENTENCE}", GONE)), "length-changed"),
     "a prefix above a module's folder": (*edit(NESTED, (PROMPTS, "prompts", {})), "framing-changed"),
     "a copy of a module's folder": ({**PLAIN, SENTENCE: EMBEDDER[SENTENCE]}, NESTED, None),
-    "a second default template": (*edit(TEMPLATED, (SECOND_DEFAULT, "USER")), "chat-template-changed"),
+    "a second default template": (
+        *edit(TEMPLATED, (SECOND_DEFAULT, "USER" + TEMPLATED["chat_template.jinja"])),
+        "chat-template-changed",
+    ),
     "the same template twice": (*edit(TEMPLATED, (SECOND_DEFAULT, TEMPLATED["chat_template.jinja"])), None),
     "from_slow": (*edit(GPT2, (CONFIG, "from_slow", True)), "unproven-change"),
     "from_slow written out": (*edit(GPT2, (CONFIG, "from_slow", False)), None),
@@ -157,14 +160,15 @@ def test_the_version_stamp_can_switch_off_the_fix_to_mistrals_pattern():
 )
 def test_a_setting_of_a_class_that_is_not_modelled_is_unproven_at_its_worst(key, value, verdict):
     pair = edit(MPNET, (CONFIG, key, value))
-    finding = only(compared(*pair))
+    finding = only(compared(*pair, **UNDER_BUILTIN))
     assert (finding.rule, finding.unproven, finding.verdict) == ("unproven-change", True, verdict)
-    assert compared(*pair, rules={"unproven-change": Verdict.COMPATIBLE}).verdict == Verdict.COMPATIBLE
+    relaxed = compared(*pair, rules={"unproven-change": Verdict.COMPATIBLE}, **UNDER_BUILTIN)
+    assert relaxed.verdict == Verdict.COMPATIBLE
 
 
 def test_policy_changes_no_fingerprint():
     pair = edit(FOLDERS["Llama"], (CONFIG, "add_prefix_space", False))
-    host = only(compared(*pair))
+    host = only(compared(*pair, **UNDER_BUILTIN))
     overrides = {host.rule: Verdict.COMPATIBLE, "decoder-changed": Verdict.INCOMPATIBLE}
     found = {each.rule: each for each in compared(*pair, rules=overrides).findings}
     assert found[host.rule].fingerprint == host.fingerprint

@@ -5,7 +5,7 @@ import importlib.util
 import pytest
 
 from tests import tiny
-from tests.comparing import GONE, compared, edited, only, rules, vocab_and_merges, vocab_txt
+from tests.comparing import GONE, UNDER_BUILTIN, compared, edited, only, rules, vocab_and_merges, vocab_txt
 from tests.formats.test_transformers import BERT, BPE, CONFIG, FOLDERS, LIKE_LLAMA, MAP, ask, named
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.verdict import Verdict
@@ -87,7 +87,9 @@ def test_each_edit_gets_its_rule(name):
         # Files that were refused already are no fault of the next change.
         assert rules(compared(new, new)) == []
     else:
-        blocking = [each.rule for each in compared(old, new).findings if each.verdict > Verdict.COMPATIBLE]
+        blocking = [
+            each.rule for each in compared(old, new, **UNDER_BUILTIN).findings if each.verdict > Verdict.COMPATIBLE
+        ]
         assert blocking == ([rule] if rule else [])
 
 
@@ -122,13 +124,13 @@ def test_a_second_vocabulary_is_still_compared_with_its_past():
 def test_a_file_in_a_format_of_the_classs_own_is_compared_as_bytes():
     old = {"vocab.txt": "the 5\ncat 3\n", "bpe.codes": "t h 9\n", CONFIG: {"tokenizer_class": "BertweetTokenizer"}}
     assert rules(compared(old, {**old, "bpe.codes": "t h 9\r\n"})) == []
-    assert only(compared(old, {**old, "bpe.codes": "c a 9\n"})).unproven
+    assert only(compared(old, {**old, "bpe.codes": "c a 9\n"}, **UNDER_BUILTIN)).unproven
 
 
 def test_a_class_with_several_vocabularies_needs_them_all():
     halves = dict.fromkeys(("source.spm", "target.spm"), tiny.sentencepiece())
     old = {**halves, "vocab.json": {"<unk>": 0, "▁the": 1}, CONFIG: {"tokenizer_class": "MarianTokenizer"}}
-    assert '"target.spm" is gone' in only(compared(*edit(old, ("target.spm", GONE)))).message
+    assert '"target.spm" is gone' in only(compared(*edit(old, ("target.spm", GONE)), **UNDER_BUILTIN)).message
 
 
 START = {"decoder_start_token_id": 0, "eos_token_id": 1}

@@ -326,6 +326,7 @@ def test_format_2_against_format_1_and_itself(family):
 
 
 @needs_tokenizers_0
-def test_format_2_under_an_older_library_says_what_to_install():
-    with pytest.raises(TokcompatError, match=r'format 2\.0.*Install "tokenizers>=1"'):
-        compared(BPE, edited(BPE, ("version", "2.0")))
+def test_format_2_under_an_older_library_offline_says_what_it_needs(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKCOMPAT_CACHE", str(tmp_path))
+    with pytest.raises(TokcompatError, match=r"tokenizers(==| )1\.0"):
+        compared(BPE, edited(BPE, ("version", "2.0")), offline=True)

@@ -118,7 +118,7 @@ def test_the_chat_template_is_compared_with_the_folders():
     folder = edited(tiny.chat_folder(), ("tokenizer_config.json", "pad_token", GONE))
     keys = edited(KEYS, ("bos_token_id", GONE))
     assert compared(folder, gguf(keys, tiny.CHAT_TEMPLATE)).verdict == Verdict.COMPATIBLE
-    assert only(compared(folder, gguf(keys, tiny.CHAT_TEMPLATE + "x"))).witness.kind == "chat"
+    assert only(compared(folder, gguf(keys, "x" + tiny.CHAT_TEMPLATE))).witness.kind == "chat"
 
 
 def test_a_gguf_beside_the_main_file_is_compared_with_its_own_past():

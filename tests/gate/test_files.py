@@ -266,7 +266,7 @@ def test_git_is_run_no_more_often_for_two_hundred_entries_than_for_two(origin, t
         repo.swap(folder="many/1")
         repo.set("t1", version="2.0.0")
         started.clear()
-        report = expect(repo.check(), 0, "t1 is INCOMPATIBLE")
+        report = expect(repo.check(), 0, "t1 has a breaking change")
         assert [each.name for each in report.tokenizers if each.comparisons] == ["t1"]
         counts.append(sum(command[0] == "git" for command in started))
     assert counts[0] == counts[1]

@@ -40,7 +40,8 @@ def test_a_program_that_agrees_with_builtin_passes_and_says_what_was_swept(under
 
 
 def test_a_setting_that_only_transformers_js_obeys(under):
-    finding = only(under("transformers.js")(CHAT, tiny.chat_folder(remove_space=True)))
+    finding, loss = under("transformers.js")(CHAT, tiny.chat_folder(remove_space=True)).findings
+    assert loss.rule == "coverage-lost"
     assert (finding.rule, finding.witness.input.strip(), finding.witness.new) == ("encoding-changed", "", [])
 
 

@@ -134,8 +134,8 @@ def test_the_oldest_release_that_is_promised_runs(under):
         pytest.skip("its tokenizers has no wheel for this Python")
     new = {**SMOL, "tokenizer.json": tiny.swapped(DIGITS, "Ġcat", "Ġdog")}
     assert only(under("transformers==4.45.0")(SMOL, new)).witness.versions == ("4.45.0", "4.45.0")
-    witness = only(under("transformers==4.45.0")(SMOL, with_config(SMOL, chat_template="{{ eos_token }}"))).witness
-    assert witness.new == "<|end|>"
+    finding = under("transformers==4.45.0")(SMOL, with_config(SMOL, chat_template="{{ eos_token }}")).findings[0]
+    assert (finding.rule, finding.witness.new) == ("chat-template-changed", "<|end|>")
 
 
 def test_an_existing_interpreter(under):
