@@ -14,6 +14,7 @@ from types import NoneType
 from typing import TYPE_CHECKING, Literal
 
 from tokcompat import comparison
+from tokcompat.comparison.handover import open_alone, unasked_classes
 from tokcompat.core.decision import Compared, Outcome, Report
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Comparison
@@ -22,7 +23,6 @@ from tokcompat.core.runtime_spec import AUTO, parse_runtime
 from tokcompat.core.source import File, Source
 from tokcompat.core.verdict import Verdict, parse_verdict
 from tokcompat.formats.lone_template import is_lone_template
-from tokcompat.handover import open_alone, unasked_classes
 from tokcompat.rules.catalog import RULES
 from tokcompat.runtimes.pool import Pool
 from tokcompat.sources.folder import disk_file, from_path

@@ -6,16 +6,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
-from tokcompat import lone_templates
 from tokcompat.canonical import pipeline
 from tokcompat.canonical.framing import framing
+from tokcompat.comparison import lone_templates
+from tokcompat.comparison.handover import open_alone
 from tokcompat.core.contract import Bundle, Contract
 from tokcompat.core.measures import Usage
 from tokcompat.core.options import Options
 from tokcompat.core.quoting import quoted
 from tokcompat.core.source import Source
 from tokcompat.formats import lone_template
-from tokcompat.handover import open_alone
 from tokcompat.impact import health, metering
 from tokcompat.impact.health import Flag
 from tokcompat.rules import chat_flaws, emep, id_flaws, setting_flaws, templates

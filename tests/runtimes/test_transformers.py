@@ -55,7 +55,7 @@ def auto(under):
 
 @pytest.fixture
 def without_transformers(monkeypatch, tmp_path):
-    monkeypatch.setattr("tokcompat.handover.TRANSFORMERS", RuntimeSpec("transformers", "5.99"))
+    monkeypatch.setattr("tokcompat.comparison.handover.TRANSFORMERS", RuntimeSpec("transformers", "5.99"))
     monkeypatch.setenv("TOKCOMPAT_CACHE", str(tmp_path))
 
 

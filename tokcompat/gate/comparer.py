@@ -19,7 +19,7 @@ from tokcompat.sources.git import encode
 from tokcompat.sources.names import is_template_name, suggests_tokenizer
 
 if TYPE_CHECKING:
-    from tokcompat.copies import Disagreements
+    from tokcompat.comparison.copies import Disagreements
 
 IDENTICAL = Comparison(())
 EntryAndCopy = tuple[TokenizerFiles, TokenizerFiles]
@@ -56,7 +56,7 @@ class Comparer:
         self, now: EntryAndCopy, before: EntryAndCopy | None, changes: Sequence[Finding]
     ) -> Disagreements:
         """`changes` are the entry's own findings."""
-        from tokcompat import copies
+        from tokcompat.comparison import copies
         from tokcompat.runtimes.pool import Pool
 
         def copied(entry: TokenizerFiles, copy: TokenizerFiles) -> copies.Copied:

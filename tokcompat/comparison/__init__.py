@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
-from tokcompat import lone_templates, upgrades
+from tokcompat.comparison import lone_templates, upgrades
+from tokcompat.comparison.handover import open_case, open_side
 from tokcompat.core.errors import CannotLoad
 from tokcompat.core.findings import Comparison, Emep, Finding
 from tokcompat.core.measures import Impact
@@ -16,7 +17,6 @@ from tokcompat.core.options import Options
 from tokcompat.core.source import Source
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.lone_template import is_lone_template
-from tokcompat.handover import open_case, open_side
 from tokcompat.rules import (
     chat_flaws,
     companions,

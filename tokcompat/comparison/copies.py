@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
+from tokcompat.comparison.handover import open_alone
+from tokcompat.comparison.lone_templates import open_template
 from tokcompat.core.contract import Bundle
 from tokcompat.core.errors import BrokenFile, CannotLoad
 from tokcompat.core.findings import Finding, Location, Witness, fingerprint
@@ -15,8 +17,6 @@ from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import Source
 from tokcompat.formats.lone_template import is_lone_template
-from tokcompat.handover import open_alone
-from tokcompat.lone_templates import open_template
 from tokcompat.rules import copies
 from tokcompat.rules.draft import Draft
 from tokcompat.rules.evidence import Named, serialize

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from tokcompat import upgrades
+from tokcompat.comparison import upgrades
+from tokcompat.comparison.handover import open_side
 from tokcompat.core.contract import Bundle
 from tokcompat.core.findings import Comparison
 from tokcompat.core.options import Options
@@ -13,7 +14,6 @@ from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import Source
 from tokcompat.formats import lone_template
 from tokcompat.formats.lone_template import is_lone_template
-from tokcompat.handover import open_side
 from tokcompat.rules import chat_flaws, observed, templates
 from tokcompat.rules.draft import Conversations, Draft, Swept, drafts_of
 from tokcompat.rules.finishing import finish

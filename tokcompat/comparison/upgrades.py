@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tokcompat.canonical import pipeline
+from tokcompat.comparison.handover import open_side
 from tokcompat.core.contract import Bundle
 from tokcompat.core.errors import BrokenFile, CannotLoad, TokcompatError
 from tokcompat.core.findings import Comparison, Finding, Location, fingerprint
@@ -20,7 +21,6 @@ from tokcompat.core.verdict import Verdict
 from tokcompat.formats import inventory, side_files
 from tokcompat.formats.documents import read
 from tokcompat.formats.side_files import CONFIG
-from tokcompat.handover import open_side
 from tokcompat.rules import observed
 from tokcompat.rules.draft import data
 from tokcompat.rules.evidence import Changed, serialize
