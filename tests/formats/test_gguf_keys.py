@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests import tiny
-from tests.comparing import GONE, compared, edited, in_folder, only, rules
+from tests.comparing import GONE, compared, edited, in_folder, needs_tokenizers_0, only, rules
 from tests.formats.writers import gguf, gguf_keys
 
 package = pytest.importorskip("gguf")
@@ -67,7 +67,9 @@ def sides(name):
     return gguf(keys), gguf(edited(keys, *changes.items()))
 
 
-@pytest.mark.parametrize("name", CHANGES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=needs_tokenizers_0 if CHANGES[name][0] is T5 else ()) for name in CHANGES]
+)
 def test_the_finding(name):
     assert rules(compared(*sides(name))) == CHANGES[name][2]
 
@@ -98,6 +100,7 @@ def test_the_witness_replays(name, tmp_path):
         assert [id for id in ids if id != 1] == expected
 
 
+@needs_tokenizers_0
 def test_the_architecture_can_strip_and_names_the_decoders_first_token():
     assert rules(compared(gguf(LLAMA), gguf(LLAMA, architecture="mistral3"))) == []
     assert only(compared(gguf(LLAMA), gguf(LLAMA, architecture="jina-bert-v3"))).witness
@@ -123,7 +126,9 @@ def test_an_added_word_that_is_typed_control_vanishes(word, kind, expected):
     assert rules(compared(document, {"tokenizer.json": document, **files})) == expected
 
 
-@pytest.mark.parametrize(("family", "prefix"), [("unigram", GONE), ("metaspace_bpe", False)])
+@pytest.mark.parametrize(
+    ("family", "prefix"), [pytest.param("unigram", GONE, marks=needs_tokenizers_0), ("metaspace_bpe", False)]
+)
 def test_a_conversion_that_loses_the_space_prefix_differs(family, prefix):
     document = tiny.FAMILIES[family]()
     finding = only(compared(document, gguf(edited(gguf_keys(document), ("add_space_prefix", prefix)))))

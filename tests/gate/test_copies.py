@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests import downloads, tiny
-from tests.comparing import edited, sequence
+from tests.comparing import HAS_TOKENIZERS_1, edited, sequence
 from tests.formats.writers import gguf, gguf_keys
 from tests.gate.repos import CHAT, codes, expect
 from tests.runtimes.programs import runtime
@@ -235,6 +235,7 @@ def test_a_copy_that_stops_at_the_token_that_the_entry_gave_up(served):
     expect(repo.check(), 0)
 
 
+@pytest.mark.skipif(HAS_TOKENIZERS_1, reason="tokenizers 1 decodes these two files alike")
 def test_a_known_difference_in_decoding_hides_no_new_one(served):
     def decoding(*words):
         steps = ({"type": "Replace", "pattern": {"String": word}, "content": "x"} for word in words)

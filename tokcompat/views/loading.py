@@ -110,7 +110,7 @@ def _explained(bundle: Bundle, contract: Contract, failure: ChildFailed) -> Tokc
         # Release 1 has dropped pipelines that earlier ones run, so the file itself may be sound.
         cause = f"tokenizers {_tokenizers_version()} cannot load the file: {reason.partition('. ')[0]}."
         return Unavailable(
-            cause, 'If earlier releases load it, install "tokenizers<1" (in the hook: additional_dependencies).', path
+            cause, 'If earlier releases load it, install "tokenizers<1". In the Action, drop `tokenizers: 1`.', path
         )
     if not failure.loading:
         return BrokenFile(
