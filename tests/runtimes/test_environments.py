@@ -70,6 +70,13 @@ def built():
     return [each.name for each in cache_folder().iterdir() if each.is_dir()]
 
 
+def test_an_extra_with_no_wheel_for_this_python_is_left_out(index, monkeypatch):
+    (index.folder / "extra").mkdir()
+    (index.folder / "extra" / "extra-1.0-cp27-cp27m-win32.whl").write_bytes(b"")
+    monkeypatch.setattr("tokcompat.runtimes.environments._EXTRAS", {"minijinja": ("extra",)})
+    assert (provide(SPEC).packages / "minijinja.py").exists()
+
+
 def test_it_is_built_once_with_progress_and_then_serves_offline(index):
     with pytest.raises(
         Unavailable, match=r"offline.*`tokcompat runtimes minijinja==9\.0`.*`pip install minijinja==9\.0`"

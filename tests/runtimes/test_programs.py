@@ -14,6 +14,8 @@ from tests.runtimes.programs import runtime
 from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.verdict import Verdict
 
+pytestmark = pytest.mark.programs
+
 BPE = tiny.byte_bpe()
 IDS = BPE["model"]["vocab"]
 CHAT = tiny.chat_folder()

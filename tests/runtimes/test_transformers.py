@@ -20,6 +20,8 @@ from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.verdict import Verdict
 from tokcompat.runtimes.builtin.recipes import RECIPES
 
+pytestmark = pytest.mark.programs
+
 BPE, BERT = tiny.byte_bpe(), tiny.wordpiece()
 CONFIG = "tokenizer_config.json"
 GENERIC = "PreTrainedTokenizerFast"

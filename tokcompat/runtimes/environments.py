@@ -11,7 +11,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -72,11 +72,22 @@ def provide(spec: RuntimeSpec, *, offline: bool = False, progress: Progress | No
     program = Program(spec.name, spec.version, spec.tokenizers)
     if all(_is_installed(*release) for release in releases.items()):
         return Environment(program)
-    requirements = [*(f"{name}=={version}" for name, version in releases.items()), *_EXTRAS.get(spec.name, ())]
+    required, extras = [f"{name}=={version}" for name, version in releases.items()], _EXTRAS.get(spec.name, ())
     folder = cache_folder() / _folder_name(releases, f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}")
-    by_hand = f"pip install {shlex.join(requirements[: len(releases)])}"
-    _build(folder, spec, offline, progress, lambda into: installers.install_wheels(requirements, into), by_hand)
+    by_hand = f"pip install {shlex.join(required)}"
+    _build(folder, spec, offline, progress, lambda into: _install_with_extras(required, extras, into), by_hand)
     return Environment(program, sys.executable, folder)
+
+
+def _install_with_extras(required: Sequence[str], extras: Sequence[str], into: Path) -> None:
+    """An extra with no wheel for this Python is left out. The tokenizers that need it then fail to load, and say so."""
+    try:
+        installers.install_wheels([*required, *extras], into)
+    except installers.InstallFailed as failure:
+        rest = [extra for extra in extras if extra != failure.without_wheel]
+        if len(rest) == len(extras):
+            raise
+        _install_with_extras(required, rest, into)
 
 
 def _node_modules(spec: RuntimeSpec, offline: bool, progress: Progress | None) -> Environment:

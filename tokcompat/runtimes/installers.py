@@ -25,9 +25,9 @@ _NO_NETWORK = re.compile("Failed to fetch|Request failed|error sending|network w
 
 
 class InstallFailed(Exception):
-    def __init__(self, cause: str, fix: str | None = None) -> None:
+    def __init__(self, cause: str, fix: str | None = None, without_wheel: str | None = None) -> None:
         super().__init__(cause, fix)
-        self.cause, self.fix = cause, fix
+        self.cause, self.fix, self.without_wheel = cause, fix, without_wheel
 
 
 def install_wheels(requirements: Sequence[str], into: Path) -> None:
@@ -103,5 +103,6 @@ def _explained(output: str) -> InstallFailed:
     if "No solution found" in said:
         reason = said.partition("Because ")[2].partition(" hint:")[0][:400].rstrip(".")
         fix = "Name releases that go together and have wheels for this Python, or run tokcompat under another Python."
-        return InstallFailed(reason or "no set of wheels fits", fix)
+        lacking = re.search(r"([\w.-]+)\S* has no (usable )?wheels", said)
+        return InstallFailed(reason or "no set of wheels fits", fix, lacking[1] if lacking else None)
     return InstallFailed(said[:400].rstrip(".") or "the installer failed")
