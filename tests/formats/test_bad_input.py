@@ -14,7 +14,7 @@ from tests import tiny
 from tests.comparing import GONE, HAS_TOKENIZERS_1, compared, edited, sequence, split, vocab_and_merges, vocab_txt
 from tests.formats.writers import tekken
 from tokcompat.core import limits
-from tokcompat.core.errors import TokcompatError
+from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.source import RankSettings
 from tokcompat.core.verdict import Verdict
 
@@ -377,3 +377,13 @@ def test_an_interrupted_run_leaves_nothing_behind(tmp_path, interruption):
 def test_line_ends_of_cr_alone_are_named(config):
     with pytest.raises(TokcompatError, match=r"vocab\.txt:1: The lines end in CR alone"):
         compared({"vocab.txt": vocab_txt(BERT), **config}, {"vocab.txt": vocab_txt(BERT).replace("\n", "\r"), **config})
+
+
+def test_a_version_stamp_that_is_no_version_is_refused_only_where_transformers_parses_it():
+    def stamped(words, stamp):
+        document = tiny.wordlevel([f"w{index}" for index in range(words)])
+        return {"tokenizer.json": document, "config.json": {"transformers_version": stamp}}
+
+    assert compared(stamped(10, "4.57.0"), stamped(10, "latest")).findings == ()
+    with pytest.raises(BrokenFile, match="transformers_version is not a version"):
+        compared(stamped(100_000, "4.57.0"), stamped(100_000, "latest"))

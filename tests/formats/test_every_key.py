@@ -48,9 +48,9 @@ def copy_with(folder, name, document, into):
     return into
 
 
-def passes(old, new):
+def passes(old, new, version):
     try:
-        return compared(old, new).verdict == Verdict.COMPATIBLE
+        return compared(old, new, oldest_transformers={5: "5.0", 4: "4.57"}[version]).verdict == Verdict.COMPATIBLE
     except BrokenFile:
         return False
 
@@ -63,12 +63,14 @@ def test_no_edit_that_transformers_notices_is_compatible(name, tmp_path):
         for index, (file, what, document) in enumerate(edits(folder))
     }
     # Loading costs less than comparing, so transformers goes first, and only what it notices is compared.
-    noticed = set()
+    noticed = {}
     for version in VERSIONS:
         unnoticed = [edit for edit in copies if edit not in noticed]
         before, *answers = ask(version, survey=[folder, *(copies[edit] for edit in unnoticed)])
         assert before["tokenizer"] != "fails"
-        noticed |= {edit for edit, answer in zip(unnoticed, answers, strict=True) if answer not in (before, None)}
+        noticed |= {
+            edit: version for edit, answer in zip(unnoticed, answers, strict=True) if answer not in (before, None)
+        }
     print(f"{name}: {len(copies)} edits, {len(noticed)} noticed")
     assert noticed
-    assert [edit for edit in sorted(noticed) if passes(folder, copies[edit])] == []
+    assert [edit for edit, version in noticed.items() if passes(folder, copies[edit], version)] == []

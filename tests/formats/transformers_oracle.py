@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import traceback
 from pathlib import Path
 
 import transformers
@@ -47,7 +48,9 @@ def survey(folder, texts):
         }
         return {"tokenizer": found, "generation": generation(folder)}
     except Exception as error:
-        return None if type(error).__name__.startswith("StrictDataclass") else {"tokenizer": "fails"}
+        raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+        is_layers = raised_in.match("models/*/configuration_*.py") and raised_in.parent.name != "auto"
+        return None if is_layers or type(error).__name__.startswith("StrictDataclass") else {"tokenizer": "fails"}
 
 
 def generation(folder):

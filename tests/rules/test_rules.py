@@ -112,3 +112,11 @@ def test_embedding_rows_come_from_a_nested_config_or_a_safetensors_header():
         comparison = compared({JSON: BPE, name: content}, {JSON: tiny.appended(BPE, "<a>"), name: content})
         assert rules(comparison) == ["ids-exceed-embedding", "token-added"]
         assert comparison.findings[0].location.path.endswith(name)
+
+
+def test_transformers_4_refuses_an_extra_ids_that_miscounts_the_listed_sentinels():
+    document = tiny.appended(tiny.unigram(), "<extra_id_0>", special=True)
+    config = {"tokenizer_class": "T5Tokenizer", "additional_special_tokens": ["<extra_id_0>"]}
+    old, new = ({JSON: document, "tokenizer_config.json": {**config, "extra_ids": count}} for count in (1, 2))
+    assert rules(compared(old, new)) == ["reader-raised"]
+    assert rules(compared(old, new, oldest_transformers="4.57")) == ["reader-too-old"]

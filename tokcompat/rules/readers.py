@@ -78,6 +78,14 @@ def needs(bundle: Bundle) -> Iterator[Requirement]:
         yield Requirement(
             "transformers", "5.0", "A list in extra_special_tokens", Spot(CONFIG, ("extra_special_tokens",))
         )
+    sentinels = sum("<extra_id_" in str(token) for token in config.get("additional_special_tokens") or ())
+    if sentinels and config.get("extra_ids") not in (None, 0, sentinels):
+        yield Requirement(
+            "transformers",
+            "5.0",
+            "An extra_ids other than the number of sentinels listed",
+            Spot(CONFIG, ("extra_ids",)),
+        )
     for template in (bundle.templates or {}).values():
         if template.spot.file == TEMPLATE_FILE and not config.get("chat_template"):
             yield Requirement("transformers", "4.47", "A chat template in a file of its own", template.spot)

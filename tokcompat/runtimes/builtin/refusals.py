@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -44,6 +45,7 @@ def _refusals(bundle: Bundle) -> Iterator[BadValue]:
     yield from _untyped_tokens(bundle)
     yield from _not_whole_numbers(bundle)
     yield from _miscounted_sentinels(bundle)
+    yield from _unreadable_version(bundle)
     own = bundle.own
     if own.format == "tokenizer.json" and "added_tokens_decoder" not in bundle.settings and not lists_added_tokens(own):
         yield BadValue(Spot(own.file), 'transformers cannot load a file with no "added_tokens".', "Add an empty list.")
@@ -75,6 +77,15 @@ def _miscounted_sentinels(bundle: Bundle) -> Iterator[BadValue]:
     if wanted and count != wanted and not is_filled_in:
         cause = f"transformers cannot load the folder: extra_ids is {wanted}, but this list has {count} of them."
         yield BadValue(Spot(TOKEN_MAP, (key,)), cause, "List every <extra_id_N>, or correct extra_ids.")
+
+
+def _unreadable_version(bundle: Bundle) -> Iterator[BadValue]:
+    """For a large vocabulary, transformers parses the stamp to decide on its fix of Mistral's pattern."""
+    key = "transformers_version"
+    stamp = bundle.side_files.get(MODEL_CONFIG, {}).get(key)
+    if stamp and not re.match(r"v?\d", str(stamp)) and len(bundle.own.ids) > 100_000:
+        cause = f"transformers cannot load the tokenizer, because {key} is not a version."
+        yield BadValue(Spot(MODEL_CONFIG, (key,)), cause, 'Write it like "4.57.0", or remove the key.')
 
 
 def _not_whole_numbers(bundle: Bundle) -> Iterator[BadValue]:
