@@ -71,6 +71,14 @@ def test_a_block_keeps_its_reasons(repo, command):
     assert command(repo, "check", "--staged", status=1) == first and "token-moved" in first
 
 
+def test_a_template_change_is_remembered_with_its_witnesses(repo):
+    repo.write(f"{CHAT}/chat_template.jinja", TEMPLATE)
+    repo.squash_into_main()
+    repo.write(f"{CHAT}/chat_template.jinja", TEMPLATE.replace(": ", " says "))
+    findings = [finding for each in remember(repo).tokenizers[0].comparisons for finding in each.comparison.findings]
+    assert any(witness.passages for finding in findings for witness in finding.witnesses)
+
+
 def test_a_tokenizer_at_the_root_does_not_depend_on_the_readme_beside_it(bare):
     bare.add_tokenizer(".")
     bare.commit()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict, worst
@@ -22,6 +22,15 @@ class Location:
     line: int | None = None
     column: int | None = None
     end_column: int | None = None
+
+
+class Hunk(NamedTuple):
+    """A stretch of the old side, and the stretch of the new side that stands in its place."""
+
+    old_start: int
+    old_end: int
+    new_start: int
+    new_end: int
 
 
 @dataclass(frozen=True)
@@ -55,9 +64,9 @@ class Witness:
     versions: tuple[str | None, str | None] = (None, None)
     # For each side, whether the output came from tokcompat's model of the reader, and not from the reader itself.
     modelled: tuple[bool, bool] = (False, False)
-    # For `chat`: a sentence on what this one shows, and where to look, as (old start, old end, new start, new end).
+    # For `chat`: a sentence on what this one shows, and where to look.
     cause: str | None = None
-    passages: tuple[tuple[int, int, int, int], ...] = ()
+    passages: tuple[Hunk, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from tokcompat.core.amounts import counted
-from tokcompat.core.findings import Witness
+from tokcompat.core.findings import Hunk, Witness
 from tokcompat.core.verdict import Verdict
 from tokcompat.rules.draft import Draft, data
 from tokcompat.rules.evidence import Evidence
@@ -186,7 +186,7 @@ def _shown(pair: TemplatePair, flaw: PromptFlaw) -> tuple[Witness, int | None]:
         asking = " and add_generation_prompt" * flaw.earlier["add_generation_prompt"]
         cause = f"The later prompt does not start with the earlier one, which had {first}{asking}."
         offset = common_length(str(before), str(after))
-        passages = ((offset, len(str(before)), offset, min(len(str(after)), len(str(before)))),)
+        passages = (Hunk(offset, len(str(before)), offset, min(len(str(after)), len(str(before)))),)
         witness = replace(witness, labels=("earlier", "later"), cause=cause, passages=passages)
         return witness, _line(pair.new, flaw)
     (before,), (after,) = (side.render([flaw.conversation], now) for side in (pair.old, pair.new))

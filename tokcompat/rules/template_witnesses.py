@@ -8,11 +8,11 @@ from datetime import datetime
 
 from tokcompat.canonical.spelling import display
 from tokcompat.core.contract import Spot
-from tokcompat.core.findings import Witness
+from tokcompat.core.findings import Hunk, Witness
 from tokcompat.core.json_types import Json
 from tokcompat.templates.conversations import Audience, Conversation, kinds_of
 from tokcompat.templates.outcomes import NO_TEMPLATE, Divergence, KindOutcome, Rendered, outcome_of
-from tokcompat.templates.prompt_diff import Hunk, common_length, edit_of, hunks, joined, prompt_hunks
+from tokcompat.templates.prompt_diff import common_length, edit_of, hunks, joined, prompt_hunks
 from tokcompat.templates.realism import Realism
 from tokcompat.templates.rendering import ChatTemplate
 from tokcompat.templates.trace import Parsed

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import product
 
+from tokcompat.core.findings import Hunk
 from tokcompat.templates.conversations import (
     ASSISTANT,
     CLOCK_CALL,
@@ -33,7 +34,7 @@ from tokcompat.templates.conversations import (
 )
 from tokcompat.templates.markers import unclosed_markers
 from tokcompat.templates.outcomes import Rendered
-from tokcompat.templates.prompt_diff import Hunk, common_length
+from tokcompat.templates.prompt_diff import common_length
 
 Render = Callable[[Sequence[Conversation]], list[Rendered]]
 

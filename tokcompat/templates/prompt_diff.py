@@ -6,18 +6,12 @@ import re
 from collections.abc import Hashable, Iterable, Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate, takewhile
-from typing import NamedTuple
+
+from tokcompat.core.findings import Hunk
 
 _PIECE = re.compile(r"<[^<>\s]{1,40}>|\[/?[A-Z_]{2,40}\]|\w+|.", re.DOTALL)
 # Matching is quadratic. Past this many pairs of pieces, what lies between the common ends counts as one change.
 _MOST_PAIRS = 250_000
-
-
-class Hunk(NamedTuple):
-    old_start: int
-    old_end: int
-    new_start: int
-    new_end: int
 
 
 def prompt_hunks(old: str, new: str) -> list[Hunk]:
