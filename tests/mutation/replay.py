@@ -13,6 +13,8 @@ def replay(witness, old_readers, new_readers, new_folder):
         return UNCHECKED
     if witness.old == witness.new:
         return "its two outputs are equal"
+    if witness.labels == ("earlier", "later"):
+        return _replay_broken_prefix(witness, _reader(new_readers, witness.reader), options)
     if witness.labels == ("old", "new"):
         readers = [_reader(old_readers, witness.old_reader or witness.reader), _reader(new_readers, witness.reader)]
     else:
@@ -23,6 +25,21 @@ def replay(witness, old_readers, new_readers, new_folder):
             call = f"{witness.reader} {witness.kind}({witness.input!r:.300}, {options})"
             return f"{call} on {label} is said to give {stated!r:.300}, but gives {got!r:.300}"
     return None
+
+
+def _replay_broken_prefix(witness, reader, options):
+    """Both prompts are the new template's: one for the conversation, and one for its first few messages."""
+    messages = witness.input["messages"]
+    shorter = (
+        {**witness.input, "messages": messages[:length], "add_generation_prompt": asks}
+        for length in range(1, len(messages))
+        for asks in (True, False)
+    )
+    if attempt(reader.chat, witness.input, **options) != witness.new:
+        return f"the later prompt is not {witness.new!r:.300}"
+    if not any(attempt(reader.chat, each, **options) == witness.old for each in shorter):
+        return f"no earlier prompt is {witness.old!r:.300}"
+    return "the earlier prompt starts the later one" if witness.new.startswith(witness.old) else None
 
 
 def _reader(readers, library):

@@ -126,6 +126,11 @@ def faults(pair, difference, answer, replays):
         found["miss"] = difference.what
     elif answer.severity < least:
         found["too mild"] = difference.what
-    elif answer.severity > max(least, pair.edit.ceiling):
+    elif answer.severity > max(least, pair.edit.ceiling) and (wrong or not _shows_a_template_failing(answer)):
         found["too severe"] = difference.what if difference else "the judge saw no difference"
     return found
+
+
+def _shows_a_template_failing(answer):
+    """That is INCOMPATIBLE whatever the edit, also on a conversation that the judge did not try."""
+    return any(finding.rule == "template-fails" and finding.witness for finding in answer.findings)
