@@ -239,7 +239,9 @@ def test_an_unrelated_commit_imports_no_validator_and_no_analyzer(repo):
     repo.write("train.py", "")
     repo.write(f"{CHAT}/README.md", "")
     repo.git("add", "--all")
-    imports = run(sys.executable, "-X", "importtime", "-m", "tokcompat", "check", "--staged", cwd=repo.root).stderr
+    command = sys.executable, "-X", "importtime", "-m", "tokcompat", "check", "--staged"
+    # Coverage has imports of its own.
+    imports = run(*command, cwd=repo.root, COVERAGE_PROCESS_CONFIG="", COVERAGE_PROCESS_START="").stderr
     assert not [
         name for name in ("dataclasses", "jsonschema", "tokcompat.formats", "tokcompat.rules") if name in imports
     ]
