@@ -10,6 +10,8 @@ ROOT = Path(__file__).resolve().parent.parent
 EXAMPLE = ROOT / "examples" / "tokenizer"
 # What would make a scratch repository part of the CI job or the commit that runs these tests.
 OUTSIDE = ("GIT_", "GITHUB_", "GITLAB_", "CI_", "RUNNER_", "PRE_COMMIT", "FORCE_COLOR", "NO_COLOR")
+# For tests of what gets imported, since coverage has imports of its own.
+NO_COVERAGE = {"COVERAGE_PROCESS_CONFIG": "", "COVERAGE_PROCESS_START": ""}
 
 
 def environment(**extra):

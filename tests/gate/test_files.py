@@ -9,7 +9,7 @@ from base64 import b64encode
 import pytest
 
 from tests.gate.repos import CHAT, Repo, codes, expect
-from tests.scratch import environment, run, tokcompat
+from tests.scratch import NO_COVERAGE, environment, run, tokcompat
 from tokcompat.core.errors import TokcompatError
 from tokcompat.gate.corpus import corpus_files
 from tokcompat.manifest import reader
@@ -240,8 +240,7 @@ def test_an_unrelated_commit_imports_no_validator_and_no_analyzer(repo):
     repo.write(f"{CHAT}/README.md", "")
     repo.git("add", "--all")
     command = sys.executable, "-X", "importtime", "-m", "tokcompat", "check", "--staged"
-    # Coverage has imports of its own.
-    imports = run(*command, cwd=repo.root, COVERAGE_PROCESS_CONFIG="", COVERAGE_PROCESS_START="").stderr
+    imports = run(*command, cwd=repo.root, **NO_COVERAGE).stderr
     assert not [
         name for name in ("dataclasses", "jsonschema", "tokcompat.formats", "tokcompat.rules") if name in imports
     ]

@@ -1,10 +1,10 @@
 """How a runtime is named, by hand or by a lock file."""
 
-import subprocess
 import sys
 
 import pytest
 
+from tests.scratch import NO_COVERAGE, run
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.runtime_spec import LOCKED, parse_runtime
 from tokcompat.runtimes.locks import is_lock_file, pinned_runtime
@@ -150,5 +150,5 @@ def test_a_lock_without_one_published_release_is_refused(path, text, said, line)
 
 def test_reading_a_lock_loads_no_analyzer():
     code = "import sys, tokcompat.runtimes.locks; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    loaded = run(sys.executable, "-c", code, **NO_COVERAGE).stdout.split()
     assert {"msgspec", "subprocess", "tomllib", "tokcompat.runtimes.pool"}.isdisjoint(loaded)
