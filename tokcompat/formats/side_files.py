@@ -73,6 +73,11 @@ def settings(files: SideFiles) -> dict[str, Stated]:
     return merged
 
 
+def count_sentinels(tokens: Json) -> int:
+    """As the T5 family counts them, to hold them to extra_ids."""
+    return sum("<extra_id_" in str(text_of(token)) for token in tokens or ())
+
+
 def text_of(value: object) -> str | None:
     """A token is written as its text, or as an object with flags."""
     text = value.get("content") if isinstance(value, Mapping) else value

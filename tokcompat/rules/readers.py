@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tokcompat.canonical.pipeline import flatten
 from tokcompat.core.contract import Bundle, Contract, Spot
 from tokcompat.core.verdict import Verdict
-from tokcompat.formats.side_files import CONFIG, TEMPLATE_FILE
+from tokcompat.formats.side_files import CONFIG, TEMPLATE_FILE, count_sentinels
 from tokcompat.rules.draft import Draft
 from tokcompat.rules.evidence import Named
 from tokcompat.rules.rule import Rule
@@ -78,7 +78,7 @@ def needs(bundle: Bundle) -> Iterator[Requirement]:
         yield Requirement(
             "transformers", "5.0", "A list in extra_special_tokens", Spot(CONFIG, ("extra_special_tokens",))
         )
-    sentinels = sum("<extra_id_" in str(token) for token in config.get("additional_special_tokens") or ())
+    sentinels = count_sentinels(config.get("additional_special_tokens"))
     if sentinels and config.get("extra_ids") not in (None, 0, sentinels):
         yield Requirement(
             "transformers",

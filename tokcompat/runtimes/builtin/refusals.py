@@ -15,8 +15,8 @@ from tokcompat.formats.side_files import (
     TOKEN_LISTS,
     TOKEN_MAP,
     UNLIMITED_LENGTH,
+    count_sentinels,
     model_values,
-    text_of,
 )
 from tokcompat.formats.tokenizer_json import lists_added_tokens
 from tokcompat.runtimes.builtin import classes
@@ -71,7 +71,7 @@ def _miscounted_sentinels(bundle: Bundle) -> Iterator[BadValue]:
     if name not in WITH_SENTINELS or not listed or "added_tokens_decoder" in bundle.settings:
         return
     wanted = {**classes.defaults(name), **bundle.side_files.get(CONFIG, {})}["extra_ids"]
-    count = sum("<extra_id_" in str(text_of(token)) for token in listed)
+    count = count_sentinels(listed)
     # T5 fills in the sentinels if none is listed, or if it converts a SentencePiece model.
     is_filled_in = name == "T5Tokenizer" and (not count or bundle.own.library.has_typed_pieces)
     if wanted and count != wanted and not is_filled_in:
