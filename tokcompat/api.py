@@ -14,16 +14,16 @@ from types import NoneType
 from typing import TYPE_CHECKING, Literal
 
 from tokcompat import comparison
-from tokcompat.comparison.handover import open_alone, unasked_classes
+from tokcompat.comparison.opening import open_alone, unasked_classes
 from tokcompat.core.decision import Compared, Outcome, Report
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Comparison
 from tokcompat.core.options import Options
+from tokcompat.core.quoting import quoted
 from tokcompat.core.runtime_spec import AUTO, parse_runtime
 from tokcompat.core.source import File, Source
 from tokcompat.core.verdict import Verdict, parse_verdict
 from tokcompat.formats.lone_template import is_lone_template
-from tokcompat.rules.catalog import RULES
 from tokcompat.runtimes.pool import Pool
 from tokcompat.sources.folder import disk_file, from_path
 from tokcompat.sources.live import LiveTokenizer, from_object
@@ -121,8 +121,8 @@ def match_tokens(old: Source, new: Source) -> Matched:
                 try_out(after, pool)
             matched = match_bundles(before, after, pool)
     doubts = tuple(
-        f"transformers could not be asked how the class {name} numbers its tokens, so the files' own IDs are used. "
-        "If the class renumbers them, the wrong rows move. Run this again where transformers can load the folder."
+        f"transformers could not be asked how the class {quoted(name)} numbers its tokens, so the files' own IDs are "
+        "used. If the class renumbers them, the wrong rows move. Run this again where transformers can load the folder."
         for name in unasked_classes(before, after)
     )
     return replace(matched, warnings=doubts)
@@ -150,6 +150,13 @@ def corpus_files(corpus: Corpus, limited: bool = False) -> tuple[File, ...]:
     return tuple(map(disk_file, paths))
 
 
+def is_unknown_rule(id: str) -> bool:
+    # Most runs name no rule, and start the library before they import them all.
+    from tokcompat.rules.catalog import RULES
+
+    return id not in RULES
+
+
 def _options(
     profile: Literal["strict", "emep"],
     rules: Mapping[str, Verdict | str] | None,
@@ -165,7 +172,7 @@ def _options(
     # A misspelling must not quietly turn rules off.
     if profile not in ("strict", "emep"):
         raise ValueError(f"profile must be 'strict' or 'emep', not {profile!r}")
-    if unknown := sorted((rules or {}).keys() - RULES.keys()):
+    if unknown := sorted(filter(is_unknown_rule, rules or ())):
         raise ValueError(f"there is no rule {unknown[0]!r}")
     oldest = {"tokenizers": Options.oldest_tokenizers, "transformers": Options.oldest_transformers}
     for library, version in (readers or {}).items():

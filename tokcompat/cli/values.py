@@ -9,11 +9,11 @@ from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
+from tokcompat.api import is_unknown_rule
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.runtime_spec import AUTO, RuntimeSpec, parse_runtime
 from tokcompat.core.source import RankSettings, Source
 from tokcompat.core.verdict import Verdict, parse_verdict
-from tokcompat.rules.catalog import RULES
 from tokcompat.sources.spec import open_source
 
 SOURCE_HELP = "a folder or file, git:REV:PATH, or hf:ORG/NAME[@REV]"
@@ -44,7 +44,7 @@ def overlap(text: str) -> Fraction:
 
 def rule_verdict(text: str) -> tuple[str, Verdict]:
     rule, _, level = text.partition("=")
-    if rule not in RULES:
+    if is_unknown_rule(rule):
         raise ArgumentTypeError(f"`{rule}` is not a rule; `tokcompat explain` lists them")
     return rule, verdict(level)
 

@@ -1,141 +1,20 @@
-"""Two sources to a comparison: load both, run the flow and the rules, and finish their drafts."""
+"""Two sources to a comparison. The rules are imported late, while the library is loading the new side."""
 
 from __future__ import annotations
 
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import TypeVar
 
-from tokcompat.comparison import lone_templates, upgrades
-from tokcompat.comparison.handover import open_case, open_side
+from tokcompat.comparison.opening import open_both, open_side
 from tokcompat.core.errors import CannotLoad
-from tokcompat.core.findings import Comparison, Emep, Finding
-from tokcompat.core.measures import Impact
+from tokcompat.core.findings import Comparison, Finding
 from tokcompat.core.options import Options
 from tokcompat.core.source import Source
-from tokcompat.core.verdict import Verdict
 from tokcompat.formats.lone_template import is_lone_template
-from tokcompat.rules import (
-    chat_flaws,
-    companions,
-    configs,
-    conversion,
-    coverage,
-    emep,
-    file_checks,
-    growth,
-    id_flaws,
-    observed,
-    one_edit,
-)
-from tokcompat.rules.draft import Conversations, Draft, Swept, drafts_of
-from tokcompat.rules.finishing import finish
-from tokcompat.rules.unchecked import no_longer_stated, not_compared
 from tokcompat.runtimes.pool import Pool
 from tokcompat.runtimes.programs import Programs
-from tokcompat.views.case import Case
-from tokcompat.views.loading import blaming, explaining_failures
-from tokcompat.views.runnable import require_running_alone, requiring_running
-from tokcompat.weights.remarks import on_weights
-
-# A check yields drafts, and may yield a section of the report beside them.
-Result = Draft | Emep | Swept | Impact | Conversations
-Section = TypeVar("Section", Emep, Swept, Impact, Conversations)
-_AFTER_THE_FILES = (conversion, observed, companions, chat_flaws, coverage, configs)
-
-
-def compare(old: Source, new: Source, options: Options, programs: Programs | None = None) -> Comparison:
-    """Raises a TokcompatError, with its `side` set, if either tokenizer cannot be read or run."""
-    if is_lone_template(old) or is_lone_template(new):
-        return lone_templates.compare(old, new, options, programs)
-    with _collector_paused(), Pool(options, programs) as pool:
-        if options.progress:
-            options.progress("Loading both tokenizers")
-        try:
-            case, unjudged = open_case(old, new, options, pool)
-        except CannotLoad as refusal:
-            if refusal.side == "old" or not upgrades.is_upgrade(options):
-                raise
-            return upgrades.refused(refusal, old, new, options, pool, _judge)
-        comparison = _judge(case, unjudged)
-        with explaining_failures(pool, {"old": case.old, "new": case.new}):
-            comparison = replace(comparison, weights=on_weights(case))
-        return upgrades.explained(case, comparison, _judge) if upgrades.is_upgrade(options) else comparison
-
-
-def _judge(case: Case, unjudged: Draft | None = None) -> Comparison:
-    with explaining_failures(case.pool, {"old": case.old, "new": case.new}):
-        if not case.own.is_observed:
-            case.pool.engine(case.old.own)
-        # This comes first, while the library is still loading.
-        flow = list(emep.check(case, ()))
-        with requiring_running(case):
-            results = _strict(case, unjudged) if case.options.profile == "strict" else []
-        results += [*flow, *growth.check(case, drafts_of(results))]
-    swept, conversations = _section(results, Swept), _section(results, Conversations)
-    findings = finish(drafts_of(results), case.new, case.options)
-    comparison = Comparison(
-        findings,
-        _section(results, Emep),
-        not_compared(case, {finding.rule for finding in findings}),
-        swept.summary if swept else None,
-        _section(results, Impact),
-        no_longer_stated(case),
-        finish(_shared_defects(case, drafts_of(results)), case.new, case.options),
-        conversations.outcomes if conversations else None,
-    )
-    return one_edit.with_cause(case, comparison)
-
-
-def validate(source: Source, options: Options, programs: Programs | None = None) -> tuple[Finding, ...]:
-    """The defects of a tokenizer that has nothing to be compared with. Raises unless it loads and runs."""
-    if is_lone_template(source):
-        lone_templates.validate(source)
-        return ()
-    with Pool(options, programs) as pool, blaming("new", source):
-        bundle = open_side(source, options.new_runtime, pool)
-        with explaining_failures(pool, {"new": bundle}):
-            require_running_alone(bundle, pool)
-            if options.profile != "strict":
-                return ()
-            alone = Case(replace(bundle, companions={}), bundle, options, pool)
-            drafts = [*id_flaws.brought_in(None, bundle), *companions.check(alone, ())]
-        return finish((draft for draft in drafts if draft.rule.defect), bundle, options)
-
-
-def _strict(case: Case, unjudged: Draft | None) -> list[Result]:
-    results: list[Result] = [
-        each
-        for each in file_checks.run(case)
-        if not (isinstance(each, Draft) and observed.left_to_the_sweep(case, each))
-    ]
-    for topic in _AFTER_THE_FILES:
-        results += topic.check(case, drafts_of(results))
-    return _at_worst(results, unjudged) if unjudged else results
-
-
-def _at_worst(results: list[Result], unjudged: Draft) -> list[Result]:
-    """A change that is unproven already keeps its finding, and so its waiver."""
-    for index, each in enumerate(results):
-        if isinstance(each, Draft) and each.rule is unjudged.rule and not each.apart:
-            message = f"{each.message} {unjudged.message}"
-            graver = replace(each, message=message, at_worst=unjudged.at_worst, action=unjudged.action)
-            return [*results[:index], graver, *results[index + 1 :]]
-    is_a_break = any(draft.rule.verdict is Verdict.INCOMPATIBLE and not draft.unproven for draft in drafts_of(results))
-    return results if is_a_break else [*results, unjudged]
-
-
-def _shared_defects(case: Case, found: list[Draft]) -> list[Draft]:
-    """Only those in the IDs, which take no search to find."""
-    reported = {draft.rule for draft in found}
-    flaws = id_flaws.brought_in(None, case.new) if case.options.profile == "strict" else ()
-    return [draft for draft in flaws if draft.rule not in reported]
-
-
-def _section(results: list[Result], kind: type[Section]) -> Section | None:
-    return next((each for each in results if isinstance(each, kind)), None)
+from tokcompat.views.loading import blaming
 
 
 @contextmanager
@@ -148,3 +27,37 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+
+
+@_collector_paused()
+def compare(old: Source, new: Source, options: Options, programs: Programs | None = None) -> Comparison:
+    """Raises a TokcompatError, with its `side` set, if either tokenizer cannot be read or run."""
+    if is_lone_template(old) or is_lone_template(new):
+        from tokcompat.comparison import lone_templates
+
+        return lone_templates.compare(old, new, options, programs)
+    with Pool(options, programs) as pool:
+        if options.progress:
+            options.progress("Loading both tokenizers")
+        try:
+            sides = open_both(old, new, options, pool)
+        except CannotLoad as refusal:
+            from tokcompat.comparison import judging, upgrades
+
+            if refusal.side == "old" or not upgrades.is_upgrade(options):
+                raise
+            return upgrades.refused(refusal, old, new, options, pool, judging.judge)
+        from tokcompat.comparison import judging
+
+        return judging.in_full(*sides, options, pool)
+
+
+def validate(source: Source, options: Options, programs: Programs | None = None) -> tuple[Finding, ...]:
+    """The defects of a tokenizer that has nothing to be compared with. Raises unless it loads and runs."""
+    from tokcompat.comparison import judging, lone_templates
+
+    if is_lone_template(source):
+        lone_templates.validate(source)
+        return ()
+    with Pool(options, programs) as pool, blaming("new", source):
+        return judging.defects_of(open_side(source, options.new_runtime, pool), options, pool)

@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
-from tokcompat.comparison.handover import open_alone
 from tokcompat.comparison.lone_templates import open_template
+from tokcompat.comparison.opening import open_alone
 from tokcompat.core.contract import Bundle
 from tokcompat.core.errors import BrokenFile, CannotLoad
 from tokcompat.core.findings import Finding, Location, Witness, fingerprint

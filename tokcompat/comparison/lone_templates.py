@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from tokcompat.comparison import upgrades
-from tokcompat.comparison.handover import open_side
+from tokcompat.comparison.opening import open_side
 from tokcompat.core.contract import Bundle
 from tokcompat.core.findings import Comparison
 from tokcompat.core.options import Options

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tokcompat.canonical import pipeline
-from tokcompat.comparison.handover import open_side
+from tokcompat.comparison.opening import open_side
 from tokcompat.core.contract import Bundle
 from tokcompat.core.errors import BrokenFile, CannotLoad, TokcompatError
 from tokcompat.core.findings import Comparison, Finding, Location, fingerprint
