@@ -9,7 +9,7 @@ from itertools import chain, islice
 from tokcompat.canonical import pipeline
 from tokcompat.canonical.framing import framing
 from tokcompat.comparison import lone_templates
-from tokcompat.comparison.handover import open_alone
+from tokcompat.comparison.opening import open_alone
 from tokcompat.core.contract import Bundle, Contract
 from tokcompat.core.measures import Usage
 from tokcompat.core.options import Options

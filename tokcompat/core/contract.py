@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from tokcompat.core.errors import Unavailable
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.limits import MIB
-from tokcompat.core.numbering import Numbering
+from tokcompat.core.numbering import Numbering, scores_follow
 from tokcompat.core.source import Source
 
 # RankedBPE joins the pair whose result has the lowest ID, and ScoredBPE the one whose result has the highest score.
@@ -165,6 +165,8 @@ class Contract:
     upper_case: bool = False
     clean_up: bool = False
     split_special: bool = False
+    # All of a tokenizer.json but its model, as written.
+    around_model: JsonObject = field(default_factory=dict)
     # The file's bytes, and whether the library can still be given them as they are.
     data: bytes = b""
     verbatim: bool = False
@@ -206,6 +208,11 @@ class Contract:
         """Whether the merges that are listed are the same."""
         ours, theirs = self.merges, other.merges
         return ours is theirs or (ours is not None and theirs is not None and ours.same_as(theirs))
+
+    def is_renumbering_of(self, other: Contract) -> bool:
+        """Whether the two vocabularies hold the same tokens with the same scores, whatever their IDs."""
+        changes = self.numbering.changes_to(other.numbering)
+        return not (changes.gone or changes.fresh) and scores_follow(self.scores or (), other.scores or (), changes)
 
     def stage(self, name: str) -> JsonObject:
         """Empty if the stage is absent or malformed."""

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, compress, repeat
-from operator import ne
-from typing import NamedTuple
+from operator import eq, ne
 
-from tokcompat.core.json_types import Json
+_ABSENT = -(2**63)
 
 
-class IdChanges(NamedTuple):
-    moved: dict[str, tuple[int, int]]
-    gone: dict[str, int]
-    fresh: dict[str, int]
+@dataclass(frozen=True)
+class IdChanges:
+    moved: Mapping[str, tuple[int, int]]
+    gone: Mapping[str, int]
+    fresh: Mapping[str, int]
+
+    def __bool__(self) -> bool:
+        return bool(self.moved or self.gone or self.fresh)
+
+    @cached_property
+    def new_id_of(self) -> Mapping[int, int]:
+        """For the IDs that moved."""
+        return dict(self.moved.values())
 
 
 class Numbering:
@@ -46,10 +56,11 @@ class Numbering:
 def id_changes(before: Mapping[str, int], after: Mapping[str, int]) -> IdChanges:
     """Written without loops, because a large vocabulary spends most of a comparison here."""
     tokens, ids = _out_of_step(before, after)
-    now = list(map(after.get, tokens))
+    # The array makes new integers that lie in this order. After a shuffle, each pass over the others misses the cache.
+    now = array("q", map(after.get, tokens, repeat(_ABSENT))).tolist()
     pairs = zip(tokens, zip(ids, now, strict=True), strict=True)
-    moved: dict[str, Json] = dict(compress(pairs, map(ne, ids, now)))
-    gone = {token: pair[0] for token, pair in moved.items() if pair[1] is None} if None in now else {}
+    moved = dict(compress(pairs, map(ne, ids, now)))
+    gone = {token: pair[0] for token, pair in moved.items() if pair[1] == _ABSENT} if _ABSENT in now else {}
     for token in gone:
         del moved[token]
     all_kept = len(before) - len(gone) == len(after)
@@ -57,13 +68,12 @@ def id_changes(before: Mapping[str, int], after: Mapping[str, int]) -> IdChanges
     return IdChanges(moved, gone, {token: after[token] for token in suspects if token not in before})
 
 
-def scores_follow(before: Sequence[float], after: Sequence[float], new_id_of: Mapping[int, int]) -> bool:
+def scores_follow(before: Sequence[float], after: Sequence[float], changes: IdChanges) -> bool:
     """Whether two lists of scores are exactly the same, but for the IDs that moved."""
-    followed = list(before)
-    for old_id, new_id in new_id_of.items() if before else ():
-        if max(old_id, new_id) < len(before):
-            followed[new_id] = before[old_id]
-    return followed == after
+    if not changes.moved or len(before) != len(after):
+        return before == after
+    ids = range(len(before))
+    return all(map(eq, before, map(array("d", after).__getitem__, map(changes.new_id_of.get, ids, ids))))
 
 
 def _out_of_step(ours: Mapping[str, int], theirs: Mapping[str, int]) -> tuple[list[str], list[int]]:

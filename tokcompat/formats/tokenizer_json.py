@@ -31,7 +31,9 @@ STAGES = (
 )
 _MERGES_AT_ONCE = 4096
 Shape = TypeVar("Shape")
-_Sections = dict[str, msgspec.Raw]
+_Members = dict[str, msgspec.Raw]
+# One pass over the file finds the members of its sections, and leaves the vocabulary and the merges unparsed.
+_Sections = dict[str, _Members | list[Json] | str | int | float | bool | None]
 
 
 class Vocabulary(NamedTuple):
@@ -55,25 +57,16 @@ def load(name: str, data: bytes, path: str, parsed: list[Vocabulary] | None = No
         raise invalid_json(data, path, str(error)) from None
 
 
-def lists_added_tokens(contract: Contract) -> bool:
-    return bool(contract.added) or "added_tokens" in msgspec.json.decode(contract.data, type=_Sections)
-
-
-def without_model(data: bytes) -> dict[str, Json]:
-    sections = msgspec.json.decode(data, type=_Sections)
-    return {key: msgspec.json.decode(raw) for key, raw in sections.items() if key != "model"}
-
-
 def _load(name: str, data: bytes, path: str, parsed: list[Vocabulary]) -> Contract:
     sections = msgspec.json.decode(data, type=_Sections)
     if "model" not in sections:
         raise BrokenFile('There is no "model", so this is not a whole tokenizer.json.', RESAVE, path)
-    model = _typed(sections.pop("model"), _Sections, ("model",), data, path)
-    if "vocab" not in model:
+    model = sections.pop("model")
+    if not isinstance(model, dict) or "vocab" not in model:
         raise broken_at('The model has no "vocab".', RESAVE, path, data, ("model",))
     raw_vocab, raw_merges = model.pop("vocab"), model.pop("merges", None)
-    top = {key: msgspec.json.decode(raw) for key, raw in sections.items()}
-    options = {key: msgspec.json.decode(raw) for key, raw in model.items()}
+    around_model = {key: _decoded(section) for key, section in sections.items()}
+    top, options = dict(around_model), _decoded(model)
     check_nesting([top, options], path)
 
     listed = bytes(memoryview(raw_vocab)[:1]) == b"["
@@ -117,11 +110,16 @@ def _load(name: str, data: bytes, path: str, parsed: list[Vocabulary]) -> Contra
         stages={stage: top.get(stage) for stage in STAGES},
         roles={"unk": options["unk_token"], **roles} if options.get("unk_token") else roles,
         extras={key: value for key, value in top.items() if key not in STAGES} | _unknown_fields(entries),
+        around_model=around_model,
         data=data,
         # Dropout makes encodings random, so the library is given the file without it.
         verbatim=not options.get("dropout"),
         numberings=numberings,
     )
+
+
+def _decoded(section: object) -> Json:
+    return {key: msgspec.json.decode(raw) for key, raw in section.items()} if isinstance(section, dict) else section
 
 
 def _shared_vocabulary(

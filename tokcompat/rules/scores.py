@@ -8,7 +8,6 @@ from itertools import chain, islice, product
 
 from tokcompat.canonical.spelling import speller
 from tokcompat.core.amounts import counted
-from tokcompat.core.numbering import scores_follow
 from tokcompat.core.verdict import Verdict
 from tokcompat.rules.draft import Draft, table, token
 from tokcompat.rules.evidence import Changed, Named
@@ -66,8 +65,7 @@ def changed_scores(view: View) -> dict[str, tuple[float, float]]:
     if not (old.algorithm == new.algorithm == "Unigram" and old.scores and new.scores):
         return {}
     before, after = old.scores, new.scores
-    _, gone, fresh = old.numbering.changes_to(new.numbering)
-    if (not gone and not fresh and scores_follow(before, after, view.tokens.new_id_of)) or is_retrained(view):
+    if old.is_renumbering_of(new) or is_retrained(view):
         return {}
     ids = new.vocab
     differing = [

@@ -10,25 +10,13 @@ from tokcompat.canonical.pipeline import is_byte_level
 from tokcompat.canonical.spelling import speller
 from tokcompat.core.contract import Contract
 from tokcompat.core.json_types import Json
-from tokcompat.core.numbering import id_changes
+from tokcompat.core.numbering import IdChanges, id_changes
 from tokcompat.runtimes.interface import Encoded
 
 
 @dataclass(frozen=True)
-class TokenDiff:
+class TokenDiff(IdChanges):
     """Tokens that both sides have go by the new side's spelling."""
-
-    moved: Mapping[str, tuple[int, int]]
-    gone: Mapping[str, int]
-    fresh: Mapping[str, int]
-
-    def __bool__(self) -> bool:
-        return bool(self.moved or self.gone or self.fresh)
-
-    @cached_property
-    def new_id_of(self) -> Mapping[int, int]:
-        """For the IDs that moved."""
-        return dict(self.moved.values())
 
     def follow(self, id: Json) -> Json:
         return self.new_id_of.get(id, id) if isinstance(id, int) else id
@@ -55,11 +43,11 @@ def diff_tokens(old: Contract, new: Contract) -> TokenDiff:
     if before is old.ids and all(side.vocab.keys().isdisjoint(added) for side in (old, new)):
         # Views differ in their added tokens, and have the comparison of the vocabularies in common.
         in_vocab, beyond = old.numbering.changes_to(new.numbering), id_changes(old.added_ids, new.added_ids)
-        moved = in_vocab.moved | beyond.moved if beyond.moved else in_vocab.moved
-        gone, fresh = in_vocab.gone | beyond.gone, in_vocab.fresh | beyond.fresh
+        moved = {**in_vocab.moved, **beyond.moved} if beyond.moved else in_vocab.moved
+        changes = IdChanges(moved, {**in_vocab.gone, **beyond.gone}, {**in_vocab.fresh, **beyond.fresh})
     else:
-        moved, gone, fresh = id_changes(before, new.ids)
-    return TokenDiff(moved, _stated(gone, old, new), _stated(fresh, new, old))
+        changes = id_changes(before, new.ids)
+    return TokenDiff(changes.moved, _stated(changes.gone, old, new), _stated(changes.fresh, new, old))
 
 
 def respelled_ids(old: Contract, new: Contract) -> Mapping[str, int]:
@@ -78,7 +66,7 @@ def states_added_tokens(contract: Contract, other: Contract) -> bool:
     return "added" not in contract.unknown and (not contract.library.has_typed_pieces or other.library.has_typed_pieces)
 
 
-def _stated(tokens: dict[str, int], holder: Contract, other: Contract) -> dict[str, int]:
+def _stated(tokens: Mapping[str, int], holder: Contract, other: Contract) -> Mapping[str, int]:
     """Unknown is not absent: leave out added tokens that the other side has no way to list."""
     if not tokens or states_added_tokens(other, holder):
         return tokens

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from tokcompat.canonical.pipeline import is_byte_level
 from tokcompat.core import limits
 from tokcompat.core.contract import Bundle, Contract, Stated
 from tokcompat.core.errors import BrokenFile, NoTokenizer
-from tokcompat.core.source import Source
+from tokcompat.core.source import RankSettings, Source
 from tokcompat.formats import (
     gguf,
     inventory,
@@ -36,7 +37,8 @@ HeadStart = Callable[[str, bytes], None]
 class Shared:
     """What a job has read so far. The two sides of a change have most of it in common."""
 
-    files: dict[bytes, bytes] = field(default_factory=dict)
+    # By a file's name, format and bytes, and what is said of it if it holds ranks.
+    contracts: dict[tuple[str, str, bytes, RankSettings], Contract] = field(default_factory=dict)
     vocabularies: list[tokenizer_json.Vocabulary] = field(default_factory=list)
 
 
@@ -129,13 +131,6 @@ def _load_file(
     if kind == "gguf":
         return gguf.load(name, gguf.read(file), file.path)
     data = read(file)
-    if head_start:
-        head_start(kind, data)
-    data = shared.files.setdefault(data, data)
-    if kind == "tokenizer.json":
-        return tokenizer_json.load(name, data, file.path, shared.vocabularies)
-    if kind == "ranks":
-        return ranks.load(name, data, file.path, source.ranks)
     if kind == "vocab.json":
         half = other_half(name) or ""
         merges = None
@@ -143,12 +138,19 @@ def _load_file(
             merges = vocab_files.load_merges(half, read(source.files[half]), source.files[half].path)
         language = side_files.text_of(settings["target_lang"].value) if "target_lang" in settings else None
         return vocab_files.load_json(name, data, file.path, merges, language)
-    loaders = {
+    if head_start:
+        head_start(kind, data)
+    loaders: dict[str, Callable[[str, bytes, str], Contract]] = {
+        "tokenizer.json": partial(tokenizer_json.load, parsed=shared.vocabularies),
+        "ranks": partial(ranks.load, settings=source.ranks),
         "sentencepiece": sentencepiece_model.load,
         "tekken": tekken.load,
         "vocab.txt": vocab_files.load_wordpiece,
     }
-    return loaders[kind](name, data, file.path)
+    key = name, kind, data, source.ranks
+    if key not in shared.contracts:
+        shared.contracts[key] = loaders[kind](name, data, file.path)
+    return shared.contracts[key]
 
 
 def _check_lengths(tokens: Iterable[str], path: str) -> None:

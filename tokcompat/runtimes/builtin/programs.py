@@ -12,7 +12,6 @@ from tokcompat.canonical.pipeline import flatten
 from tokcompat.canonical.spelling import from_alphabet
 from tokcompat.core.contract import Contract
 from tokcompat.core.json_types import Json
-from tokcompat.formats import tokenizer_json
 from tokcompat.formats.sentencepiece_model import SPACE_OPTIONS
 
 
@@ -34,7 +33,7 @@ def program(contract: Contract) -> dict[str, Json]:
 
 def program_without_model(contract: Contract) -> dict[str, Json]:
     """For tokenizers to put around a model that it has loaded."""
-    pipeline = tokenizer_json.without_model(contract.data) if contract.verbatim else _pipeline(contract)
+    pipeline = contract.around_model if contract.verbatim else _pipeline(contract)
     return {"pipeline": pipeline, **_around_the_library(contract)}
 
 

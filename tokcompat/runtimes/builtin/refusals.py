@@ -18,7 +18,6 @@ from tokcompat.formats.side_files import (
     count_sentinels,
     model_values,
 )
-from tokcompat.formats.tokenizer_json import lists_added_tokens
 from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.builtin.resolve_tokens import WITH_SENTINELS
 
@@ -47,7 +46,8 @@ def _refusals(bundle: Bundle) -> Iterator[BadValue]:
     yield from _miscounted_sentinels(bundle)
     yield from _unreadable_version(bundle)
     own = bundle.own
-    if own.format == "tokenizer.json" and "added_tokens_decoder" not in bundle.settings and not lists_added_tokens(own):
+    lists_added_tokens = own.added or "added_tokens" in own.around_model or "added_tokens_decoder" in bundle.settings
+    if own.format == "tokenizer.json" and not lists_added_tokens:
         yield BadValue(Spot(own.file), 'transformers cannot load a file with no "added_tokens".', "Add an empty list.")
 
 

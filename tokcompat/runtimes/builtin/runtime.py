@@ -41,7 +41,6 @@ class Builtin:
         # The library must load a candidate's files itself, since nothing else shows that it can.
         self._candidates: set[Contract] = set()
         self._models: dict[Child, Contract] = {}
-        self._pipeline_of = cache(program_without_model)
 
     def load(self, source: Source, runs_soon: bool) -> Bundle:
         bundle = with_override(load(source, self._head_start if runs_soon else None, self._shared), source)
@@ -76,8 +75,8 @@ class Builtin:
         for child, loaded in list(self._models.items()):
             moves = ids_in_loaded(contract, loaded)
             if moves is not None and _has_tokenizers_0():
-                pipeline = self._pipeline_of(contract)
-                is_same = contract.stages == loaded.stages and pipeline == self._pipeline_of(loaded)
+                pipeline = program_without_model(contract)
+                is_same = contract.stages == loaded.stages and pipeline == program_without_model(loaded)
                 engine = InChild(child, 0 if is_same else child.add_variant(pipeline))
                 return Renumbered(engine, moves) if moves else engine
         return None

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from tokcompat.canonical.framing import framing
 from tokcompat.core.contract import Contract
 from tokcompat.core.json_types import JsonObject
-from tokcompat.core.numbering import scores_follow
 
 _AFFIXES = ("continuing_subword_prefix", "end_of_word_suffix")
 
@@ -18,10 +17,9 @@ def ids_in_loaded(contract: Contract, loaded: Contract) -> Mapping[int, int] | N
         return None
     if (contract.algorithm, _options(contract)) != (loaded.algorithm, _options(loaded)):
         return None
-    moved, gone, fresh = contract.numbering.changes_to(loaded.numbering)
-    moves = dict(moved.values())
-    if gone or fresh or not scores_follow(contract.scores or [], loaded.scores or [], moves):
+    if not contract.is_renumbering_of(loaded):
         return None
+    moves = contract.numbering.changes_to(loaded.numbering).new_id_of
     if moves and (_names_any(contract, moves) or not (_is_gapless(contract) and _is_gapless(loaded))):
         return None
     return moves if contract.has_merges_of(loaded) else None
