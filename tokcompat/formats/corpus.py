@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -68,12 +68,11 @@ def records(file: File, field: str | None = None) -> Iterator[Record]:
     yield from found
 
 
-def _in_parts(record: Record) -> Iterator[Record]:
-    if isinstance(record.content, Conversation):
-        yield record
-        return
-    for start in range(0, len(record.content), _TEXT_CHARACTERS):
-        yield record._replace(content=record.content[start : start + _TEXT_CHARACTERS])
+def _in_parts(record: Record) -> Iterable[Record]:
+    text = record.content
+    if isinstance(text, Conversation) or 0 < len(text) <= _TEXT_CHARACTERS:
+        return [record]
+    return (record._replace(content=text[at : at + _TEXT_CHARACTERS]) for at in range(0, len(text), _TEXT_CHARACTERS))
 
 
 def _from_parquet(file: File, field: str | None) -> Iterator[Record]:
@@ -105,26 +104,30 @@ def _is_json_lines(path: str, first_line: str) -> bool:
 
 
 def _parse(line: str, field: str | None, path: str, number: int) -> list[Record]:
-    if line.startswith("<<<<<<< "):
-        raise BrokenFile("This line is a conflict marker.", "Finish the merge.", path, number)
-    if line.lstrip().startswith(("```", "#", "//")):
-        raise BrokenFile("This line is a comment or a Markdown fence, which JSON lacks.", "Remove it.", path, number)
-    if line.strip() in ("[", "{"):
-        cause = "This is a JSON document over many lines, not JSON Lines."
-        raise BrokenFile(cause, "Write one record a line, as `jq -c '.[]'` does.", path, number)
     try:
         value = json.loads(line)
-        if "\\ud" in line.lower():
+        if "\\ud" in line or "\\uD" in line:
             # Half of a surrogate pair is valid JSON, but no tokenizer takes it.
             value = json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
-        several = isinstance(value, list) and _messages(value) is None
-        return [record for each in (value if several else [value]) for record in _of_value(each, field, path, number)]
+        if isinstance(value, list) and _messages(value) is None:
+            return [record for each in value for record in _of_value(each, field, path, number)]
+        return _of_value(value, field, path, number)
     except json.JSONDecodeError as error:
-        cause = f"This line is not JSON: {error.msg}."
-        fix = "Keep each record whole, on a line of its own, with no comma after a last value."
-        raise BrokenFile(cause, fix, path, number, error.colno) from None
+        raise _not_json(line, error, path, number) from None
     except (ValueError, RecursionError):
         raise BrokenFile("This line is nested too deeply, or has a huge number.", _SHAPES, path, number) from None
+
+
+def _not_json(line: str, error: json.JSONDecodeError, path: str, number: int) -> BrokenFile:
+    if line.startswith("<<<<<<< "):
+        return BrokenFile("This line is a conflict marker.", "Finish the merge.", path, number)
+    if line.lstrip().startswith(("```", "#", "//")):
+        return BrokenFile("This line is a comment or a Markdown fence, which JSON lacks.", "Remove it.", path, number)
+    if line.strip() in ("[", "{"):
+        cause = "This is a JSON document over many lines, not JSON Lines."
+        return BrokenFile(cause, "Write one record a line, as `jq -c '.[]'` does.", path, number)
+    fix = "Keep each record whole, on a line of its own, with no comma after a last value."
+    return BrokenFile(f"This line is not JSON: {error.msg}.", fix, path, number, error.colno)
 
 
 def _of_value(value: Json, field: str | None, path: str, number: int) -> list[Record]:
@@ -153,11 +156,13 @@ def _contents(value: Json, line: int) -> list[Record]:
     if isinstance(value, str):
         return [Record(value, line)]
     main, rest = _split(value if isinstance(value, dict) else {"messages": value})
-    others = list(_nested(rest))
-    conversations = [each for each in others if isinstance(each, Conversation)]
     found = [] if main is None else [Record(main, line)]
-    found += [Record(each, line, main=False) for each in conversations]
-    texts = [each for each in others if isinstance(each, str)]
+    texts = []
+    for each in _nested(rest):
+        if isinstance(each, str):
+            texts.append(each)
+        else:
+            found.append(Record(each, line, main=False))
     for record in found:
         if isinstance(record.content, Conversation):
             texts += _unknown_to_templates(record.content)
@@ -168,24 +173,24 @@ def _contents(value: Json, line: int) -> list[Record]:
 
 def _split(fields: dict[str, Json]) -> tuple[str | Conversation | None, dict[str, Json]]:
     """A record's main content, and the fields that are no part of it."""
-
-    def without(*keys: str) -> dict[str, Json]:
-        return {key: value for key, value in fields.items() if key not in keys}
-
     for key in _CONVERSATION_KEYS:
-        if messages := _messages(fields.get(key)):
+        if key in fields and (messages := _messages(fields[key])):
             if isinstance(fields.get("tools"), list):
-                return Conversation(messages, fields["tools"]), without(key, "tools")
-            return Conversation(messages), without(key)
-    halves = {key: half for key in ("prompt", "completion") if (half := _messages(fields.get(key)))}
+                return Conversation(messages, fields["tools"]), _without(fields, key, "tools")
+            return Conversation(messages), _without(fields, key)
+    halves = {key: half for key in ("prompt", "completion") if key in fields and (half := _messages(fields[key]))}
     if halves:
-        return Conversation(list(chain(*halves.values()))), without(*halves)
+        return Conversation(list(chain(*halves.values()))), _without(fields, *halves)
     for key in _TEXT_KEYS:
-        if key in fields and isinstance(fields[key], str | None):
-            return fields[key] or "", without(key)
+        if key in fields and (fields[key] is None or isinstance(fields[key], str)):
+            return fields[key] or "", _without(fields, key)
     # Otherwise the record is such as {"prompt": …, "completion": …} or {"question": …, "answer": …}.
     strings = {key: value for key, value in fields.items() if isinstance(value, str)}
-    return "\n".join(strings.values()) if strings else None, without(*strings)
+    return "\n".join(strings.values()) if strings else None, _without(fields, *strings)
+
+
+def _without(fields: dict[str, Json], *keys: str) -> dict[str, Json]:
+    return {key: value for key, value in fields.items() if key not in keys}
 
 
 def _nested(value: Json) -> Iterator[str | Conversation]:

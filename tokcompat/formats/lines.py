@@ -14,7 +14,6 @@ from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.source import File
 
-_UNDECODED_BYTE = re.compile("[\ud800-\udfff]")
 # The zero half of a line end or space, in UTF-16 that was taken for UTF-8.
 _HALF_A_CHARACTER = re.compile("^\0|\0 | \0")
 
@@ -29,7 +28,9 @@ def numbered_lines(file: File) -> Iterator[tuple[int, str]]:
                 if len(line) > limits.CORPUS_LINE_CHARACTERS:
                     cause = f"This line is longer than {limits.CORPUS_LINE_CHARACTERS:,} characters."
                     raise BrokenFile(cause, "Put each text on a line of its own.", file.path, number)
-                if _UNDECODED_BYTE.search(line) or ("\0" in line and _HALF_A_CHARACTER.search(line)):
+                # Raises on a byte that was not decoded.
+                line.encode()
+                if "\0" in line and _HALF_A_CHARACTER.search(line):
                     raise UnicodeError
                 # Files that were joined with `cat` have a byte-order mark at the start of each part.
                 yield number, line.removeprefix("\ufeff")
