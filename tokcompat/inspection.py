@@ -162,9 +162,9 @@ def _flaws(bundle: Bundle, pool: Pool) -> Iterator[Flag]:
 
 def _usage(bundle: Bundle, contract: Contract, options: Options, pool: Pool) -> dict[str, Usage]:
     usage: dict[str, Usage] = {}
-    meters = [metering.meter(bundle, contract, pool)]
-    for name, _, (readings,) in metering.read_all(meters, options.corpus, pool, options.corpus_field):
-        usage[name] = metering.total(readings, usage.get(name, Usage()))
+    meter = metering.meter(bundle, contract, pool)
+    for name, _, (reading,) in metering.read_all([meter], options.corpus, pool, options.corpus_field):
+        usage[name] = metering.total(usage.get(name, Usage()), meter, reading)
     return usage
 
 

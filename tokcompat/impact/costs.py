@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import chain, groupby
+from itertools import chain, compress, groupby
+from operator import lt, ne
 from typing import NamedTuple
 
 from tokcompat.core.amounts import counted
@@ -13,7 +14,7 @@ from tokcompat.core.contract import Bundle, Contract
 from tokcompat.core.findings import Witness
 from tokcompat.core.measures import EmbeddingCost, Impact, ImpactRow, Usage
 from tokcompat.impact import metering
-from tokcompat.impact.metering import Reading
+from tokcompat.impact.metering import Meter, Reading
 from tokcompat.views.case import Case, View
 
 # As config.json and safetensors name them. Anything else is counted as float32.
@@ -43,22 +44,28 @@ class Tally:
     gaps: Counter[_Gap] = field(default_factory=Counter)
     first_of_gap: dict[_Gap, str] = field(default_factory=dict)
 
-    def add(self, pairs: list[tuple[Reading, Reading]], has_template: bool) -> None:
-        comparable = [(old, new) for old, new in pairs if bool(old.failure) == bool(new.failure)]
-        left_out = len(pairs) - len(comparable)
-        self.old = metering.total((old for old, _ in comparable), replace(self.old, texts=self.old.texts + left_out))
-        self.new = metering.total((new for _, new in comparable), replace(self.new, texts=self.new.texts + left_out))
-        self.changed += left_out + sum(old.ids != new.ids for old, new in comparable)
-        self.newly_too_long += sum(new.too_long and not old.too_long for old, new in comparable)
-        for old, new in pairs:
-            if old.record.main:
-                self.old_main += len(old.ids or ())
-                self.new_main += len(new.ids or ())
-            if old.failure or new.failure or (old.unrendered and has_template):
-                gap = _gap(old, new)
+    def add(self, meters: tuple[Meter, Meter], old: Reading, new: Reading) -> None:
+        is_main = [record.main for record in old.records]
+        self.old_main += sum(map(len, filter(None, compress(old.ids, is_main))))
+        self.new_main += sum(map(len, filter(None, compress(new.ids, is_main))))
+        self._note_gaps(old, new, has_template=any(meter.bundle.templates for meter in meters))
+        comparable = _fail_alike(old, new)
+        if left_out := comparable.count(False):
+            old, new = old.only(comparable), new.only(comparable)
+        self.old = metering.total(replace(self.old, texts=self.old.texts + left_out), meters[0], old)
+        self.new = metering.total(replace(self.new, texts=self.new.texts + left_out), meters[1], new)
+        self.changed += left_out + sum(map(ne, old.ids, new.ids))
+        self.newly_too_long += sum(map(lt, old.too_long, new.too_long))
+
+    def _note_gaps(self, old: Reading, new: Reading, has_template: bool) -> None:
+        for record, before, after, unrendered in zip(
+            old.records, old.failures, new.failures, old.unrendered, strict=True
+        ):
+            if before or after or (unrendered and has_template):
+                gap = _gap(bool(before), bool(after), unrendered)
                 self.gaps[gap] += 1
-                reason = new.failure or old.failure or "one side has no chat template for it"
-                where = "" if self.built_in else f"line {old.record.line}: "
+                reason = after or before or "one side has no chat template for it"
+                where = "" if self.built_in else f"line {record.line}: "
                 self.first_of_gap.setdefault(gap, where + reason.rstrip("."))
 
     def row(self) -> ImpactRow:
@@ -92,6 +99,9 @@ def _view_that_shows(case: Case, witnesses: Iterable[Witness]) -> View:
 
 
 def _tallies(case: Case, view: View) -> Iterator[Tally]:
+    # Past this size, a second load takes less time than the two sides lose by taking turns in one child.
+    if sum(file.size for file in case.options.corpus) > len(view.old.data):
+        case.pool.separate(view.old, view.new)
     meters = metering.meter(case.old, view.old, case.pool), metering.meter(case.new, view.new, case.pool)
     portions = metering.read_all(meters, case.options.corpus, case.pool, case.options.corpus_field)
     reframed = bool(case.options.on_changed_row) and _is_reframed(case)
@@ -99,11 +109,10 @@ def _tallies(case: Case, view: View) -> Iterator[Tally]:
         tally = Tally(name, built_in)
         last_changed = 0
         for _, _, (old, new) in of_one_set:
-            pairs = list(zip(old, new, strict=True))
-            tally.add(pairs, has_template=bool(case.old.templates or case.new.templates))
+            tally.add(meters, old, new)
             if case.options.on_changed_row and not built_in:
                 # One line may hold several texts, which may fall into two batches.
-                for line in sorted(_changed_lines(pairs, reframed) - {last_changed}):
+                for line in sorted(_changed_lines(old, new, reframed) - {last_changed}):
                     case.options.on_changed_row(name, line)
                     last_changed = line
             case.progress(f"Measuring {name}: {tally.new.texts:,} texts")
@@ -115,23 +124,25 @@ def _is_reframed(case: Case) -> bool:
     return any(old != new for view in case.views for old, new in case.encode(view, [""], framed=True))
 
 
-def _changed_lines(pairs: list[tuple[Reading, Reading]], reframed: bool) -> set[int]:
+def _fail_alike(old: Reading, new: Reading) -> list[bool]:
+    return [bool(before) == bool(after) for before, after in zip(old.failures, new.failures, strict=True)]
+
+
+def _changed_lines(old: Reading, new: Reading, reframed: bool) -> set[int]:
     changed = set()
-    for old, new in pairs:
+    for at, (record, fails_alike) in enumerate(zip(old.records, _fail_alike(old, new), strict=True)):
         # A template writes a conversation's frame itself.
-        is_framed = old.unrendered or (old.record.main and isinstance(old.record.content, str))
-        if old.ids != new.ids or bool(old.failure) != bool(new.failure) or (reframed and is_framed):
-            changed.add(old.record.line)
+        is_framed = old.unrendered[at] or (record.main and isinstance(record.content, str))
+        if old.ids[at] != new.ids[at] or not fails_alike or (reframed and is_framed):
+            changed.add(record.line)
     return changed
 
 
-def _gap(old: Reading, new: Reading) -> _Gap:
-    noun, verb = ("conversation", "render") if old.unrendered else ("text", "encode")
-    if bool(old.failure) != bool(new.failure):
-        return _Gap(
-            noun, f"that the {'old' if old.failure else 'new'} side cannot {verb}, left out of the token counts"
-        )
-    if old.unrendered:
+def _gap(old_fails: bool, new_fails: bool, unrendered: bool) -> _Gap:
+    noun, verb = ("conversation", "render") if unrendered else ("text", "encode")
+    if old_fails != new_fails:
+        return _Gap(noun, f"that the {'old' if old_fails else 'new'} side cannot {verb}, left out of the token counts")
+    if unrendered:
         return _Gap(noun, "that cannot be rendered, measured as plain text")
     return _Gap(noun, "that neither side can encode")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, compress
 from typing import NamedTuple
 
 from tokcompat.core.contract import Bundle, Contract
@@ -25,21 +25,23 @@ _LONGEST_REAL_LIMIT = 10**9
 
 
 class Reading(NamedTuple):
-    """One text under one tokenizer."""
+    """Some texts under one tokenizer, with an item in each list for each text."""
 
+    records: list[Record]
+    # What was encoded: a conversation's prompt, or else the plain text.
+    texts: list[str]
     # None where the library refuses the text.
-    ids: list[int] | None
-    # In the order of Usage's fields.
-    counts: tuple[int, ...]
+    ids: list[list[int] | None]
     # Why the template did not render the conversation, or else why the library refused the text.
-    failure: str | None
+    failures: list[str | None]
     # Whether a conversation was read as its plain text.
-    unrendered: bool
-    record: Record
+    unrendered: list[bool]
+    # Whether decoding gave another text.
+    lost: list[bool]
+    too_long: list[bool]
 
-    @property
-    def too_long(self) -> bool:
-        return bool(self.counts[-1])
+    def only(self, kept: Sequence[bool]) -> Reading:
+        return Reading._make(list(compress(column, kept)) for column in self)
 
 
 class Portion(NamedTuple):
@@ -47,8 +49,8 @@ class Portion(NamedTuple):
 
     name: str
     built_in: bool
-    # For each meter, a reading of each text.
-    readings: list[list[Reading]]
+    # One for each meter.
+    readings: list[Reading]
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Meter:
 
     bundle: Bundle
     engine: Engine
-    unknown_id: int | None
+    unknown_ids: frozenset[int]
     fallback_ids: frozenset[int]
     max_length: int | None
     # How many tokens the post-processor puts around a text.
@@ -68,7 +70,8 @@ def meter(bundle: Bundle, contract: Contract, pool: Pool) -> Meter:
     engine, limit = pool.engine(contract), max_length(bundle)
     framed = engine.encode([""], framed=True)[0] if limit else []
     # The model's own unknown token, not the role: GPT-2 gives that to its end-of-text token.
-    unknown = contract.ids.get(contract.options.get("unk_token") or "")
+    unknown_token = contract.options.get("unk_token") or ""
+    unknown = frozenset([contract.ids[unknown_token]] if unknown_token in contract.ids else [])
     spellings = (f"<0x{byte:02X}>" for byte in range(256))
     fallback = frozenset(contract.vocab[token] for token in spellings if token in contract.vocab)
     return Meter(bundle, engine, unknown, fallback, limit, len(framed) if isinstance(framed, list) else 0)
@@ -89,17 +92,31 @@ def read_all(meters: Sequence[Meter], corpus: Sequence[File], pool: Pool, field:
     if all("default" in (each.bundle.templates or {}) for each in meters):
         samples["Conversations"] = CONVERSATIONS
     # In one batch, since each call to an engine costs more than these few texts do.
-    sides = [iter(side) for side in _read(meters, [Record(each) for each in chain(*samples.values())], pool)]
-    for name, some in samples.items():
-        yield Portion(name, True, [list(islice(side, len(some))) for side in sides])
+    sides = _read(meters, [Record(each) for each in chain(*samples.values())], pool)
+    set_of = [name for name, some in samples.items() for _ in some]
+    for name in samples:
+        yield Portion(name, True, [side.only([each == name for each in set_of]) for side in sides])
     for file in corpus:
         for readings in pool.in_order(lambda batch: _read(meters, batch, pool), _batches(read_records(file, field))):
             yield Portion(file.path, False, readings)
 
 
-def total(readings: Iterable[Reading], start: Usage) -> Usage:
-    rows = (tuple(vars(start).values()), *(reading.counts for reading in readings))
-    return Usage(*map(sum, zip(*rows, strict=True)))
+def total(start: Usage, meter: Meter, reading: Reading) -> Usage:
+    ids = list(filter(None, reading.ids))
+    return Usage(
+        texts=start.texts + len(reading.texts),
+        bytes=start.bytes + sum(map(len, map(str.encode, reading.texts))),
+        words=start.words + sum(map(len, map(str.split, reading.texts))),
+        tokens=start.tokens + sum(map(len, ids)),
+        unknown_tokens=start.unknown_tokens + _occurrences(meter.unknown_ids, ids),
+        fallback_tokens=start.fallback_tokens + _occurrences(meter.fallback_ids, ids),
+        round_trip_failures=start.round_trip_failures + sum(reading.lost),
+        too_long=start.too_long + sum(reading.too_long),
+    )
+
+
+def _occurrences(wanted: frozenset[int], sequences: list[list[int]]) -> int:
+    return sum(map(wanted.__contains__, chain.from_iterable(sequences))) if wanted else 0
 
 
 def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
@@ -115,7 +132,7 @@ def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
         yield batch
 
 
-def _read(meters: Sequence[Meter], records: list[Record], pool: Pool) -> list[list[Reading]]:
+def _read(meters: Sequence[Meter], records: list[Record], pool: Pool) -> list[Reading]:
     prompts = [_prompts(each.bundle, records, pool) for each in meters]
     # Unless every side renders a conversation, all read its plain text, so that like is compared with like.
     rendered = {at for at in prompts[0] if all(isinstance(side.get(at), str) for side in prompts)}
@@ -126,37 +143,37 @@ def _read(meters: Sequence[Meter], records: list[Record], pool: Pool) -> list[li
     ]
     plain = [record.as_text() for record in records]
     texts = [[str(side[at]) if at in rendered else text for at, text in enumerate(plain)] for side in prompts]
+    unrendered = [
+        isinstance(content, Conversation) and at not in rendered for at, (content, _, _) in enumerate(records)
+    ]
 
-    def round_trip(side: int) -> tuple[list[Encoded], list[list[int]], list[Text]]:
+    def round_trip(side: int) -> tuple[list[Encoded], list[Text]]:
         outputs = meters[side].engine.encode(texts[side])
-        ids = [output if isinstance(output, list) else [] for output in outputs]
-        return outputs, ids, meters[side].engine.decode(ids)
+        return outputs, meters[side].engine.decode([ids if isinstance(ids, list) else [] for ids in outputs])
+
+    def reading(side: int, outputs: list[Encoded], decoded: list[Text]) -> Reading:
+        ids = [each if isinstance(each, list) else None for each in outputs]
+        failures = list(map(_error, outputs))
+        for at, prompt in prompts[side].items():
+            failures[at] = _error(prompt) or failures[at]
+        # A tokenizer that puts a space before every text has lost nothing of it.
+        lost = [back not in (text, f" {text}") for text, back in zip(texts[side], decoded, strict=True)]
+        return Reading(records, texts[side], ids, failures, unrendered, lost, _too_long(meters[side], ids, rendered))
 
     are_alike = all(each.engine == meters[0].engine for each in meters) and all(each == texts[0] for each in texts)
     trips = [round_trip(0)] * len(meters) if are_alike else pool.at_once(round_trip, range(len(meters)))
-    encoded, ids, decoded = zip(*trips, strict=True)
-
-    def reading(side: int, at: int) -> Reading:
-        output, record = encoded[side][at], records[at]
-        counts = _counts(meters[side], at not in rendered, texts[side][at], ids[side][at], decoded[side][at])
-        failure = _error(prompts[side].get(at)) or _error(output)
-        unrendered = isinstance(record.content, Conversation) and at not in rendered
-        return Reading(output if isinstance(output, list) else None, counts, failure, unrendered, record)
-
-    return [[reading(side, at) for at in range(len(records))] for side in range(len(meters))]
+    return [reading(side, *trip) for side, trip in enumerate(trips)]
 
 
 def _error(output: object) -> str | None:
     return output["error"] if isinstance(output, dict) else None
 
 
-def _counts(meter: Meter, framed: bool, text: str, ids: list[int], decoded: object) -> tuple[int, ...]:
-    unknown = 0 if meter.unknown_id is None else ids.count(meter.unknown_id)
-    fallback = sum(map(meter.fallback_ids.__contains__, ids)) if meter.fallback_ids else 0
-    # A tokenizer that puts a space before every text has lost nothing of it.
-    lost = decoded not in (text, f" {text}")
-    too_long = meter.max_length is not None and len(ids) + meter.frame * framed > meter.max_length
-    return 1, len(text.encode()), len(text.split()), len(ids), unknown, fallback, lost, too_long
+def _too_long(meter: Meter, sequences: list[list[int] | None], rendered: set[int]) -> list[bool]:
+    """A template writes a conversation's frame itself."""
+    if meter.max_length is None:
+        return [False] * len(sequences)
+    return [len(ids or ()) + meter.frame * (at not in rendered) > meter.max_length for at, ids in enumerate(sequences)]
 
 
 def _prompts(bundle: Bundle, records: Sequence[Record], pool: Pool) -> dict[int, Text]:

@@ -86,7 +86,17 @@ class Renumbered:
 
 
 def runs_in(engine: Engine | None, child: Child, variant: int) -> bool:
-    return (engine.running if isinstance(engine, Renumbered) else engine) == InChild(child, variant)
+    return _running(engine) == InChild(child, variant)
+
+
+def take_turns(one: Engine, other: Engine) -> bool:
+    """Whether they are two tokenizers in one child."""
+    children = [each.child for each in map(_running, (one, other)) if isinstance(each, InChild)]
+    return one != other and len(children) == 2 and children[0] is children[1]
+
+
+def _running(engine: Engine | None) -> Engine | None:
+    return engine.running if isinstance(engine, Renumbered) else engine
 
 
 def _translated(ids: Sequence[int], table: Mapping[int, int]) -> list[int]:

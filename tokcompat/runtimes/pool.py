@@ -12,6 +12,7 @@ from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import Source
 from tokcompat.runtimes.builtin.runtime import Builtin
+from tokcompat.runtimes.engines import take_turns
 from tokcompat.runtimes.interface import Engine, Runtime
 from tokcompat.runtimes.programs import Programs
 
@@ -62,6 +63,11 @@ class Pool:
         if contract not in self._engines:
             self._engines[contract] = self.runtime_of(contract).engine(contract)
         return self._engines[contract]
+
+    def separate(self, contract: Contract, other: Contract) -> None:
+        """Give a contract a child of its own if it shares one with the other, so that both can work at once."""
+        if take_turns(self.engine(contract), self.engine(other)):
+            self._engines[contract] = self.builtin.in_own_child(contract)
 
     def started(self, contract: Contract) -> Engine | None:
         return self._engines.get(contract)

@@ -50,15 +50,19 @@ class Builtin:
         return bundle
 
     def engine(self, contract: Contract) -> Engine:
-        elsewhere = contract.stages.get("version") == "2.0" and _has_tokenizers_0()
-        key = contract.data if contract.verbatim and not elsewhere else contract
+        key = contract.data if contract.verbatim and not _runs_elsewhere(contract) else contract
         if key not in self._engines:
             borrowed = None if contract in self._candidates else self._borrowed(contract)
-            self._engines[key] = borrowed or self._in_own_child(contract, elsewhere)
+            self._engines[key] = borrowed or self.in_own_child(contract)
         engine = self._engines[key]
         if isinstance(engine, InChild) and not engine.variant and engine.child not in self._models:
             self._models[engine.child] = contract
         return engine
+
+    def in_own_child(self, contract: Contract) -> InChild:
+        size = max(len(contract.data), 32 * len(contract.vocab))
+        environment = self._provide(_READS_FORMAT_2) if _runs_elsewhere(contract) else None
+        return InChild(self._start(contract.library.name, program(contract), size, environment))
 
     def render(
         self, bundle: Bundle, template: Template, conversations: Sequence[JsonObject], now: datetime | None = None
@@ -81,11 +85,6 @@ class Builtin:
                 return Renumbered(engine, moves) if moves else engine
         return None
 
-    def _in_own_child(self, contract: Contract, elsewhere: bool) -> InChild:
-        size = max(len(contract.data), 32 * len(contract.vocab))
-        environment = self._provide(_READS_FORMAT_2) if elsewhere else None
-        return InChild(self._start(contract.library.name, program(contract), size, environment))
-
     def _head_start(self, kind: str, data: bytes) -> None:
         """Let the library load a file while we parse it."""
         if data not in self._engines and kind == "tokenizer.json":
@@ -95,6 +94,10 @@ class Builtin:
 
     def _start(self, library: str, program: JsonObject, size: int, environment: Environment | None = None) -> Child:
         return self._children.start(f"{__package__}.run_{library}:{_RUNNERS[library]}", program, size, environment)
+
+
+def _runs_elsewhere(contract: Contract) -> bool:
+    return contract.stages.get("version") == "2.0" and _has_tokenizers_0()
 
 
 @cache
