@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from tokcompat.rules.draft import data
@@ -21,11 +20,11 @@ class MarksChange(NamedTuple):
     shown: bool = True
 
 
-def are_the_same(pair: TemplatePair, constants: Mapping[str, str], same_prompts: bool) -> bool:
+def are_the_same(pair: TemplatePair) -> bool:
     before, after = pair.before, pair.after
     if before is None or before.marked_form == after.marked_form or not (before.mark_lines or after.mark_lines):
         return True
-    return same_prompts and pair.old.is_equivalent_to(pair.new, constants, with_marks=True)
+    return pair.has_same_prompts and pair.old.is_equivalent_to(pair.new, pair.constants, with_marks=True)
 
 
 def change(pair: TemplatePair, found: TemplateDifference) -> MarksChange:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cached_property
 
 from tokcompat.canonical.spelling import display
 from tokcompat.core.contract import Spot
@@ -42,6 +43,19 @@ class TemplatePair:
     before: Parsed | None
     after: Parsed
     audience: Audience
+    # The variables that have the same text on both sides.
+    constants: Mapping[str, str]
+
+    @property
+    def has_same_form(self) -> bool:
+        return self.before is not None and self.before.form == self.after.form
+
+    @cached_property
+    def has_same_prompts(self) -> bool:
+        """By proof, which takes longer than finding a conversation that differs. Ask for it last."""
+        if self.before is None:
+            return False
+        return self.has_same_form or self.old.is_equivalent_to(self.new, self.constants, with_marks=False)
 
     def spot(self, line: int | None, first_change: int = 1) -> Spot:
         """At a line of the new template, or else where it changed. In JSON, a template has only its key."""

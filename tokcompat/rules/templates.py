@@ -123,7 +123,7 @@ def _compare(case: Case, name: str, old: Template | None, new: Template | None) 
     if not (sides[0] and sides[1]):
         yield from _arrived_or_gone(case, name, *sides, audience, evidence)
     elif after:
-        yield from _edited(TemplatePair(case, name, sides[0], sides[1], before, after, audience), constants, evidence)
+        yield from _edited(TemplatePair(case, name, sides[0], sides[1], before, after, audience, constants), evidence)
 
 
 def _arrived_or_gone(
@@ -140,40 +140,36 @@ def _arrived_or_gone(
     yield Draft(CHAT_TEMPLATE_CHANGED, message, evidence, spot, witness)
 
 
-def _edited(
-    pair: TemplatePair, constants: Mapping[str, str], evidence: KeyChanged
-) -> Iterator[Draft | TemplateDifference]:
+def _edited(pair: TemplatePair, evidence: KeyChanged) -> Iterator[Draft | TemplateDifference]:
     case, label = pair.case, _label(pair.name)
     old, new, before, after = pair.old, pair.new, pair.before, pair.after
-    same_form = before is not None and before.form == after.form
-    same_prompts = same_form or (before is not None and old.is_equivalent_to(new, constants, with_marks=False))
-    same_marks = generation_marks.are_the_same(pair, constants, same_prompts)
+    same_marks = generation_marks.are_the_same(pair)
     same_tokens = case.old.template_variables == case.new.template_variables
     found = difference(old, new, pair.audience)
     moved = not same_marks and bool(before and before.mark_lines and after.mark_lines)
     # The forms assume Jinja's meaning of a template. A runtime that gives it another overrules them.
-    if moved or found.divergences or not (same_prompts and same_tokens):
+    if moved or found.divergences or not (same_tokens and pair.has_same_prompts):
         case.progress("Searching for the conversations that the chat template treats differently")
         found = searched(old, new, pair.audience, found, case.options.corpus)
     yield found
 
     marks = None if same_marks else generation_marks.change(pair, found)
-    if same_prompts and marks:
+    if marks and pair.has_same_prompts:
         yield _marks_alone(pair, marks, evidence)
-    if same_prompts and not found.divergences:
+    if not found.divergences and pair.has_same_prompts:
         return
     draft = _prompts_changed(pair, found, evidence)
-    if same_form and not same_tokens:
+    if pair.has_same_form and not same_tokens:
         message = f"{label} renders another prompt, because a token that it names changed."
         yield replace(
             draft, message=message, caused_by=Cause.ROLE | Cause.RENAMED_SLOT | Cause.RETRAINING | Cause.CLASS
         )
-    elif marks and marks.shown and not same_prompts:
+    elif marks and marks.shown and not pair.has_same_prompts:
         yield _with_marks(draft, pair, marks)
     else:
         yield draft
     yield from prompt_flaws.failures(pair, found, label, evidence)
-    if found.divergences and not same_form:
+    if found.divergences and not pair.has_same_form:
         yield from prompt_flaws.new_flaws(pair, found, label, evidence)
 
 
