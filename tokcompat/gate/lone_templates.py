@@ -77,7 +77,7 @@ def _belongs_to_tokenizer(snapshot: Snapshot, path: str) -> bool:
         folder = parent(folder)
     elif posixpath.basename(path) != "chat_template.jinja":
         return False
-    # The quick pass gets here only for a change that it cannot pass anyway.
+    # The quick pass seldom gets here, and is spared the import.
     from tokcompat.gate.files import files_at
 
     return files_at(snapshot, folder).holds_tokenizer

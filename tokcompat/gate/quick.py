@@ -26,15 +26,15 @@ from tokcompat.sources.snapshot import Item
 def pass_if_unrelated(change: Change) -> Report | None:
     if not change.is_proposed or change.lost or changed_pointers(change):
         return None
-    if any(map(is_template_name, change.candidate.changes)):
-        from tokcompat.gate.lone_templates import changed_templates
-
-        if changed_templates(change):
-            return None
     try:
-        return _by_names_and_ids(change)
+        report = _by_names_and_ids(change)
     except BrokenFile:
         return None
+    if report and any(map(is_template_name, change.candidate.changes)):
+        from tokcompat.gate.lone_templates import changed_templates
+
+        return None if changed_templates(change) else report
+    return report
 
 
 def of_interest(change: Change) -> Change:
