@@ -58,9 +58,8 @@ class Tally:
         self.newly_too_long += sum(map(lt, old.too_long, new.too_long))
 
     def _note_gaps(self, old: Reading, new: Reading, has_template: bool) -> None:
-        for record, before, after, unrendered in zip(
-            old.records, old.failures, new.failures, old.unrendered, strict=True
-        ):
+        rows = zip(old.records, old.failures, new.failures, old.unrendered, strict=True)
+        for record, before, after, unrendered in rows:
             if before or after or (unrendered and has_template):
                 gap = _gap(bool(before), bool(after), unrendered)
                 self.gaps[gap] += 1

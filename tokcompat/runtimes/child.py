@@ -75,6 +75,10 @@ class Child:
         seconds = limits.LOAD_SECONDS + limits.LOAD_SECONDS_PER_MIB * size / limits.MIB
         self._send(seconds, 0, "load", (runner, None if self._leads_group else memory, program))
 
+    @property
+    def has_failed(self) -> bool:
+        return self._failure is not None
+
     def add_variant(self, program: JsonObject) -> int:
         if program not in self._variants:
             self._variants.append(program)

@@ -26,7 +26,7 @@ class Pool:
         self._programs = programs or Programs(options.offline, options.progress)
         self._owns_programs = programs is None
         self.children = self._programs.new_children()
-        self.builtin = Builtin(self.children, self._programs.provide)
+        self.builtin = Builtin(self.children, self._programs)
         self._loaded_by: dict[Bundle | Contract, Runtime] = {}
         self._engines: dict[Contract, Engine] = {}
         self._threads = ThreadPoolExecutor()

@@ -1,4 +1,4 @@
-"""The real programs of a run. Starting one takes seconds, so several comparisons can share them."""
+"""The programs of a run. Starting one, or loading a large file, takes seconds, so several comparisons share them."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tokcompat.core.inputs import record, releases_in
+from tokcompat.core.json_types import JsonObject
 from tokcompat.core.runtime_spec import RuntimeSpec
-from tokcompat.runtimes.child import Children
+from tokcompat.runtimes.child import Child, Children
 
 # Most comparisons need none of this, so it is imported late.
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class Programs:
         self._families: list[Children] = []
         self._children = self.new_children()
         self._running: dict[tuple[str, str | None], Running] = {}
+        self._kept: dict[str, tuple[JsonObject, Child]] = {}
 
     def __enter__(self) -> Programs:
         return self
@@ -39,6 +41,13 @@ class Programs:
         children = Children()
         self._families.append(children)
         return children
+
+    def kept(self, runner: str, program: JsonObject, size: int) -> Child | None:
+        """A child that outlives its comparison. There is one for each runner, so None if it holds another program."""
+        if runner not in self._kept or self._kept[runner][1].has_failed:
+            self._kept[runner] = program, self._children.start(runner, program, size)
+        held, child = self._kept[runner]
+        return child if held == program else None
 
     def provide(self, spec: RuntimeSpec) -> Environment:
         from tokcompat.runtimes.environments import provide

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from functools import cache, cached_property
-from typing import TYPE_CHECKING
 
 from tokcompat.core.contract import Bundle, Contract, Template
 from tokcompat.core.json_types import JsonObject
@@ -18,6 +17,7 @@ from tokcompat.runtimes.child import Child, Children
 from tokcompat.runtimes.engines import InChild, Renumbered
 from tokcompat.runtimes.interface import Engine, Text
 from tokcompat.runtimes.overriding import with_override
+from tokcompat.runtimes.programs import Programs
 
 _RUNNERS = {
     "tokenizers": "TokenizersRunner",
@@ -25,16 +25,12 @@ _RUNNERS = {
     "tiktoken": "TiktokenRunner",
     "jinja": "JinjaRunner",
 }
-
-if TYPE_CHECKING:
-    from tokcompat.runtimes.environments import Environment
-
 _READS_FORMAT_2 = RuntimeSpec("tokenizers", "1.0.0")
 
 
 class Builtin:
-    def __init__(self, children: Children, provide: Callable[[RuntimeSpec], Environment]) -> None:
-        self._children, self._provide = children, provide
+    def __init__(self, children: Children, programs: Programs) -> None:
+        self._children, self._programs = children, programs
         # By a file's bytes where the library takes those as they are, so that two sides with one file share an engine.
         self._engines: dict[bytes | Contract, Engine] = {}
         self._shared = Shared()
@@ -61,8 +57,8 @@ class Builtin:
 
     def in_own_child(self, contract: Contract) -> InChild:
         size = max(len(contract.data), 32 * len(contract.vocab))
-        environment = self._provide(_READS_FORMAT_2) if _runs_elsewhere(contract) else None
-        return InChild(self._start(contract.library.name, program(contract), size, environment))
+        environment = self._programs.provide(_READS_FORMAT_2) if _runs_elsewhere(contract) else None
+        return InChild(self._children.start(_runner(contract.library.name), program(contract), size, environment))
 
     def render(
         self, bundle: Bundle, template: Template, conversations: Sequence[JsonObject], now: datetime | None = None
@@ -72,7 +68,7 @@ class Builtin:
     @cached_property
     def jinja(self) -> Child:
         """The child that compiles chat templates."""
-        return self._start("jinja", {}, 0)
+        return self._kept("jinja", {}, 0)
 
     def _borrowed(self, contract: Contract) -> Engine | None:
         """Loading a model is most of a comparison, and most changes leave it alone."""
@@ -88,12 +84,18 @@ class Builtin:
     def _head_start(self, kind: str, data: bytes) -> None:
         """Let the library load a file while we parse it."""
         if data not in self._engines and kind == "tokenizer.json":
-            self._engines[data] = InChild(self._start("tokenizers", {"json": data}, len(data)))
+            self._engines[data] = InChild(self._kept("tokenizers", {"json": data}, len(data)))
         elif data not in self._engines and kind == "sentencepiece":
-            self._engines[data] = InChild(self._start("sentencepiece", {"proto": data}, len(data)))
+            self._engines[data] = InChild(self._kept("sentencepiece", {"proto": data}, len(data)))
 
-    def _start(self, library: str, program: JsonObject, size: int, environment: Environment | None = None) -> Child:
-        return self._children.start(f"{__package__}.run_{library}:{_RUNNERS[library]}", program, size, environment)
+    def _kept(self, library: str, program: JsonObject, size: int) -> Child:
+        """A candidate is compared with the target and then with the baseline, and need not load twice."""
+        runner = _runner(library)
+        return self._programs.kept(runner, program, size) or self._children.start(runner, program, size)
+
+
+def _runner(library: str) -> str:
+    return f"{__package__}.run_{library}:{_RUNNERS[library]}"
 
 
 def _runs_elsewhere(contract: Contract) -> bool:
