@@ -98,6 +98,21 @@ def test_the_locator_finds_every_token(tokens, indent, ascii_only):
         assert text.index('"model"') < start + column < text.index('"later"')
 
 
+@settings(seeded, max_examples=60)
+@given(
+    tokens=st.lists(st.text('a"\\,[] \né', max_size=4), min_size=1, max_size=4),
+    second=st.sampled_from([None, -1.5e-3, "],", [1, 2]]),
+    index=st.sampled_from([255, 256, 257, 600, 767]),
+    indent=st.sampled_from([None, 2]),
+)
+def test_the_locator_counts_the_rows_of_a_long_list(tokens, second, index, indent):
+    texts = [f"{tokens[at % len(tokens)]}{at}" for at in range(768)]
+    rows = texts if second is None else [[each, second] for each in texts]
+    text = json.dumps({"model": {"merges": rows}, "later": rows}, indent=indent, ensure_ascii=False)
+    line, column, end = locate(text.encode(), ("model", "merges", index))
+    assert json.loads(text.split("\n")[line - 1][column - 1 : end]) == texts[index]
+
+
 if __name__ == "__main__":
     import inspect
     import tempfile

@@ -12,7 +12,11 @@ from tokcompat.core.errors import BrokenFile
 _DECODER = json.JSONDecoder()
 _BETWEEN = re.compile(r"[\s,:]*")
 _TOKEN_KEYS = ("content", "token_bytes")
-_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+_TEXT = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+_STRING = re.compile(_TEXT)
+_STRIDE = 256
+# That many merges or scored pieces, which are passed in a quarter of the time that parsing them takes.
+_ROWS = re.compile(rf'(?:(?:{_TEXT}|\[\s*{_TEXT}\s*,(?:\s*{_TEXT}\s*|[^][{{}}",]*)\])\s*,\s*){{{_STRIDE}}}')
 
 
 class Span(NamedTuple):
@@ -82,7 +86,7 @@ def _only_match(text: str, container: int, key: str | int) -> tuple[int, int] | 
 
 def _member(text: str, container: int, key: str | int, last: bool) -> tuple[int, int] | None:
     found = None
-    for name, start, value in _members(text, container):
+    for name, start, value in _members(text, container, key if isinstance(key, int) else 0):
         if name == key:
             found = start, value
             # Of repeated keys the last counts, but looking on past a whole section is not worth its cost.
@@ -97,12 +101,14 @@ def _may_repeat(text: str, key: str, value: int) -> bool:
     return any(re.compile(pattern + alike).search(text, value) for pattern in _as_key(key))
 
 
-def _members(text: str, container: int) -> Iterator[tuple[str | int, int, int]]:
+def _members(text: str, container: int, first_wanted: int) -> Iterator[tuple[str | int, int, int]]:
     """Each member's key or index, where it starts, and where its value starts."""
     opening = text[container : container + 1]
     if opening not in ("{", "["):
         return
     offset, index = _skip(text, container + 1), 0
+    while opening == "[" and index + _STRIDE <= first_wanted and (rows := _ROWS.match(text, offset)):
+        offset, index = rows.end(), index + _STRIDE
     while text[offset : offset + 1] not in ("}", "]", ""):
         start, name = offset, index
         if opening == "{":
