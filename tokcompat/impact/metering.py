@@ -143,26 +143,35 @@ def _read(meters: Sequence[Meter], records: list[Record], pool: Pool) -> list[Re
     ]
     plain = [record.as_text() for record in records]
     texts = [[str(side[at]) if at in rendered else text for at, text in enumerate(plain)] for side in prompts]
-    unrendered = [
-        isinstance(content, Conversation) and at not in rendered for at, (content, _, _) in enumerate(records)
-    ]
+    unrendered = [isinstance(each.content, Conversation) and at not in rendered for at, each in enumerate(records)]
 
-    def round_trip(side: int) -> tuple[list[Encoded], list[Text]]:
-        outputs = meters[side].engine.encode(texts[side])
-        return outputs, meters[side].engine.decode([ids if isinstance(ids, list) else [] for ids in outputs])
+    # Where the two sides have one engine, as after a template edit, only a text that differs runs twice.
+    wanted: dict[Engine, list[str]] = {}
+    for each, side in zip(meters, texts, strict=True):
+        wanted.setdefault(each.engine, []).extend(side)
+    trips = dict(zip(wanted, pool.at_once(lambda item: _round_trips(*item), list(wanted.items())), strict=True))
 
-    def reading(side: int, outputs: list[Encoded], decoded: list[Text]) -> Reading:
-        ids = [each if isinstance(each, list) else None for each in outputs]
-        failures = list(map(_error, outputs))
-        for at, prompt in prompts[side].items():
+    def reading(meter: Meter, texts: list[str], prompts: dict[int, Text]) -> Reading:
+        outputs, lost_texts = trips[meter.engine]
+        encoded = [outputs[text] for text in texts]
+        ids = [each if isinstance(each, list) else None for each in encoded]
+        failures = list(map(_error, encoded))
+        for at, prompt in prompts.items():
             failures[at] = _error(prompt) or failures[at]
-        # A tokenizer that puts a space before every text has lost nothing of it.
-        lost = [back not in (text, f" {text}") for text, back in zip(texts[side], decoded, strict=True)]
-        return Reading(records, texts[side], ids, failures, unrendered, lost, _too_long(meters[side], ids, rendered))
+        lost = [text in lost_texts for text in texts]
+        return Reading(records, texts, ids, failures, unrendered, lost, _too_long(meter, ids, rendered))
 
-    are_alike = all(each.engine == meters[0].engine for each in meters) and all(each == texts[0] for each in texts)
-    trips = [round_trip(0)] * len(meters) if are_alike else pool.at_once(round_trip, range(len(meters)))
-    return [reading(side, *trip) for side, trip in enumerate(trips)]
+    return list(map(reading, meters, texts, prompts))
+
+
+def _round_trips(engine: Engine, texts: list[str]) -> tuple[dict[str, Encoded], set[str]]:
+    """Each text's IDs, and the texts that do not decode to themselves."""
+    distinct = list(dict.fromkeys(texts))
+    encoded = engine.encode(distinct)
+    decoded = engine.decode([ids if isinstance(ids, list) else [] for ids in encoded])
+    # A tokenizer that puts a space before every text has lost nothing of it.
+    lost = {text for text, back in zip(distinct, decoded, strict=True) if back not in (text, f" {text}")}
+    return dict(zip(distinct, encoded, strict=True)), lost
 
 
 def _error(output: object) -> str | None:
