@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -60,6 +61,15 @@ def test_a_pass_is_two_lines_and_every_other_format_is_whole(declared, command):
     decision, reminder = command(declared, "check", "--staged").splitlines()
     assert "declared by version 1.1.0" in decision and REMEMBERED in reminder
     assert not afresh(declared, TOKCOMPAT_RECHECK=1).errors
+
+
+def test_a_remembered_template_edit_imports_no_reader_of_tokenizers(repo):
+    repo.write(f"{CHAT}/chat_template.jinja", TEMPLATE)
+    repo.set(version="1.1.0")
+    remember(repo)
+    command = sys.executable, "-X", "importtime", "-m", "tokcompat", "check", "--staged"
+    *_, done = (scratch.run(*command, cwd=repo.root, **scratch.NO_COVERAGE) for _ in range(2))
+    assert REMEMBERED in done.stdout and "tokcompat.formats" not in done.stderr
 
 
 def test_a_block_keeps_its_reasons(repo, command):
