@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks.processes import TOKCOMPAT, cost
 from benchmarks.speed_parts.commits import repository, stage
+from benchmarks.speed_parts.diffs import write_corpus
 from tests import tiny
 from tests.comparing import edited
 from tests.formats.writers import gguf, gguf_keys
@@ -39,15 +40,8 @@ def manifest(folder, count):
 
 
 def corpus(folder, megabytes):
-    line = json.dumps({"text": tiny.TEXT * 4}) + "\n"
-    tiny.write(
-        folder,
-        {
-            "old/tokenizer.json": BPE,
-            "new/tokenizer.json": SWAPPED,
-            "corpus.jsonl": line * (megabytes * 10**6 // len(line)),
-        },
-    )
+    tiny.write(folder, {"old/tokenizer.json": BPE, "new/tokenizer.json": SWAPPED})
+    write_corpus(folder / "corpus.jsonl", 400, megabytes * 10**6)
     return ["diff", "old", "new", "--corpus", "corpus.jsonl"]
 
 

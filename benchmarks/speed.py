@@ -2,7 +2,7 @@
 
     python -m benchmarks.speed [--runs N] [--only WORD...]
 
-Needs Linux, and tokendrift 1.3.0 in this environment. A whole run takes about six minutes on two cores.
+Needs Linux, and tokendrift 1.3.0 in this environment. A whole run takes about a quarter of an hour on two cores.
 """
 
 import argparse
@@ -10,19 +10,21 @@ import os
 import tempfile
 from pathlib import Path
 
+from benchmarks.speed_parts.checks import check_rows
 from benchmarks.speed_parts.commits import commit_rows
 from benchmarks.speed_parts.diffs import change_rows, corpus_rows
 
 TABLES = {
     change_rows: ("Tokenizer", "Change", "tokcompat", "tokendrift", "Ratio", "One load", "Memory", "Ratio"),
     corpus_rows: ("10 MB", "tokcompat", "The library", "Ratio", "Memory"),
+    check_rows: ("Change", "`check`", "Beside", "Its time", "Ratio"),
     commit_rows: ("Commit", "`check --staged`", "`import yaml`", "Ratio"),
 }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--only", nargs="+", default=[], metavar="WORD", help="the rows that hold all of these words")
     options = parser.parse_args()
 

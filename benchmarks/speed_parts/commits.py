@@ -7,11 +7,10 @@ import sys
 from benchmarks.processes import TOKCOMPAT, cost, medians
 from benchmarks.speed_parts import folders
 from tests import tiny
-from tests.downloads import fetch
 
 _CHECK = [*TOKCOMPAT, "check", "--staged"]
 # These runs are short, so each row takes more of them.
-_MORE_RUNS = 5
+_MORE_RUNS = 7
 
 
 def git(folder, *words):
@@ -49,8 +48,7 @@ def _started(folder, files):
 
 
 def _nothing_guarded(folder, count):
-    document = json.loads((fetch("gpt2") / folders.JSON).read_bytes())
-    stage(repository(folder, count, {folders.JSON: json.dumps(document)}), {"notes.md": "Text"})
+    stage(repository(folder, count, {folders.JSON: json.dumps(folders.gpt2()[folders.JSON])}), {"notes.md": "Text"})
 
 
 def _after_a_checked_change(folder, change):

@@ -6,9 +6,8 @@ import shutil
 import sys
 
 from benchmarks.processes import SCRIPTS, TOKCOMPAT, medians
-from benchmarks.speed_parts.folders import CHANGES, JSON, TOKENIZERS, a_normalizer_step
+from benchmarks.speed_parts.folders import CHANGES, JSON, TOKENIZERS, a_normalizer_step, gpt2
 from tests import tiny
-from tests.downloads import fetch
 from tokcompat.impact.samples import SAMPLES
 
 _LOAD = "import os, sys, tokenizers; kept = tokenizers.Tokenizer.from_file(sys.argv[1]); os._exit(0)"
@@ -31,19 +30,20 @@ def change_rows(scratch, runs, wanted):
         if not names:
             continue
         old = tiny.write(scratch / tokenizer, build())
-        (load,) = medians([([sys.executable, "-c", _LOAD, old / JSON], scratch, 0)], runs)
         for name in names:
             change, status = CHANGES[name]
             new = tiny.write(shutil.copytree(old, scratch / "new"), change(build()))
             rival = [SCRIPTS / "tokendrift", "diff", old / JSON, new / JSON, "--text", "The cat sat with the dog."]
-            ours, theirs = medians([([*TOKCOMPAT, "diff", old, new], scratch, status), (rival, scratch, 0)], runs)
+            floor = [sys.executable, "-c", _LOAD, new / JSON]
+            commands = [([*TOKCOMPAT, "diff", old, new], scratch, status), (rival, scratch, 0), (floor, scratch, 0)]
+            ours, theirs, load = medians(commands, runs)
             shutil.rmtree(new)
-            yield tokenizer, name, *_times(ours, theirs), f"{load.seconds / theirs.seconds:.2f}", *_memory(ours, theirs)
+            yield tokenizer, name, *times(ours, theirs), f"{load.seconds / theirs.seconds:.2f}", *_memory(ours, theirs)
 
 
 def corpus_rows(scratch, runs, wanted):
     for name in filter(wanted, _CORPORA):
-        files = {JSON: json.loads((fetch("gpt2") / JSON).read_bytes())}
+        files = gpt2()
         old, new = tiny.write(scratch / "gpt2", files), tiny.write(scratch / "lowercased", a_normalizer_step(files))
         corpus = scratch / "corpus.jsonl"
         write_corpus(corpus, _CORPORA[name])
@@ -52,7 +52,7 @@ def corpus_rows(scratch, runs, wanted):
             ([sys.executable, "-c", _ROUND_TRIPS, corpus, old / JSON, new / JSON], scratch, 0),
         ]
         ours, library = medians(commands, runs)
-        yield name, *_times(ours, library), f"{ours.memory / 2**20:.0f} MiB"
+        yield name, *times(ours, library), f"{ours.memory / 2**20:.0f} MiB"
 
 
 def write_corpus(path, words_a_text, size=_CORPUS_BYTES):
@@ -63,7 +63,7 @@ def write_corpus(path, words_a_text, size=_CORPUS_BYTES):
             size -= file.write(json.dumps({"text": " ".join(choose(words, k=words_a_text))}, ensure_ascii=False) + "\n")
 
 
-def _times(ours, theirs):
+def times(ours, theirs):
     return f"{ours.seconds:.2f} s", f"{theirs.seconds:.2f} s", f"**{ours.seconds / theirs.seconds:.2f}**"
 
 

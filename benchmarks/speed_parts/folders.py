@@ -30,6 +30,10 @@ def xlmr():
     return {**files, TEMPLATE: _template()}
 
 
+def gpt2():
+    return {JSON: json.loads((fetch("gpt2") / JSON).read_bytes())}
+
+
 def one_added_token(files):
     return {JSON: _with_token(files[JSON], "<|new|>")}
 
