@@ -69,6 +69,7 @@ class Child:
         self._timed_out = False
         self._failure: ChildFailed | None = None
         self._variants: list[JsonObject] = []
+        self._variant_numbers: dict[str, int] = {}
         # For each variant that was made: why the library refused it, if it did.
         self._refusals: dict[int, str | None] = {0: None}
         memory = limits.CHILD_MEMORY_BYTES + limits.CHILD_MEMORY_PER_FILE_BYTE * size
@@ -80,9 +81,10 @@ class Child:
         return self._failure is not None
 
     def add_variant(self, program: JsonObject) -> int:
-        if program not in self._variants:
+        # By its text, since 512.0 equals 512 and 1 equals True, where the library refuses one of each.
+        if repr(program) not in self._variant_numbers:
             self._variants.append(program)
-        return self._variants.index(program) + 1
+        return self._variant_numbers.setdefault(repr(program), len(self._variants))
 
     def wait_until_loaded(self, variant: int = 0) -> None:
         with self._turn:
