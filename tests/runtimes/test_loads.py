@@ -77,6 +77,28 @@ def test_a_child_that_one_reference_broke_is_not_kept_for_the_next():
 
 
 @needs_tokenizers_0
+@pytest.mark.parametrize("lengths", [(512.0, 512), (512, 512.0)])
+def test_each_reference_is_loaded_or_refused_on_its_own(lengths):
+    truncation = {"direction": "Right", "strategy": "LongestFirst", "stride": 0}
+    with Programs() as programs:
+        for length in lengths:
+            reference = edited(BPE, ("truncation", {**truncation, "max_length": length}))
+            if isinstance(length, float):
+                with pytest.raises(BrokenFile, match="floating point"):
+                    compared(reference, SWAPPED, programs=programs)
+            else:
+                assert "token-moved" in rules(compared(reference, SWAPPED, programs=programs))
+
+
+@needs_tokenizers_0
+def test_the_size_of_the_corpus_does_not_decide_whether_a_reference_runs(tmp_path):
+    old, new = edited(tiny.unigram(), ("model", "byte_fallback", None)), tiny.swapped(tiny.unigram(), "▁cat", "▁the")
+    for lines in (1, 5000):
+        corpus = tiny.write(tmp_path, {"corpus.txt": "the cat sat\n" * lines}) / "corpus.txt"
+        assert rules(compared(old, new, corpus=corpus_files(corpus))) == ["token-moved"]
+
+
+@needs_tokenizers_0
 @pytest.mark.parametrize(
     ("new", "lines", "loads"),
     [(LOWERCASING, 10, 1), (LOWERCASING, 3000, 2), (SWAPPED, 10, 1), (SWAPPED, 3000, 2), (BPE, 3000, 1)],

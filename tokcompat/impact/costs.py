@@ -99,8 +99,9 @@ def _view_that_shows(case: Case, witnesses: Iterable[Witness]) -> View:
 
 def _tallies(case: Case, view: View) -> Iterator[Tally]:
     # Past this size, a second load takes less time than the two sides lose by taking turns in one child.
-    if sum(file.size for file in case.options.corpus) > len(view.old.data):
-        case.pool.separate(view.old, view.new)
+    if sum(file.size for file in case.options.corpus) > len(view.new.data):
+        # The new side moves, since only its file is known to load.
+        case.pool.separate(view.new, view.old)
     meters = metering.meter(case.old, view.old, case.pool), metering.meter(case.new, view.new, case.pool)
     portions = metering.read_all(meters, case.options.corpus, case.pool, case.options.corpus_field)
     reframed = bool(case.options.on_changed_row) and _is_reframed(case)
