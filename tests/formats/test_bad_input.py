@@ -112,7 +112,7 @@ BAD = [
     ("negative ID", *in_json(("model", "vocab", "a", -1)), "outside the range"),
     ("huge ID", *in_json(("model", "vocab", "a", 4_000_000_000)), "outside the range"),
     ("huge token", *in_json(("model", "vocab", "x" * 20_000, 400)), "20,000 characters"),
-    ("model as a list", "tokenizer.json", '{"model": []}', 'no "vocab"'),
+    ("model as a list", "tokenizer.json", '{"model": []}', "no object"),
     ("ID as text", *in_json(("model", "vocab", "a", "1")), "wrong shape"),
     ("merge of an absent part", *in_json(("model", "merges", 3, "a zzz")), '"zzz", which is not in the vocabulary'),
     (

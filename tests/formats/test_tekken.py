@@ -23,6 +23,10 @@ def test_special_tokens_decode_by_their_place_in_the_list():
     assert (finding.rule, finding.samples[0]) == ("decoder-changed", 'ID 0  "<unk>" → "<s>"')
 
 
+def test_a_rank_past_64_bits_is_a_move_like_any_other():
+    assert "token-moved" in rules(compared_with(("special_tokens", 1, "rank", 2**63)))
+
+
 @pytest.mark.parametrize(
     ("change", "expected"),
     [

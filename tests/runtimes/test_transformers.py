@@ -57,7 +57,8 @@ def auto(under):
 
 @pytest.fixture
 def without_transformers(monkeypatch, tmp_path):
-    monkeypatch.setattr("tokcompat.comparison.handover.TRANSFORMERS", RuntimeSpec("transformers", "5.99"))
+    for module in ("opening", "handover"):
+        monkeypatch.setattr(f"tokcompat.comparison.{module}.TRANSFORMERS", RuntimeSpec("transformers", "5.99"))
     monkeypatch.setenv("TOKCOMPAT_CACHE", str(tmp_path))
 
 

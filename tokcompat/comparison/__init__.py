@@ -29,6 +29,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+# As a decorator it ends only once both sides are freed, so the collector has nothing to catch up on.
 @_collector_paused()
 def compare(old: Source, new: Source, options: Options, programs: Programs | None = None) -> Comparison:
     """Raises a TokcompatError, with its `side` set, if either tokenizer cannot be read or run."""

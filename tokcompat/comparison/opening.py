@@ -8,6 +8,7 @@ from dataclasses import replace
 from tokcompat.core.contract import Bundle
 from tokcompat.core.errors import BrokenFile, CannotLoad, MissingPackage, TokcompatError, Unavailable
 from tokcompat.core.options import Options
+from tokcompat.core.quoting import shorten
 from tokcompat.core.runtime_spec import AUTO, TRANSFORMERS, RuntimeSpec
 from tokcompat.core.source import Source
 from tokcompat.formats import side_files, vocab_files
@@ -51,7 +52,7 @@ def open_alone(source: Source, spec: RuntimeSpec, pool: Pool) -> Bundle:
 def unasked_classes(*bundles: Bundle) -> list[str]:
     """Of bundles from `open_alone`: the classes that only transformers knows, and that it could not be asked about."""
     unasked = (bundle for bundle in bundles if is_unmodelled(bundle) and not bundle.effective.run_by)
-    return list(dict.fromkeys(str(bundle.tokenizer_class) for bundle in unasked))
+    return list(dict.fromkeys(shorten(str(bundle.tokenizer_class), 160) for bundle in unasked))
 
 
 def is_unmodelled(bundle: Bundle) -> bool:

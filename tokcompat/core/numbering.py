@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, compress, repeat
-from operator import eq, ne
+from operator import add, eq, ne
 
 _ABSENT = -(2**63)
 
@@ -56,8 +56,8 @@ class Numbering:
 def id_changes(before: Mapping[str, int], after: Mapping[str, int]) -> IdChanges:
     """Written without loops, because a large vocabulary spends most of a comparison here."""
     tokens, ids = _out_of_step(before, after)
-    # The array makes new integers that lie in this order. After a shuffle, each pass over the others misses the cache.
-    now = array("q", map(after.get, tokens, repeat(_ABSENT))).tolist()
+    # Adding 0 copies each integer. After a shuffle the originals lie scattered in memory, which slows every later pass.
+    now = list(map(add, map(after.get, tokens, repeat(_ABSENT)), repeat(0)))
     pairs = zip(tokens, zip(ids, now, strict=True), strict=True)
     moved = dict(compress(pairs, map(ne, ids, now)))
     gone = {token: pair[0] for token, pair in moved.items() if pair[1] == _ABSENT} if _ABSENT in now else {}
@@ -73,7 +73,9 @@ def scores_follow(before: Sequence[float], after: Sequence[float], changes: IdCh
     if not changes.moved or len(before) != len(after):
         return before == after
     ids = range(len(before))
-    return all(map(eq, before, map(array("d", after).__getitem__, map(changes.new_id_of.get, ids, ids))))
+    new_ids = map(changes.new_id_of.get, ids, ids)
+    # An array is faster than a list to read out of order.
+    return all(map(eq, before, map(array("d", after).__getitem__, new_ids)))
 
 
 def _out_of_step(ours: Mapping[str, int], theirs: Mapping[str, int]) -> tuple[list[str], list[int]]:

@@ -14,9 +14,11 @@ _BETWEEN = re.compile(r"[\s,:]*")
 _TOKEN_KEYS = ("content", "token_bytes")
 _TEXT = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _STRING = re.compile(_TEXT)
+# A merge or a scored piece: "a b", ["a", "b"] or ["a", -1.5].
+_ROW = rf'(?:{_TEXT}|\[\s*{_TEXT}\s*,(?:\s*{_TEXT}\s*|[^][{{}}",]*)\])'
+# Matching many rows at once takes a quarter of the time that parsing each does.
 _STRIDE = 256
-# That many merges or scored pieces, which are passed in a quarter of the time that parsing them takes.
-_ROWS = re.compile(rf'(?:(?:{_TEXT}|\[\s*{_TEXT}\s*,(?:\s*{_TEXT}\s*|[^][{{}}",]*)\])\s*,\s*){{{_STRIDE}}}')
+_ROWS = re.compile(rf"(?:{_ROW}\s*,\s*){{{_STRIDE}}}")
 
 
 class Span(NamedTuple):

@@ -62,7 +62,9 @@ def _load(name: str, data: bytes, path: str, parsed: list[Vocabulary]) -> Contra
     if "model" not in sections:
         raise BrokenFile('There is no "model", so this is not a whole tokenizer.json.', RESAVE, path)
     model = sections.pop("model")
-    if not isinstance(model, dict) or "vocab" not in model:
+    if not isinstance(model, dict):
+        raise broken_at("model has the wrong shape: it is no object.", RESAVE, path, data, ("model",))
+    if "vocab" not in model:
         raise broken_at('The model has no "vocab".', RESAVE, path, data, ("model",))
     raw_vocab, raw_merges = model.pop("vocab"), model.pop("merges", None)
     around_model = {key: _decoded(section) for key, section in sections.items()}

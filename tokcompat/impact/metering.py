@@ -151,17 +151,17 @@ def _read(meters: Sequence[Meter], records: list[Record], pool: Pool) -> list[Re
         wanted.setdefault(each.engine, []).extend(side)
     trips = dict(zip(wanted, pool.at_once(lambda item: _round_trips(*item), list(wanted.items())), strict=True))
 
-    def reading(meter: Meter, texts: list[str], prompts: dict[int, Text]) -> Reading:
-        outputs, lost_texts = trips[meter.engine]
-        encoded = [outputs[text] for text in texts]
+    def reading(side: int) -> Reading:
+        outputs, lost_texts = trips[meters[side].engine]
+        encoded = [outputs[text] for text in texts[side]]
         ids = [each if isinstance(each, list) else None for each in encoded]
         failures = list(map(_error, encoded))
-        for at, prompt in prompts.items():
+        for at, prompt in prompts[side].items():
             failures[at] = _error(prompt) or failures[at]
-        lost = [text in lost_texts for text in texts]
-        return Reading(records, texts, ids, failures, unrendered, lost, _too_long(meter, ids, rendered))
+        lost = [text in lost_texts for text in texts[side]]
+        return Reading(records, texts[side], ids, failures, unrendered, lost, _too_long(meters[side], ids, rendered))
 
-    return list(map(reading, meters, texts, prompts))
+    return [reading(side) for side in range(len(meters))]
 
 
 def _round_trips(engine: Engine, texts: list[str]) -> tuple[dict[str, Encoded], set[str]]:
@@ -179,9 +179,9 @@ def _error(output: object) -> str | None:
 
 
 def _too_long(meter: Meter, sequences: list[list[int] | None], rendered: set[int]) -> list[bool]:
-    """A template writes a conversation's frame itself."""
     if meter.max_length is None:
         return [False] * len(sequences)
+    # A template writes a conversation's frame itself.
     return [len(ids or ()) + meter.frame * (at not in rendered) > meter.max_length for at, ids in enumerate(sequences)]
 
 

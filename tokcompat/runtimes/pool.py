@@ -1,4 +1,4 @@
-"""The runtimes of one job, and which of them runs what. Leaving the `with` block kills every child."""
+"""The runtimes of one job, and which of them runs what."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ Result = TypeVar("Result")
 
 
 class Pool:
+    """Leaving the `with` block kills every child, but for those that `programs` keeps for the next job."""
+
     def __init__(self, options: Options = _DEFAULT, programs: Programs | None = None) -> None:
         self._programs = programs or Programs(options.offline, options.progress)
         self._owns_programs = programs is None

@@ -37,7 +37,7 @@ HeadStart = Callable[[str, bytes], None]
 class Shared:
     """What a job has read so far. The two sides of a change have most of it in common."""
 
-    # By a file's name, format and bytes, and what is said of it if it holds ranks.
+    # By all that a loader is given: a file's name, format and bytes, and its source's rank settings.
     contracts: dict[tuple[str, str, bytes, RankSettings], Contract] = field(default_factory=dict)
     vocabularies: list[tokenizer_json.Vocabulary] = field(default_factory=list)
 

@@ -46,8 +46,8 @@ def _refusals(bundle: Bundle) -> Iterator[BadValue]:
     yield from _miscounted_sentinels(bundle)
     yield from _unreadable_version(bundle)
     own = bundle.own
-    lists_added_tokens = own.added or "added_tokens" in own.around_model or "added_tokens_decoder" in bundle.settings
-    if own.format == "tokenizer.json" and not lists_added_tokens:
+    has_token_list = own.added or "added_tokens" in own.around_model or "added_tokens_decoder" in bundle.settings
+    if own.format == "tokenizer.json" and not has_token_list:
         yield BadValue(Spot(own.file), 'transformers cannot load a file with no "added_tokens".', "Add an empty list.")
 
 
