@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -19,11 +19,19 @@ from tokcompat.templates.conversations import Audience, Conversation
 from tokcompat.templates.outcomes import Raised, Rendered, Searched
 from tokcompat.templates.trace import Parsed, Trace
 
+_TASKS = "tokcompat.templates.child.tasks"
+
 
 class BrokenTemplate(BrokenFile):
     """Carries its bundle, so that the comparison can tell which side is at fault."""
 
     bundle: Bundle
+
+
+def warm_up(pool: Pool) -> None:
+    """Start the child, and have it import its tasks. If it fails, the first real task says so."""
+    with suppress(ChildFailed):
+        pool.builtin.jinja.call(f"{_TASKS}:read", "", {})
 
 
 def read_template(
@@ -89,7 +97,7 @@ def _raised(message: str, trace: Trace | None) -> Raised:
 
 def _ask(pool: Pool, bundle: Bundle, template: Template, task: str, *arguments: object) -> Json:
     with _blaming(bundle, template):
-        return pool.builtin.jinja.call(f"tokcompat.templates.child.tasks:{task}", *arguments)
+        return pool.builtin.jinja.call(f"{_TASKS}:{task}", *arguments)
 
 
 @contextmanager

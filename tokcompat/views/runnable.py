@@ -11,7 +11,7 @@ from tokcompat.formats.inventory import is_foreign
 from tokcompat.runtimes.builtin.refusals import reject_new_refusals
 from tokcompat.runtimes.pool import Pool
 from tokcompat.runtimes.worker import PANICS
-from tokcompat.templates.rendering import read_template
+from tokcompat.templates.rendering import read_template, warm_up
 from tokcompat.views.case import Case, is_unchanged
 from tokcompat.views.loading import blaming, cannot_run, try_out
 
@@ -60,7 +60,7 @@ def _prepare_while_loading(case: Case) -> None:
     """What the rules will need of a vocabulary that changed."""
     _ = case.own.old.tokens, case.own.new.tokens
     if case.new.templates and (case.own.tokens or case.own.old.stages != case.own.new.stages):
-        _ = case.pool.builtin.jinja
+        warm_up(case.pool)
 
 
 def _require_running(case: Case) -> None:
