@@ -1,12 +1,14 @@
 """Comparing tokenizers that a test has just made."""
 
 import copy
+import json
 import tempfile
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
 import pytest
+from tokenizers import Tokenizer
 
 from tests import tiny
 from tokcompat.comparison import compare
@@ -35,6 +37,13 @@ def compared(old, new, ranks=(None, None), programs=None, **options):
             for path, settings in zip(paths, ranks, strict=True)
         ]
         return compare(*sources, Options(**options), programs)
+
+
+def encoded(document, texts):
+    """The IDs that the library itself gives."""
+    tokenizer = Tokenizer.from_str(json.dumps(document))
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+    return [tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
 
 
 def rules(comparison):

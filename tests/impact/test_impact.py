@@ -6,6 +6,7 @@ import pytest
 
 import tokcompat
 from tests import tiny
+from tests.comparing import encoded
 from tests.scratch import tokcompat as command
 from tokcompat import Verdict
 
@@ -25,14 +26,6 @@ def sides(tmp_path):
 def corpus_row(old, new, corpus):
     (row,) = (row for row in tokcompat.compare(old, new, corpus=corpus).impact.rows if not row.built_in)
     return row
-
-
-def encoded(document, texts):
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_str(json.dumps(document))
-    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
-    return [tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
 
 
 def with_fewer_merges(document):

@@ -1,13 +1,11 @@
 """How often the library loads a file. That is most of what a comparison costs."""
 
-import json
 import sys
 
 import pytest
-from tokenizers import Tokenizer
 
 from tests import tiny
-from tests.comparing import compared, edited, needs_tokenizers_0, rules
+from tests.comparing import compared, edited, encoded, needs_tokenizers_0, rules
 from tests.scratch import EXAMPLE, NO_COVERAGE, run
 from tokcompat.api import corpus_files
 from tokcompat.core.errors import BrokenFile
@@ -63,7 +61,7 @@ def test_another_candidate_is_not_run_as_the_one_that_is_kept():
     with Programs() as programs:
         compared(BPE, BPE, programs=programs)
         (finding,) = compared(BPE, LOWERCASING, programs=programs).findings
-    assert finding.witness.new == Tokenizer.from_str(json.dumps(LOWERCASING)).encode(finding.witness.input).ids
+    assert [finding.witness.new] == encoded(LOWERCASING, [finding.witness.input])
 
 
 def test_a_child_that_one_reference_broke_is_not_kept_for_the_next():
@@ -107,9 +105,7 @@ def test_two_sides_get_a_child_each_only_for_a_large_corpus(started, tmp_path, n
     texts = [f"The cat sat with {count} dogs." for count in range(lines)]
     corpus = tiny.write(tmp_path, {"corpus.txt": "\n".join(texts)}) / "corpus.txt"
     row = compared(BPE, new, corpus=corpus_files(corpus)).impact.rows[-1]
-    before, after = (
-        [each.ids for each in Tokenizer.from_str(json.dumps(side)).encode_batch(texts)] for side in (BPE, new)
-    )
+    before, after = encoded(BPE, texts), encoded(new, texts)
     assert (row.old.tokens, row.new.tokens) == (sum(map(len, before)), sum(map(len, after)))
     assert row.changed_texts == sum(one != other for one, other in zip(before, after, strict=True))
     assert started == ["Tokenizers"] * loads
