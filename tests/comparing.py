@@ -43,7 +43,7 @@ def encoded(document, texts):
     """The IDs that the library itself gives."""
     tokenizer = Tokenizer.from_str(json.dumps(document))
     tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
-    return [tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
+    return [encoding.ids for encoding in tokenizer.encode_batch(texts, add_special_tokens=False)]
 
 
 def rules(comparison):

@@ -6,7 +6,7 @@ import pytest
 
 import tokcompat
 from tests import tiny
-from tests.comparing import encoded
+from tests.comparing import encoded, rules
 from tests.scratch import tokcompat as command
 from tokcompat import Verdict
 
@@ -30,10 +30,6 @@ def corpus_row(old, new, corpus):
 
 def with_fewer_merges(document):
     return {**document, "model": {**document["model"], "merges": document["model"]["merges"][:8]}}
-
-
-def rules(comparison):
-    return [finding.rule for finding in comparison.findings]
 
 
 def test_counts_are_the_librarys(sides):

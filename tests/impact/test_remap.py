@@ -6,8 +6,8 @@ import pytest
 
 import tokcompat
 from tests import tiny
+from tests.comparing import encoded
 from tests.downloads import real
-from tests.impact.test_impact import encoded
 from tests.scratch import tokcompat as command
 
 

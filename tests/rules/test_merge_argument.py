@@ -1,13 +1,10 @@
 """The argument that clears reordered merges, held against brute force with the real library."""
 
-import json
 import random
 from itertools import product
 
-from tokenizers import Tokenizer
-
 from tests import tiny
-from tests.comparing import edited
+from tests.comparing import edited, encoded
 from tokcompat.witness.bpe import MergeDiff
 
 TEXTS = ["".join(letters) for length in range(1, 8) for letters in product("abc", repeat=length)]
@@ -30,9 +27,7 @@ def encodings(tokens, merges, texts):
         "vocab": {text: id for id, text in enumerate(tokens)},
         "merges": [" ".join(pair) for pair in merges],
     }
-    tokenizer = Tokenizer.from_str(json.dumps(edited(tiny.wordlevel(), ("added_tokens", []), ("model", model))))
-    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
-    return [encoding.ids for encoding in tokenizer.encode_batch(texts)]
+    return encoded(edited(tiny.wordlevel(), ("added_tokens", []), ("model", model)), texts)
 
 
 def check_one(seed):
