@@ -31,6 +31,12 @@ def tekken(document, pattern=patterns.GPT2, special=("<unk>", "<s>", "</s>", "[I
     }
 
 
+def tekken_v3(document):
+    """One that mistral-common loads. Without a list of its own, an early version gets that library's special tokens."""
+    file = tekken(document, r" ?\S+|\s", [str(rank) for rank in range(30)])
+    return {"config": file["config"] | {"version": "v3"}, "vocab": [row | {"token_str": None} for row in file["vocab"]]}
+
+
 def gguf_keys(document):
     model = document["model"]
     listed = isinstance(model["vocab"], list)

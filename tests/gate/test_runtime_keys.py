@@ -125,7 +125,6 @@ def test_a_shared_lock_guards_tokenizers_that_no_entry_lists(repo, command):
         ("transformers>=5\n", "pins no release of transformers"),
         (f"{V4}; python_version < '3.11'\n{V5}\n", "several releases"),
         ("transformers @ git+https://example.invalid/transformers\n", "only published releases"),
-        ("transformers==4.30.0\n", "older than 4.45"),
         (None, "no such lock file"),
     ],
 )

@@ -13,8 +13,9 @@ V4, V5 = "transformers==4.57.6", "transformers==5.27.1"
 
 
 def runtime(name):
-    spec = parse_runtime(name)
-    if name == V5 and sys.version_info < (3, 11):
+    """Takes a RuntimeSpec too."""
+    spec = parse_runtime(name) if isinstance(name, str) else name
+    if str(spec) == V5 and sys.version_info < (3, 11):
         pytest.skip(f"{name} needs Python 3.11")
     try:
         if spec.is_real:

@@ -9,7 +9,7 @@ import pytest
 from tests import tiny
 from tests.comparing import GONE, edited, only, rules, sequence
 from tests.downloads import real
-from tests.formats.writers import gguf, gguf_keys, tekken
+from tests.formats.writers import gguf, gguf_keys, tekken_v3
 from tests.runtimes.programs import runtime
 from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.verdict import Verdict
@@ -106,13 +106,7 @@ def test_no_server_outlives_the_command(tmp_path):
 
 
 def test_mistral_common_shows_a_changed_pattern(under):
-    # Without a list of its own, an early version gets mistral-common's special tokens.
-    old = edited(
-        tekken(BPE, r" ?\S+|\s", [str(rank) for rank in range(30)]),
-        ("special_tokens", GONE),
-        ("config", "version", "v3"),
-        ("vocab", lambda rows: [row | {"token_str": None} for row in rows]),
-    )
+    old = tekken_v3(BPE)
     new = edited(old, ("config", "pattern", r"\S+|\s"))
     finding = only(under("mistral-common")({"tekken.json": old}, {"tekken.json": new}))
     assert (finding.verdict, finding.witness.reader) == (Verdict.INCOMPATIBLE, "mistral-common")

@@ -82,7 +82,7 @@ def test_a_runtime_is_read_as_people_type_it(text, meaning):
         ("transformers @ https://example.com/t.whl", "Name one release with =="),
         ("transformers==5.*", "not the number of a published release"),
         ("transformers==5.0 --index-url=x", "not the number of a published release"),
-        ("transformers==4.44.2", "older than 4.45"),
+        ("tokenizers==0.19.1", "older than 0.21"),
         ("llama.cpp==1", "takes no version"),
         ("uv.lock", "Only the manifest"),
         ("python:", "names no interpreter"),
@@ -138,7 +138,6 @@ def test_only_the_releases_are_taken_from_a_lock(path, text, tokenizers, line, s
         ("pylock.toml", PYLOCK + '[packages.directory]\npath = "."\n', "a URL, a path or a commit", 4),
         ("uv.lock", UV.replace('"4.57.6"', '"4.57.6 --no-binary=:all:"'), "only published releases", 23),
         ("uv.lock", UV + '=======\nversion = "5.0.0"\n>>>>>>> main\n', "merge conflict", 23),
-        ("requirements.txt", "transformers==4.30.0\n", "older than 4.45", 1),
     ],
 )
 def test_a_lock_without_one_published_release_is_refused(path, text, said, line):

@@ -43,7 +43,7 @@ def run(args: Namespace) -> int:
 def _title(spec: RuntimeSpec) -> str:
     if spec.name == AUTO.name:
         return f"auto, which may hand over to {TRANSFORMERS}"
-    return f"{spec} with tokenizers=={spec.tokenizers}" if spec.tokenizers else str(spec)
+    return " with ".join([str(spec), *map("==".join, spec.companions.items())])
 
 
 def _install(spec: RuntimeSpec, offline: bool) -> str:

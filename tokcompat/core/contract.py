@@ -57,8 +57,9 @@ class Program(NamedTuple):
 
     name: str
     version: str | None = None
-    # The release of tokenizers under it, where a lock file chose one.
+    # The releases of tokenizers and mistral-common beside it, where a lock file chose them.
     tokenizers: str | None = None
+    mistral_common: str | None = None
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}" if self.version else self.name

@@ -19,7 +19,8 @@ LOCKED = {
 if sys.version_info < (3, 11):
     # The last that run there.
     LOCKED |= {"transformers": "5.20.2", "mistral-common": "1.12.0"}
-OLDEST = {"transformers": "4.45", "tokenizers": "0.21", "mistral-common": "1.5", "minijinja": "2.9"}
+# Any release of transformers is run if it installs.
+OLDEST = {"tokenizers": "0.21", "mistral-common": "1.5", "minijinja": "2.9"}
 NAMES = ("auto", "builtin", *LOCKED, "transformers.js", "llama.cpp")
 # A public release in its normal form. Nothing else is ever handed to an installer.
 RELEASE = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9}){0,5}((a|b|rc)[0-9]{1,9})?(\.post[0-9]{1,9})?(\.dev[0-9]{1,14})?")
@@ -35,6 +36,8 @@ class RuntimeSpec:
     python: str | None = None
     # The line that chose this release. Findings that it causes point there.
     origin: Location | None = None
+    # The release of mistral-common that is pinned beside transformers, which then reads a Mistral model's tekken.json.
+    mistral_common: str | None = None
 
     def __str__(self) -> str:
         if self.python:
@@ -46,8 +49,14 @@ class RuntimeSpec:
         """Whether a program is named, which is then the only judge."""
         return self.name not in ("auto", "builtin")
 
+    @property
+    def companions(self) -> dict[str, str]:
+        """The pinned packages that are installed beside the program, each with its release."""
+        pins = {"tokenizers": self.tokenizers, "mistral-common": self.mistral_common}
+        return {package: release for package, release in pins.items() if release}
+
     def same_program(self, other: RuntimeSpec) -> bool:
-        return (str(self), self.tokenizers) == (str(other), other.tokenizers)
+        return (str(self), self.companions) == (str(other), other.companions)
 
 
 AUTO = RuntimeSpec("auto")
@@ -74,7 +83,7 @@ def supported_release(package: str, version: str, path: str | None = None, line:
     if not RELEASE.fullmatch(version):
         cause = f"{version[:60]!r} is not the number of a published release of {package}."
         raise BrokenFile(cause, f"Name one release, such as {package}=={LOCKED[package]}.", path, line)
-    if release_numbers(version) < release_numbers(OLDEST[package]):
+    if release_numbers(version) < release_numbers(OLDEST.get(package, "0")):
         cause = f"{package} {version} is older than {OLDEST[package]}, the oldest that tokcompat can run."
         raise BrokenFile(cause, "Name a later release, or use the runtime `builtin`.", path, line)
     return version

@@ -45,6 +45,8 @@ class Environment:
     # What the worker starts and drives, and the folder that it finds its modules in.
     command: str | None = None
     modules: Path | None = None
+    # Modules that the interpreter may have, and that would change what the program does.
+    hidden: tuple[str, ...] = ()
 
     @property
     def place(self) -> str:
@@ -68,10 +70,11 @@ def provide(spec: RuntimeSpec, *, offline: bool = False, progress: Progress | No
         return Environment(Program(spec.name), command=_on_path("llama-server", fix))
     if spec.name == "transformers.js":
         return _node_modules(spec, offline, progress)
-    releases = {spec.name: str(spec.version)} | ({"tokenizers": spec.tokenizers} if spec.tokenizers else {})
-    program = Program(spec.name, spec.version, spec.tokenizers)
+    releases = {spec.name: str(spec.version)} | spec.companions
+    program = Program(spec.name, spec.version, spec.tokenizers, spec.mistral_common)
     if all(_is_installed(*release) for release in releases.items()):
-        return Environment(program)
+        is_unpinned = spec.name == "transformers" and not spec.mistral_common
+        return Environment(program, hidden=("mistral_common",) if is_unpinned else ())
     required, extras = [f"{name}=={version}" for name, version in releases.items()], _EXTRAS.get(spec.name, ())
     folder = cache_folder() / _folder_name(releases, f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}")
     by_hand = f"pip install {shlex.join(required)}"

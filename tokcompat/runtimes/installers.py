@@ -31,6 +31,12 @@ class InstallFailed(Exception):
 
 
 def install_wheels(requirements: Sequence[str], into: Path) -> None:
+    # With links, damage to the folder would reach uv's cache, and so the folder that is built to replace it.
+    uv_pip("install", "--link-mode=copy", "--target", into, *requirements)
+
+
+def uv_pip(*arguments: str | Path, stdin: str = "") -> str:
+    """Runs `uv pip ARGUMENTS` on wheels for this Python, from the user's index. Returns its output."""
     from uv import find_uv_bin
 
     variables = {name: value for name, value in os.environ.items() if name not in _PROJECT_SETTINGS}
@@ -39,10 +45,7 @@ def install_wheels(requirements: Sequence[str], into: Path) -> None:
         pip = _pip_settings()
         variables = _as_uv_settings(pip) | variables
         flags += ["--no-index"] if pip.get("no-index", "").lower() in ("1", "true", "yes", "on") else []
-    _run(
-        [find_uv_bin(), "pip", "install", *flags, "--python", sys.executable, "--target", into, *requirements],
-        variables,
-    )
+    return _run([find_uv_bin(), "pip", *arguments, *flags, "--python", sys.executable], variables, stdin)
 
 
 def install_npm(npm: str, packages: Sequence[str], into: Path) -> None:
@@ -77,12 +80,14 @@ def _nowhere() -> str:
     return Path(sys.executable).anchor
 
 
-def _run(command: Sequence[str | Path], variables: Mapping[str, str]) -> None:
+def _run(command: Sequence[str | Path], variables: Mapping[str, str], stdin: str = "") -> str:
     try:
         done = subprocess.run(
             command,
-            stdin=subprocess.DEVNULL,
+            input=stdin,
             capture_output=True,
+            encoding="utf-8",
+            errors="replace",
             cwd=_nowhere(),
             env=variables,
             timeout=limits.DOWNLOAD_SECONDS,
@@ -90,7 +95,8 @@ def _run(command: Sequence[str | Path], variables: Mapping[str, str]) -> None:
     except subprocess.TimeoutExpired:
         raise InstallFailed(f"it took longer than {limits.DOWNLOAD_SECONDS} seconds") from None
     if done.returncode:
-        raise _explained(done.stderr.decode(errors="replace"))
+        raise _explained(done.stderr)
+    return done.stdout
 
 
 def _explained(output: str) -> InstallFailed:
@@ -103,6 +109,7 @@ def _explained(output: str) -> InstallFailed:
     if "No solution found" in said:
         reason = said.partition("Because ")[2].partition(" hint:")[0][:400].rstrip(".")
         fix = "Name releases that go together and have wheels for this Python, or run tokcompat under another Python."
-        lacking = re.search(r"([\w.-]+)\S* has no (usable )?wheels", said)
-        return InstallFailed(reason or "no set of wheels fits", fix, lacking[1] if lacking else None)
+        if lacking := re.search(r"([\w.-]+)\S* has no (usable )?wheels", said):
+            return InstallFailed(f"{lacking[0].partition(' ')[0]} has no wheels for this Python", fix, lacking[1])
+        return InstallFailed(reason or "no set of wheels fits", fix)
     return InstallFailed(said[:400].rstrip(".") or "the installer failed")

@@ -23,7 +23,7 @@ class Programs:
         self._offline, self._progress = offline, progress
         self._families: list[Children] = []
         self._children = self.new_children()
-        self._running: dict[tuple[str, str | None], Running] = {}
+        self._running: dict[tuple[object, ...], Running] = {}
         self._kept: dict[str, tuple[JsonObject, Child]] = {}
 
     def __enter__(self) -> Programs:
@@ -63,7 +63,7 @@ class Programs:
         """It is installed if need be, and starts at once."""
         from tokcompat.runtimes.real.running import Running
 
-        key = str(spec), spec.tokenizers
+        key = str(spec), *spec.companions.items()
         if key not in self._running or self._running[key].has_failed:
             self._running[key] = Running(self.provide(spec), self._children)
         return self._running[key]

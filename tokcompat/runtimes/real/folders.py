@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
+import sys
 
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.runtimes.worker import attempt
@@ -13,6 +14,7 @@ class FolderRunner:
 
     def __init__(self, program: JsonObject) -> None:
         self.program = program
+        sys.modules.update(dict.fromkeys(program["hidden"]))
         self.runner = pkgutil.resolve_name(program["runner"])
         self.opened: dict[str, Json] = {}
 

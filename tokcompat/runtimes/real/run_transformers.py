@@ -1,4 +1,4 @@
-"""Runs in the child: a folder as AutoTokenizer loads it, from release 4.45 on."""
+"""Runs in the child: a folder as AutoTokenizer loads it."""
 
 from __future__ import annotations
 
@@ -25,7 +25,6 @@ sys.modules.update(dict.fromkeys(("torch", "tensorflow", "jax", "flax")))  # typ
 os.environ.update(HF_HUB_OFFLINE="1", TRANSFORMERS_VERBOSITY="error", USE_TORCH="0", USE_TF="0", USE_FLAX="0")
 
 from transformers import AutoTokenizer  # noqa: E402
-from transformers.utils import chat_template_utils  # noqa: E402
 
 
 def _description(tokenizer: Json) -> JsonObject:
@@ -97,9 +96,11 @@ class TransformersRunner:
             raise ValueError(f"{kind}: {' '.join(str(error).split())}") from None
         # Classes for scanned pages and tables want boxes or cells with a text, but can still cut one.
         self.takes_text = isinstance(attempt(lambda: list(self.tokenizer("a")["input_ids"])), list)
+        # Set by the class that hands all its work to mistral-common.
+        self.mistral_file: Path | None = vars(self.tokenizer).get("_tokenizer_path")
 
     def describe(self) -> JsonObject:
-        return _description(self.tokenizer)
+        return {"mistral_file": self.mistral_file.name} if self.mistral_file else _description(self.tokenizer)
 
     def encode(self, texts: list[str], framed: bool) -> list[Json]:
         def ids(some: list[str]) -> list[list[int]]:
@@ -140,13 +141,14 @@ class TransformersRunner:
         self, conversations: list[JsonObject], template: str, variables: dict[str, str], now: datetime
     ) -> list[Json]:
         """The tokenizer supplies its own `variables`."""
-        chat_template_utils.datetime = SimpleNamespace(now=lambda: now)
+        # Early releases have neither this module nor a clock.
+        if chat_template_utils := sys.modules.get("transformers.utils.chat_template_utils"):
+            vars(chat_template_utils)["datetime"] = SimpleNamespace(now=lambda: now)
 
         def prompt(conversation: JsonObject) -> Json:
             options = {key: value for key, value in conversation.items() if key != "messages"}
-            return self.tokenizer.apply_chat_template(
-                conversation["messages"], chat_template=template, tokenize=False, **options
-            )
+            options |= {} if self.mistral_file else {"chat_template": template}
+            return self.tokenizer.apply_chat_template(conversation["messages"], tokenize=False, **options)
 
         return [attempt(prompt, conversation) for conversation in conversations]
 

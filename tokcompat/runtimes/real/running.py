@@ -11,6 +11,7 @@ from pathlib import Path
 from tokcompat.core import limits
 from tokcompat.core.errors import CannotLoad, MissingPackage, Unavailable
 from tokcompat.core.json_types import Json, JsonObject
+from tokcompat.core.runtime_spec import release_numbers
 from tokcompat.core.source import Source
 from tokcompat.runtimes.child import ChildFailed, Children
 from tokcompat.runtimes.environments import Environment
@@ -29,12 +30,16 @@ _RUNNERS = {
 class Running:
     def __init__(self, environment: Environment, children: Children) -> None:
         self.program = environment.program
+        name, release = self.program.name, release_numbers(self.program.version or "")
+        # Chat templates came with transformers 4.34.
+        self.renders = name != "tokenizers" and not (name == "transformers" and release < (4, 34))
         self._children = children
         self.has_failed = False
         setup = {
             "runner": f"{__package__}.{_RUNNERS[self.program.name]}",
             "command": environment.command,
             "modules": str(environment.modules),
+            "hidden": environment.hidden,
         }
         self._child = children.start(
             f"{__package__}.folders:FolderRunner", setup, limits.REAL_RUNTIME_FILE_BYTES, environment

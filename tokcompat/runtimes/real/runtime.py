@@ -36,8 +36,8 @@ class Real:
     def load(self, source: Source, runs_soon: bool) -> Bundle:
         program = self._running.program
         bundle, opened = _LOADERS[program.name](self._running, source)
-        renders = program.name != "tokenizers"
-        bundle = replace(with_override(bundle, source), judge=program, rendered_by=program if renders else None)
+        rendered_by = program if self._running.renders else None
+        bundle = replace(with_override(bundle, source), judge=program, rendered_by=rendered_by)
         self._opened[bundle] = self._opened[bundle.resolved] = opened
         return bundle
 

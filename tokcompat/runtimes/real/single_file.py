@@ -36,9 +36,13 @@ def in_transformers_js(running: Running, source: Source) -> tuple[Bundle, Opened
 def in_mistral_common(running: Running, source: Source) -> tuple[Bundle, Opened]:
     bundle, contract = _holding(running, source, "tekken.json", "SentencePiece")
     opened = running.open(source, {contract.file: contract.data}, contract.file)
-    # It builds prompts in code, so any conversation can be rendered and there is no text to compare.
+    return by_mistral_common(running, bundle, contract), opened
+
+
+def by_mistral_common(running: Running, bundle: Bundle, contract: Contract) -> Bundle:
+    """It builds prompts in code, so any conversation can be rendered and there is no text to compare."""
     templates = {"default": Template("", Spot(contract.file))}
-    return replace(_run_by(running, bundle, contract, _BESIDE_THE_STEPS), templates=templates), opened
+    return replace(_run_by(running, bundle, contract, _BESIDE_THE_STEPS), templates=templates)
 
 
 def in_llama_cpp(running: Running, source: Source) -> tuple[Bundle, Opened]:

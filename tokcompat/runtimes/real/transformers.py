@@ -18,7 +18,7 @@ from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, PROCESSOR_TEMPLAT
 from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.builtin import load as builtin
 from tokcompat.runtimes.real.running import Opened, Running
-from tokcompat.runtimes.real.single_file import IN_CODE
+from tokcompat.runtimes.real.single_file import IN_CODE, by_mistral_common
 from tokcompat.sources.names import SIDE_FILES, suggests_tokenizer
 
 
@@ -67,6 +67,9 @@ def _side_files_alone(source: Source) -> Bundle:
 
 def _described(parsed: Bundle, opened: Opened) -> Bundle:
     said = opened.describe()
+    if "mistral_file" in said:
+        own = parsed.companions.get(said["mistral_file"], parsed.own)
+        return by_mistral_common(opened.running, replace(parsed, own=own, resolved=own), own)
     guess = parsed.resolved or parsed.own
     built = _with_pipeline(guess, said) if said["pipeline"] else _in_python(guess, said)
     roles = dict.fromkeys(ROLES) | said["roles"]
@@ -93,7 +96,7 @@ def _described(parsed: Bundle, opened: Opened) -> Bundle:
         settings={**parsed.settings, **in_effect},
         shown_settings=frozenset(said["switches"]),
         unread_settings=frozenset(parsed.settings.keys() - said["attributes"] - {"auto_map"}),
-        templates=_templates(parsed, said["templates"]),
+        templates=_templates(parsed, said["templates"]) if opened.running.renders else parsed.templates,
     )
 
 

@@ -1,0 +1,47 @@
+"""transformers as a lock file pins it: beside mistral-common, or at an early release."""
+
+import sys
+from dataclasses import replace
+
+import pytest
+
+from tests import tiny
+from tests.comparing import edited, only, rules
+from tests.formats.writers import tekken_v3
+from tests.runtimes.programs import V4, V5
+from tokcompat.core.runtime_spec import RuntimeSpec, parse_runtime
+
+pytestmark = pytest.mark.programs
+
+BPE = tiny.byte_bpe()
+TEKKEN = tekken_v3(BPE)
+MISTRAL = {"tokenizer.json": BPE, "tekken.json": TEKKEN, "config.json": {"model_type": "mistral"}}
+ONE, OTHER = (TEKKEN["vocab"][rank]["token_bytes"] for rank in (260, 261))
+SWAPPED = MISTRAL | {
+    "tekken.json": edited(TEKKEN, ("vocab", 260, "token_bytes", OTHER), ("vocab", 261, "token_bytes", ONE))
+}
+
+
+@pytest.mark.parametrize(("release", "mistral_common"), [(V5, "1.13.1"), (V4, "1.8.5")])
+def test_beside_mistral_common_it_reads_tekken_json_in_place_of_tokenizer_json(under, release, mistral_common):
+    compare = under(replace(parse_runtime(release), mistral_common=mistral_common))
+    finding = only(compare(MISTRAL, SWAPPED))
+    assert (finding.rule, finding.witness.old, finding.witness.new) == ("token-moved", [290], [291])
+    assert finding.location.path.endswith("tekken.json")
+    assert rules(compare(MISTRAL, MISTRAL | {"tokenizer.json": tiny.swapped(BPE, "a", "b")})) == []
+
+
+def test_the_arrival_of_mistral_common_changes_only_a_mistral_model(under):
+    compare = under(V5, replace(parse_runtime(V5), mistral_common="1.13.1"))
+    assert "token-moved" in rules(compare(MISTRAL, MISTRAL))
+    assert rules(compare(tiny.chat_folder(), tiny.chat_folder())) == []
+    assert rules(under(V5)(MISTRAL, SWAPPED)) == []
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="their tokenizers has no wheels for later Pythons")
+@pytest.mark.parametrize(("release", "tokenizers"), [("4.44.2", "0.19.1"), ("4.36", None), ("4.30.2", None)])
+def test_an_early_release_is_run(under, release, tokenizers):
+    early, folder = RuntimeSpec("transformers", release, tokenizers), tiny.chat_folder()
+    changed = tiny.chat_folder(tiny.CHAT_TEMPLATE + "!") | {"tokenizer.json": tiny.swapped(BPE, "a", "b")}
+    assert {"token-moved", "chat-template-changed"} <= set(rules(under(early)(folder, changed)))
+    assert "chat-template-changed" not in rules(under(early, V4)(folder, folder))
