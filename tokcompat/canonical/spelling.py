@@ -20,6 +20,15 @@ _ALL_IN_ALPHABET = re.compile(f"[{re.escape(ALPHABET)}]*")
 # The other 13 never occur in UTF-8.
 TEXT_BYTES = (*range(0xC0), *range(0xC2, 0xF5))
 FALLBACK_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
+_RESERVED = re.compile(
+    r"[\[<][|｜]?(unused|control|reserved|special|extra|placeholder|place▁holder|dummy|empty|pad)"
+    r"(_special)?(_token)?(▁no)?[_▁ ]?\d+[|｜]?[\]>]|madeupword\d+",
+    re.I,
+)
+
+
+def is_reserved(text: str) -> bool:
+    return _RESERVED.fullmatch(text) is not None
 
 
 def in_alphabet(data: bytes) -> str:

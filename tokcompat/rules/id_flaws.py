@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tokcompat.canonical.framing import framing
+from tokcompat.canonical.spelling import is_reserved
 from tokcompat.core.amounts import counted
 from tokcompat.core.contract import Bundle, Contract, Spot
 from tokcompat.core.verdict import Verdict
@@ -155,7 +156,9 @@ def conflicts(bundle: Bundle) -> dict[tuple[str, str], tuple[str, Spot]]:
         if len(contract.tokens) < len(contract.ids):
             shared = {id for id, count in Counter(contract.ids.values()).items() if count > 1}
             for text, id in contract.ids.items():
-                if id in shared and contract.tokens[id] != text:
+                # A class in Python still lists the reserved piece that an added token has replaced.
+                is_replaced = contract.run_by and any(map(is_reserved, (text, contract.tokens[id])))
+                if id in shared and contract.tokens[id] != text and not is_replaced:
                     first, second = sorted((text, contract.tokens[id]))
                     found[first, f"shares with {second}"] = (
                         f"shares ID {id} with {token(contract, second)}",

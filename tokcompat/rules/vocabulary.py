@@ -185,7 +185,7 @@ def _retrained(case: Case, view: View, diff: TokenDiff) -> Draft:
         VOCABULARY_REPLACED,
         message,
         evidence,
-        view.new.spot(next(iter(diff.fresh))),
+        next(map(view.new.spot, diff.fresh), Spot(view.new.file)),
         witness,
         table(rows),
         len(changed),

@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from typing import NamedTuple
 
+from tokcompat.canonical.spelling import is_reserved
 from tokcompat.core.contract import Contract
 from tokcompat.views.case import View
 from tokcompat.views.token_diff import TokenDiff
-
-_RESERVED = re.compile(
-    r"[\[<][|｜]?(unused|control|reserved|special|extra|placeholder|place▁holder|dummy|empty|pad)"
-    r"(_special)?(_token)?(▁no)?[_▁ ]?\d+[|｜]?[\]>]|madeupword\d+",
-    re.I,
-)
 
 
 class Causes(NamedTuple):
@@ -67,10 +61,6 @@ def is_retrained(view: View) -> bool:
     diff, size = view.tokens, len(view.old.ids)
     ordinary = sum(not _is_slot(view.old, text) for text in diff.gone)
     return min(ordinary, len(diff.fresh)) >= max(10, size / 20) and len(diff.moved) + ordinary > size / 4
-
-
-def is_reserved(text: str) -> bool:
-    return _RESERVED.fullmatch(text) is not None
 
 
 def _is_slot(contract: Contract, text: str) -> bool:

@@ -6,10 +6,12 @@ from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 
 from tokcompat.canonical import added
+from tokcompat.canonical.spelling import is_reserved
 from tokcompat.core import limits
 from tokcompat.core.contract import ROLES, Added, Contract, Spot, Stated
 from tokcompat.formats import side_files
 from tokcompat.formats.side_files import TOKEN_LISTS, TOKEN_MAP, SideFiles, as_special, text_of
+from tokcompat.runtimes.builtin import classes
 
 Settings = Mapping[str, Stated]
 
@@ -28,6 +30,10 @@ def with_tokens(
     # A role makes a token special only as the token is added, which an unchanged entry of the file is not.
     present = {token.unplaced() for token in kept}
     listed = [token for token in listed if token.unplaced() not in present]
+    declared = {token.text: id for token in listed if (id := token.declared_id) and 0 < id <= limits.HIGHEST_ID}
+    honoured = {text: id for text, id in declared.items() if _keeps_id(own, files, name, id) and text not in own.ids}
+    if honoured:
+        own, kept = _laid_over_slots(own, kept, honoured, listed)
     known = {token.text for token in (*kept, *listed)}
     fresh = {token.text: token for token in (*roles.values(), *extras) if token.text not in known}
     tokens = [replace(token, special=True) if token.text in special else token for token in (*listed, *fresh.values())]
@@ -39,10 +45,9 @@ def with_tokens(
         )
     if name in (*_IN_PYTHON, "CanineTokenizer"):
         # These classes keep a declared ID, and tokenizers can be given one only through its vocabulary.
-        declared = {token.text: id for token in listed if (id := token.declared_id) and 0 < id <= limits.HIGHEST_ID}
         own = replace(own, vocab={**declared, **own.vocab}, token_spot=_or_added(own, listed))
     # IDs that a rank file's settings state are taken as they are.
-    fixed = {token.text: token.id for token in kept} if own.library.has_one_pattern else {}
+    fixed = honoured | {token.text: token.id for token in kept if own.library.has_one_pattern}
     size = max(len(own.scores or own.vocab), max(fixed.values(), default=0) + 1)
     return replace(
         own,
@@ -51,6 +56,26 @@ def with_tokens(
         extra_special=frozenset(token.text for token in extras),
         unknown=own.unknown - {"added"} if tokens else own.unknown,
     )
+
+
+def _keeps_id(own: Contract, files: SideFiles, name: str, id: int) -> bool:
+    """Whether an added token gets the ID that the config declares. tokenizers would give it the next free one."""
+    if classes.has_custom_code(files):
+        return not own.format.startswith("tokenizer.json")
+    # The generic class renames a BPE model's pieces, and fills the gaps after a rank file's tokens.
+    renames = own.format == "SentencePiece" and own.algorithm == "ScoredBPE" and id < len(own.vocab)
+    return name == classes.GENERIC and (renames or (own.format == "rank file" and id >= len(own.vocab)))
+
+
+def _laid_over_slots(
+    own: Contract, kept: tuple[Added, ...], ids: Mapping[str, int], listed: list[Added]
+) -> tuple[Contract, tuple[Added, ...]]:
+    """An added token replaces a piece such as [UNUSED_0] that has its ID. With an ordinary piece it shares the ID."""
+    holders = {own.tokens[id]: text for text, id in ids.items() if id in own.tokens}
+    names = {old: new for old, new in holders.items() if is_reserved(old) or old in own.added_by_text}
+    vocab = {names.get(text, text): id for text, id in own.vocab.items()}
+    kept = tuple(token for token in kept if token.text not in names)
+    return replace(own, vocab=vocab, token_spot=_or_added(own, listed)), kept
 
 
 def _or_added(own: Contract, tokens: list[Added]) -> Callable[[str], Spot]:
