@@ -18,7 +18,8 @@ from tokcompat.core import limits
 from tokcompat.runtimes.interface import FROZEN_NOW
 from tokcompat.runtimes.worker import PastLimit, attempt
 
-_REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
+REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
+_END_TAG = "CONTINUE_FINAL_MESSAGE_TAG"
 
 
 class RaisedOnPurpose(jinja2.TemplateError):
@@ -85,13 +86,36 @@ class JinjaRunner:
     def render(
         self, template: str, conversations: list[dict[str, Any]], variables: dict[str, str], now: datetime | None = None
     ) -> list[Any]:
+        def whole(context: dict[str, Any]) -> str:
+            return "".join(within_limit(self.compile(template).generate(context)))
+
         def prompt(conversation: dict[str, Any]) -> str:
-            return "".join(within_limit(self.compile(template).generate(context_of(conversation, variables, now))))
+            context = context_of(conversation, variables, now)
+            if field := context.pop("continue_final_message", None):
+                last = context["messages"][-1]
+                return _continued(
+                    lambda: whole(context), template, last, field if isinstance(field, str) else "content"
+                )
+            return whole(context)
 
         return [attempt(prompt, conversation) for conversation in conversations]
 
 
+def _continued(render: Callable[[], str], template: str, last: dict[str, Any], field: str) -> str:
+    """The prompt up to the end of a text in the last message. The source must name that field, if only in a comment."""
+    text, option = last[field], "continue_final_message is set"
+    fields = [each for each in REASONING_FIELDS if last.get(each) == text] if field in REASONING_FIELDS else [field]
+    if not any(each in template for each in fields):
+        raise ValueError(f'{option} to "{field}" but this is not an accepted field in the chat_template')
+    last.update(dict.fromkeys(fields, text + _END_TAG + " "))
+    prompt = render()
+    if text.strip() not in prompt or _END_TAG not in prompt:
+        raise ValueError(f"{option} but the final message does not appear in the chat")
+    start, _, rest = prompt.rpartition(_END_TAG)
+    return start if rest.startswith(" ") else start.rstrip()
+
+
 def _as_transformers_passes(message: dict[str, Any]) -> dict[str, Any]:
     message = {key: value for key, value in message.items() if value is not None}
-    reasoning = next((message[field] for field in _REASONING_FIELDS if field in message), None)
+    reasoning = next((message[field] for field in REASONING_FIELDS if field in message), None)
     return message if reasoning is None else {"thinking": reasoning, **message, "reasoning_content": reasoning}
