@@ -10,6 +10,7 @@ import statistics
 import sys
 import tempfile
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 
 from transformers.utils.chat_template_utils import render_jinja_template
@@ -113,16 +114,6 @@ def judge(name, old, new, counts, group):
     return passed, seconds
 
 
-def variants(template, kinds, chance, count):
-    for rewrite in chance.sample(kinds, len(kinds)):
-        try:
-            yield rewrite.__name__, rewrites.rewritten(template, rewrite, chance)
-        except rewrites.NoPlace:
-            continue
-        if (count := count - 1) == 0:
-            return
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--every", type=int, default=1, help="compare every Nth template; branches count for all")
@@ -136,9 +127,10 @@ def main():
         template, chance = path.read_text(encoding="utf-8"), random.Random(path.name)
         if (training := path.with_stem(f"{path.stem}_training")).exists():
             judge(training.name, template, training.read_text(encoding="utf-8"), counts, "training variants")
-        for name, edited in variants(template, rewrites.EDITS, chance, 1):
+        for name, edited in islice(rewrites.variants(template, rewrites.EDITS, chance), 1):
             judge(f"{path.name}, {name}", template, edited, counts, "edits")
-        for name, tidied in variants(template, rewrites.HARMLESS, chance, 2):
+        tidy = [*islice(rewrites.variants(template, rewrites.HARMLESS, chance), 2)]
+        for name, tidied in (*tidy, *rewrites.variants(template, rewrites.OF_CALLS, chance)):
             if not judge(f"{path.name}, {name}", template, tidied, counts, "rewrites")[0]:
                 print(f"blocked: {path.name}, {name}")
         times.append(compared(template, source_of(new_environment().parse(template).body) + NEVER)[1])

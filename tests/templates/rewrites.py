@@ -1,5 +1,8 @@
 """What people do to a template: rewrites that change no prompt, and edits that may. Each picks one place at random."""
 
+from contextlib import suppress
+from copy import copy
+
 from jinja2 import nodes
 
 from tests.templates.spelling import source_of
@@ -20,6 +23,13 @@ def rewritten(source, rewrite, chance):
 
     rewrite(tree, pick)
     return source_of(tree.body)
+
+
+def variants(source, kinds, chance):
+    """The name and the result of each kind of rewrite that has a place in the template, in random order."""
+    for rewrite in chance.sample(kinds, len(kinds)):
+        with suppress(NoPlace):
+            yield rewrite.__name__, rewritten(source, rewrite, chance)
 
 
 def _become(node, other):
@@ -110,6 +120,40 @@ def nest_and(tree, pick):
     node.test, node.body = node.test.left, [nodes.If(node.test.right, node.body, [], [])]
 
 
+def _macro_calls(tree):
+    """Each call by a macro's name, with that macro's parameters and its defaults by name."""
+    for macro in tree.find_all(nodes.Macro):
+        names = [each.name for each in macro.args]
+        defaults = dict(zip(names[::-1], macro.defaults[::-1], strict=False))
+        for call in tree.find_all(nodes.Call):
+            if call.node == nodes.Name(macro.name, "load"):
+                yield call, names, defaults
+
+
+def name_arguments(tree, pick):
+    call, names, _ = pick(each for each in _macro_calls(tree) if 0 < len(each[0].args) <= len(each[1]))
+    kept = pick(range(len(call.args)))
+    named = [nodes.Keyword(*each) for each in zip(names[kept:], call.args[kept:], strict=False)]
+    call.args, call.kwargs = call.args[:kept], named + call.kwargs
+
+
+def reverse_arguments(tree, pick):
+    call, names, _ = pick(each for each in _macro_calls(tree) if len(each[0].args + each[0].kwargs) > 1)
+    named = [nodes.Keyword(*each) for each in zip(names, call.args, strict=False)]
+    call.args, call.kwargs = [], (named + call.kwargs)[::-1]
+
+
+def spell_out_default(tree, pick):
+    call, name, value = pick(
+        (call, name, defaults[name])
+        for call, names, defaults in _macro_calls(tree)
+        for name in names[len(call.args) :]
+        if name in defaults and all(each.key != name for each in call.kwargs)
+    )
+    call.kwargs.append(nodes.Keyword(name, value))
+
+
+OF_CALLS = (name_arguments, reverse_arguments, spell_out_default)
 HARMLESS = (
     split_literal,
     split_output,
@@ -157,6 +201,26 @@ def print_for_add(tree, pick):
     """`~` prints what `+` refuses."""
     node = pick(tree.find_all(nodes.Add))
     _become(node, nodes.Concat([node.left, node.right]))
+
+
+def inline_variable(tree, pick):
+    """With no regard for what happens between the assignment and the uses."""
+    block, index = pick(
+        (block, index)
+        for block in blocks(tree)
+        for index, node in enumerate(block)
+        if isinstance(node, nodes.Assign) and node.target == nodes.Name("z", "store")
+    )
+    value = block.pop(index).node
+    for use in [
+        each for node in block[index:] for each in node.find_all(nodes.Name) if each == nodes.Name("z", "load")
+    ]:
+        _become(use, copy(value))
+
+
+def split_concatenation(tree, pick):
+    output = pick(each for each in tree.find_all(nodes.Output) if isinstance(each.nodes[0], nodes.Concat))
+    output.nodes[:1] = output.nodes[0].nodes
 
 
 EDITS = (change_literal, negate_test, confuse_and_with_or, drop_filter, drop_statement, swap_statements, print_for_add)

@@ -53,7 +53,8 @@ class TemplatePair:
     @cached_property
     def has_same_prompts(self) -> bool:
         """By proof, which takes longer than finding a conversation that differs. Ask for it last."""
-        if self.before is None:
+        # A template may print whole messages. transformers then continues one only if the source holds this word.
+        if self.before is None or ("content" in self.old.template.text) != ("content" in self.new.template.text):
             return False
         return self.has_same_form or self.old.is_equivalent_to(self.new, self.constants, with_marks=False)
 

@@ -17,7 +17,7 @@ from tokcompat.rules.rule import Cause, Rule
 from tokcompat.rules.template_witnesses import TemplatePair, in_words, replayed, witnesses
 from tokcompat.runtimes.pool import Pool
 from tokcompat.templates.conversations import KINDS, Audience
-from tokcompat.templates.difference import TemplateDifference, difference, searched
+from tokcompat.templates.difference import TemplateDifference, continued, difference, searched
 from tokcompat.templates.outcomes import KindOutcome, Searched, gravest
 from tokcompat.templates.realism import Realism
 from tokcompat.templates.rendering import ChatTemplate, read_template
@@ -147,16 +147,20 @@ def _edited(pair: TemplatePair, evidence: KeyChanged) -> Iterator[Draft | Templa
     same_tokens = case.old.template_variables == case.new.template_variables
     found = difference(old, new, pair.audience)
     moved = not same_marks and bool(before and before.mark_lines and after.mark_lines)
-    # The forms assume Jinja's meaning of a template. A runtime that gives it another overrules them.
-    if moved or found.divergences or not (same_tokens and pair.has_same_prompts):
+    proven = not (moved or found.divergences) and same_tokens and pair.has_same_prompts
+    if not (proven and before and before.tree == after.tree):
         case.progress("Searching for the conversations that the chat template treats differently")
-        found = searched(old, new, pair.audience, found, case.options.corpus)
+        found = searched(old, new, pair.audience, found, case.options.corpus, proven)
+    found = replace(found, divergences=found.divergences or continued(old, new, pair.audience))
     yield found
 
-    marks = None if same_marks else generation_marks.change(pair, found)
-    if marks and pair.has_same_prompts:
+    # A conversation overrules a proof: that may be wrong, or the runtime may give the template another meaning.
+    same_prompts = not (found.divergences and same_tokens) and pair.has_same_prompts
+    marks = None if same_marks and not found.searched.marks_moved else generation_marks.change(pair, found)
+    if marks and same_prompts:
         yield _marks_alone(pair, marks, evidence)
-    if not found.divergences and pair.has_same_prompts:
+    if same_prompts and not found.divergences:
+        yield from _control_tokens(pair)
         return
     draft = _prompts_changed(pair, found, evidence)
     if pair.has_same_form and not same_tokens:
@@ -164,13 +168,32 @@ def _edited(pair: TemplatePair, evidence: KeyChanged) -> Iterator[Draft | Templa
         yield replace(
             draft, message=message, caused_by=Cause.ROLE | Cause.RENAMED_SLOT | Cause.RETRAINING | Cause.CLASS
         )
-    elif marks and marks.shown and not pair.has_same_prompts:
+    elif marks and marks.shown and not same_prompts:
         yield _with_marks(draft, pair, marks)
     else:
         yield draft
     yield from prompt_flaws.failures(pair, found, label, evidence)
     if found.divergences and not pair.has_same_form:
         yield from prompt_flaws.new_flaws(pair, found, label, evidence)
+
+
+def _control_tokens(pair: TemplatePair) -> Iterator[Draft]:
+    """Under sanitize_control_tokens, transformers 5 keeps users from writing the added tokens that a literal holds."""
+    bundle, program = pair.case.new, pair.case.new.rendered_by
+    is_transformers_5 = not program or (program.name == "transformers" and not str(program.version).startswith("4."))
+    is_listed = bundle.side_files.get(CONFIG, {}).get("chat_control_tokens") is not None
+    if not (pair.before and bundle.resolved and is_transformers_5) or is_listed:
+        return
+    tokens = [each.text for each in bundle.resolved.added if not (each.special or each.text.isspace())]
+    literals = ["\0".join(side.literals) for side in (pair.before, pair.after)]
+    had, has = (sorted(token for token in tokens if token in text) for text in literals)
+    if changed := sorted({*had} ^ {*has}):
+        message = (
+            f"{_label(pair.name)} renders the same prompts, but {'now' if changed[0] in has else 'no longer'} spells "
+            f"{data(changed[0])} in one piece. Under sanitize_control_tokens, a message that holds it gets other IDs."
+        )
+        action = f"Restore that text, or list the template's control tokens as chat_control_tokens in {CONFIG}."
+        yield Draft(CHAT_TEMPLATE_CHANGED, message, KeyChanged(pair.name, had, has), pair.spot(None), action=action)
 
 
 def _with_marks(draft: Draft, pair: TemplatePair, marks: generation_marks.MarksChange) -> Draft:

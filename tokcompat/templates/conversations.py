@@ -84,6 +84,12 @@ KINDS: dict[str, tuple[Conversation, ...]] = {
     ),
     "documents": (chat(USER, ASSISTANT, documents=DOCUMENTS),),
 }
+# transformers refuses these unless the template's source names the field, so even a comment can matter to them.
+CONTINUED: tuple[Conversation, ...] = (
+    chat(USER, ASSISTANT, continue_final_message=True),
+    chat(USER, THINKING, continue_final_message="reasoning_content"),
+    chat(USER, {**ASSISTANT, "reasoning": THOUGHT}, continue_final_message="reasoning"),
+)
 # What any engine should render alike, with nothing that one may refuse by design.
 WELL_FORMED: tuple[Conversation, ...] = (
     *KINDS["generation-prompt"],

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tokcompat.core.source import File
 from tokcompat.formats import corpus
-from tokcompat.templates.conversations import KINDS, Audience, Conversation, kinds_of
+from tokcompat.templates.conversations import CONTINUED, KINDS, Audience, Conversation, kinds_of
 from tokcompat.templates.outcomes import NO_TEMPLATE, Divergence, KindOutcome, Raised, Searched, gravest, outcome_of
 from tokcompat.templates.realism import Realism
 from tokcompat.templates.rendering import ChatTemplate
@@ -43,12 +43,17 @@ def difference(old: ChatTemplate | None, new: ChatTemplate | None, audience: Aud
 
 
 def searched(
-    old: ChatTemplate, new: ChatTemplate, audience: Audience, listed: TemplateDifference, files: Sequence[File]
+    old: ChatTemplate,
+    new: ChatTemplate,
+    audience: Audience,
+    listed: TemplateDifference,
+    files: Sequence[File],
+    proven: bool,
 ) -> TemplateDifference:
     """The difference on the listed conversations, with what a search and the corpus in `files` add to it."""
     kinds = dict(listed.kinds)
     real = _from_corpus(old, new, audience, files)
-    search = old.searched_against(new, audience, [each.conversation for each in real])
+    search = old.searched_against(new, audience, [each.conversation for each in real], proven)
     suggested = search.divergences
     confirmed = zip(suggested, _judged(old, new, [each.conversation for each in suggested]), strict=True)
     divergences = [each for each, by_runtime in confirmed if each.outcome is by_runtime.outcome]
@@ -61,6 +66,13 @@ def searched(
         if each.realism is Realism.STANDARD and all(kinds.get(kind) is not each.outcome for kind in features):
             kinds[features[-1]] = gravest((each.outcome, kinds.get(features[-1], each.outcome)))
     return TemplateDifference(kinds, tuple(sorted(divergences, key=lambda each: each.outcome.rank)), search)
+
+
+def continued(old: ChatTemplate, new: ChatTemplate, audience: Audience) -> tuple[Divergence, ...]:
+    """A conversation that fares differently under continue_final_message, if there is one."""
+    judged = _judged(old, new, list(filter(None, map(audience.sends, CONTINUED))))
+    differing = [each for each in judged if each.outcome.differs and _repeats(old, new, each)]
+    return tuple(replace(each, realism=Realism.EXTENDED) for each in differing[:1])
 
 
 def _judged(

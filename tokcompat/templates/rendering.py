@@ -74,11 +74,13 @@ class ChatTemplate:
     def is_equivalent_to(self, new: ChatTemplate, constants: Mapping[str, str], with_marks: bool) -> bool:
         return bool(new._ask("are_equivalent", self.template.text, new.template.text, dict(constants), with_marks))
 
-    def searched_against(self, new: ChatTemplate, audience: Audience, real: Sequence[Conversation]) -> Searched:
+    def searched_against(
+        self, new: ChatTemplate, audience: Audience, real: Sequence[Conversation], proven: bool
+    ) -> Searched:
         for side in (self, new):
             # Compiling gets a time limit of its own, and the right side is blamed if it runs out.
             side._ask("trace", [], side._given)
-        searched: Searched = new._ask("search", self._given, new._given, audience, list(real))
+        searched: Searched = new._ask("search", self._given, new._given, audience, list(real), proven)
         return searched
 
     @property

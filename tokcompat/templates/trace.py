@@ -13,6 +13,8 @@ class Parsed:
     # As text that fingerprints hash, and the same without the {% generation %} marks.
     marked_form: str
     form: str
+    # The same only for templates that differ in nothing but comments, quoting and layout.
+    tree: str
     # The names that it may read before it sets them.
     variables: tuple[str, ...]
     literals: tuple[str, ...]

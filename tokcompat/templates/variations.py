@@ -65,7 +65,7 @@ def with_value(holder: Json, path: Path, value: Json) -> Json:
 
 def named_values(path: Path, present: Json, literals: Sequence[Json]) -> Iterator[Json]:
     """Values made from the literals that a condition holds."""
-    for literal in literals:
+    for literal in (each for each in literals if isinstance(each, str) or path[-1] != "role"):
         # A value of another type would mostly end in an error.
         if not (isinstance(present, list | dict) or (isinstance(present, str) and type(literal) is int)):
             yield literal.lower() if isinstance(literal, str) and path[-1] == "type" else literal

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
-from jinja2 import nodes
+from jinja2 import Undefined, nodes
 
 from tokcompat.templates.child import variables
+from tokcompat.templates.child.arguments import bind_arguments
 from tokcompat.templates.child.branches import (
     branching,
     factored,
@@ -17,7 +19,8 @@ from tokcompat.templates.child.branches import (
 )
 from tokcompat.templates.child.expressions import condition, simplified
 from tokcompat.templates.child.form import serial_forms, unset_names
-from tokcompat.templates.child.inference import Inference
+from tokcompat.templates.child.inference import Inference, Type
+from tokcompat.templates.child.state import passes_loop_on, passes_macro_on
 from tokcompat.templates.child.syntax import (
     Block,
     blocks_of,
@@ -25,6 +28,7 @@ from tokcompat.templates.child.syntax import (
     is_literal_text,
     names_bound,
     names_read,
+    same,
     walk,
 )
 
@@ -38,17 +42,18 @@ _MOST_NODES = 12_000
 
 def canonical_form(tree: nodes.Template, constants: Mapping[str, str], keep_marks: bool) -> str | None:
     """Uses up the tree. None if it is huge, or holds what the steps were not made for, such as {% autoescape %}."""
-    everything = list(walk(tree.body))
-    if len(everything) > _MOST_NODES or not all(map(_is_understood, everything)):
+    if not is_understood(tree) or (keep_marks and any(map(_marks_in_a_macro, walk(tree.body)))):
         return None
     hidden = variables.hidden_names(tree)
+    # Whether an inner scope hides a name depends on each mention of it further out, even one that nothing needs.
+    fragile = {name for statement in tree.body for name in variables.hidden_names(statement)}
     bound = names_bound([tree])
     variables.substitute(tree, {name: nodes.Const(text) for name, text in constants.items() if name not in bound})
     if not keep_marks:
         variables.drop_marks(tree)
     normalize(tree)
     unset = unset_names(tree)
-    return f"{serial_forms(tree, {})[0]} {[name for name in hidden if name in unset]}"
+    return None if fragile & unset else f"{serial_forms(tree, {})[0]} {[name for name in hidden if name in unset]}"
 
 
 def normalize(tree: nodes.Template) -> None:
@@ -56,6 +61,7 @@ def normalize(tree: nodes.Template) -> None:
     for _ in range(_ROUNDS):
         known = Inference(tree, unset_names(tree))
         tree.body = _statements(tree.body, known)
+        bind_arguments(tree, known)
         variables.inline_values(tree.body, known)
         variables.drop_unread(tree.body, names_read([tree]), known)
         if (after := repr(tree)) == before:
@@ -67,13 +73,54 @@ def normalize(tree: nodes.Template) -> None:
     tree.body = _statements(factored(tree.body), known)
 
 
-def _is_understood(node: nodes.Node) -> bool:
+def is_understood(tree: nodes.Template) -> bool:
+    everything = list(walk(tree.body))
+    if len(everything) > _MOST_NODES or passes_loop_on(everything) or passes_macro_on(everything):
+        return False
+    # Unlike `set x.field = …`, a `set` block does not ask for a namespace, and writes into a message as well.
+    targets = walk(node.target for node in everything if isinstance(node, nodes.AssignBlock))
+    if owners := [nodes.Name(node.name, "load") for node in targets if isinstance(node, nodes.NSRef)]:
+        known = Inference(tree, unset_names(tree))
+        if any(known.type_of(owner) is not Type.NAMESPACE for owner in owners):
+            return False
+    return all(map(_is_plain, everything)) and not any(map(is_folded_wrongly, everything))
+
+
+def _is_plain(node: nodes.Node) -> bool:
     if isinstance(node, nodes.Stmt):
         return isinstance(node, _UNDERSTOOD | nodes.Break | nodes.Continue) or is_generation_mark(node)
-    if isinstance(node, nodes.Test) and node.name == "sameas":
+    if isinstance(node, nodes.Test | nodes.Filter) and (node.name == "sameas" or nodes.Const("sameas") in node.args):
         # Copying a value changes its identity, unless it is one of these.
-        return any(repr(node.args) == repr([nodes.Const(value)]) for value in (True, False, None))
+        return any(same(node.args[-1:], [nodes.Const(value)]) for value in (True, False, None))
     return not (isinstance(node, nodes.Name) and node.name in _SPECIAL_NAMES)
+
+
+def is_folded_wrongly(node: nodes.Node) -> bool:
+    """Whether Jinja, which computes constants while it compiles, gives this another meaning than with variables."""
+    match node:
+        case nodes.Pow():
+            # It writes `(-1) ** n` without the brackets.
+            return repr(_folded(node.left)).startswith("-")
+        case nodes.Getitem(arg=nodes.Slice()):
+            # `none[1:]` is undefined, where a variable would raise.
+            return isinstance(_folded(node), Undefined)
+        case nodes.Const() | nodes.BinExpr() | nodes.Filter():
+            # It writes `inf` and `nan`, which Python takes for names.
+            return isinstance(value := _folded(node), float) and not math.isfinite(value)
+    return False
+
+
+def _folded(node: nodes.Expr) -> object:
+    try:
+        return node.as_const()
+    except nodes.Impossible:
+        return None
+
+
+def _marks_in_a_macro(node: nodes.Node) -> bool:
+    """transformers puts a mark where the output ends so far: elsewhere for `{{ 'a' ~ f() }}` than for `a{{ f() }}`."""
+    is_called = isinstance(node, nodes.Macro) or (isinstance(node, nodes.For) and node.recursive)
+    return is_called and any(map(is_generation_mark, walk([node])))
 
 
 def _statements(block: Block, known: Inference) -> Block:

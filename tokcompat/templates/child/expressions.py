@@ -28,8 +28,10 @@ def simplified(node: nodes.Node, known: Inference) -> nodes.Node:
             return _comparison(nodes.Getitem(node.node, nodes.Const("index0"), "load"), "eq", nodes.Const(0), known)
         case nodes.Getattr() if node.attr not in ATTRIBUTES and not node.attr.startswith("_"):
             return nodes.Getitem(node.node, nodes.Const(node.attr), "load")
-        case nodes.Add():
+        case nodes.Add() if not _may_change_what_it_prints(node, known):
             return _sum(node, known)
+        case nodes.Concat() if _may_change_what_it_prints(node, known):
+            return nodes.Filter(nodes.List(node.nodes), "join", [], [], None, None)
         case nodes.Concat():
             return _concatenation(node.nodes, known)
         case nodes.Filter(node=nodes.Add() as operand) if node.name == ONLY_TEXT:
@@ -117,12 +119,12 @@ def _comparison(left: nodes.Node, operator: str, right: nodes.Node, known: Infer
         return nodes.Not(_comparison(left, _NEGATED_FOR_INTEGERS[operator], right, known))
     if first_turn := _of_the_first_turn(left, operator, right, known):
         return first_turn
-    if operator == "in" and isinstance(right, nodes.List | nodes.Tuple) and _has_no_effect(left):
+    if operator == "in" and isinstance(right, nodes.List | nodes.Tuple) and known.changes_nothing(left):
         literals = sorted(filter(is_literal_text, right.items), key=_order)
         if literals and len(literals) == len(right.items):
             return reduce(nodes.Or, [_comparison(left, "eq", literal, known) for literal in literals])
     constant = isinstance(left, nodes.Const) or isinstance(right, nodes.Const)
-    if constant or (_has_no_effect(left) and _has_no_effect(right)):
+    if constant or (known.changes_nothing(left) and known.changes_nothing(right)):
         if operator in _MIRRORED:
             left, operator, right = right, _MIRRORED[operator], left
         elif operator == "eq":
@@ -146,14 +148,9 @@ def _of_the_first_turn(left: nodes.Node, operator: str, right: nodes.Node, known
     return nodes.Not(is_first) if operator == "gt" else is_first
 
 
-def _has_no_effect(root: nodes.Node) -> bool:
-    """A macro may set a field of a namespace, and a filter may use up a generator."""
-    for node in walk([root]):
-        if isinstance(node, nodes.Call) and field_of(node.node) not in ATTRIBUTES - {"join"}:
-            return False
-        if isinstance(node, nodes.Filter) and node.name not in ("length", "trim", "lower", "upper", ONLY_TEXT):
-            return False
-    return True
+def _may_change_what_it_prints(node: nodes.Node, known: Inference) -> bool:
+    """`ns ~ f()` turns `ns` into text only after the call, so such a concatenation is neither split nor joined."""
+    return known.state.shares_namespace and not known.changes_nothing(node)
 
 
 def _order(root: nodes.Node) -> tuple[list[str], str]:

@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 from jinja2 import nodes
 
+from tokcompat.templates.child.state import loop_names, state_of
 from tokcompat.templates.child.syntax import field_of, is_literal_text, names_bound, walk
 
 
@@ -34,8 +35,6 @@ _LOOP_COUNTERS = {"first", "index", "index0"}
 # These read their operands and change nothing. Others may use up a generator, or make one.
 _READING_FILTERS = _TOTAL_FILTERS | {"length", "default", "replace", "tojson", ONLY_TEXT}
 _READING_METHODS = _TEXT_METHODS | {"get", "split", "rsplit", "startswith", "endswith"}
-# Jinja's sandbox refuses these, but other engines run them.
-_MUTATING_METHODS = {"append", "extend", "insert", "pop", "remove", "update", "clear", "setdefault"}
 _OPERATORS = (
     nodes.BinExpr | nodes.UnaryExpr | nodes.Concat | nodes.Compare | nodes.CondExpr | nodes.Slice | nodes.Keyword
 )
@@ -47,14 +46,12 @@ class Inference:
     def __init__(self, tree: nodes.Template, unset: set[str]) -> None:
         everything = list(walk([tree]))
         self.bindings = Counter(names_bound([tree]))
-        self._mutable_fields = {node.attr for node in everything if isinstance(node, nodes.NSRef)}
-        called = {field_of(node.node) for node in everything if isinstance(node, nodes.Call)}
-        self._changes_values = not called.isdisjoint(_MUTATING_METHODS) or "cycler" in unset
-        self.macros = {node.name for node in everything if isinstance(node, nodes.Macro)}
-        self._defined_macros = self.macros - unset
-        # To know `loop.last`, Jinja runs the loop's filter on the next item early.
-        filters_a_loop = any(isinstance(node, nodes.For) and node.test for node in everything)
-        self._loop_fields = _LOOP_COUNTERS if filters_a_loop else _LOOP_COUNTERS | {"last"}
+        self.state, self._unset, self._loops = state_of(tree, unset), unset, loop_names(everything)
+        macros = {node.name: node for node in everything if isinstance(node, nodes.Macro)}
+        self.macros = set(macros)
+        # The macros that a call by their name is sure to reach, unless it raises.
+        self.sole_macros = {name: macro for name, macro in macros.items() if self.has_one_meaning(name)}
+        self._loop_fields = _LOOP_COUNTERS if self.state.looks_ahead else _LOOP_COUNTERS | {"last"}
         self._stores_markup = any(_passes_markup_on(node) for node in everything)
         self._types: dict[str, Type] = {}
         if self._is_always_a_loop(everything):
@@ -84,11 +81,15 @@ class Inference:
                 return Type.TEXT
             case nodes.Call(node=nodes.Name(name="namespace")) if not self.bindings["namespace"]:
                 return Type.NAMESPACE
-            case nodes.Call(node=nodes.Name(name=name)) if name in self._defined_macros and self.bindings[name] == 1:
+            case nodes.Call(node=nodes.Name(name=name)) if name in self.sole_macros:
                 return Type.TEXT
             case nodes.Call(node=nodes.Getattr(node=owner, attr=method)) if method in _TEXT_METHODS:
                 return Type.TEXT if self.type_of(owner) is Type.TEXT else None
         return None
+
+    def has_one_meaning(self, name: str) -> bool:
+        """Whether the name is the same variable wherever it is read."""
+        return not self.bindings[name] or (self.bindings[name] == 1 and name not in self._unset)
 
     def may_be_markup(self, node: nodes.Node) -> bool:
         return self._stores_markup or _makes_markup(node)
@@ -134,21 +135,22 @@ class Inference:
 
     def is_stable(self, node: nodes.Node) -> bool:
         """Whether it only reads, and keeps its value for as long as the names in it keep theirs."""
-        if self._changes_values:
+        if self.state.changes_values:
             return isinstance(node, nodes.Const) or (field_of(node) == "role" and self.type_of(node) is Type.TEXT)
-        return self.only_reads(node) and self._mutable_fields.isdisjoint(map(field_of, walk([node])))
+        return self.only_reads(node) and not any(map(self._may_read_a_written_field, walk([node])))
+
+    def changes_nothing(self, node: nodes.Node) -> bool:
+        """Whether it may be evaluated twice, or change places with another such expression."""
+        return not self.state.has_effects or self.only_reads(node)
 
     def only_reads(self, node: nodes.Node) -> bool:
         """Whether the expression changes nothing and gives the same each time, though it may raise."""
         if self.is_inert(node):
             return True
         match node:
-            case nodes.Getitem() if field_of(node) is None and not isinstance(node.arg, nodes.Const | nodes.Slice):
-                # It could name a field of a namespace.
-                reads = self.type_of(node.node) is Type.MESSAGES
             case nodes.Getattr() | nodes.Getitem():
-                # Of a loop's fields, some run its filter early.
-                reads = not (isinstance(node.node, nodes.Name) and node.node.name == "loop")
+                of_a_loop = isinstance(node.node, nodes.Name) and node.node.name in self._loops
+                reads = not (of_a_loop and self.state.looks_ahead) or field_of(node) in _LOOP_COUNTERS
             case nodes.Filter():
                 reads = node.name in _READING_FILTERS
             case nodes.Call(dyn_args=None, dyn_kwargs=None):
@@ -160,6 +162,15 @@ class Inference:
             case _:
                 reads = isinstance(node, _OPERATORS)
         return reads and all(map(self.only_reads, node.iter_child_nodes()))
+
+    def _may_read_a_written_field(self, node: nodes.Node) -> bool:
+        match node:
+            case nodes.Getitem() if not isinstance(node.arg, nodes.Const | nodes.Slice):
+                return self.type_of(node.node) is not Type.MESSAGES
+            case nodes.Concat() | nodes.Mod() | nodes.Filter() if self.state.shares_namespace:
+                # These may turn a namespace into text.
+                return any(self.type_of(each) in (None, Type.NAMESPACE) for each in node.iter_child_nodes())
+        return field_of(node) in self.state.written_fields
 
     def _are_integers(self, *operands: nodes.Node) -> bool:
         return all(self.type_of(each) is Type.INTEGER for each in operands)
@@ -218,7 +229,7 @@ def _makes_markup(root: nodes.Node) -> bool:
     for node in walk([root]):
         if isinstance(node, nodes.Filter) and node.name == "map" and (node.args or node.dyn_args):
             # `map` takes the name of a filter.
-            if not (node.args and is_literal_text(node.args[0])) or node.args[0].value in _MARKUP_FILTERS:
+            if not (node.args and is_literal_text(node.args[0])) or node.args[0].value in {"map", *_MARKUP_FILTERS}:
                 return True
         elif isinstance(node, nodes.Filter) and node.name in _MARKUP_FILTERS:
             return True

@@ -18,6 +18,7 @@ from tokcompat.templates.trace import Trace
 
 # Work is counted in points passed, not in seconds, so that every machine finds the same.
 _WORK = 500_000
+_SHORT_WORK = 100_000
 _WORK_PER_RENDERING = 40
 _TURN = 12
 _TRIES_AT_A_CHANGE = 150
@@ -33,7 +34,9 @@ class Aim(NamedTuple):
 
 
 class Search:
-    def __init__(self, old: Coverage, new: Coverage, audience: Audience = Audience.EVERYONE) -> None:
+    def __init__(
+        self, old: Coverage, new: Coverage, audience: Audience = Audience.EVERYONE, short: bool = False
+    ) -> None:
         self.old, self.new, self._audience = old, new, audience
         before, after = old.probes.statements, new.probes.statements
         changes = hunks([each.heading for each in before], [each.heading for each in after])
@@ -44,7 +47,7 @@ class Search:
         self.first_change = after[min(changes[0].new_start, len(after) - 1)].line if changes and after else 1
         names = [name for name in dict.fromkeys(new.settings + old.settings) if name not in ("tools", "documents")]
         self._flags = [(name, value) for name in names[:8] for value in (True, False)]
-        self._work = 0
+        self._work, self._budget = 0, _SHORT_WORK if short else _WORK
         # Only on a very slow machine, where a shorter search is better than a child that is killed.
         self._deadline = time.process_time() + limits.CALL_SECONDS * 0.7
         self._seen: set[str] = set()
@@ -77,13 +80,13 @@ class Search:
 
     def _pursue(self, aims: Callable[[], list[Aim]]) -> Iterator[Conversation]:
         """Each aim gets a short turn, and those that have had the fewest go first, so a hopeless one starves none."""
-        while self._work < _WORK:
+        while self._work < self._budget:
             waiting = [aim for aim in aims() if self._tries[aim.key] < aim.tries]
             if not waiting:
                 return
             least = min(self._tries[aim.key] / aim.tries for aim in waiting)
             for aim in waiting:
-                if self._tries[aim.key] / aim.tries <= least and self._work < _WORK:
+                if self._tries[aim.key] / aim.tries <= least and self._work < self._budget:
                     yield from self._turn(aim)
 
     def _turn(self, aim: Aim) -> Iterator[Conversation]:

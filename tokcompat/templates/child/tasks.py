@@ -7,13 +7,14 @@ from functools import lru_cache
 
 from jinja2 import TemplateError, nodes
 
-from tokcompat.runtimes.builtin.run_jinja import JinjaRunner
+from tokcompat.runtimes.builtin.run_jinja import REASONING_FIELDS, JinjaRunner
 from tokcompat.runtimes.worker import describe
 from tokcompat.templates.child.canonical import canonical_form
 from tokcompat.templates.child.causes import CauseFinder
 from tokcompat.templates.child.coverage import Coverage
 from tokcompat.templates.child.form import serial_forms, unset_names
 from tokcompat.templates.child.search import Search
+from tokcompat.templates.child.state import passes_macro_on
 from tokcompat.templates.child.syntax import is_generation_mark, walk
 from tokcompat.templates.child.tracing import TracedTemplate
 from tokcompat.templates.conversations import Audience, Conversation
@@ -31,6 +32,7 @@ def read(runner: JinjaRunner, template: str, constants: Mapping[str, str]) -> Pa
         runner.compile(template)
         tree = runner.environment.parse(template)
         marked_form, form = serial_forms(tree, constants)
+        spelled = repr(tree)
     except _DOES_NOT_COMPILE as error:
         return Raised(
             describe(error), line=getattr(error, "lineno", None) if isinstance(error, TemplateError) else None
@@ -39,7 +41,9 @@ def read(runner: JinjaRunner, template: str, constants: Mapping[str, str]) -> Pa
     texts = [node.data for node in everything if isinstance(node, nodes.TemplateData)]
     texts += [node.value for node in everything if isinstance(node, nodes.Const) and isinstance(node.value, str)]
     marks = tuple(node.lineno for node in everything if is_generation_mark(node))
-    return Parsed(marked_form, form, tuple(sorted(unset_names(tree))), tuple(dict.fromkeys(texts)), marks)
+    # The form renames macros, and one that is used as a value can show its name.
+    form = _with_unnamed_fields(spelled if passes_macro_on(everything) else form, template)
+    return Parsed(marked_form, form, spelled, tuple(sorted(unset_names(tree))), tuple(dict.fromkeys(texts)), marks)
 
 
 def are_equivalent(runner: JinjaRunner, old: str, new: str, constants: Mapping[str, str], with_marks: bool) -> bool:
@@ -47,10 +51,20 @@ def are_equivalent(runner: JinjaRunner, old: str, new: str, constants: Mapping[s
         before, after = (canonical_form(runner.environment.parse(each), constants, with_marks) for each in (old, new))
     except RecursionError:
         return False
-    return before is not None and before == after
+    return bool(before and after and _with_unnamed_fields(before, old) == _with_unnamed_fields(after, new))
 
 
-def search(runner: JinjaRunner, old: Given, new: Given, audience: Audience, real: Sequence[Conversation]) -> Searched:
+def _with_unnamed_fields(form: str, source: str) -> str:
+    """transformers cannot continue a field that the template reads without naming it, as in `m['think' ~ 'ing']`."""
+    return (
+        f"{form} {[field for field in ('content', *REASONING_FIELDS) if repr(field) in form and field not in source]}"
+    )
+
+
+def search(
+    runner: JinjaRunner, old: Given, new: Given, audience: Audience, real: Sequence[Conversation], proven: bool
+) -> Searched:
+    """Templates that are `proven` the same get a short search, as a check on the proof."""
     before, after = _traced(old), _traced(new)
     if before is None or after is None:
         return Searched()
@@ -58,10 +72,10 @@ def search(runner: JinjaRunner, old: Given, new: Given, audience: Audience, real
         Coverage(traced, sorted(unset_names(runner.environment.parse(text))))
         for traced, (text, _) in ((before, old), (after, new))
     ]
-    searching, causes = Search(sides[0], sides[1], audience), CauseFinder(before, after, audience, real)
+    searching, causes = Search(sides[0], sides[1], audience, short=proven), CauseFinder(before, after, audience, real)
     for tried in searching.at_the_changes(real):
         causes.add(*tried)
-    for tried in () if causes.any_well_formed() else searching.everywhere():
+    for tried in () if proven or causes.any_well_formed() else searching.everywhere():
         causes.add(*tried)
     unreached_in_old, unreached = map(searching.unreached, sides)
     return Searched(tuple(causes.distinct()), searching.first_change, unreached, unreached_in_old, causes.marks_moved)

@@ -13,7 +13,9 @@ from jinja2.utils import Namespace
 
 from tokcompat.runtimes.builtin.run_jinja import RaisedOnPurpose, context_of, new_environment, within_limit
 from tokcompat.runtimes.worker import PastLimit, describe
+from tokcompat.templates.child.canonical import is_folded_wrongly
 from tokcompat.templates.child.probes import START, TEST_PROBE, TEXT_PROBE, Probes
+from tokcompat.templates.child.syntax import copied, walk
 from tokcompat.templates.conversations import Conversation
 from tokcompat.templates.outcomes import Raised
 from tokcompat.templates.trace import Trace, Written
@@ -30,11 +32,12 @@ class TracedTemplate:
         environment = new_environment(self._mark)
         environment.filters |= {TEST_PROBE: self._filter(self._tested), TEXT_PROBE: self._filter(self._wrote)}
         _hasten_lookups(environment)
-        # The optimizer would rewrite the tree, which the search still reads.
-        environment.optimized = False
         self.tree = environment.parse(source)
+        # The optimizer is slow, so it runs only where it changes the meaning. It rewrites the tree, so it gets a copy.
+        environment.optimized = any(map(is_folded_wrongly, walk([self.tree])))
         self.probes = Probes(self.tree)
-        self._template = environment.from_string(self.tree.set_environment(environment))  # type: ignore[arg-type]
+        compiled = copied(self.tree) if environment.optimized else self.tree
+        self._template = environment.from_string(compiled.set_environment(environment))  # type: ignore[arg-type]
         self._lines: dict[int, int] = {}
 
     def trace(self, conversation: Conversation, prepare: Callable[[Any, Trace], Any] | None = None) -> Trace:

@@ -48,7 +48,7 @@ def inline_values(block: Block, known: Inference) -> None:
             values = _untouched(values, bound)
         substitute(statement, fixed)
         match statement:
-            case nodes.Assign(target=nodes.Name(name=name), node=value) if _can_be_copied(value, known):
+            case nodes.Assign(target=nodes.Name(name=name), node=value) if can_be_copied(value, known):
                 inputs = names_read([value])
                 if known.bindings[name] == 1 and not any(known.bindings[each] for each in inputs):
                     fixed[name] = value
@@ -71,7 +71,7 @@ def _untouched(values: dict[str, nodes.Node], bound: set[str]) -> dict[str, node
     return {name: value for name, value in values.items() if bound.isdisjoint({name, *names_read([value])})}
 
 
-def _can_be_copied(value: nodes.Node, known: Inference) -> bool:
+def can_be_copied(value: nodes.Node, known: Inference) -> bool:
     parts = list(walk([value]))
     small = len(parts) <= _LARGEST_COPIED_NODES and len(repr(value)) <= _LARGEST_COPIED_CHARACTERS
     return small and known.is_stable(value)
@@ -91,7 +91,7 @@ def drop_unread(block: Block, read: set[str], known: Inference) -> None:
                 if name not in read or _overwrites(next(iter(later), None), name):
                     continue
             case nodes.Assign(target=nodes.Name(name=name)) if name not in read:
-                if _can_be_copied(statement.node, known) and _is_evaluated_again(statement.node, later):
+                if can_be_copied(statement.node, known) and _is_evaluated_again(statement.node, later):
                     continue
         kept.append(statement)
     block[:] = kept
@@ -100,7 +100,8 @@ def drop_unread(block: Block, read: set[str], known: Inference) -> None:
 def _cannot_raise(value: nodes.Node, known: Inference) -> bool:
     match value:
         case nodes.Call(args=[], dyn_args=None, dyn_kwargs=None) if known.type_of(value) is Type.NAMESPACE:
-            return all(known.is_inert(field.value) for field in value.kwargs)
+            # transformers refuses a field that starts with an underscore.
+            return all(known.is_inert(field.value) and not field.key.startswith("_") for field in value.kwargs)
     return known.is_inert(value)
 
 
@@ -172,7 +173,7 @@ def _set_in_scope(block: Block) -> Iterator[str]:
             yield statement.name
 
 
-def hidden_names(tree: nodes.Template) -> list[str]:
+def hidden_names(tree: nodes.Node) -> list[str]:
     """If a scope first mentions a name by setting it, Jinja hides the caller's value even from earlier inner scopes."""
     hidden: list[str] = []
     for scope in walk([tree]):
