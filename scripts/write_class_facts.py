@@ -87,6 +87,7 @@ def collect():
         "aliases": aliases,
         "defaults": defaults,
         "model_types": model_types,
+        "overriding_hub_names": dict.fromkeys(auto.MODEL_IDS_TO_TOKENIZERS_BACKEND, True),
         "overriding_model_types": dict.fromkeys(auto.MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS, True),
         "processor_defaults": processor_defaults(Path(transformers.__file__).parent),
         "processors": dict(PROCESSOR_MAPPING_NAMES),

@@ -58,3 +58,5 @@ class Source:
     takes_override: bool = False
     # Files that may be part of it, unseen: offline, a cache that lacks them does not always say whether they exist.
     uncached: tuple[str, ...] = ()
+    # The repository on the Hub, as ORG/NAME. transformers picks the tokenizer's class by some names.
+    hub_name: str | None = None

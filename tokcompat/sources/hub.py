@@ -64,7 +64,8 @@ def from_hub(name: str, revision: str | None = None, path: str = ".", offline: b
         for each in names
         for size in [sizes[prefix + each]]
     }
-    return Source(f"hf:{name}" if path == "." else f"hf:{name}/{path}", files, only, short(commit), uncached=uncached)
+    shown = f"hf:{name}" if path == "." else f"hf:{name}/{path}"
+    return Source(shown, files, only, short(commit), uncached=uncached, hub_name=name)
 
 
 def commit_of(name: str, revision: str | None) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
@@ -52,9 +53,13 @@ def in_v4(files: SideFiles) -> str:
     return declared(files) or ("LlamaTokenizer" if model_type in _LLAMA_IN_V4 else _registered(model_type) or GENERIC)
 
 
-def in_v5(files: SideFiles, byte_level: bool) -> str:
-    """The declared class, except where transformers 5 trusts the model type or the file more."""
+def in_v5(files: SideFiles, byte_level: bool, hub_name: str | None = None) -> str:
+    """The declared class, except where transformers 5 trusts the repository's name, the model type or the file more."""
     name, model_type = declared(files), _model_type(files)
+    # The name reaches the tokenizer through the model's config.
+    is_named = hub_name and any(fnmatchcase(hub_name.lower(), each) for each in facts()["overriding_hub_names"])
+    if is_named and "model_type" in files.get(MODEL_CONFIG, {}) and not has_custom_code(files):
+        return GENERIC
     registered = _registered(model_type)
     if name is None or has_custom_code(files):
         return name or registered or GENERIC

@@ -53,7 +53,7 @@ def load(source: Source, head_start: HeadStart | None = None, shared: Shared | N
     if custom:
         # Custom code may keep anything under a conventional name.
         kinds = {name: kind for name, kind in kinds.items() if kind != "broken" or name == "tokenizer.json"}
-    names = _vocabulary_names(source, kinds, settings, classes.in_v5(files, byte_level=False))
+    names = _vocabulary_names(source, kinds, settings, classes.in_v5(files, False, source.hub_name))
     unread = gguf.out_of_reach({name: source.files[name] for name in names[1:] if kinds[name] == "gguf"})
     names = [name for name in names if name not in unread]
     for name in names:
@@ -76,7 +76,7 @@ def load(source: Source, head_start: HeadStart | None = None, shared: Shared | N
             "This BPE vocabulary has no merges.txt beside it.", "Restore that file.", source.files[own.file].path
         )
 
-    name = classes.in_v5(files, is_byte_level(own))
+    name = classes.in_v5(files, is_byte_level(own), source.hub_name)
     v5 = resolve.in_v5(own, files, settings, name)
     _check_lengths(v5.added_by_text, source.path)
     opaque = (custom - kinds.keys()) | _unparsed_class_files(source, name, names)

@@ -18,7 +18,7 @@ class FolderRunner:
         self.runner = pkgutil.resolve_name(program["runner"])
         self.opened: dict[str, Json] = {}
 
-    def open(self, folder: str, file: str | None) -> Json:
+    def open(self, folder: str, file: str) -> Json:
         """None, or the program's refusal."""
         return attempt(lambda: self.opened.update({folder: self.runner(folder, file, self.program)}))
 

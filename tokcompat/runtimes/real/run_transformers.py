@@ -84,12 +84,11 @@ def _cleans_up(tokenizer: Json) -> bool:
 
 
 class TransformersRunner:
-    def __init__(self, folder: str, file: None, program: JsonObject) -> None:
+    def __init__(self, folder: str, name: str, program: JsonObject) -> None:
         os.chdir(folder)
-        _refuse_outside_paths(Path(folder).resolve())
+        _refuse_outside_paths(Path(name).resolve())
         try:
-            # Some releases guess a class from words in the path, so it has none.
-            self.tokenizer = AutoTokenizer.from_pretrained(".", trust_remote_code=False, local_files_only=True)
+            self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, local_files_only=True)
         except Exception as error:
             is_missing = isinstance(error, ImportError) and "install" in str(error)
             kind = "missing package" if is_missing else type(error).__name__

@@ -45,11 +45,11 @@ class Running:
             f"{__package__}.folders:FolderRunner", setup, limits.REAL_RUNTIME_FILE_BYTES, environment
         )
 
-    def open(self, source: Source, files: Mapping[str, bytes], main: str | None = None) -> Opened:
-        """The program sees these files and no others."""
+    def open(self, source: Source, files: Mapping[str, bytes], main: str = ".") -> Opened:
+        """The program sees these files and no others. It is told to load `main`, a file or a folder among them."""
         folder = Path(tempfile.mkdtemp(dir=self._children.scratch))
         for name, data in files.items():
-            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
         seconds = limits.LOAD_SECONDS + limits.CALL_SECONDS_PER_MIB * sum(map(len, files.values())) / limits.MIB
         if refusal := self.call(source, "open", str(folder), main, seconds=seconds):

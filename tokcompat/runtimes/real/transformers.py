@@ -28,7 +28,7 @@ def load(running: Running, source: Source) -> tuple[Bundle, Opened]:
     except BrokenFile as error:
         # A class may keep its vocabulary in a form of its own, or have none. If not, our error says more.
         try:
-            opened = running.open(source, _files(source))
+            opened = _open(running, source, _files(source))
         except CannotLoad:
             raise error from None
         bundle = _described(_side_files_alone(source), opened)
@@ -36,8 +36,14 @@ def load(running: Running, source: Source) -> tuple[Bundle, Opened]:
             # A class with a pipeline makes up an empty vocabulary when it finds none.
             raise
         return bundle, opened
-    opened = running.open(source, _files(source, parsed.own))
+    opened = _open(running, source, _files(source, parsed.own))
     return _described(parsed, opened), opened
+
+
+def _open(running: Running, source: Source, files: Mapping[str, bytes]) -> Opened:
+    """A class can depend on words in the path, so that is the name on the Hub, or has none."""
+    name = source.hub_name or "."
+    return running.open(source, {f"{name}/{file}": data for file, data in files.items()}, name)
 
 
 def _files(source: Source, own: Contract | None = None) -> dict[str, bytes]:
