@@ -6,10 +6,11 @@ import shutil
 import pytest
 
 from tests import downloads, tiny
-from tests.comparing import HAS_TOKENIZERS_1, edited, sequence
+from tests.comparing import GONE, HAS_TOKENIZERS_1, edited, sequence
 from tests.formats.writers import gguf, gguf_keys
 from tests.gate.repos import CHAT, codes, expect
 from tests.runtimes.programs import runtime
+from tokcompat.reports import text
 
 BPE = tiny.byte_bpe()
 SWAPPED = tiny.swapped(BPE, "Ġcat", "Ġdog")
@@ -247,3 +248,167 @@ def test_a_known_difference_in_decoding_hides_no_new_one(served):
     write(repo, WEB, decoding("e", "zq"))
     witness = disagreement(repo).witness
     assert (witness.old, witness.new) == ("zq", "x")
+
+
+END = BPE["model"]["vocab"]["<|end|>"]
+FOLDER = tiny.chat_folder() | {"generation_config.json": {"eos_token_id": [END, 7]}}
+TRUNCATION = {"direction": "Right", "max_length": 8, "strategy": "LongestFirst", "stride": 0}
+TOKENIZER, CONFIG, MODEL, GENERATION = FOLDER
+TERSE = "{% if terse %}Be brief.{% endif %}"
+# Each would block in the entry. With it, what the finding on the copy says.
+DRIFTS = {
+    "truncation": ([(TOKENIZER, "truncation", TRUNCATION)], "length-changed"),
+    "maximum length": ([(CONFIG, "model_max_length", 64)], "512 → 64"),
+    "padding side": ([(CONFIG, "padding_side", "left")], "length-changed"),
+    "another stop ID": ([(MODEL, "eos_token_id", 9), (GENERATION, "eos_token_id", 9)], "stop-ids-changed"),
+    "one stop ID more": ([(GENERATION, "eos_token_id", [END, 7, 9])], "now stops"),
+    "one stop ID less": ([(GENERATION, "eos_token_id", END)], "no longer stops"),
+    "no generation config": ([(GENERATION, GONE)], "no longer stops"),
+    "stop strings": ([(GENERATION, "stop_strings", ["."])], "stop-ids-changed"),
+    "a banned token": ([(GENERATION, "suppress_tokens", [9])], "role-changed"),
+    "PAD": ([(CONFIG, "pad_token", "<|start|>")], "role-changed"),
+    "too few rows": ([(MODEL, "vocab_size", 300)], "ids-exceed-embedding"),
+    "a rare branch": ([(CONFIG, "chat_template", tiny.CHAT_TEMPLATE + TERSE)], "Be brief."),
+}
+# An export may differ in these from the start.
+LATER_DRIFTS = {
+    "an unknown key": ([(CONFIG, "novel", 1)], "unproven-change"),
+    "the model's inputs": ([(CONFIG, "model_input_names", ["input_ids"])], "framing-changed"),
+    "no model configs": ([(MODEL, GONE), (GENERATION, GONE)], "no longer stops"),
+}
+
+
+def put(repo, path, files):
+    shutil.rmtree(repo.root / path, ignore_errors=True)
+    tiny.write(repo.root / path, files)
+
+
+def with_folder(repo, copy=FOLDER, **keys):
+    """On main, an entry and a folder that it lists as a copy. With no `copy`, the folder is yet to arrive."""
+    put(repo, CHAT, FOLDER)
+    repo.set()
+    if copy:
+        put(repo, WEB, copy)
+        repo.set(copies=[{"path": WEB, **keys}])
+    repo.commit()
+    repo.branch()
+    repo.set(version="2.0.0", copies=[{"path": WEB, **keys}])
+
+
+@pytest.mark.parametrize("name", DRIFTS | LATER_DRIFTS)
+def test_what_would_block_in_the_entry_blocks_in_a_copy_unless_the_entry_has_it_too(bare, name):
+    edits, said = (DRIFTS | LATER_DRIFTS)[name]
+    with_folder(bare)
+    put(bare, WEB, edited(FOLDER, *edits))
+    expect(bare.check(), 1, "copy-disagrees", said)
+    put(bare, CHAT, edited(FOLDER, *edits))
+    assert "copy-disagrees" not in text.render(bare.check())
+
+
+@pytest.mark.parametrize("name", ["truncation", "one stop ID more", "too few rows"])
+def test_a_copy_cannot_arrive_with_other_settings_or_stay_behind_its_entry(bare, name):
+    edits, _ = DRIFTS[name]
+    with_folder(bare, copy=None)
+    put(bare, WEB, edited(FOLDER, *edits))
+    expect(bare.check(), 1, "copy-disagrees")
+    put(bare, CHAT, edited(FOLDER, *edits))
+    bare.squash_into_main()
+    put(bare, CHAT, FOLDER)
+    bare.set(version="3.0.0")
+    # A flaw that the copy had already is no news.
+    expect(bare.check(), 0 if name == "too few rows" else 1, "copy-disagrees")
+
+
+def test_a_token_past_the_copys_own_vocab_size(bare):
+    tight = edited(FOLDER, (MODEL, "vocab_size", len(BPE["model"]["vocab"])))
+    with_folder(bare, tight)
+    grown = {TOKENIZER: tiny.appended(BPE, "<|tool|>")}
+    put(bare, CHAT, FOLDER | grown)
+    put(bare, WEB, tight | grown)
+    expect(bare.check(), 1, "copy-disagrees", "ids-exceed-embedding", f"{WEB}/config.json")
+
+
+@pytest.mark.parametrize("kept", [[TOKENIZER, CONFIG], [TOKENIZER, CONFIG, GENERATION]])
+def test_an_export_need_not_carry_the_models_configs(bare, kept):
+    with_folder(bare, copy=None)
+    put(bare, WEB, {name: FOLDER[name] for name in kept})
+    assert not codes(expect(bare.check(), 0))
+
+
+def test_settings_that_differ_on_the_target_warn_and_can_be_repaired_one_at_a_time(bare):
+    short = edited(FOLDER, (CONFIG, "model_max_length", 64))
+    with_folder(bare, edited(short, (CONFIG, "padding_side", "left")))
+    put(bare, WEB, short)
+    assert codes(expect(bare.check(), 0, "does not block")) == {"copy-disagrees"}
+    put(bare, WEB, edited(short, (CONFIG, "model_max_length", 32)))
+    expect(bare.check(), 1, "512 → 32")
+
+
+@pytest.mark.parametrize("keys", [{"eot_token_id": 7}, {"pre": "novel"}, {"novel": 1}, {"padding_token_id": 7}])
+def test_a_gguf_is_held_to_keys_that_builtin_cannot_run(served, keys):
+    repo = served(GGUF)
+    export(repo, **keys)
+    expect(repo.check(), 1, "copy-disagrees")
+
+
+def test_a_gguf_may_gain_a_stop_token_of_its_entry_and_not_lose_one(served):
+    repo = served(GGUF)
+    put(repo, CHAT, FOLDER)
+    repo.squash_into_main()
+    export(repo, eot_token_id=7)
+    assert not codes(expect(repo.check(), 0))
+    repo.squash_into_main()
+    export(repo)
+    expect(repo.check(), 1, "copy-disagrees", "stop-ids-changed")
+
+
+@programs
+@pytest.mark.parametrize(("name", "status"), [("truncation", 0), ("maximum length", 1), ("a rare branch", 1)])
+def test_transformers_js_is_held_to_the_settings_that_it_reads(bare, name, status):
+    with_folder(bare, runtime=str(runtime("transformers.js")))
+    put(bare, WEB, edited(FOLDER, *DRIFTS[name][0]))
+    expect(bare.check(), status)
+
+
+@programs
+@pytest.mark.parametrize("program", ["transformers.js", "minijinja"])
+def test_a_template_that_moves_to_a_file_which_the_program_does_not_read(bare, program):
+    with_folder(bare, runtime=str(runtime(program)))
+    put(bare, WEB, FOLDER | {"chat_template.jinja": "Not read"})
+    expect(bare.check(), 0)
+    put(bare, WEB, edited(FOLDER, (CONFIG, "chat_template", GONE)) | {"chat_template.jinja": tiny.CHAT_TEMPLATE})
+    expect(bare.check(), 1, "copy-disagrees")
+
+
+@programs
+def test_transformers_js_gives_a_template_no_token_of_the_special_tokens_map(bare):
+    with_folder(bare, runtime=str(runtime("transformers.js")))
+    files = edited(FOLDER, (CONFIG, "chat_template", "{{ unk_token }}" + tiny.CHAT_TEMPLATE))
+    for path in (CHAT, WEB):
+        put(bare, path, files | {"special_tokens_map.json": {"unk_token": "<|endoftext|>"}})
+    witness = disagreement(bare).witness
+    assert witness.old == "<|endoftext|>" + witness.new
+
+
+@programs
+def test_minijinja_keeps_the_line_end_after_a_block_tag(served):
+    repo = served(program="minijinja")
+    write(repo, template="{% if true %}\n{% endif %}" + tiny.CHAT_TEMPLATE)
+    witness = disagreement(repo).witness
+    assert witness.new == "\n" + witness.old
+
+
+@programs
+@pytest.mark.parametrize("ending", ["{{ eos_token }}", "."])
+def test_llama_cpp_ends_each_prompt_with_one_eos_if_the_gguf_adds_it(bare, ending):
+    bare.commit()
+    template = "{% for m in messages %}{{ m.role }}: {{ m.content }}{% endfor %}" + ending
+    document = BPE | {"post_processor": tiny.framed(after=("<|end|>", END))}
+    write(bare, document=document, template=template)
+    export(bare, document, template, add_bos_token=False, add_eos_token=True)
+    bare.set(copies=[{"path": GGUF, "runtime": str(runtime("llama.cpp"))}])
+    if ending == ".":
+        witness = disagreement(bare).witness
+        assert witness.new == witness.old + "<|end|>"
+    else:
+        assert not codes(expect(bare.check(), 0))

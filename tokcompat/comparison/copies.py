@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
+from tokcompat.comparison.copy_settings import Differences, brought_into_conversion, differences
 from tokcompat.comparison.lone_templates import open_template
 from tokcompat.comparison.opening import open_alone
 from tokcompat.core.contract import Bundle
@@ -59,6 +60,8 @@ def disagreements(
         refused = (_refusal(now, case, options),)
         return Disagreements(earlier=refused) if isinstance(on_target(), CannotLoad) else Disagreements(refused)
     new, earlier, quirks = list[Draft](), list[Draft](), list[Draft]()
+    in_files = _in_files(now, case, before)
+    changed = (*changed, *in_files.witnesses)
     cutting, prompts = partial(copies.of_cutting, changed=changed), partial(copies.of_prompts, changed=changed)
     of_text = (
         copies.of_tokens,
@@ -69,7 +72,7 @@ def disagreements(
         copies.of_stopping,
     )
     with explaining_failures(pool, {"new": case.new}):
-        for check in (*(of_text if _cuts_text(now, case) else ()), prompts):
+        for check in (*(of_text if _cuts_text(now, case) else ()), copies.of_ids, prompts, copies.of_template_file):
             # One cause would show in each of the checks of text.
             found = None if new and check in of_text else check(case, None)
             if found is None:
@@ -83,6 +86,16 @@ def disagreements(
                 (new if fresh else quirks).append(fresh or found)
             else:
                 new.append(found)
+        stated = list(in_files.certain)
+        # Where text is cut differently, the files' other differences would only repeat that.
+        if before and before is not now and not new:
+            stated += [*in_files.if_new, *brought_into_conversion(case, before.entry, before.copy)]
+        if stated and before and isinstance(then := on_target(), Case):
+            known = in_files if then is case else _in_files(before, then, None)
+            fresh = copies.of_settings(case, stated, (*known.certain, *known.if_new))
+            (new if fresh else earlier).extend(filter(None, [fresh or copies.of_settings(case, in_files.certain, ())]))
+        elif found := copies.of_settings(case, in_files.certain, ()):
+            new.append(found)
     return Disagreements(*(finish(drafts, case.new, options) for drafts in (new, earlier, quirks)))
 
 
@@ -103,6 +116,12 @@ def _open(copied: Copied, options: Options, pool: Pool) -> Case | CannotLoad:
         return Case(entry, opened(copied.copy, copied.copy_runtime), options, pool)
     except CannotLoad as refusal:
         return refusal
+
+
+def _in_files(copied: Copied, case: Case, before: Copied | None) -> Differences:
+    if copied.copy is copied.entry:
+        return Differences()
+    return differences(case, before.copy.files if before else ())
 
 
 def _cuts_text(copied: Copied, case: Case) -> bool:

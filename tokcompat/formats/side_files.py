@@ -125,8 +125,10 @@ def templates(source: Source, files: SideFiles) -> dict[str, Template]:
             if label in found:
                 found[PROCESSOR_TEMPLATE] = found[label]
             found[label] = template_file(source, name)
-    found = found or _embedded(files, CONFIG)
-    if processor := (_embedded(files, PROCESSOR_CONFIG) or _embedded(files, PROCESSOR_TEMPLATE_FILE)).get("default"):
+    found = found or embedded_templates(files, CONFIG)
+    if processor := (
+        embedded_templates(files, PROCESSOR_CONFIG) or embedded_templates(files, PROCESSOR_TEMPLATE_FILE)
+    ).get("default"):
         found[PROCESSOR_TEMPLATE] = processor
     for template in found.values():
         if len(template.text) > limits.TEMPLATE_BYTES:
@@ -159,7 +161,7 @@ def model_values(
     return found
 
 
-def _embedded(files: SideFiles, name: str) -> dict[str, Template]:
+def embedded_templates(files: SideFiles, name: str) -> dict[str, Template]:
     value = files.get(name, {}).get("chat_template")
     if isinstance(value, list):
         return {

@@ -1,4 +1,4 @@
-"""Whether a copy does what its entry does. Only outputs count: a copy need not state all that the entry states.
+"""Whether a copy does what its entry does. A copy need not state all that the entry states.
 
 A case holds the entry as `old` and the copy as `new`. Each check gives a disagreement that `earlier`, the same two on
 the target, does not have, so one that was there already cannot hide a new one.
@@ -18,12 +18,14 @@ from tokcompat.core.contract import Bundle, Spot
 from tokcompat.core.findings import Witness
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats import gguf as gguf_format
-from tokcompat.rules import conversion, gguf, observed
+from tokcompat.formats.side_files import CONFIG
+from tokcompat.rules import conversion, gguf, id_flaws, observed
 from tokcompat.rules.companions import model_texts
 from tokcompat.rules.draft import Draft, by_count, data, table, token
-from tokcompat.rules.evidence import Changed, Evidence, Named
+from tokcompat.rules.evidence import Changed, Evidence, KeyChanged, Named
 from tokcompat.rules.roles import stop_ids
 from tokcompat.rules.rule import Rule
+from tokcompat.sources.names import is_template_name
 from tokcompat.templates.portability import is_alike, mismatches
 from tokcompat.views.case import Case, View, aligned
 from tokcompat.witness import probes, search, texts
@@ -32,7 +34,7 @@ from tokcompat.witness.sweep import Sweep
 COPY_DISAGREES = Rule(
     "copy-disagrees",
     Verdict.INCOMPATIBLE,
-    summary="New flaw: a copy that the manifest lists gives other IDs, text or prompts than its entry.",
+    summary="New flaw: a copy that the manifest lists has other IDs, text, prompts or settings than its entry.",
     why="The model is served with another tokenizer or prompt than the one that it was trained with.",
     before="the entry and its GGUF copy have the same tokens",
     after='the entry gained "<|tool|>", which the copy cuts into pieces',
@@ -113,6 +115,64 @@ def of_stopping(case: Case, earlier: Case | None) -> Draft | None:
     return _draft(case, effect, None, Named("stop tokens", stops))
 
 
+def stops_worse(case: Case, earlier: Bundle) -> bool:
+    """Whether a GGUF has gained a stop token that its entry lacks, or lost one that the entry has."""
+
+    def stops(copy: Bundle) -> set[object]:
+        keys = (
+            key
+            for key in copy.own.metadata
+            if re.fullmatch(r"tokenizer\.ggml\.(eo[stm]|fim_(pad|rep|sep))_token_id", key)
+        )
+        return {copy.own.tokens.get(copy.own.metadata[key]) for key in keys}
+
+    wanted, old, new = set(_stop_tokens(case)[0]), stops(earlier), stops(case.new)
+    return bool(new - old - wanted or (old - new) & wanted)
+
+
+def of_settings(case: Case, found: Sequence[Draft], known: Sequence[Draft]) -> Draft | None:
+    """`found` and `known` are what the entry's rules say of the copy, now and on the target."""
+    old_rows = [row for draft in known for row in _rows(draft.evidence)]
+    fresh = [draft for draft in found if any(row not in old_rows for row in _rows(draft.evidence))]
+    if not fresh:
+        return None
+    rules = ", ".join(dict.fromkeys(draft.rule.id for draft in fresh))
+    evidence = [Named(draft.rule.id, draft.evidence) for draft in fresh]
+    samples = tuple(dict.fromkeys(sample for draft in fresh for sample in draft.samples))
+    draft = _restated(case, f"differs from its entry ({rules})", replace(fresh[0], samples=samples), evidence)
+    return replace(draft, spot=fresh[0].spot)
+
+
+def of_ids(case: Case, earlier: Case | None) -> Draft | None:
+    """The copy's own flaws. One that the entry has too is reported there."""
+    if case.new.source.path == case.old.source.path:
+        return None
+    shared = [flaw.evidence for flaw in id_flaws.brought_in(None, case.old)]
+    shared += [flaw.evidence for flaw in id_flaws.brought_in(earlier.old, case.old)] if earlier else []
+    for flaw in id_flaws.brought_in(earlier.new if earlier else None, case.new):
+        if flaw.evidence not in shared:
+            draft = _restated(case, f"has the defect {flaw.rule.id}", flaw, Named(flaw.rule.id, flaw.evidence))
+            return replace(draft, spot=flaw.spot)
+    return None
+
+
+def of_template_file(case: Case, earlier: Case | None) -> Draft | None:
+    """MiniJinja opens no files, so its prompts cannot show that the server around it finds no template."""
+
+    def unread(copy: Bundle) -> Spot | None:
+        template = (copy.templates or {}).get("default")
+        is_served = (
+            copy.judge and copy.judge.name == "minijinja" and not (copy.source.only or copy.source.chat_template)
+        )
+        return template.spot if is_served and template and is_template_name(template.spot.file) else None
+
+    if not (spot := unread(case.new)) or (earlier and unread(earlier.new)):
+        return None
+    effect = f"has its chat template in {data(spot.file)} alone, which Text Generation Inference does not read"
+    action = f"Put the template in {CONFIG} too. If your server does read that file, waive this."
+    return replace(_draft(case, effect, None, Named("template file", spot.file)), spot=spot, action=action)
+
+
 def of_conversion(case: Case, earlier: Case | None) -> Draft | None:
     def flaws(of: Case) -> list[Draft]:
         is_converted = of.new.own.format == "GGUF" != of.old.own.format
@@ -121,8 +181,7 @@ def of_conversion(case: Case, earlier: Case | None) -> Draft | None:
     known = [flaw.evidence for flaw in flaws(earlier)] if earlier else []
     for flaw in flaws(case):
         if flaw.evidence not in known:
-            draft = _draft(case, "was converted wrongly", flaw.witness, flaw.evidence)
-            return replace(draft, message=f"{draft.message} {flaw.message}", samples=flaw.samples, count=flaw.count)
+            return _restated(case, "was converted wrongly", flaw, flaw.evidence)
     return None
 
 
@@ -161,6 +220,19 @@ def _draft(case: Case, effect: str, witness: Witness | None, evidence: Evidence 
         Spot(copy.own.file),
         witness and replace(witness, labels=("entry", "copy")),
     )
+
+
+def _restated(case: Case, effect: str, found: Draft, evidence: Evidence) -> Draft:
+    """Another rule's draft as a disagreement."""
+    draft = _draft(case, effect, found.witness, evidence)
+    return replace(draft, message=f"{draft.message} {found.message}", samples=found.samples, count=found.count)
+
+
+def _rows(evidence: Evidence) -> list[Evidence]:
+    """Each changed key apart, so that repairing one does not make the others new."""
+    if isinstance(evidence, list | tuple) and not isinstance(evidence, Changed | KeyChanged):
+        return [row for part in evidence for row in _rows(part)]
+    return [evidence]
 
 
 def _view(case: Case) -> View:

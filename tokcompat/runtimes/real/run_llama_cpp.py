@@ -116,9 +116,12 @@ class LlamaCppRunner:
         request = {"add_generation_prompt": False} | {key: conversation[key] for key in known if key in conversation}
         others = {key: value for key, value in conversation.items() if key not in known}
         prompt = server.post("/apply-template", **request, chat_template_kwargs=others)["prompt"]
-        return str(self.bos + prompt)
+        return str(prompt).join(self.frame)
 
     @cached_property
-    def bos(self) -> str:
-        """The server takes BOS off a prompt where it will add one in tokenizing."""
-        return str(self.server.post("/detokenize", tokens=self._encode("", framed=True)[:1])["content"])
+    def frame(self) -> list[str]:
+        """The BOS and the EOS that the server adds in tokenizing a prompt. It has cut the template's own off."""
+        framed, plain = self._encode("a", framed=True), self._encode("a", framed=False)
+        start = next(at for at in range(len(framed) + 1) if framed[at : at + len(plain)] == plain)
+        ends = framed[:start], framed[start + len(plain) :]
+        return [self.server.post("/detokenize", tokens=ids)["content"] for ids in ends]

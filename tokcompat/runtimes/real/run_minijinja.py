@@ -1,4 +1,4 @@
-"""Runs in the child: chat templates in MiniJinja, set up as the Rust servers that use it set it up."""
+"""Runs in the child: chat templates in MiniJinja, set up as Text Generation Inference sets it up."""
 
 from __future__ import annotations
 
@@ -17,9 +17,8 @@ def _raise_exception(message: str) -> NoReturn:
 
 class MinijinjaRunner:
     def __init__(self, folder: str, file: str, program: JsonObject) -> None:
-        self.environment = minijinja.Environment(
-            trim_blocks=True, lstrip_blocks=True, globals={"raise_exception": _raise_exception}
-        )
+        # Unlike transformers, it keeps the white space around block tags.
+        self.environment = minijinja.Environment(globals={"raise_exception": _raise_exception})
 
     def render(
         self, conversations: list[JsonObject], template: str, variables: dict[str, str], now: datetime

@@ -29,7 +29,8 @@ class TransformersJsRunner:
         return self._ask("decode", sequences, skip_special)
 
     def render(self, conversations: list[JsonObject], template: str, variables: dict[str, str], now: datetime) -> Json:
-        given = {"tools": None, "documents": None, "add_generation_prompt": False, **variables}
+        """The tokenizer supplies its own `variables`."""
+        given = {"tools": None, "documents": None, "add_generation_prompt": False}
         return self._ask("render", template, [{**given, **each} for each in conversations], now.isoformat())
 
     def _ask(self, *request: Json) -> Json:

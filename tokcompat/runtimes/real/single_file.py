@@ -9,7 +9,7 @@ from tokcompat.core.errors import TokcompatError
 from tokcompat.core.source import Source
 from tokcompat.formats.documents import read
 from tokcompat.formats.gguf_stub import tokenizer_only
-from tokcompat.formats.side_files import CONFIG
+from tokcompat.formats.side_files import CONFIG, embedded_templates, has_processor
 from tokcompat.runtimes.builtin.load import load
 from tokcompat.runtimes.real.running import Opened, Running
 
@@ -30,6 +30,9 @@ def in_transformers_js(running: Running, source: Source) -> tuple[Bundle, Opened
     bundle, contract = _holding(running, source, "tokenizer.json")
     config = {CONFIG: read(source.files[CONFIG])} if CONFIG in source.files else {}
     opened = running.open(source, {contract.file: contract.data, **config}, contract.file)
+    # Only its processors read a template file.
+    if bundle.templates and not has_processor(source, bundle.side_files):
+        bundle = replace(bundle, templates=embedded_templates(bundle.side_files, CONFIG))
     return _run_by(running, bundle, contract, _BESIDE_THE_STEPS), opened
 
 
@@ -52,7 +55,10 @@ def in_llama_cpp(running: Running, source: Source) -> tuple[Bundle, Opened]:
 
 
 def in_minijinja(running: Running, source: Source) -> tuple[Bundle, Opened]:
-    return load(source), running.open(source, {})
+    """Text Generation Inference takes the config's template, whatever files lie beside it."""
+    bundle = load(source)
+    in_config = embedded_templates(bundle.side_files, CONFIG)
+    return replace(bundle, templates=in_config or bundle.templates), running.open(source, {})
 
 
 def _holding(running: Running, source: Source, *formats: str) -> tuple[Bundle, Contract]:

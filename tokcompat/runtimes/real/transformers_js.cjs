@@ -10,7 +10,8 @@ const { Template } = library("@huggingface/jinja");
 
 // The libraries print warnings, which must not be taken for answers.
 console.log = console.error;
-let tokenizer;
+const ROLES = ["bos", "eos", "unk", "sep", "pad", "cls", "mask"];
+let tokenizer, roles;
 
 function attempt(call) {
   try {
@@ -32,7 +33,11 @@ function whole(ids) {
 
 const methods = {
   open(folder, name) {
-    tokenizer = new Tokenizer(read(join(folder, name)), read(join(folder, "tokenizer_config.json")));
+    const config = read(join(folder, "tokenizer_config.json"));
+    tokenizer = new Tokenizer(read(join(folder, name)), config);
+    // A template gets the tokens that this config names, and none from another file or from a class.
+    const named = ROLES.map((role) => [`${role}_token`, config[`${role}_token`]]).filter(([, token]) => token);
+    roles = Object.fromEntries(named.map(([key, token]) => [key, token.content ?? token]));
     return null;
   },
   encode: (texts, framed) =>
@@ -54,7 +59,8 @@ const methods = {
       }
     };
     const template = attempt(() => new Template(text));
-    const prompts = contexts.map((context) => (template.error ? template : attempt(() => template.render(context))));
+    const render = (context) => attempt(() => template.render({ ...roles, ...context }));
+    const prompts = contexts.map((context) => (template.error ? template : render(context)));
     globalThis.Date = RealDate;
     return prompts;
   },
