@@ -97,8 +97,10 @@ def install_share(python: str, folder: Path, requirements: str) -> None:
 def run(python: str, module: str, *args: str) -> None:
     env = {name: value for name, value in os.environ.items() if name not in CALLERS_SETTINGS}
     env["PIP_ROOT_USER_ACTION"] = "ignore"
+    # pip starts programs such as rustc by name, which Windows looks for in the working directory first.
+    cwd = ROOT if os.name == "nt" else None
     # -I, or a pip.py in the repository under review would be run.
-    if subprocess.run([python, "-I", "-m", module, *args], env=env, stdout=sys.stderr).returncode:
+    if subprocess.run([python, "-I", "-m", module, *args], cwd=cwd, env=env, stdout=sys.stderr).returncode:
         raise OSError(f"{module} failed, as shown above")
 
 

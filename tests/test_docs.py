@@ -85,8 +85,11 @@ def test_the_actions_inputs_and_outputs_are_as_documented():
     action = yaml.safe_load((ROOT / "action.yml").read_bytes())
     assert set(re.findall(r"^\| `([\w-]+)` \|", SETUP, re.MULTILINE)) == {*action["inputs"], *action["outputs"]}
     workflows = [yaml.safe_load(block) for block in blocks(SETUP, "yaml") if "workflows/" in block]
-    ours = [step for each in workflows for step in each["jobs"]["tokcompat"]["steps"] if "/tokcompat@" in step["uses"]]
-    assert len(ours) == 2
+    steps = [step for each in workflows for step in each["jobs"]["tokcompat"]["steps"]]
+    ours = [step for step in steps if "/tokcompat@" in step.get("uses", "")]
+    for folder in re.findall(r"\$RUNNER_\w+/[\w-]+", SETUP):
+        assert folder in str(action["runs"])
+    assert len(ours) == 3
     assert all(step.get("with", {}).keys() <= action["inputs"].keys() for step in ours)
     assert set(re.findall(r"\bv(\d+\.\d+\.\d+)", SETUP)) == {__version__}
 

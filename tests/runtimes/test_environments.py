@@ -121,7 +121,7 @@ def test_an_interpreter_that_has_the_release_is_used_as_it_is(index):
     assert (environment.python, environment.packages, cache_folder().exists()) == (None, None, False)
 
 
-@pytest.mark.parametrize("where", ["variable", "file"])
+@pytest.mark.parametrize("where", ["variable", "named.conf", "pip/pip.conf", ".pip/pip.conf"])
 def test_the_index_that_pip_is_set_to_is_used(index, monkeypatch, tmp_path, where):
     monkeypatch.delenv("UV_DEFAULT_INDEX")
     # uv's own default is a closed port, so that a failure here asks no real index.
@@ -129,10 +129,33 @@ def test_the_index_that_pip_is_set_to_is_used(index, monkeypatch, tmp_path, wher
     if where == "variable":
         monkeypatch.setenv("PIP_INDEX_URL", index.url)
     else:
+        # The machine's own pip.conf may name further indexes.
         monkeypatch.setattr("tokcompat.runtimes.installers._FROM_PIP", {"index-url": "UV_DEFAULT_INDEX"})
-        tiny.write(tmp_path, {"pip.conf": f"[global]\nindex-url = {index.url}\n"})
-        monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+        config = f"[install]\nindex_url = {index.url}\n[global]\nindex-url = http://127.0.0.1:1\n"
+        tiny.write(tmp_path, {where: config})
+        monkeypatch.setenv("HOME", str(tmp_path))
+        monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "named.conf"))
     assert (provide(SPEC).packages / "minijinja.py").read_text() == "ORIGIN = 'index'"
+
+
+@pytest.mark.parametrize("cache", [None, "uv-cache"])
+def test_it_needs_no_home_and_keeps_uvs_cache_out_of_the_checkout(index, tmp_path, monkeypatch, cache):
+    monkeypatch.chdir(tiny.write(tmp_path / "checkout", {"README.md": ""}))
+    monkeypatch.setenv("HOME", os.devnull)
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setenv("UV_CACHE_DIR", cache) if cache else monkeypatch.delenv("UV_CACHE_DIR")
+    assert (provide(SPEC).packages / "minijinja.py").exists()
+    assert os.listdir() == ["README.md"] and not os.path.exists("/uv-cache")
+
+
+@pytest.mark.parametrize("damage", [os.unlink, lambda path: path.write_text("def (")])
+def test_a_damaged_environment_is_built_again_or_named_when_offline(index, damage):
+    module = provide(SPEC).packages / "minijinja.py"
+    damage(module)
+    with pytest.raises(Unavailable, match=r"damaged .*minijinja\.py.* offline.*`tokcompat runtimes"):
+        provide(SPEC, offline=True)
+    assert built() == [provide(SPEC).packages.name]
+    assert module.read_text() == "ORIGIN = 'index'"
 
 
 def test_no_config_of_the_repository_is_read_even_with_the_cache_inside_it(index, tmp_path, monkeypatch):
@@ -197,6 +220,7 @@ def test_a_missing_program_is_named(monkeypatch, tmp_path, name, said):
     [
         ("import os; os.abort()", "minijinja 9.2 does not start: it crashed"),
         ("import yaml", "minijinja 9.2 does not start: No module named 'yaml'"),
+        ("def Environment(**_):\n    import late", "does not start: broken module: No module named 'late'"),
         ("def Environment(**_):\n    while True: pass", "minijinja 9.2 gave up on the tokenizer: it did not finish"),
     ],
 )

@@ -9,14 +9,15 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence, Sized
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from tokcompat.core import limits
 from tokcompat.core.inputs import record
 from tokcompat.core.json_types import Json, JsonObject
+from tokcompat.core.processes import without_working_directory
+from tokcompat.core.scratch import scratch_folder
 
 if TYPE_CHECKING:
     from tokcompat.runtimes.environments import Environment
@@ -62,7 +63,7 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env={**os.environ, **_FEW_THREADS},
+            env=without_working_directory(os.environ) | _FEW_THREADS,
         )
         self._turn = threading.RLock()
         self._loading = True
@@ -167,13 +168,11 @@ class Children:
 
     def __init__(self) -> None:
         self._started: list[Child] = []
-        self._scratch: TemporaryDirectory[str] | None = None
+        self._folders = ExitStack()
 
-    @property
-    def scratch(self) -> str:
-        """A folder for files that children read, which goes when they do."""
-        self._scratch = self._scratch or TemporaryDirectory(prefix="tokcompat-", ignore_cleanup_errors=True)
-        return self._scratch.name
+    def new_folder(self) -> Path:
+        """For files that children read. It goes when they do."""
+        return self._folders.enter_context(scratch_folder())
 
     def start(self, runner: str, program: JsonObject, size: int = 0, environment: Environment | None = None) -> Child:
         self._started.append(Child(runner, program, size, environment))
@@ -185,8 +184,7 @@ class Children:
             child.kill()
         for child in self._started:
             child.close()
-        if self._scratch:
-            self._scratch.cleanup()
+        self._folders.close()
 
 
 def _command(environment: Environment | None) -> list[str]:
@@ -199,7 +197,8 @@ def _command(environment: Environment | None) -> list[str]:
 
 def _kill_tree(leader: int) -> None:
     if sys.platform == "win32":
-        subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True)
+        taskkill = os.path.join(os.environ["SYSTEMROOT"], "System32", "taskkill.exe")
+        subprocess.run([taskkill, "/F", "/T", "/PID", str(leader)], capture_output=True)
     else:
         with suppress(OSError):
             os.killpg(leader, signal.SIGKILL)

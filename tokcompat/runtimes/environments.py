@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import re
@@ -10,8 +11,8 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -19,7 +20,9 @@ from pathlib import Path
 from tokcompat.core import limits
 from tokcompat.core.contract import Program
 from tokcompat.core.errors import Unavailable
+from tokcompat.core.processes import find_program
 from tokcompat.core.runtime_spec import RuntimeSpec
+from tokcompat.core.scratch import scratch_folder, sweep
 from tokcompat.runtimes import installers
 
 Progress = Callable[[str], None]
@@ -30,6 +33,8 @@ _EXTRAS = {
     "transformers": ("Jinja2>=3.1.6", "protobuf", "sentencepiece", "tiktoken", "sacremoses", "rjieba"),
     "mistral-common": ("sentencepiece",),
 }
+# Lists each file of an environment with its size.
+_CONTENTS = "tokcompat-contents.json"
 _FINDS_TRANSFORMERS = "import importlib.metadata as m; print(m.version('transformers'))"
 
 
@@ -55,7 +60,7 @@ class Environment:
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("TOKCOMPAT_CACHE"):
-        return Path(chosen).expanduser().absolute() / "runtimes"
+        return Path(os.path.expanduser(chosen)).absolute() / "runtimes"
     import platformdirs
 
     return platformdirs.user_cache_path("tokcompat", appauthor=False) / "runtimes"
@@ -110,23 +115,25 @@ def _build(
     install: Callable[[Path], None],
     by_hand: str | None = None,
 ) -> None:
-    """The folder appears whole or not at all, so that whatever is there can be used."""
-    if folder.is_dir():
+    """The folder appears whole or not at all. One that has been damaged since is built again."""
+    sweep(folder.parent)
+    if not (fault := _fault(folder)):
         return
     place = (spec.origin.path, spec.origin.line) if spec.origin else ()
     # With no name, the command installs what the manifest needs.
     command = f"Run `tokcompat runtimes{'' if spec.origin else f' {spec}'}` where there is a network"
     command += f", or `{by_hand}` beside tokcompat." if by_hand else "."
     if offline:
-        raise Unavailable(f"{spec} is not installed, and this run is offline.", command, *place)
+        raise Unavailable(f"{spec} {fault}, and this run is offline.", command, *place)
     from filelock import FileLock
 
     # With no terminal to draw on, a line in the log says why this run takes longer.
-    (progress or logging.getLogger("tokcompat").warning)(f"Installing {spec}, which is then kept in {folder.parent}")
+    why = f"which {fault}" if folder.is_dir() else f"which is then kept in {folder.parent}"
+    (progress or logging.getLogger("tokcompat").warning)(f"Installing {spec}, {why}")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):
-            if not folder.is_dir():
+            if _fault(folder):
                 _install_whole(folder, install)
     except OSError as error:
         cause = f"{spec} cannot be installed in {folder.parent}: {error.strerror or error}."
@@ -136,15 +143,30 @@ def _build(
 
 
 def _install_whole(folder: Path, install: Callable[[Path], None]) -> None:
-    prefix = f".partial-{folder.name}-"
-    # What a run that was killed outright left behind.
-    for abandoned in folder.parent.glob(f"{prefix}*"):
-        shutil.rmtree(abandoned, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=prefix, dir=folder.parent, ignore_cleanup_errors=True) as scratch:
-        partial = Path(scratch, "packages")
+    with scratch_folder(folder.parent) as scratch:
+        partial = scratch / "packages"
         partial.mkdir()
         install(partial)
+        files = (path for path in partial.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+        sizes = {path.relative_to(partial).as_posix(): path.stat().st_size for path in files}
+        (partial / _CONTENTS).write_text(json.dumps(sizes), "ascii")
+        if folder.exists():
+            folder.rename(scratch / "damaged")
         partial.rename(folder)
+
+
+def _fault(folder: Path) -> str | None:
+    """Why the folder cannot be used. A library that lacks a module may fail late, or quietly do something else."""
+    if not os.path.isdir(folder):
+        return "is not installed"
+    name = _CONTENTS
+    with suppress(OSError, ValueError):
+        for name, size in json.loads((folder / _CONTENTS).read_bytes()).items():
+            if os.path.getsize(os.path.join(folder, name)) != size:
+                break
+        else:
+            return None
+    return f"is damaged ({folder / name} is missing or changed)"
 
 
 def _folder_name(releases: Mapping[str, str], platform: str) -> str:
@@ -163,15 +185,13 @@ def _is_installed(package: str, version: str) -> bool:
 
 
 def _on_path(program: str, fix: str) -> str:
-    found = shutil.which(program)
-    # A relative entry of PATH, and on Windows the working directory, would find a file of the repository.
-    if found is None or not os.path.isabs(found):
+    if not (found := find_program(program)):
         raise Unavailable(f"There is no {program} on PATH.", fix)
     return found
 
 
 def _existing_interpreter(path: str) -> Environment:
-    found = shutil.which(os.path.expanduser(path))
+    found = shutil.which(os.path.expanduser(path)) if os.path.dirname(path) else find_program(path.removesuffix(".exe"))
     if found is None:
         raise Unavailable("There is no such interpreter.", "Name the python program itself, not its folder.", path)
     python = os.path.abspath(found)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import configparser
 import os
 import re
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from tokcompat.core import limits
+import platformdirs
+
+from tokcompat.core import limits, processes
+from tokcompat.core.scratch import scratch_folder
 
 # uv reads none of pip's settings by itself.
 _FROM_PIP = {
@@ -17,6 +22,9 @@ _FROM_PIP = {
     "extra-index-url": "UV_INDEX",
     "find-links": "UV_FIND_LINKS",
     "cert": "SSL_CERT_FILE",
+    "client-cert": "SSL_CLIENT_CERT",
+    "trusted-host": "UV_INSECURE_HOST",
+    "proxy": "ALL_PROXY",
 }
 _UV_INDEXES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_CONFIG_FILE")
 # These would lead back to a project's files, or change which releases are installed.
@@ -28,6 +36,10 @@ class InstallFailed(Exception):
     def __init__(self, cause: str, fix: str | None = None, without_wheel: str | None = None) -> None:
         super().__init__(cause, fix)
         self.cause, self.fix, self.without_wheel = cause, fix, without_wheel
+
+
+class _NoCache(InstallFailed):
+    """uv cannot use its cache, as when HOME cannot be written to."""
 
 
 def install_wheels(requirements: Sequence[str], into: Path) -> None:
@@ -45,21 +57,50 @@ def uv_pip(*arguments: str | Path, stdin: str = "") -> str:
         pip = _pip_settings()
         variables = _as_uv_settings(pip) | variables
         flags += ["--no-index"] if pip.get("no-index", "").lower() in ("1", "true", "yes", "on") else []
-    return _run([find_uv_bin(), "pip", *arguments, *flags, "--python", sys.executable], variables, stdin)
+    command = [find_uv_bin(), "pip", *arguments, *flags, "--python", sys.executable]
+    # A relative cache lies in the checkout, where a change could have put code.
+    if "UV_CACHE_DIR" not in variables or os.path.isabs(variables["UV_CACHE_DIR"]):
+        with suppress(_NoCache):
+            return _run(command, variables, stdin)
+    with scratch_folder() as cache:
+        return _run(command, variables | {"UV_CACHE_DIR": str(cache)}, stdin)
 
 
 def install_npm(npm: str, packages: Sequence[str], into: Path) -> None:
     # With a prefix, npm reads the project settings of that folder alone.
     flags = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier", "--fetch-retries=0"]
-    _run([npm, "install", "--prefix", into, "--loglevel=error", *flags, *packages], os.environ)
+    # Its usual cache is in HOME, which may not be writable.
+    with scratch_folder() as cache:
+        _run([npm, "install", "--prefix", into, "--cache", cache, "--loglevel=error", *flags, *packages], os.environ)
+
+
+def _pip_files() -> list[Path]:
+    """Where pip looks for its settings. A later file overrides an earlier one."""
+    name, chosen = "pip.ini" if sys.platform == "win32" else "pip.conf", os.environ.get("PIP_CONFIG_FILE", "")
+    if chosen == os.devnull:
+        return []
+    folders = [*platformdirs.site_config_dir("pip", False, multipath=True).split(os.pathsep), "/etc"]
+    if not os.path.exists(chosen):
+        in_home = ("~/pip",) if sys.platform == "win32" else ("~/.pip", "~/.config/pip")
+        folders += [*map(os.path.expanduser, in_home), platformdirs.user_config_dir("pip", False, roaming=True)]
+    # A relative path would lead into the checkout.
+    return [
+        path for path in (*(Path(each, name) for each in (*folders, sys.prefix)), Path(chosen)) if path.is_absolute()
+    ]
 
 
 def _pip_settings() -> dict[str, str]:
-    """From pip's config files where there is a pip to ask, and from its variables."""
-    listed = subprocess.run(
-        [sys.executable, "-I", "-m", "pip", "config", "list"], capture_output=True, text=True, cwd=_nowhere()
-    )
-    settings = dict(re.findall(r"^(?:global|install)\.([\w-]+)='(.*)'$", listed.stdout, re.M))
+    """From pip's config files and its variables. There may be no pip to ask."""
+    sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
+    for path in _pip_files():
+        config = configparser.RawConfigParser()
+        try:
+            config.read(path)
+        except (configparser.Error, UnicodeError):
+            raise InstallFailed(f"pip's config file {path} cannot be parsed", "Correct that file.") from None
+        for section in sections.keys() & config.sections():
+            sections[section] |= {key.replace("_", "-"): value for key, value in config.items(section)}
+    settings = sections["global"] | sections["install"]
     for key in (*_FROM_PIP, "no-index"):
         if value := os.environ.get(f"PIP_{key.upper().replace('-', '_')}"):
             settings[key] = value
@@ -69,8 +110,8 @@ def _pip_settings() -> dict[str, str]:
 def _as_uv_settings(pip: Mapping[str, str]) -> dict[str, str]:
     settings = {}
     for key, name in _FROM_PIP.items():
-        if value := pip.get(key, "").replace("\\n", " ").strip():
-            settings[name] = ",".join(value.split()) if key == "find-links" else value
+        if value := pip.get(key, "").strip():
+            settings[name] = ("," if key == "find-links" else " ").join(value.split())
     # pip looks for a release in every index, where uv stops at the first that has the package.
     return settings | ({"UV_INDEX_STRATEGY": "unsafe-first-match"} if "UV_INDEX" in settings else {})
 
@@ -82,26 +123,19 @@ def _nowhere() -> str:
 
 def _run(command: Sequence[str | Path], variables: Mapping[str, str], stdin: str = "") -> str:
     try:
-        done = subprocess.run(
-            command,
-            input=stdin,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            cwd=_nowhere(),
-            env=variables,
-            timeout=limits.DOWNLOAD_SECONDS,
-        )
+        done = processes.run(command, _nowhere(), variables, stdin.encode(), limits.DOWNLOAD_SECONDS)
     except subprocess.TimeoutExpired:
         raise InstallFailed(f"it took longer than {limits.DOWNLOAD_SECONDS} seconds") from None
     if done.returncode:
-        raise _explained(done.stderr)
-    return done.stdout
+        raise _explained(done.stderr.decode(errors="replace"))
+    return done.stdout.decode()
 
 
 def _explained(output: str) -> InstallFailed:
     # An index's address may hold a password.
     said = re.sub(r"//[^/@\s]*@", "//", " ".join(re.sub("[×╰├│─▶]", " ", output).split()))
+    if "Failed to initialize cache" in said:
+        return _NoCache(said[:400])
     if _NO_NETWORK.search(said):
         return InstallFailed("the package index does not answer")
     if missing := re.search(r"there is no version of ([\w.-]+)==([\w.]+)", said):

@@ -7,10 +7,12 @@ import os
 import pickle
 import pkgutil
 import re
+import select
 import signal
 import sys
+import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 if TYPE_CHECKING:
     from tokcompat.runtimes.interface import Refusal
@@ -30,15 +32,14 @@ def serve() -> None:
     # Libraries print to stdout, so the answers get a descriptor of their own.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    if sys.platform != "win32":
+        threading.Thread(target=_leave_with_parent, daemon=True).start()
     runners: dict[int, Any] = {}
     while True:
         try:
             seconds, variant, method, arguments = pickle.load(sys.stdin.buffer)
         except EOFError:
-            # The parent is gone, and a server that the runner started must not outlive it.
-            if sys.platform != "win32" and os.getpgrp() == os.getpid():
-                os.killpg(0, signal.SIGKILL)
-            os._exit(0)
+            _leave()
         _limit_cpu_time(seconds)
         try:
             if method == "load":
@@ -58,6 +59,21 @@ def serve() -> None:
         _limit_cpu_time(0)
         pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
         answers.flush()
+
+
+def _leave_with_parent() -> None:
+    """A parent that is killed outright only closes the pipe, which a worker in the middle of a call would not see."""
+    hang_up = select.poll()
+    hang_up.register(0, select.POLLHUP)
+    hang_up.poll()
+    _leave()
+
+
+def _leave() -> NoReturn:
+    # A server that the runner started must not outlive it.
+    if sys.platform != "win32" and os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)
+    os._exit(0)
 
 
 def attempt(call: Callable[..., Result], *arguments: object) -> Result | Refusal:

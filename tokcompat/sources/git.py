@@ -13,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+from tokcompat.core import processes
 from tokcompat.core.errors import TokcompatError, Unavailable
 from tokcompat.core.inputs import record
 
@@ -71,7 +72,10 @@ class Repository:
 
     def __init__(self, cwd: Path, env: Mapping[str, str]) -> None:
         # GIT_INDEX_FILE must stay: under `git commit -a` it names the index that is being committed.
-        self.env = {**env, **_ENVIRONMENT}
+        self.env = processes.without_working_directory(env) | _ENVIRONMENT
+        if not (program := processes.find_program("git", env)):
+            raise _cannot_run("it is not on PATH")
+        self.program = program
         self.env.update({name: str(cwd / env[name]) for name in ("GIT_DIR", "GIT_WORK_TREE") if env.get(name)})
         self.root = cwd
         found = self.run(*_FIND_FOLDERS)
@@ -101,23 +105,15 @@ class Repository:
     def run(
         self, *args: str, timeout: float | None = None, input: bytes = b"", stdout: IO[bytes] | int = subprocess.PIPE
     ) -> subprocess.CompletedProcess[bytes]:
-        command = ["git", *map(to_system, args)]
+        command = [self.program, *map(to_system, args)]
         if args[:2] not in _REPEATABLE:
             record("unrepeatable", f"git {args[0]}")
         try:
-            return subprocess.run(
-                command,
-                cwd=self.root,
-                env=self.env,
-                input=input,
-                stdout=stdout,
-                stderr=subprocess.PIPE,
-                timeout=timeout,
-            )
+            return processes.run(command, self.root, self.env, input, timeout, stdout)
         except subprocess.TimeoutExpired:
             return subprocess.CompletedProcess(command, 1, b"", f"no answer in {timeout:.0f} seconds".encode())
         except OSError as error:
-            raise Unavailable(f"git cannot be run: {error.strerror}.", "Install git and put it on PATH.") from None
+            raise _cannot_run(error.strerror) from None
 
     def output(self, *args: str) -> str:
         done = self.run(*args)
@@ -201,7 +197,9 @@ class Repository:
 
     def _start(self, *args: str) -> subprocess.Popen[bytes]:
         pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
-        return subprocess.Popen(["git", *args], cwd=self.root, env=self.env, stdin=pipe, stdout=pipe, stderr=quiet)
+        return subprocess.Popen(
+            [self.program, *args], cwd=self.root, env=self.env, stdin=pipe, stdout=pipe, stderr=quiet
+        )
 
 
 class _Blob(io.RawIOBase):
@@ -233,6 +231,10 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
             assert pipe
             pipe.close()
     process.wait()
+
+
+def _cannot_run(reason: str | None) -> Unavailable:
+    return Unavailable(f"git cannot be run: {reason}.", "Install git and put it on PATH.")
 
 
 def _missing(oid: str) -> Unavailable:

@@ -205,7 +205,7 @@ def _http_failure(error: Exception) -> HttpFailure | None:
 def _explain(error: Exception, shown: str) -> TokcompatError:
     if isinstance(error, errors.HFValidationError):
         return TokcompatError("This is not the name of a Hub repository.", "Write it as ORG/NAME.", shown)
-    if isinstance(error, OSError) and is_disk_full(error):
+    if isinstance(error, OSError) and (is_disk_full(error) or error.filename):
         return unwritable("The Hugging Face cache", error, shown)
     failure = _http_failure(error)
     status = failure.status if failure else None

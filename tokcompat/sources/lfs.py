@@ -21,6 +21,7 @@ from typing import IO, NamedTuple
 from tokcompat.core import limits
 from tokcompat.core.errors import Unavailable
 from tokcompat.core.inputs import record
+from tokcompat.core.scratch import scratch_folder
 from tokcompat.core.source import File
 from tokcompat.sources.git import Repository, to_system
 from tokcompat.sources.headers import open_header
@@ -95,7 +96,7 @@ def _open(snapshot: Snapshot, pointer: Pointer, shown: str, real_path: str) -> I
     return _download(repository, pointer, real_path, failure)
 
 
-def _smudge(path: str, scratch: str, *settings: str) -> list[str]:
+def _smudge(path: str, scratch: Path, *settings: str) -> list[str]:
     # git-lfs installs its hooks whenever it runs. A folder that is thrown away keeps them out of the user's.
     options = [word for setting in (*_SETTINGS, f"core.hooksPath={scratch}", *settings) for word in ("-c", setting)]
     return [*options, "lfs", "smudge", "--", path]
@@ -104,7 +105,7 @@ def _smudge(path: str, scratch: str, *settings: str) -> list[str]:
 def _download(
     repository: Repository, pointer: Pointer, path: str, failure: Callable[[bytes], Unavailable]
 ) -> IO[bytes]:
-    with tempfile.TemporaryDirectory() as scratch, ExitStack() as unless_verified:
+    with scratch_folder() as scratch, ExitStack() as unless_verified:
         content = unless_verified.enter_context(tempfile.TemporaryFile())
         command = _smudge(path, scratch)
         done = repository.run(*command, input=pointer.text, stdout=content, timeout=limits.DOWNLOAD_SECONDS)
@@ -132,7 +133,7 @@ def _download_start(repository: Repository, pointer: Pointer, count: int) -> tup
     git-lfs knows the server and the credentials, but writes nothing out until it has the whole file. So it is given
     a storage of its own, and stopped once enough has arrived there.
     """
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+    with scratch_folder() as scratch:
         storage, config, log = (Path(scratch, name) for name in ("storage", "config", "log"))
         repository.output("config", "--file", str(config), "lfs.storage", str(storage))
         # Set outright, the storage would also be taken for that of a remote on this machine.
@@ -154,7 +155,7 @@ def _run_until(repository: Repository, command: list[str], stdin: bytes, log: Pa
     deadline = time.monotonic() + limits.DOWNLOAD_SECONDS
     with log.open("wb") as stderr:
         process = subprocess.Popen(
-            ["git", *command],
+            [repository.program, *command],
             cwd=repository.root,
             env=repository.env,
             stdin=subprocess.PIPE,

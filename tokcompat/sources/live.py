@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import io
 import json
-import tempfile
 from functools import partial
-from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from tokcompat.core.errors import TokcompatError
+from tokcompat.core.scratch import scratch_folder
 from tokcompat.core.source import File, Source
 from tokcompat.sources.folder import from_path
 
@@ -59,9 +58,9 @@ def _saved(tokenizer: object) -> dict[str, bytes] | None:
     if isinstance(tokenizer, type):
         return None
     if isinstance(tokenizer, OfTransformers):
-        with tempfile.TemporaryDirectory() as folder:
-            tokenizer.save_pretrained(folder)
-            files = {name: Path(folder, name).read_bytes() for name in from_path(Path(folder)).files}
+        with scratch_folder() as folder:
+            tokenizer.save_pretrained(str(folder))
+            files = {name: (folder / name).read_bytes() for name in from_path(folder).files}
         return files | ({_CONFIG: _with_attributes(files[_CONFIG], tokenizer)} if _CONFIG in files else {})
     if isinstance(tokenizer, OfTokenizers):
         return {"tokenizer.json": tokenizer.to_str().encode()}

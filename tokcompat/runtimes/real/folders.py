@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 import sys
+import traceback
 
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.runtimes.worker import attempt
@@ -20,7 +21,17 @@ class FolderRunner:
 
     def open(self, folder: str, file: str) -> Json:
         """None, or the program's refusal."""
-        return attempt(lambda: self.opened.update({folder: self.runner(folder, file, self.program)}))
+        return attempt(self._open, folder, file)
+
+    def _open(self, folder: str, file: str) -> None:
+        try:
+            self.opened[folder] = self.runner(folder, file, self.program)
+        except Exception as error:
+            # Libraries import most of their modules late. A failure there is no fault of the files.
+            if cause := _failed_import(error):
+                kind = "missing package" if "install" in str(cause) else "broken module"
+                raise ValueError(f"{kind}: {' '.join(str(cause).split())}") from None
+            raise
 
     def each(self, inputs: list[Json], folder: str, method: str, *arguments: Json) -> Json:
         call = getattr(self.opened[folder], method, None)
@@ -28,3 +39,13 @@ class FolderRunner:
 
     def describe(self, folder: str) -> Json:
         return self.opened[folder].describe()
+
+
+def _failed_import(error: BaseException | None) -> BaseException | None:
+    """The error, or the one that it was raised for, if that came from importing a module."""
+    while error:
+        frames = traceback.extract_tb(error.__traceback__)
+        if isinstance(error, ImportError) or any(frame.name in ("<module>", "import_module") for frame in frames):
+            return error
+        error = error.__cause__
+    return None

@@ -90,9 +90,7 @@ class TransformersRunner:
         try:
             self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, local_files_only=True)
         except Exception as error:
-            is_missing = isinstance(error, ImportError) and "install" in str(error)
-            kind = "missing package" if is_missing else type(error).__name__
-            raise ValueError(f"{kind}: {' '.join(str(error).split())}") from None
+            raise ValueError(f"{type(error).__name__}: {' '.join(str(error).split())}") from error
         # Classes for scanned pages and tables want boxes or cells with a text, but can still cut one.
         self.takes_text = isinstance(attempt(lambda: list(self.tokenizer("a")["input_ids"])), list)
         # Set by the class that hands all its work to mistral-common.

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 
 from tokcompat.core import limits
 from tokcompat.core.errors import CannotLoad, MissingPackage, Unavailable
@@ -33,7 +31,7 @@ class Running:
         name, release = self.program.name, release_numbers(self.program.version or "")
         # Chat templates came with transformers 4.34.
         self.renders = name != "tokenizers" and not (name == "transformers" and release < (4, 34))
-        self._children = children
+        self._children, self._place = children, environment.place
         self.has_failed = False
         setup = {
             "runner": f"{__package__}.{_RUNNERS[self.program.name]}",
@@ -47,7 +45,7 @@ class Running:
 
     def open(self, source: Source, files: Mapping[str, bytes], main: str = ".") -> Opened:
         """The program sees these files and no others. It is told to load `main`, a file or a folder among them."""
-        folder = Path(tempfile.mkdtemp(dir=self._children.scratch))
+        folder = self._children.new_folder()
         for name, data in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
@@ -57,6 +55,8 @@ class Running:
             if reason.startswith("missing package"):
                 fix = "Install it beside transformers, and name that interpreter with --runtime python:PATH."
                 raise MissingPackage(f"{self.program} has a {reason.rstrip('.')}.", fix, source.path)
+            if reason.startswith("broken module"):
+                raise self._damaged(reason)
             raise CannotLoad(str(self.program), reason, source.path)
         return Opened(self, source, str(folder))
 
@@ -67,10 +67,13 @@ class Running:
             self.has_failed = True
             reason = failure.reason.rstrip(".")
             if failure.loading:
-                fix = "Install it again: delete its folder, which `tokcompat runtimes` shows."
-                raise Unavailable(f"{self.program} does not start: {reason}.", fix) from None
+                raise self._damaged(reason) from None
             fix = "Look for a pattern that backtracks or a template that loops, or name another release."
             raise Unavailable(f"{self.program} gave up on the tokenizer: {reason}.", fix, source.path) from None
+
+    def _damaged(self, reason: str) -> Unavailable:
+        fix = f"Install it again. If {self._place} is in tokcompat's cache, deleting that folder is enough."
+        return Unavailable(f"{self.program} does not start: {reason.rstrip('.')}.", fix)
 
 
 @dataclass(frozen=True, eq=False)
