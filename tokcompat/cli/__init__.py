@@ -82,10 +82,10 @@ def _signals_unwind() -> Iterator[None]:
         raise _Stopped(number)
 
     with ExitStack() as restore:
-        for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
+        for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
             number = getattr(signal, name, None)
             # Under nohup SIGHUP stays ignored, and only the main thread may set a handler.
-            if number is not None and signal.getsignal(number) == signal.SIG_DFL:
+            if number is not None and signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
                 with suppress(ValueError):
                     restore.callback(signal.signal, number, signal.signal(number, stop))
         yield
