@@ -58,9 +58,10 @@ test-readers: .venv/ready
 test-llama: .venv/ready
 	$(DEV)/python -m pytest -m installs tests/formats/test_llama_cpp.py $(ARGS)
 
-# Edits every key of the real folders' configs, and holds the verdicts to transformers. Takes minutes.
+# Edits every key of the real folders' configs, and every field of a small file in each format, and holds the verdicts
+# to the real readers. Takes minutes.
 test-keys: .venv/ready
-	$(DEV)/python $(PYTEST) -m exhaustive tests/formats/test_every_key.py
+	$(DEV)/python $(PYTEST) -m exhaustive tests/formats/test_every_key.py tests/formats/test_every_field.py
 
 # Downloads 1 GB of published checkpoints, and runs them with torch before and after `remap --apply`.
 test-weights: .venv-torch/ready

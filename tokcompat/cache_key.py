@@ -13,22 +13,24 @@ import msgspec
 
 from tokcompat.canonical import pipeline
 from tokcompat.canonical.framing import framing
-from tokcompat.core.contract import Bundle, Contract
+from tokcompat.canonical.scores import as_loaded
+from tokcompat.core.contract import Bundle, ByToken, Contract
 from tokcompat.core.json_types import Json
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import AUTO, RuntimeSpec
 from tokcompat.core.source import Source
-from tokcompat.formats import gguf_names
+from tokcompat.formats import gguf, gguf_names
 from tokcompat.formats.sentencepiece_model import SPACE_OPTIONS
 from tokcompat.formats.side_files import TOKEN_LISTS
 from tokcompat.rules import config_readings, extras, length, settings
 from tokcompat.rules.flag_diff import differing_flags
+from tokcompat.rules.leftovers import unexplained
 from tokcompat.rules.model_options import effective_options
 from tokcompat.runtimes.pool import Pool
 from tokcompat.views.loading import blaming
 
 # Raise it with any edit after which a key could be one that another tokenizer had before.
-_SCHEME = 1
+_SCHEME = 2
 
 Form = dict[str, Json]
 
@@ -71,7 +73,7 @@ def _form(contract: Contract) -> Form:
         "vocab": contract.vocab,
         "algorithm": contract.algorithm,
         "merges": contract.merges.pairs if contract.merges else None,
-        "scores": _scores(contract),
+        "scores": as_loaded(contract),
         "piece_types": contract.piece_types,
         "options": effective_options(contract),
         "normalizer": pipeline.normalizer(contract),
@@ -82,13 +84,19 @@ def _form(contract: Contract) -> Form:
         "stored_lengths": length.stored_in(contract),
         "unstated": sorted(contract.unknown - {"framing", "length"}),
         "extras": extras.obeyed_by_reader(contract),
-        "stripping": gguf_names.stripping(contract) if contract.format == "GGUF" else None,
+        "leftovers": _leftovers(contract),
+        "gguf": [gguf_names.stripping(contract), gguf.token_types(contract)] if contract.format == "GGUF" else None,
     }
 
 
-def _scores(contract: Contract) -> list[float]:
-    """The libraries train in float32, and saving may rewrite the digits beyond it."""
-    return array("f", contract.scores or ()).tolist()
+def _leftovers(contract: Contract) -> Form:
+    """Without the empty ones, so that a file with nothing left over equals a copy in another format."""
+    found = unexplained(contract).items()
+    return {
+        name: value
+        for name, value in found
+        if (any(value.values()) if isinstance(value, ByToken) else value not in (None, []))
+    }
 
 
 def _companion_form(companion: Contract, bundle: Bundle) -> Form:
@@ -103,7 +111,7 @@ def _companion_form(companion: Contract, bundle: Bundle) -> Form:
 
 def _pieces(contract: Contract, main: Contract) -> Form:
     """A SentencePiece model, in terms that the tokenizer.json made from it can also be put in."""
-    scores = _scores(contract)
+    scores = array("f", contract.scores or ())
     markers = {each.text: [each.id, each.special] for each in contract.added}
     return {
         "pieces": [(text, scores[id]) for text, id in contract.vocab.items() if text not in main.added_by_text],
@@ -111,7 +119,7 @@ def _pieces(contract: Contract, main: Contract) -> Form:
             text: markers.get(text) for text in contract.vocab if text in markers or text in main.added_by_text
         },
         "normalizer": pipeline.normalizer(contract),
-        "rest": [contract.piece_types, contract.options.get("byte_fallback"), contract.extras],
+        "rest": [contract.piece_types, contract.options.get("byte_fallback"), contract.extras, _leftovers(contract)],
     }
 
 
@@ -124,13 +132,13 @@ def _converted_from(main: Contract, tokenizer_class: str | None) -> Form:
     markers = {each.text: [each.id, each.special] for each in main.added if each.id < last}
     if tokenizer_class == "XLMRobertaTokenizer":
         markers = {text: [id, True] for id, text in enumerate(("<unk>", "<s>", "</s>"))}
-    return {**_pieces(main, main), "markers": markers, "normalizer": [*rules, spaces], "rest": [{}, False, {}]}
+    return {**_pieces(main, main), "markers": markers, "normalizer": [*rules, spaces], "rest": [{}, False, {}, {}]}
 
 
 def _lists(contract: Contract, main: Contract) -> Form:
     added = main.added_by_text
     vocab = {text: id for text, id in contract.vocab.items() if text not in added or added[text].id != id}
-    return {"vocab": vocab, "merges": contract.merges.pairs if contract.merges else None}
+    return {"vocab": vocab, "merges": contract.merges.pairs if contract.merges else None, "rest": _leftovers(contract)}
 
 
 def _beyond(form: Mapping[str, Json], usual: Mapping[str, Json]) -> Form:

@@ -88,11 +88,6 @@ RESPELLINGS = [
     ("strip_accents spelled out", BERT, edited(BERT, ("normalizer", "strip_accents", True))),
     ("forms that absorb each other", normalized("NFKC"), normalized("NFKD", "NFC", "NFC")),
     (
-        "score noise",
-        T5,
-        edited(T5, ("model", "vocab", lambda rows: [[text, score * (1 + 1e-15)] for text, score in rows])),
-    ),
-    (
         "flags of the ByteLevel decoder",
         BPE,
         edited(BPE, ("decoder", "add_prefix_space", True), ("pre_tokenizer", "trim_offsets", False)),

@@ -22,6 +22,7 @@ from tokcompat.rules import (
     file_checks,
     growth,
     id_flaws,
+    leftovers,
     observed,
     one_edit,
 )
@@ -37,7 +38,7 @@ from tokcompat.weights.remarks import on_weights
 # A check yields drafts, and may yield a section of the report beside them.
 Result = Draft | Emep | Swept | Impact | Conversations
 Section = TypeVar("Section", Emep, Swept, Impact, Conversations)
-_AFTER_THE_FILES = (conversion, observed, companions, chat_flaws, coverage, configs)
+_AFTER_THE_FILES = (conversion, observed, companions, chat_flaws, coverage, configs, leftovers)
 
 
 def in_full(old: Bundle, new: Bundle, options: Options, pool: Pool) -> Comparison:

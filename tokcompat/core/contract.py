@@ -124,6 +124,10 @@ def _are_equal(one: bytes | memoryview, other: bytes | memoryview) -> bool:
     return len(one) == len(other) and all(bytes(one[part]) == bytes(other[part]) for part in parts)
 
 
+class ByToken(dict[str, Json]):
+    """A value that a file gives for each of its tokens."""
+
+
 @dataclass(frozen=True, eq=False)
 class Contract:
     """One reader's view of a tokenizer."""
@@ -139,6 +143,8 @@ class Contract:
     merges: Merges | None = None
     # By ID.
     scores: Sequence[float] | None = None
+    # The same as the file spells them, where tokenizers parses that spelling itself. Its parser rounds in its own way.
+    score_digits: Callable[[], Sequence[str]] = tuple
     # SentencePiece's BYTE and UNUSED pieces, by text.
     piece_types: Mapping[str, str] = field(default_factory=dict)
     # The model's options, and the stages around it, both under their names in tokenizer.json.
@@ -152,6 +158,8 @@ class Contract:
     unknown: frozenset[str] = frozenset()
     # Whatever else the file holds that might matter, to be compared as data.
     extras: JsonObject = field(default_factory=dict)
+    # By name, every value of the file that no other field here holds. Decoded only if the file has changed.
+    leftovers: Callable[[], JsonObject] = dict
     # A GGUF's whole header. llama.cpp also obeys keys that are not the tokenizer's own.
     metadata: JsonObject = field(default_factory=dict)
     # By name, in a format that holds its own.

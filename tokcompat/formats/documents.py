@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 
 from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile
@@ -117,3 +118,9 @@ def _ends_early(error: json.JSONDecodeError) -> bool:
     return error.msg.startswith("Unterminated") or (
         error.msg != "Extra data" and re.fullmatch(r"[\w.+\\-]*", rest) is not None
     )
+
+
+def repeated(tokens: Sequence[str]) -> list[tuple[int, str]]:
+    """The IDs whose text a later entry takes over. They still decode."""
+    last = dict(zip(tokens, range(len(tokens)), strict=True))
+    return [(id, text) for id, text in enumerate(tokens) if last[text] != id] if len(last) < len(tokens) else []

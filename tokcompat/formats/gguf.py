@@ -9,22 +9,23 @@ from __future__ import annotations
 import base64
 import re
 from collections.abc import Mapping
+from functools import partial
 from types import UnionType
 
 from tokcompat.canonical import components
 from tokcompat.canonical.framing import added_bos_and_eos
 from tokcompat.canonical.pipeline import Step
-from tokcompat.core.contract import TOKENIZERS, Added, Algorithm, Contract, Merges, Pair, Spot, Template
+from tokcompat.core.contract import TOKENIZERS, Added, Algorithm, ByToken, Contract, Merges, Pair, Spot, Template
 from tokcompat.core.errors import BrokenFile, NoTokenizer, Unavailable
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.source import File
 from tokcompat.formats import gguf_names
 from tokcompat.formats.accidents import reject_accidents
-from tokcompat.formats.documents import check_size
-from tokcompat.formats.gguf_metadata import read_metadata
+from tokcompat.formats.documents import check_size, repeated
+from tokcompat.formats.gguf_metadata import Metadata, read_metadata
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
-_TOKENS = "tokenizer.ggml.tokens"
+_TOKENS, _TYPES, _SCORES, _MERGES = (f"tokenizer.ggml.{key}" for key in ("tokens", "token_type", "scores", "merges"))
 _ALGORITHMS: dict[str, Algorithm] = {"gpt2": "BPE", "llama": "ScoredBPE", "t5": "Unigram", "bert": "WordPiece"}
 # "seperator" is the format's own spelling.
 _ROLE_KEYS = {
@@ -36,10 +37,12 @@ _ROLE_KEYS = {
     "cls": "cls",
     "mask": "mask",
 }
+# llama.cpp refuses a file in which one of these has another type than uint32, bool, string or array, in that order.
+_KINDS = {r"\w+_token_id": 4, r"add_\w+|remove_extra_whitespaces": 7, "model|pre": 8, "precompiled_charsmap": 9}
 _FIX = "Convert the model again."
 
 
-def read(file: File) -> dict[str, Json]:
+def read(file: File) -> Metadata:
     with file.open() as stream:
         head = stream.read(1024)
     if not head.startswith(b"GGUF"):
@@ -71,7 +74,7 @@ def out_of_reach(files: Mapping[str, File]) -> dict[str, Unavailable | None]:
 
 def token_types(contract: Contract) -> dict[str, int]:
     """By text. Empty for a file that does not say, and for any other format."""
-    types = contract.metadata.get("tokenizer.ggml.token_type")
+    types = contract.metadata.get(_TYPES)
     return {text: types[id] for text, id in contract.vocab.items()} if types else {}
 
 
@@ -94,7 +97,7 @@ def _templates(name: str, keys: JsonObject) -> dict[str, Template]:
     }
 
 
-def load(name: str, metadata: JsonObject, path: str) -> Contract:
+def load(name: str, metadata: Metadata, path: str) -> Contract:
     stated = _tokenizer_keys(metadata)
     keys = {key: value for key, value in stated.items() if not key.startswith("chat_template")}
     texts = _array(keys, "tokens", str, None, path) or []
@@ -145,8 +148,34 @@ def load(name: str, metadata: JsonObject, path: str) -> Contract:
         templates=_templates(name, stated),
         unknown=frozenset(unstated),
         extras={f"tokenizer.ggml.{key}": value for key, value in {**keys, "model": model}.items()},
+        leftovers=partial(_leftovers, metadata, texts, algorithm, defaults | role_ids),
         metadata=metadata,
     )
+
+
+def _leftovers(metadata: Metadata, texts: list[str], algorithm: Algorithm, ids: Mapping[str, int]) -> JsonObject:
+    """`texts` are the tokens as the contract spells them, and `ids` the roles' IDs."""
+    start = re.escape(f"{metadata.get('general.architecture')}.decoder_start_token_id")
+    # The loader puts every other key of the tokenizer into the contract, if only among its extras.
+    held = re.compile(rf"{start}|tokenizer\.(?!chat_template[^.]|chat_template\.default$).*", re.S)
+    found = {key: value for key, value in metadata.items() if not held.fullmatch(key)}
+    if algorithm != "BPE":
+        found[_MERGES] = metadata.get(_MERGES)
+    if algorithm not in ("ScoredBPE", "Unigram") and _SCORES in metadata:
+        found[_SCORES] = ByToken(zip(texts, metadata[_SCORES], strict=True))
+    if algorithm == "WordPiece":
+        found[_TOKENS] = ByToken(zip(texts, metadata[_TOKENS], strict=True))
+    for role in {"bos", "eos"} - ids.keys() if algorithm != "WordPiece" else ():
+        found[f"add_{role}_token, with no ID"] = metadata.get(f"tokenizer.ggml.add_{role}_token") or None
+    mistyped = (
+        key
+        for key, kind in metadata.kinds.items()
+        for keys, expected in _KINDS.items()
+        if kind != expected and re.fullmatch(rf"tokenizer\.ggml\.({keys})", key)
+    )
+    types = enumerate(metadata.get(_TYPES, ()))
+    fillers = ByToken({texts[id]: kind for id, kind in types if kind != NORMAL and texts[id] == f"[PAD{id}]"})
+    return {**found, _TYPES: fillers, "repeated tokens": repeated(texts), "keys of the wrong type": sorted(mistyped)}
 
 
 def _array(keys: dict[str, Json], key: str, item: type | UnionType, length: int | None, path: str) -> list[Json] | None:

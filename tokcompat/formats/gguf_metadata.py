@@ -14,6 +14,13 @@ _STRING, _ARRAY = 8, 9
 _FIX = "Download or convert the file again."
 
 
+class Metadata(dict[str, Json]):
+    """A header's values by key. `kinds` has the number of each one's type."""
+
+    def __init__(self) -> None:
+        self.kinds: dict[str, int] = {}
+
+
 class _Header:
     def __init__(self, stream: IO[bytes], size: int, path: str) -> None:
         self.stream, self.path = stream, path
@@ -77,7 +84,7 @@ def raw_entries(stream: IO[bytes], size: int, path: str) -> dict[str, bytes]:
     return entries
 
 
-def read_metadata(stream: IO[bytes], size: int, path: str, until: str | None = None) -> dict[str, Json]:
+def read_metadata(stream: IO[bytes], size: int, path: str, until: str | None = None) -> Metadata:
     """The key `until` is the last to be read, and its value is not."""
     reader = _Header(stream, size, path)
     if reader.take(4) != b"GGUF":
@@ -88,12 +95,14 @@ def read_metadata(stream: IO[bytes], size: int, path: str, until: str | None = N
     elif version not in (2, 3):
         raise reader.broken(f"has version {version}, and only versions 2 and 3 are known")
     reader.number("Q")
-    metadata: dict[str, Json] = {}
+    metadata = Metadata()
     for _ in range(reader.number("Q")):
         key = reader.string()
         if key in metadata:
             raise reader.broken(f"repeats the key {key!r}")
         if key == until:
-            return metadata | {key: None}
-        metadata[key] = reader.value(reader.number("I"))
+            metadata[key] = None
+            break
+        metadata.kinds[key] = reader.number("I")
+        metadata[key] = reader.value(metadata.kinds[key])
     return metadata

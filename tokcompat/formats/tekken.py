@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from functools import cache, partial
 
 import msgspec
 
 from tokcompat.canonical.spelling import in_alphabet
-from tokcompat.core.contract import TIKTOKEN, Added, Contract, Spot
+from tokcompat.core.contract import TIKTOKEN, Added, ByToken, Contract, Spot
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.json_types import Json
 from tokcompat.formats import ranks
@@ -42,6 +43,11 @@ class _Tekken(msgspec.Struct):
     config: _Config
     vocab: list[_Rank]
     special_tokens: list[_Special] | None = None
+
+
+class _Rest(msgspec.Struct):
+    vocab: list[_Rank]
+    special_tokens: list[dict[str, Json]] | None = None
 
 
 def load(name: str, data: bytes, path: str) -> Contract:
@@ -83,6 +89,7 @@ def load(name: str, data: bytes, path: str) -> Contract:
         roles={role: text for role, text in _ROLES.items() if any(token.text == text for token in added)},
         unknown=frozenset({"framing", "length"}),
         extras=extras,
+        leftovers=cache(partial(_leftovers, data, len(used))),
         family="Tiktoken",
         data=data,
     )
@@ -118,6 +125,15 @@ def _extras(data: bytes) -> dict[str, Json]:
     return {f"config.{key}": value for key, value in rest.pop("config").items() if key not in counted} | rest
 
 
+def _leftovers(data: bytes, used: int) -> dict[str, Json]:
+    """mistral-common refuses any other key in an entry of the vocabulary, and no reader takes its token_str."""
+    document = msgspec.json.decode(data, type=_Rest)
+    listed = {entry.pop("token_str"): entry for entry in document.special_tokens or ()}
+    keys = {key for entry in listed.values() for key in entry} - {"rank"} | {"is_control"}
+    found = {key: ByToken({text: entry.get(key) for text, entry in listed.items()}) for key in keys}
+    return {**found, "unused entries": [entry.token_bytes for entry in document.vocab[used:]]}
+
+
 def _special_tokens(listed: list[_Special] | None, reserved: int, name: str, path: str) -> tuple[Added, ...]:
     entries = (
         [_Special(id, text) for id, text in enumerate(_UNLISTED.split(" ")[:reserved])] if listed is None else listed
@@ -125,7 +141,6 @@ def _special_tokens(listed: list[_Special] | None, reserved: int, name: str, pat
     if len(entries) > reserved or len({entry.token_str for entry in entries}) < len(entries):
         raise BrokenFile("The special tokens repeat, or outnumber default_num_special_tokens.", RESAVE, path)
     fillers = [_Special(id, f"<SPECIAL_{id}>") for id in range(len(entries), reserved)]
-    # mistral-common never reads is_control.
     return tuple(
         Added(entry.token_str, entry.rank, Spot(name, ("special_tokens", index)), special=True, matched=False)
         for index, entry in enumerate([*entries, *fillers])

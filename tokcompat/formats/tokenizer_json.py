@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from itertools import chain
 from operator import eq, itemgetter
 from typing import NamedTuple, TypeVar, cast
@@ -15,7 +15,7 @@ from tokcompat.core.contract import TOKENIZERS, Added, Algorithm, Contract, Merg
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.numbering import Numbering
-from tokcompat.formats.documents import RESAVE, check_nesting, check_size, invalid_json, too_deep
+from tokcompat.formats.documents import RESAVE, check_nesting, check_size, invalid_json, repeated, too_deep
 from tokcompat.formats.locate import broken_at
 
 # The version goes with the stages, because it says how they are spelled.
@@ -45,6 +45,7 @@ class Vocabulary(NamedTuple):
     # Unigram's, by ID.
     pieces: list[str]
     numberings: dict[int, Numbering]
+    digits: Callable[[], Sequence[str]]
 
 
 def load(name: str, data: bytes, path: str, parsed: list[Vocabulary] | None = None) -> Contract:
@@ -74,7 +75,7 @@ def _load(name: str, data: bytes, path: str, parsed: list[Vocabulary]) -> Contra
     listed = bytes(memoryview(raw_vocab)[:1]) == b"["
     algorithm = _algorithm(options.pop("type", None), options, listed, raw_merges is not None, data, path)
     has_scores = algorithm == "Unigram"
-    _, vocab, scores, pieces, numberings = _shared_vocabulary(raw_vocab, has_scores, data, path, parsed)
+    _, vocab, scores, pieces, numberings, digits = _shared_vocabulary(raw_vocab, has_scores, data, path, parsed)
     if has_scores:
         # The unknown token goes by its text, so that it stays the same when it moves.
         unk_id = options.pop("unk_id", None)
@@ -108,10 +109,17 @@ def _load(name: str, data: bytes, path: str, parsed: list[Vocabulary]) -> Contra
         added=tokens,
         merges=merges,
         scores=scores,
+        score_digits=digits,
         options=options,
         stages={stage: top.get(stage) for stage in STAGES},
         roles={"unk": options["unk_token"], **roles} if options.get("unk_token") else roles,
         extras={key: value for key, value in top.items() if key not in STAGES} | _unknown_fields(entries),
+        leftovers=lambda: {
+            "merges": msgspec.json.decode(raw_merges) if raw_merges and not merges else None,
+            "repeated tokens": [(*entry, scores[entry[0]]) for entry in repeated(pieces)]
+            if scores and len(vocab) < len(pieces)
+            else [],
+        },
         around_model=around_model,
         data=data,
         # Dropout makes encodings random, so the library is given the file without it.
@@ -135,7 +143,7 @@ def _shared_vocabulary(
     for each in alike:
         in_same_order = len(each.ids) == len(fresh.ids) and all(map(eq, each.ids.items(), fresh.ids.items()))
         if in_same_order and (each.scores, each.pieces) == (fresh.scores, fresh.pieces):
-            return each
+            return each._replace(digits=fresh.digits)
     parsed.append(fresh)
     return fresh
 
@@ -149,7 +157,11 @@ def _vocabulary(raw: msgspec.Raw, has_scores: bool, data: bytes, path: str) -> V
         pieces, scores = [], None
         ids = _typed(raw, dict[str, int], ("model", "vocab"), data, path)
     check_size(len(ids), min(ids.values(), default=0), max(ids.values(), default=0), path)
-    return Vocabulary(raw, ids, scores, pieces, {})
+    return Vocabulary(raw, ids, scores, pieces, {}, cache(partial(_digits, raw)) if has_scores else tuple)
+
+
+def _digits(raw: msgspec.Raw) -> list[str]:
+    return list(map(str, map(itemgetter(1), msgspec.json.Decoder(float_hook=str).decode(raw))))
 
 
 def _typed(raw: msgspec.Raw, shape: type[Shape], keys: tuple[str, ...], data: bytes, path: str) -> Shape:

@@ -18,7 +18,8 @@ WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join
 
 def load_wordpiece(name: str, data: bytes, path: str) -> Contract:
     # Blank lines take an ID, and of two equal lines the last counts.
-    vocab = {line.rstrip(WHITESPACE): id for id, line in enumerate(_lines(data, path))}
+    lines = _lines(data, path)
+    vocab = {line.rstrip(WHITESPACE): id for id, line in enumerate(lines)}
     check_size(len(vocab), 0, max(vocab.values()), path)
     unknown = _unknown_token(vocab)
     cased = any(token != token.lower() for token in vocab if not token.startswith(("[", "<")))
@@ -32,6 +33,7 @@ def load_wordpiece(name: str, data: bytes, path: str) -> Contract:
         options=components.wordpiece_options(unknown),
         stages=components.bert(lower_case=not cased),
         unknown=UNSTATED,
+        leftovers=lambda: {"trailing whitespace": [line for line in lines if line.removesuffix("\r") not in vocab]},
         data=data,
     )
 
@@ -59,6 +61,9 @@ def load_json(name: str, data: bytes, path: str, merges: Merges | None, language
         options=options,
         stages=stages,
         unknown=UNSTATED | ({"merges"} if algorithm == "BPE" and merges is None else set()),
+        leftovers=lambda: (
+            {key: value for key, value in document.items() if keys and key != language} | _skipped(merges)
+        ),
         family=family,
         data=data,
     )
@@ -79,6 +84,16 @@ def load_merges(name: str, data: bytes, path: str) -> Merges:
         pairs.append((parts[0], parts[1]))
         numbers.append(number)
     return Merges(data, lambda: pairs, lambda index: Spot(name, line=numbers[index]))
+
+
+def _skipped(merges: Merges | None) -> dict[str, list[Pair]]:
+    """transformers 4 skips the first line and what follows the last newline, and takes any other line for a merge."""
+    if merges is None:
+        return {}
+    first = [] if bytes(merges.raw).startswith(b"#version") else merges.pairs[:1]
+    last = [] if bytes(merges.raw).endswith(b"\n") else merges.pairs[-1:]
+    headers = [("#version", "")] * bytes(merges.raw).count(b"\n#version")
+    return {"lines that transformers 4 misreads": first + last + headers}
 
 
 def _lines(data: bytes, path: str) -> list[str]:

@@ -13,6 +13,7 @@ from tokcompat.rules.decoding import DECODER_CHANGED
 from tokcompat.rules.draft import Draft, changes
 from tokcompat.rules.evidence import KeyChanged
 from tokcompat.rules.framing import FRAMING_CHANGED
+from tokcompat.rules.leftovers import is_harmless
 from tokcompat.rules.model import MODEL_CHANGED
 from tokcompat.rules.roles import ROLE_CHANGED, STOP_IDS_CHANGED
 from tokcompat.rules.rule import Rule
@@ -102,21 +103,18 @@ def _differences(view: View, old: JsonObject, new: JsonObject) -> list[KeyChange
 
 def obeyed_by_reader(contract: Contract) -> dict[str, Json]:
     """Without the keys that the file's reader ignores, or that spell out its default."""
-    if contract.format == "tekken.json":
-        return {key: value for key, value in contract.extras.items() if key not in ("version", "type")}
+    keys = {key: value for key, value in contract.extras.items() if not is_harmless(contract, key)}
     if contract.format != "GGUF":
-        return dict(contract.extras)
-    keys = {key.removeprefix(_PREFIX): value for key, value in contract.extras.items()}
+        return keys
+    keys = {key.removeprefix(_PREFIX): value for key, value in keys.items()}
     for older, newer in _OLDER_KEYS.items():
         if older in keys:
             keys[newer] = keys.pop(older)
-    ignored = {"remove_extra_whitespaces", "precompiled_charsmap"} if keys["model"] != "t5" else set()
-    ignored |= {"pre"} if keys["model"] in ("llama", "t5", "bert") else set()
     defaults = {"pre": "default", "add_space_prefix": False, "remove_extra_whitespaces": False}
     # The default of add_sep_token goes by the pre-tokenizer's name.
     if contract.algorithm != "BPE" or gguf_names.has_known_pattern(contract):
         defaults["add_sep_token"] = keys["model"] == "bert"
-    return {_PREFIX + key: value for key, value in keys.items() if key not in ignored and value != defaults.get(key)}
+    return {_PREFIX + key: value for key, value in keys.items() if value != defaults.get(key)}
 
 
 def _draft(new: Contract, obeyed: list[KeyChanged], stated: list[KeyChanged]) -> Draft:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from tokcompat.canonical.pipeline import flatten
 from tokcompat.core.contract import Bundle, Contract, Spot
 from tokcompat.core.verdict import Verdict
-from tokcompat.formats.side_files import CONFIG, TEMPLATE_FILE, count_sentinels
+from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, TEMPLATE_FILE, count_sentinels
 from tokcompat.rules.draft import Draft
 from tokcompat.rules.evidence import Named
 from tokcompat.rules.rule import Rule
+from tokcompat.runtimes.builtin import classes
 from tokcompat.sources.names import TEMPLATE_FOLDER
 from tokcompat.views.case import Case
 
@@ -47,6 +48,9 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     if case.own.across:
         return
     old, new = list(needs(case.old)), list(needs(case.new))
+    names_no_class = not (classes.declared(case.new.side_files) or MODEL_CONFIG in case.new.side_files)
+    if names_no_class and case.old.legacy and CONFIG in case.new.side_files and "tokenizer_class" in case.old.settings:
+        new.append(Requirement("transformers", "5.0", "A folder that names no class", Spot(CONFIG)))
     for library, oldest in (
         ("tokenizers", case.options.oldest_tokenizers),
         ("transformers", case.options.oldest_transformers),

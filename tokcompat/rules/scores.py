@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice, product
 
+from tokcompat.canonical.scores import loaded_apart
 from tokcompat.canonical.spelling import speller
 from tokcompat.core.amounts import counted
 from tokcompat.core.verdict import Verdict
@@ -16,7 +18,7 @@ from tokcompat.rules.rule import Cause, Rule
 from tokcompat.rules.vocabulary_causes import is_retrained
 from tokcompat.views.case import Case, View
 from tokcompat.witness import probes, search, texts
-from tokcompat.witness.unigram import Lattice
+from tokcompat.witness.unigram import Lattice, tied_runs
 
 SCORES_CHANGED = Rule(
     "scores-changed",
@@ -33,25 +35,43 @@ _DEEP_SEARCHES = 6
 
 
 def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
-    view = case.own
-    changed = changed_scores(view)
-    if not changed:
+    if changed := changed_scores(case.own):
+        yield _draft(case, case.own, changed, suspect_texts(case.own, changed))
+
+
+def last_digits(case: Case, view: View) -> Iterator[Draft]:
+    """Scores that are equal as float32 but not in tokenizers. They have a finding, and a fingerprint, of their own."""
+    old, new = view.old, view.new
+    if not (old.algorithm == new.algorithm == "Unigram" and old.library.has_stages and old.run_by == new.run_by):
         return
+    apart = loaded_apart(old, new)
+    coarse = changed_scores(view) if apart else {}
+    if changed := {text: pair for text, pair in apart.items() if text not in coarse}:
+        # Which of two equal cuts wins depends on how the sum of the scores before them was rounded.
+        runs = list(tied_runs(old.vocab, range(3, 5)))
+        after_pieces = (f"{text.replace('▁', ' ')}{run}" for text in islice(changed, 300) for run in runs)
+        suspects = chain(tied_runs(old.vocab), after_pieces, suspect_texts(view, changed))
+        yield replace(_draft(case, view, changed, suspects, style=""), caused_by=Cause.NONE, apart=True)
+
+
+def _draft(
+    case: Case, view: View, changed: dict[str, tuple[float, float]], suspects: Iterable[str], style: str = ".7g"
+) -> Draft:
     case.progress("Searching for a text that shows the change to the scores")
-    candidates = chain(suspect_texts(view, changed), texts.common(case, view), texts.vocabulary(view.old))
+    candidates = chain(suspects, texts.common(case, view), texts.vocabulary(view.old))
     witness = search.find_cut(case, view, candidates, with_only_model(view))
     consequence = (
         ", so text is cut differently."
         if witness
         else ". No text was found that shows it, and no proof that none does."
     )
-    yield Draft(
+    return Draft(
         SCORES_CHANGED,
         f"{counted(len(changed), 'score')} changed{consequence}",
         [Named(text, Changed(*scores)) for text, scores in sorted(changed.items())],
         view.new.spot(next(iter(changed))),
         witness,
-        table((token(view.new, text), f"{old:.7g} → {new:.7g}") for text, (old, new) in changed.items()),
+        table((token(view.new, text), f"{old:{style}} → {new:{style}}") for text, (old, new) in changed.items()),
         len(changed),
         unproven=witness is None,
         # Swapping two pieces' texts and not their rows gives each the other's score too.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
+from tokcompat.canonical.scores import loaded_apart
 from tokcompat.core.contract import Contract
 from tokcompat.core.findings import plain_name
 from tokcompat.core.source import Source
@@ -48,7 +49,7 @@ _RULE_OF = {
 def not_compared(case: Case, found: Collection[str]) -> tuple[str, ...]:
     """`found` holds the ids of the rules that have a finding."""
     seen = {part for part, rule in _RULE_OF.items() if rule in found}
-    return tuple(dict.fromkeys(_gaps(case, seen)))
+    return tuple(dict.fromkeys(_gaps(case, seen, set(found))))
 
 
 def uncached(*sources: Source) -> Iterator[str]:
@@ -75,6 +76,14 @@ def _unseen(side: Contract) -> frozenset[str]:
     return frozenset() if side.run_by else side.unknown
 
 
+def _rounded_away(case: Case) -> bool:
+    """As when transformers 4 saves the scores that it loaded, which are not quite those that the file spelled."""
+    view = case.resolved
+    if view is None or view.is_observed or not (view.old.scores and view.new.scores and case.own.same_format):
+        return False
+    return view.new.format == "tokenizer.json" and bool(loaded_apart(view.old, view.new))
+
+
 def _what_it_says(side: Contract, part: str) -> str:
     name = side.extras.get(gguf_names.KEY) if part == "pre_tokenizer" else None
     if not name:
@@ -83,7 +92,7 @@ def _what_it_says(side: Contract, part: str) -> str:
     return f"only names it, as {data(name)}{stand_in}"
 
 
-def _gaps(case: Case, seen: set[str]) -> Iterator[str]:
+def _gaps(case: Case, seen: set[str], found: set[str]) -> Iterator[str]:
     yield from uncached(case.old.source, case.new.source)
     view = case.resolved or case.own
     for side, other in ((view.old, view.new), (view.new, view.old)):
@@ -95,6 +104,11 @@ def _gaps(case: Case, seen: set[str]) -> Iterator[str]:
         yield (
             "text with a special token, U+0085 or ▁, and combining marks under a character map: "
             "the two libraries treat these differently in any conversion"
+        )
+    if not found & {"scores-changed", "vocabulary-replaced"} and _rounded_away(case):
+        yield (
+            f"ties between cuts in transformers 5, unless it is the runtime: its {data(case.new.tokenizer_class)} "
+            "reads last digits of the scores that changed, which tokenizers and transformers 4 round away"
         )
     if case.resolved is None:
         described = [side for side in (case.old, case.new) if side.side_files]

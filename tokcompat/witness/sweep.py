@@ -8,13 +8,14 @@ from itertools import chain, islice
 
 from tokcompat.canonical import pipeline
 from tokcompat.core.amounts import counted
-from tokcompat.core.contract import Bundle, Contract
+from tokcompat.core.contract import Bundle
 from tokcompat.core.findings import Witness
 from tokcompat.core.json_types import Json
 from tokcompat.templates.conversations import KINDS, WELL_FORMED
 from tokcompat.templates.rendering import render
 from tokcompat.views.case import CUTTING_PARTS, Case, View
 from tokcompat.witness import probes, search, texts
+from tokcompat.witness.unigram import tied_runs
 
 _MARKERS_TRIED, _MARKERS_IN_CONTEXT = 2000, 24
 # Some programs take one text a request, so short ones are joined.
@@ -127,7 +128,7 @@ class Sweep:
         view = self.view
         yield from chain(texts.common(self.case, view), self._markers(), self._from_the_files())
         if view.old.algorithm == "Unigram" and view.old.scores != view.new.scores:
-            yield from _tied_runs(view.old)
+            yield from tied_runs(view.old.vocab)
         is_described = all(map(view.states, CUTTING_PARTS))
         if is_described and view.same_format and view.old.run_by == view.new.run_by:
             return
@@ -164,12 +165,6 @@ class Sweep:
         for text in candidates:
             self._texts += 1
             yield text
-
-
-def _tied_runs(contract: Contract) -> Iterator[str]:
-    """A run of one character has cuts of equal score, so even a score's last bit, which releases parse apart, shows."""
-    repeated = dict.fromkeys(token[0] for token in contract.vocab if len(token) > 1 and len(set(token)) == 1)
-    return (character * length for length in range(3, 65) for character in islice(repeated, 100))
 
 
 def _short_strings(*lengths: int) -> Iterator[str]:

@@ -7,7 +7,7 @@ from the piece by laying other pieces across its ends, keeping those that come c
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from math import inf
 
@@ -71,6 +71,12 @@ class Lattice:
             # A piece can also lose to, or win over, a longer one that holds it in the middle.
             holders = islice((other for other in self.forwards if piece in other[1:-1]), _GROWTHS)
             yield from ((before, after) for before, _, after in (holder.partition(piece) for holder in holders))
+
+
+def tied_runs(pieces: Iterable[str], lengths: range = range(3, 65)) -> Iterator[str]:
+    """A run of one character has cuts of equal score, so even a score's last bit shows."""
+    repeated = dict.fromkeys(piece[0] for piece in pieces if len(piece) > 1 and len(set(piece)) == 1)
+    return (character * length for length in lengths for character in islice(repeated, 100))
 
 
 def _continuations(pieces: list[str], start: str) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """tokenizer.json: other ways to write the same tokenizer."""
 
 import json
-import math
 
 import tokenizers
 
@@ -53,14 +52,6 @@ def nest_in_sequences(copy):
     require(
         not COMPILES or attempt(lambda: tokenizers.Tokenizer.from_str(json.dumps(copy.main)).compile()) is not REFUSED
     )
-
-
-@respelling("json")
-def add_noise_below_float32(copy):
-    rows = copy.main["model"]["vocab"]
-    require(isinstance(rows, list))
-    for row in copy.random.sample(rows, len(rows) // 4):
-        row[1] = row[1] and math.nextafter(row[1], copy.pick([-math.inf, math.inf]))
 
 
 @respelling("json", once=True)

@@ -58,6 +58,8 @@ def in_v5(own: Contract, files: SideFiles, settings: Settings, name: str) -> Con
     return view.edited(
         stages={**view.stages, "post_processor": frame} if own.format != "tokenizer.json 2.0" else view.stages,
         unknown=view.unknown - {"framing", "length"},
+        # Such a class parses the scores in Python, to the nearest float.
+        score_digits=tuple if rebuilt else own.score_digits,
         reader=_V5 if is_exact else _V5_APPROXIMATELY,
         upper_case=name == "Wav2Vec2CTCTokenizer" and bool(values.get("do_lower_case")),
         clean_up=bool(values.get("clean_up_tokenization_spaces")) and not own.algorithm.endswith("BPE"),

@@ -27,6 +27,9 @@ def with_tokens(
     extras = _extra_tokens(files, stated, name, v4, converted=own.format == "SentencePiece")
     special = {token.text for token in (*roles.values(), *(extras if v4 or name in _IN_PYTHON else ()))}
     listed = side_files.listed_tokens(files, own.added, special | {token.text for token in extras})
+    # transformers 4 adds a role's token again, with its flags, if it is written as an object and is not listed.
+    objects = (each.value for key, each in stated.items() if v4 and key.endswith("_token"))
+    again = {text_of(value) for value in objects if isinstance(value, Mapping)} - {token.text for token in listed}
     # A role makes a token special only as the token is added, which an unchanged entry of the file is not.
     present = {token.unplaced() for token in kept}
     listed = [token for token in listed if token.unplaced() not in present]
@@ -34,7 +37,7 @@ def with_tokens(
     honoured = {text: id for text, id in declared.items() if _keeps_id(own, files, name, id) and text not in own.ids}
     if honoured:
         own, kept = _laid_over_slots(own, kept, honoured, listed)
-    known = {token.text for token in (*kept, *listed)}
+    known = {token.text for token in (*kept, *listed)} - again
     fresh = {token.text: token for token in (*roles.values(), *extras) if token.text not in known}
     tokens = [replace(token, special=True) if token.text in special else token for token in (*listed, *fresh.values())]
     if name == "Wav2Vec2CTCTokenizer":

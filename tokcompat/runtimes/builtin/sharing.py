@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tokcompat.canonical.framing import framing
+from tokcompat.canonical.scores import loaded_apart
 from tokcompat.core.contract import Contract
 from tokcompat.core.json_types import JsonObject
 
@@ -18,6 +19,8 @@ def ids_in_loaded(contract: Contract, loaded: Contract) -> Mapping[int, int] | N
     if (contract.algorithm, _options(contract)) != (loaded.algorithm, _options(loaded)):
         return None
     if not contract.is_renumbering_of(loaded):
+        return None
+    if contract.scores and contract.verbatim and loaded.verbatim and loaded_apart(contract, loaded):
         return None
     moves = contract.numbering.changes_to(loaded.numbering).new_id_of
     if moves and (_names_any(contract, moves) or not (_is_gapless(contract) and _is_gapless(loaded))):

@@ -124,6 +124,7 @@ def _with_pipeline(guess: Contract, said: JsonObject) -> Contract:
         # transformers discards these in each call.
         stages={**built.stages, "truncation": None, "padding": None},
         extras={},
+        score_digits=tuple,
         data=b"",
         verbatim=False,
     )
@@ -146,6 +147,7 @@ def _in_python(guess: Contract, said: JsonObject) -> Contract:
         added=tuple(_placed(guess, token) for token in tokens),
         unknown=IN_CODE | (guess.unknown & {"merges"}),
         extras={},
+        leftovers=dict,
     )
 
 
