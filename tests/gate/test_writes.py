@@ -55,3 +55,12 @@ def test_the_manifest_keeps_its_owner(repo, command):
     command(repo, "bump")
     status = (repo.root / "tokcompat.yaml").stat()
     assert ("2.0.0" in repo.read(), status.st_uid, status.st_gid) == (True, 1234, 5678)
+
+
+def test_the_draft_of_a_killed_run_goes_with_the_next_write(repo, command):
+    repo.swap()
+    code = "import os; from tokcompat.cli import main; os.fsync = lambda _: os._exit(9); main(['bump'])"
+    subprocess.run([sys.executable, "-c", code], cwd=repo.root, env=environment())
+    assert repo.git("ls-files", "--others")
+    command(repo, "bump")
+    assert not repo.git("ls-files", "--others")

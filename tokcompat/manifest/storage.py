@@ -28,19 +28,21 @@ def load(repository: Repository, path: str) -> bytes:
 def save(repository: Repository, path: str, content: bytes, loaded: bytes | None) -> None:
     """Replace what was `loaded`, or no file for None. An interrupted run leaves the old file, and no other."""
     place = _place(repository, path)
-    draft = place.with_name(f".{place.name}.{os.getpid()}.tmp")
+    draft = place.with_name(f".{place.name}.tmp")
     try:
         place.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            _write_draft(draft, content, place)
-            # The lock holds off other runs. An editor heeds none, so the look comes right before the replacement.
-            with FileLock(repository.git_dir / "tokcompat.lock", mode=0o666):
+        # The lock holds off other runs. An editor heeds none, so the look comes right before the replacement.
+        with FileLock(repository.git_dir / "tokcompat.lock", mode=0o666):
+            try:
+                # A run that was killed outright may have left one.
+                draft.unlink(missing_ok=True)
+                _write_draft(draft, content, place)
                 if (place.read_bytes() if place.exists() else None) not in (loaded, content):
                     cause = "It was changed while this command ran, so nothing was written."
                     raise TokcompatError(cause, "Run the command again.", path)
                 draft.replace(place)
-        finally:
-            draft.unlink(missing_ok=True)
+            finally:
+                draft.unlink(missing_ok=True)
     except OSError as error:
         raise unwritable("It", error, path) from None
 
