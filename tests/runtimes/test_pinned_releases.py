@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from tests import tiny
-from tests.comparing import edited, only, rules
+from tests.comparing import compared, edited, only, rules
 from tests.formats.writers import tekken_v3
-from tests.runtimes.programs import V4, V5
+from tests.runtimes.programs import V4, V5, runtime
 from tokcompat.core.runtime_spec import RuntimeSpec, parse_runtime
 
 pytestmark = pytest.mark.programs
@@ -45,3 +45,9 @@ def test_an_early_release_is_run(under, release, tokenizers):
     changed = tiny.chat_folder(tiny.CHAT_TEMPLATE + "!") | {"tokenizer.json": tiny.swapped(BPE, "a", "b")}
     assert {"token-moved", "chat-template-changed"} <= set(rules(under(early)(folder, changed)))
     assert "chat-template-changed" not in rules(under(early, V4)(folder, folder))
+
+
+def test_a_mistral_common_that_is_installed_and_not_pinned_plays_no_part(programs, monkeypatch):
+    plain = runtime(V5)
+    monkeypatch.syspath_prepend(programs.provide(runtime(replace(plain, mistral_common="1.13.1"))).packages)
+    assert rules(compared(MISTRAL, SWAPPED, old_runtime=plain, new_runtime=plain)) == []
