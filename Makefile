@@ -11,7 +11,7 @@ PYTEST := -m pytest -n auto $(ARGS)
 IN_THE_MATRIX := -m 'not installs and not exhaustive and not programs'
 LOCK := uv pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: demo test lint test-matrix test-packaging test-action test-docker test-readers test-llama test-weights test-keys docs snapshots lock clean
+.PHONY: demo test lint test-matrix test-packaging test-action test-docker test-readers test-llama test-weights test-architectures test-keys architectures docs snapshots lock clean
 
 demo:
 	@echo "Installing tokcompat into .venv-demo"
@@ -67,6 +67,13 @@ test-keys: .venv/ready
 test-weights: .venv-torch/ready
 	.venv-torch/$(BIN)/python -m pytest -m installs tests/weights/test_real_models.py $(ARGS)
 
+# Builds every architecture of transformers at a tiny size, and runs it before and after `remap --apply`.
+test-architectures: .venv-torch/ready
+	OMP_NUM_THREADS=1 .venv-torch/$(BIN)/python -m pytest -m installs tests/weights/test_architectures.py $(ARGS)
+
+architectures: .venv-torch/ready
+	OMP_NUM_THREADS=1 .venv-torch/$(BIN)/python -m scripts.write_architecture_facts
+
 docs: .venv/ready
 	$(DEV)/tokcompat explain --format markdown > docs/rules.md
 
@@ -108,7 +115,7 @@ clean:
 
 .venv-torch/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/$(BIN)/python $(INSTALL) --editable '.[test]' torch==2.13.0 transformers==5.27.1
+	$(@D)/$(BIN)/python $(INSTALL) --editable '.[test]' torch==2.13.0 transformers==5.27.1 pillow scipy
 	touch $@
 
 .venv-checkers/ready:

@@ -6,6 +6,7 @@ import random
 
 import numpy as np
 import safetensors
+from tokenizers import Tokenizer, models
 
 from tests import tiny
 
@@ -94,6 +95,11 @@ def shuffled(document, keep=0):
     ids = ids_of(document)
     order = sorted(ids, key=ids.get)
     return renumbered(document, order[:keep] + random.Random(0).sample(order[keep:], len(order) - keep))
+
+
+def words(order):
+    """A tokenizer of the words t0, t1 and so on, with IDs in this order."""
+    return json.loads(Tokenizer(models.WordLevel({f"t{n}": id for id, n in enumerate(order)}, "t3")).to_str())
 
 
 def old_id_of(old, new):

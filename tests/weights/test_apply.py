@@ -1,4 +1,7 @@
 import json
+import signal
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -232,6 +235,37 @@ def test_an_interrupt_leaves_nothing(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         writing.write(planned(tmp_path, decoder(SIZE)), tmp_path / "out", interrupt)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new", "old"]
+
+
+STALLING = """
+import sys
+from tokcompat.cli import main
+from tokcompat.weights import writing
+
+def stalled(*arguments, whole=writing._new_data):
+    yield next(whole(*arguments))
+    print("writing", flush=True)
+    sys.stdin.read()
+
+writing._new_data = stalled
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_what_a_kill_leaves_is_no_model_and_is_swept(tmp_path, name):
+    old, new = model(tmp_path / "old", BPE, decoder(SIZE), sharded=True), tiny.write(tmp_path / "new", SHUFFLED)
+    command = [sys.executable, "-c", STALLING, "remap", old, new, "--apply", tmp_path / "out"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"writing\n"
+        assert main(["remap", old, new, "--apply", tmp_path / "meanwhile"]) == 0
+        assert {path.suffix for path in tmp_path.glob(".out*/model/*")} == {".part"}
+        process.send_signal(getattr(signal, name))
+        process.wait()
+    assert len(list(tmp_path.glob("*out*"))) == (name == "SIGKILL")
+    assert main(["remap", old, new, "--apply", tmp_path / "out"]) == 0
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["meanwhile", "new", "old", "out"]
 
 
 def test_other_tensors_are_streamed(tmp_path):

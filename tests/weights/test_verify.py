@@ -107,6 +107,46 @@ def test_an_output_layer_that_was_tied_is_held_to_the_embedding(verify):
     assert verify(SHUFFLED, {EMBEDDING: moved, HEAD: WEIGHTS[EMBEDDING]}, old=old) == {HEAD}
 
 
+@pytest.mark.parametrize(("noise", "scale"), [(0, 1), (0.05, 1), (0, 0.001)], ids=["exact", "trained", "never trained"])
+def test_two_added_tokens_whose_rows_were_swapped(verify, noise, scale):
+    ids = [ids_of(BPE)["<|start|>"], ids_of(BPE)["<|end|>"]]
+    old, new = decoder(SIZE), decoder(SIZE)
+    old[EMBEDDING][ids] *= scale
+    new[EMBEDDING][ids] = old[EMBEDDING][ids[::-1]]
+    assert verify(BPE, trained(new, noise), old=old) == {EMBEDDING}
+
+
+CAT, DOG, END = (ids_of(BPE)[each] for each in ("Ġcat", "Ġdog", "<|end|>"))
+LLAMA = {"model_type": "llama", "architectures": ["LlamaForCausalLM"]}
+TIED, UNTIED = {EMBEDDING: EMBEDDING}, {EMBEDDING: EMBEDDING, HEAD: HEAD}
+
+
+@pytest.mark.parametrize(
+    ("old_tensors", "old_config", "tensors", "config", "fault"),
+    [
+        (UNTIED, LLAMA, TIED, LLAMA, "lm_head.weight is missing"),
+        (UNTIED, LLAMA, TIED, LLAMA | {"tie_word_embeddings": True}, "lm_head.weight is missing"),
+        (UNTIED, LLAMA, TIED, LLAMA | {"architectures": ["LlamaForSequenceClassification"]}, None),
+        (TIED | {HEAD: EMBEDDING}, {}, TIED, {}, None),
+        (TIED, LLAMA | {"tie_word_embeddings": True}, TIED, LLAMA, "no longer tied"),
+        (TIED, {"eos_token_id": [END, CAT]}, TIED, {"eos_token_id": [END, CAT]}, "eos_token_id is"),
+        (TIED, {"eos_token_id": [END, CAT]}, TIED, {"eos_token_id": [END, DOG]}, None),
+        (TIED, {"eos_token_id": END}, TIED, {"eos_token_id": 5}, "eos_token_id is 5"),
+        (TIED, {"eos_token_id": END}, TIED, {"eos_token_id": ids_of(BPE)["<|start|>"]}, None),
+        (TIED, {"text_config": {"newline_id": CAT}}, TIED, {"text_config": {"newline_id": CAT}}, "newline_id is"),
+        (TIED, {"eos_token_id": CAT}, TIED, {"text_config": {"eos_token_id": CAT}}, "eos_token_id is"),
+        (TIED, {}, TIED, {"vocab_size": SIZE + 1}, f"the weights have {SIZE} rows"),
+        (TIED, {"model_type": "roberta", "pad_token_id": CAT}, TIED, {"pad_token_id": DOG}, "counts positions"),
+    ],
+)
+def test_faults_beyond_the_rows(tmp_path, capsys, old_tensors, old_config, tensors, config, fault):
+    moved = taken(old_id_of(BPE, SWAPPED))
+    old = model(tmp_path / "old", BPE, {name: WEIGHTS[each] for name, each in old_tensors.items()}, **old_config)
+    new = model(tmp_path / "new", SWAPPED, {name: moved[each] for name, each in tensors.items()}, **config)
+    assert main(["remap", old, new, "--verify", "--format", "json"]) == bool(fault)
+    assert [fault in each for each in json.loads(capsys.readouterr().out)["faults"]] == [True] * bool(fault)
+
+
 def test_what_the_user_reads(tmp_path, capsys):
     tied = {EMBEDDING: WEIGHTS[EMBEDDING]}
     assert main(["remap", model(tmp_path / "old", BPE, tied), model(tmp_path / "new", SWAPPED, tied), "--verify"]) == 1

@@ -30,18 +30,19 @@ def add_arguments(parser: ArgumentParser) -> None:
     job.add_argument("--verify", action="store_true", help="exit 1 if the rows of NEW's weights did not follow")
     add("--tensor", metavar="NAME", action="append", default=[], help="a tensor that IDs index; a glob; repeatable")
     add("--keep-tensor", metavar="NAME", action="append", default=[], help="one that they do not; likewise")
+    add("--keep-key", metavar="NAME", action="append", default=[], help="a config key that holds no ID; likewise")
     add("--format", type=str.lower, choices=("text", "json"), help="default: text, except for the map, which is JSON")
     values.add_rank_arguments(parser, ("old", "new"))
 
 
 def run(args: Namespace) -> int:
     old, new = values.source(args, "old"), values.source(args, "new")
-    choice = TensorChoice(args.tensor, args.keep_tensor)
+    choice = TensorChoice(args.tensor, args.keep_tensor, args.keep_key)
     if args.apply is not None:
         return _apply(old, new, choice, args)
     if args.verify:
         return _verify(old, new, choice, args)
-    if args.tensor or args.keep_tensor or args.format == "text":
+    if args.tensor or args.keep_tensor or args.keep_key or args.format == "text":
         raise TokcompatError("The map is JSON, and reads no tensor.", "Add --apply OUT or --verify.")
     mapping = _match(old, new).remap
     data = {"schema": 1, **vars(mapping), "new_tokens": [vars(token) for token in mapping.new_tokens]}
@@ -93,15 +94,15 @@ def _verify(old: Source, new: Source, choice: TensorChoice, args: Namespace) -> 
 
     with showing_progress() as progress:
         checkpoints = open_checkpoint(old), open_checkpoint(new)
-        checks = verify(_match(old, new), *checkpoints, choice, progress)
-    passed = not any(check.stray_count for check in checks)
+        found = verify(_match(old, new), *checkpoints, choice, progress)
     lines = []
-    for check in checks:
+    for check in found.tensors:
         lines += [wording.check_sentence(check), *(f"  {wording.stray_phrase(each)}" for each in check.samples)]
-    if not passed:
-        lines.append("Move the rows with `tokcompat remap OLD NEW --apply OUT`.")
-    _publish(args, lines, {"passed": passed, "tensors": [asdict(check) for check in checks]})
-    return 0 if passed else 1
+    lines += map(visible, found.faults)
+    if not found.passed:
+        lines.append("`tokcompat remap OLD NEW --apply OUT` moves the rows and the IDs, or says why it cannot.")
+    _publish(args, lines, {"passed": found.passed, **asdict(found)})
+    return 0 if found.passed else 1
 
 
 def _publish(args: Namespace, lines: list[str], data: dict[str, Any]) -> None:

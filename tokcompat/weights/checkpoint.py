@@ -6,13 +6,16 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from math import prod
 from pathlib import Path
 from typing import Any, Literal
 
 from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.source import Source
 from tokcompat.formats.documents import read_object
-from tokcompat.weights.safetensors import FLOAT_BYTES, Shard, Tensor, read_shard
+from tokcompat.weights.architectures import architecture, known, short_name
+from tokcompat.weights.configs import is_near, stated_rows
+from tokcompat.weights.safetensors import FLOAT_BYTES, INTEGER_BYTES, Shard, Tensor, read_shard
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 PICKLES = (".bin", ".pt", ".pth", ".ckpt")
@@ -26,14 +29,14 @@ _OUTPUT = re.compile(
     r"|(^|\.)final_logits_bias$"
 )
 # Other tensors go by these names too, so they count only with the embedding's number of rows.
-_MAYBE_EMBEDDING = re.compile(r"(^|\.)embeddings?\.weight$")
-_MAYBE_OUTPUT = re.compile(r"(^|\.)(output|output_layer|output_projection|proj_out|head|decoder)\.(weight|bias)$")
-# These are as long as the vocabulary only by chance.
-_NOT_BY_TOKEN = re.compile(
-    r"(attn|attention|mlp|ffn|feed_forward|experts|intermediate|dense|norm|\bln_|\bfc\d|position|wpe).*\b(weight|bias)$"
-    r"|position_ids$",
-    re.I,
-)
+_MAYBE_EMBEDDING = re.compile(r"^(\w+\.)?embeddings?\.weight$")
+_MAYBE_OUTPUT = re.compile(r"^(\w+\.)?(output|output_layer|output_projection|proj_out|head|decoder)\.(weight|bias)$")
+# A table may hold several rows for each token, so an unknown one is in doubt however long it is.
+_TABLE = re.compile(r"emb|table|vocab|token")
+# Gemma 3n's table of this name stops short of the vocabulary, and is still indexed by ID.
+_PER_LAYER = "embed_tokens_per_layer"
+_INSIDE_THE_MODEL = re.compile(r"\.\d+\.\w+\.\w+|position|wpe")
+_HASHED = re.compile(r"(ngram_embedding|engram|hash)(\b|_)")
 _QUANTIZED = re.compile(r"\.(qweight|qzeros|scales|weight_packed|weight_scale(_inv)?|absmax|SCB)$")
 _UNQUANTIZED_FIRST = "Use the checkpoint in float32, float16 or bfloat16, and quantize the result."
 
@@ -53,10 +56,11 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class TensorChoice:
-    """The user's word on tensors whose names do not tell, as glob patterns."""
+    """The user's word on tensors and config keys whose names do not tell, as glob patterns."""
 
     move: Sequence[str] = ()
     keep: Sequence[str] = ()
+    keep_keys: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -104,54 +108,58 @@ def reject_quantized(checkpoint: Checkpoint) -> None:
 
 
 def token_tensors(checkpoint: Checkpoint, choice: TensorChoice, tokens: int) -> tuple[TokenTensor, ...]:
-    """Raises rather than guess at a tensor that may be indexed by token."""
-    tensors = [each for each in checkpoint.tensors if each.shape and each.size and not _matches(each, choice.keep)]
-    certain = [
-        each
-        for each in tensors
-        if _matches(each, choice.move) or _EMBEDDING.search(each.name) or _OUTPUT.search(each.name)
-    ]
-    rows = _row_count(checkpoint, certain, tokens)
+    """The longest comes first. Raises rather than guess at a tensor that may be indexed by token."""
+    tensors = [each for each in checkpoint.tensors if each.shape and each.size]
+    named = [each for each in tensors if _matches(each, choice.move) or _has_usual_name(each)]
+    rows = _row_count(checkpoint, [each for each in named if not _matches(each, choice.keep)], tokens)
+    is_known_model = architecture(checkpoint.config.get("model_type")) is not None
     found: list[Tensor] = []
     unclear: list[Tensor] = []
     for tensor in tensors:
-        if tensor in certain:
+        name = short_name(tensor.name)
+        fits = any(is_near(length, tokens, rows) for length in tensor.shape)
+        is_by_token = _has_usual_name(tensor) or (fits and name in known().token_axes)
+        if _matches(tensor, choice.keep):
+            if is_by_token and (fits or is_known_model or _PER_LAYER in name):
+                cause = f"{tensor.name} has a row for each token, so it cannot be left as it is."
+                raise TokcompatError(cause, "Do not name it with --keep-tensor.", tensor.file.path)
+        elif is_by_token or _matches(tensor, choice.move):
             found.append(tensor)
-        elif rows in tensor.shape and not _NOT_BY_TOKEN.search(tensor.name):
-            is_known = _MAYBE_EMBEDDING.search(tensor.name) or _MAYBE_OUTPUT.search(tensor.name)
-            (found if is_known else unclear).append(tensor)
+        elif _is_by_chance(tensor, is_known_model) or _HASHED.search(tensor.name):
+            continue
+        elif rows in tensor.shape and (_MAYBE_EMBEDDING.search(tensor.name) or _MAYBE_OUTPUT.search(tensor.name)):
+            found.append(tensor)
+        elif fits or (max(tensor.shape) > rows and _TABLE.search(name)):
+            unclear.append(tensor)
     if unclear:
         cause = f"tokcompat cannot tell whether token IDs index {_described(unclear)}."
-        fix = "Name each with --tensor if they do, or with --keep-tensor if they do not."
+        fix = "Read the model's code. Name each with --tensor if they do, or with --keep-tensor if IDs play no part."
         raise TokcompatError(cause, fix, unclear[0].file.path)
     if not found:
         cause = f"No tensor is named like an embedding, or has {rows:,} rows."
         raise TokcompatError(cause, "Name the embedding and the output layer with --tensor.", checkpoint.source.path)
-    for tensor in found:
-        if tensor.dtype not in FLOAT_BYTES:
-            cause = f"{tensor.name} is quantized: its type is {tensor.dtype}."
-            raise TokcompatError(cause, _UNQUANTIZED_FIRST, tensor.file.path)
-    return tuple(_with_role(tensor, rows) for tensor in found)
+    return tuple(sorted((_with_role(tensor, rows) for tensor in found), key=lambda each: -each.rows))
 
 
-def require_one_vocabulary(found: Sequence[TokenTensor]) -> None:
-    if other := next((each.tensor for each in found if each.rows != found[0].rows), None):
-        cause = f"{_described([found[0].tensor, other])} have different numbers of rows."
-        raise TokcompatError(cause, "Name the one that serves another vocabulary with --keep-tensor.", other.file.path)
+def require_one_vocabulary(checkpoint: Checkpoint, found: Sequence[TokenTensor]) -> None:
+    longest, shortest, facts = found[0], found[-1], architecture(checkpoint.config.get("model_type"))
+    if longest.rows != shortest.rows and not (facts and facts.is_uneven):
+        cause = f"{_described([longest.tensor, shortest.tensor])} have different numbers of rows."
+        fix = "If one serves another vocabulary, such as audio codes, name it with --keep-tensor."
+        if facts or is_near(shortest.rows, longest.rows, longest.rows) or _PER_LAYER in shortest.tensor.name:
+            fix = "Keep this model's tokenizer: tokcompat does not know how they share out the IDs."
+        raise TokcompatError(cause, fix, shortest.tensor.file.path)
+
+
+def hashed_tensors(checkpoint: Checkpoint) -> list[Tensor]:
+    """Tables that are indexed by a hash of several IDs."""
+    return [tensor for tensor in checkpoint.tensors if _HASHED.search(tensor.name) and len(tensor.shape) > 1]
 
 
 def reject_unknown_names(choice: TensorChoice, *checkpoints: Checkpoint) -> None:
     for pattern in (*choice.move, *choice.keep):
         if not any(_matches(tensor, [pattern]) for checkpoint in checkpoints for tensor in checkpoint.tensors):
             raise TokcompatError(f"No tensor is named {pattern}.", "Check the name.", checkpoints[0].source.path)
-
-
-def stated_rows(config: Mapping[str, Any]) -> int | None:
-    """A multimodal model's own vocab_size is often a leftover; the text model's is the one that is built."""
-    for table in (config.get("text_config"), config):
-        if isinstance(table, dict) and type(table.get("vocab_size")) is int:
-            return int(table["vocab_size"])
-    return None
 
 
 def folder_on_disk(source: Source) -> Path | None:
@@ -169,14 +177,32 @@ def _row_count(checkpoint: Checkpoint, certain: list[Tensor], tokens: int) -> in
     return min(usual or lengths or [stated], key=lambda length: abs(length - tokens))
 
 
+def _has_usual_name(tensor: Tensor) -> bool:
+    return bool(_EMBEDDING.search(tensor.name) or _OUTPUT.search(tensor.name))
+
+
+def _is_by_chance(tensor: Tensor, is_known_model: bool) -> bool:
+    """Unknown code may give a head any name, so there only those of layers and positions are trusted."""
+    is_trusted = is_known_model or _INSIDE_THE_MODEL.search(tensor.name)
+    return bool(is_trusted) and short_name(tensor.name) in known().other_tensors
+
+
 def _with_role(tensor: Tensor, rows: int) -> TokenTensor:
-    axis = min(range(len(tensor.shape)), key=lambda each: abs(tensor.shape[each] - rows))
-    if tensor.size == tensor.shape[axis] * FLOAT_BYTES[tensor.dtype]:
+    name, path = tensor.name, tensor.file.path
+    axis = known().token_axes.get(short_name(name), len(tensor.shape))
+    # The only integers that are known to be no quantized weights: DeepSeek V4's experts for each token.
+    if tensor.dtype not in (INTEGER_BYTES if name.endswith(".tid2eid") else FLOAT_BYTES):
+        raise TokcompatError(f"{name} is quantized: its type is {tensor.dtype}.", _UNQUANTIZED_FIRST, path)
+    if axis >= len(tensor.shape):
+        if tensor.shape.count(rows) > 1 and not _has_usual_name(tensor):
+            cause = f"tokcompat cannot tell which axis of {_described([tensor])} token IDs index."
+            raise TokcompatError(cause, "Keep this model's tokenizer.", path)
+        axis = min(range(len(tensor.shape)), key=lambda each: abs(tensor.shape[each] - rows))
+    if prod(tensor.shape) == tensor.shape[axis] and tensor.dtype in FLOAT_BYTES:
         return TokenTensor(tensor, axis, "output bias")
-    if _EMBEDDING.search(tensor.name) or _MAYBE_EMBEDDING.search(tensor.name):
+    if _EMBEDDING.search(name) or _MAYBE_EMBEDDING.search(name):
         return TokenTensor(tensor, axis, "embedding")
-    is_output = _OUTPUT.search(tensor.name) or _MAYBE_OUTPUT.search(tensor.name)
-    return TokenTensor(tensor, axis, "output layer" if is_output else "tensor")
+    return TokenTensor(tensor, axis, "output layer" if _OUTPUT.search(name) or _MAYBE_OUTPUT.search(name) else "tensor")
 
 
 def _matches(tensor: Tensor, patterns: Sequence[str]) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokcompat.weights.rows import Floats, Ids, Matrix
+from tokcompat.weights.safetensors import INTEGER_BYTES
 
 # Below this cosine, a row has nothing of the old one left.
 _UNRELATED = 0.2
@@ -46,8 +47,11 @@ def strays(old: Matrix, new: Matrix, old_ids: Ids, new_ids: Ids) -> dict[int, in
         changed[block] = (old.floats(old_ids[block]) != new.floats(new_ids[block])).any(axis=1)
     if not changed.any():
         return {}
-    if new.width == 1:
+    if new.width == 1 and old.dtype not in INTEGER_BYTES:
         return _stray_biases(old, new, old_ids, new_ids)
+    if old.dtype in INTEGER_BYTES:
+        return dict.fromkeys(new_ids[changed].tolist())
+    copies = _exact_copies(old, new, old_ids[changed], new_ids[changed])
     before = _Directions(old, np.nan_to_num(old.mean(old_ids)).astype(np.float32))
     after = _Directions(new, np.nan_to_num(new.mean(new_ids)).astype(np.float32))
     lengths = np.concatenate([np.linalg.norm(old.floats(old_ids[each]), axis=1) for each in old.blocks(len(old_ids))])
@@ -69,7 +73,13 @@ def strays(old: Matrix, new: Matrix, old_ids: Ids, new_ids: Ids) -> dict[int, in
     nearest = _nearest(rows, before)
     taken = _is_nearer(rows, before.of(nearest), before.of(old_ids[suspects]))
     found |= zip(new_ids[suspects][taken].tolist(), nearest[taken].tolist(), strict=True)
-    return found | {id: id for id in new_ids[stayed].tolist()}
+    return found | copies | {id: id for id in new_ids[stayed].tolist()}
+
+
+def _exact_copies(old: Matrix, new: Matrix, old_ids: Ids, new_ids: Ids) -> dict[int, int]:
+    """Among rows that changed, those that are exactly another's old one. That shows even where no row was trained."""
+    owners = {hash(row.tobytes()): id for id in old_ids.tolist() if (row := old.stored[id]).any()}
+    return {id: owners[key] for id in new_ids.tolist() if (key := hash(new.stored[id].tobytes())) in owners}
 
 
 def _is_nearer(rows: Floats, others: Floats, own: Floats) -> NDArray[np.bool_]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
@@ -18,7 +18,6 @@ from tokcompat.sources.names import CALLERS_CONFIGS
 from tokcompat.weights import configs
 from tokcompat.weights.checkpoint import (
     INDEX,
-    Checkpoint,
     TensorChoice,
     TokenTensor,
     folder_on_disk,
@@ -26,10 +25,10 @@ from tokcompat.weights.checkpoint import (
     reject_quantized,
     reject_unknown_names,
     require_one_vocabulary,
-    stated_rows,
     token_tensors,
 )
-from tokcompat.weights.remapping import Matched, Remap
+from tokcompat.weights.obstacles import obstacles
+from tokcompat.weights.remapping import Matched, Remap, Renumbering
 from tokcompat.weights.rows import RowPlan, plan_rows
 from tokcompat.weights.writing import Folder
 
@@ -66,17 +65,22 @@ def plan(old: Source, new: Source, choice: TensorChoice, match: Callable[[Source
     tokenizer = _tokenizer_files(new)
     matched = match(old, _beside_config(new, tokenizer, old))
     moving = token_tensors(checkpoint, choice, len(matched.old.tokens))
-    require_one_vocabulary(moving)
+    require_one_vocabulary(checkpoint, moving)
     _require_fitting(matched, moving[0])
     rows = plan_rows(matched.remap, moving[0].rows)
+    moves = Renumbering(matched, moving[0].rows, len(rows.source))
+    theirs = {name: read_object(file) for name, file in new.files.items() if configs.is_config(name)}
+    for obstacle in obstacles(checkpoint, theirs.get("config.json", {}), moving, moves, bool(choice.move)):
+        raise obstacle
 
-    stated = {name: read_object(old.files[name]) for name in configs.CONFIGS if name in old.files}
-    documents = _updated_configs(stated, new, checkpoint, _renumbering(matched, checkpoint, rows, moving[0].rows))
-    settings = [Setting(name, *each) for name in stated for each in _differences(stated[name], documents[name])]
-    if checkpoint.index is not None:
-        documents[INDEX] = _updated_index(checkpoint.index, moving, len(rows.source))
     everything = _all_files(old)
-    copies = {name: file for name, file in (_carried(old, everything) | tokenizer).items() if name not in documents}
+    carried = _carried(old, everything)
+    stated = {name: file for name, file in carried.items() if configs.is_config(name) and name not in tokenizer}
+    stated |= {name: old.files[name] for name in configs.CONFIGS if name in old.files}
+    documents, settings = _updated_configs(stated, theirs, moves, choice)
+    if checkpoint.index is not None:
+        documents[INDEX] = _updated_index(checkpoint.index, moving, rows)
+    copies = {name: file for name, file in (carried | tokenizer).items() if name not in documents}
     written = {name.partition("/")[0] for name in (*copies, *documents, *checkpoint.shards)}
     return Plan(
         matched.remap,
@@ -115,45 +119,31 @@ def _beside_config(new: Source, tokenizer: Mapping[str, File], old: Source) -> S
     return replace(new, files={**tokenizer, **config}, only=None)
 
 
-def _renumbering(matched: Matched, checkpoint: Checkpoint, plan: RowPlan, old_rows: int) -> configs.Renumbering:
-    # The config may name a padding row, so this follows rows as well as tokens.
-    new_id_of: dict[int, int | None] = dict.fromkeys([*range(old_rows), *matched.old.tokens])
-    new_id_of |= {
-        matched.old.role_ids[role]: id for role, id in matched.new.role_ids.items() if role in matched.old.role_ids
-    }
-    new_id_of |= {old_id: id for id, old_id in enumerate(plan.source.tolist()) if old_id >= 0}
-    new_id_of |= {old_id: id for id, old_id in enumerate(matched.remap.old_id_of) if old_id is not None}
-    sizes = frozenset({old_rows, stated_rows(checkpoint.config) or old_rows})
-    return configs.Renumbering(new_id_of, sizes, len(plan.source))
-
-
 def _updated_configs(
-    stated: Mapping[str, Mapping[str, Any]], new: Source, checkpoint: Checkpoint, moves: configs.Renumbering
-) -> dict[str, Mapping[str, Any]]:
-    theirs = {name: read_object(new.files[name]) for name in configs.CONFIGS if name in new.files}
-    documents: dict[str, Mapping[str, Any]] = {
-        name: configs.updated(config, theirs.get(name, {}), moves, checkpoint.source.files[name].path)
-        for name, config in stated.items()
+    stated: Mapping[str, File], theirs: Mapping[str, Mapping[str, Any]], moves: Renumbering, choice: TensorChoice
+) -> tuple[dict[str, Mapping[str, Any]], list[Setting]]:
+    before: dict[str, Mapping[str, Any]] = {name: read_object(file) for name, file in stated.items()}
+    changes = {
+        name: configs.changes(before[name], theirs.get(name, {}), moves, choice.keep_keys, file.path)
+        for name, file in stated.items()
     }
-    if "generation_config.json" in theirs:
-        documents.setdefault("generation_config.json", theirs["generation_config.json"])
-    return documents
+    if (name := "generation_config.json") in theirs.keys() - stated.keys():
+        # Saving the old model again writes this file, with the IDs of its config.json.
+        before[name] = theirs[name]
+        shared = [each for each in changes.get("config.json", ()) if each[0].value is not None]
+        changes[name] = [(entry, new) for entry, new in shared if configs.at(theirs[name], entry.path) == entry.value]
+    written = [name for name in before if changes[name] or name in configs.CONFIGS]
+    settings = [Setting(name, entry.name, entry.value, new) for name in written for entry, new in changes[name]]
+    return {name: configs.updated(before[name], changes[name]) for name in written}, settings
 
 
-def _differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
-    for key, value in new.items():
-        if isinstance(value, dict) and isinstance(old.get(key), dict) and not key.endswith("_to_id"):
-            yield from _differences(old[key], value, f"{prefix}{key}.")
-        elif value is not old.get(key) and value != old.get(key):
-            yield prefix + key, old.get(key), value
-
-
-def _updated_index(index: Mapping[str, Any], moving: tuple[TokenTensor, ...], rows: int) -> Mapping[str, Any]:
+def _updated_index(index: Mapping[str, Any], moving: tuple[TokenTensor, ...], rows: RowPlan) -> Mapping[str, Any]:
     if not isinstance(index.get("metadata"), dict):
         return index
+    pairs = [(each.tensor, each.resized(rows.rows_for(each))) for each in moving]
     growth = {
-        "total_size": sum(each.resized(rows).size - each.tensor.size for each in moving),
-        "total_parameters": sum(prod(each.resized(rows).shape) - prod(each.tensor.shape) for each in moving),
+        "total_size": sum(new.size - old.size for old, new in pairs),
+        "total_parameters": sum(prod(new.shape) - prod(old.shape) for old, new in pairs),
     }
     totals = {key: index["metadata"][key] + growth[key] for key in growth if type(index["metadata"].get(key)) is int}
     return {**index, "metadata": index["metadata"] | totals}

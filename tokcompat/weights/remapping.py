@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from typing import Any
 
 from tokcompat.canonical.pipeline import is_byte_level
 from tokcompat.canonical.spelling import display, piece_reader, speller
@@ -41,6 +42,31 @@ class Matched:
     remap: Remap
     # Why the map may not be the one that the model needs.
     warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Renumbering:
+    """What becomes of each number that may be an old ID."""
+
+    matched: Matched
+    old_rows: int
+    rows: int
+
+    @cached_property
+    def _new_id_of(self) -> dict[int, int | None]:
+        old, new = self.matched.old, self.matched.new
+        # A config may name a padding row, or a number past the last row. That holds until a token takes its place.
+        found: dict[int, int | None] = dict.fromkeys([*old.tokens, *new.tokens, *range(self.rows, self.old_rows)])
+        found |= {old.role_ids[role]: id for role, id in new.role_ids.items() if role in old.role_ids}
+        return found | {old_id: id for id, old_id in enumerate(self.matched.remap.old_id_of) if old_id is not None}
+
+    def follow(self, id: Any) -> Any:
+        """None if the new vocabulary has nothing in its place."""
+        return self._new_id_of.get(id, id) if type(id) is int else id
+
+    def disturbs(self, limit: int) -> bool:
+        """Whether anything changes from this ID on, the number of rows included."""
+        return self.rows != self.old_rows or any(id >= limit and id != new for id, new in self._new_id_of.items())
 
 
 def match_bundles(old: Bundle, new: Bundle, pool: Pool) -> Matched:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tokcompat.core.errors import TokcompatError
+from tokcompat.core.quoting import visible
 from tokcompat.core.source import Source
 from tokcompat.views.case import Case
 
@@ -21,14 +22,14 @@ def on_weights(case: Case) -> tuple[str, ...]:
 
     try:
         checkpoints = open_checkpoint(old), open_checkpoint(new)
-        checks = verify(match_bundles(case.old, case.new, case.pool), *checkpoints, TensorChoice(), case.progress)
+        found = verify(match_bundles(case.old, case.new, case.pool), *checkpoints, TensorChoice(), case.progress)
     except TokcompatError as error:
         return (f"The weights were not checked. {error.cause}",)
     remarks = []
-    for check in checks:
+    for check in found.tensors:
         sentence, samples = wording.check_sentence(check), map(wording.stray_phrase, check.samples[:_SAMPLES])
         remarks.append(f"{sentence.removesuffix('.')}: {'; '.join(samples)}." if check.samples else sentence)
-    return tuple(remarks)
+    return (*remarks, *map(visible, found.faults))
 
 
 def _has_weights(source: Source) -> bool:

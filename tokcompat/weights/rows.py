@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from math import gcd
 from typing import Any
 
@@ -12,13 +13,13 @@ from numpy.typing import NDArray
 
 from tokcompat.weights.checkpoint import TokenTensor
 from tokcompat.weights.remapping import Remap
-from tokcompat.weights.safetensors import read_exactly, skip
+from tokcompat.weights.safetensors import INTEGER_BYTES, read_exactly, skip
 
 Floats = NDArray[np.floating[Any]]
 Ids = NDArray[np.intp]
 
 # numpy has no bfloat16, which is the upper half of a float32.
-_STORED = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_STORED = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "I64": "<i8", "I32": "<i4"}
 _BLOCK_VALUES = 1 << 20
 _WIDEST_ALIGNMENT = 128
 
@@ -82,6 +83,11 @@ class RowPlan:
     pieces: Mapping[int, Sequence[int]]
     # The old rows that belong to tokens.
     token_rows: Ids
+    old_rows: int
+
+    def rows_for(self, tensor: TokenTensor) -> int:
+        """A tensor that is shorter than the longest stays so by as much."""
+        return len(self.source) - self.old_rows + tensor.rows
 
 
 def plan_rows(remap: Remap, old_rows: int) -> RowPlan:
@@ -96,12 +102,12 @@ def plan_rows(remap: Remap, old_rows: int) -> RowPlan:
         if old_id is not None and old_id < old_rows:
             source[id] = old_id
     token_rows = np.array(sorted(id for id in old_ids if id < old_rows), np.intp)
-    return RowPlan(source, {id: pieces for id, pieces in fresh.items() if pieces}, token_rows)
+    return RowPlan(source, {id: pieces for id, pieces in fresh.items() if pieces}, token_rows, old_rows)
 
 
 def moved_bytes(token_tensor: TokenTensor, data: bytes, plan: RowPlan) -> Iterator[bytes]:
     """The tensor's new bytes, in blocks."""
-    blocks = _moved_blocks(Matrix.of(token_tensor, data), plan)
+    blocks = _moved_blocks(Matrix.of(token_tensor, data), plan, plan.source[: plan.rows_for(token_tensor)])
     if token_tensor.axis == 0:
         yield from (block.tobytes() for block in blocks)
         return
@@ -110,15 +116,18 @@ def moved_bytes(token_tensor: TokenTensor, data: bytes, plan: RowPlan) -> Iterat
     yield np.moveaxis(whole, 0, axis).tobytes()
 
 
-def _moved_blocks(matrix: Matrix, plan: RowPlan) -> Iterator[NDArray[Any]]:
-    needs_mean = np.count_nonzero(plan.source < 0) > len(plan.pieces)
-    overall = matrix.mean(plan.token_rows if needs_mean else plan.token_rows[:0])
-    for block in matrix.blocks(len(plan.source)):
-        source = plan.source[block]
-        rows = matrix.stored[source]
-        for index in np.flatnonzero(source < 0):
-            pieces = plan.pieces.get(block.start + index)
-            rows[index] = matrix.rounded(matrix.mean(np.array(pieces)) if pieces else overall)
+def _moved_blocks(matrix: Matrix, plan: RowPlan, sources: Ids) -> Iterator[NDArray[Any]]:
+    def start_from(ids: Ids) -> NDArray[Any]:
+        # A table of experts has no mean.
+        return matrix.stored[ids[0]] if matrix.dtype in INTEGER_BYTES else matrix.rounded(matrix.mean(ids))
+
+    count = len(matrix.stored)
+    overall = cache(lambda: start_from(plan.token_rows[plan.token_rows < count]))
+    for block in matrix.blocks(len(sources)):
+        rows = matrix.stored[sources[block]]
+        for index in np.flatnonzero(sources[block] < 0):
+            pieces = [id for id in plan.pieces.get(block.start + index, ()) if id < count]
+            rows[index] = start_from(np.array(pieces)) if pieces else overall()
         yield rows
 
 

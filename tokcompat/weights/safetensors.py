@@ -15,6 +15,7 @@ from tokcompat.core.errors import BrokenFile
 from tokcompat.core.source import File
 
 FLOAT_BYTES = {"F64": 8, "F32": 4, "F16": 2, "BF16": 2}
+INTEGER_BYTES = {"I64": 8, "I32": 4}
 _METADATA = "__metadata__"
 _FIX = "Download or save it again."
 
@@ -105,4 +106,5 @@ def read_exactly(stream: IO[bytes], size: int, file: File) -> bytes:
 def _fits(entry: _TensorHeader, size: int) -> bool:
     if size < 0 or min(entry.shape, default=0) < 0:
         return False
-    return entry.dtype not in FLOAT_BYTES or size == prod(entry.shape) * FLOAT_BYTES[entry.dtype]
+    width = FLOAT_BYTES.get(entry.dtype) or INTEGER_BYTES.get(entry.dtype)
+    return width is None or size == prod(entry.shape) * width

@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 
 def plan_lines(plan: Plan) -> Iterator[str]:
     for each in plan.folder.moving:
-        yield f"{visible(each.tensor.name)}: {each.rows:,} → {len(plan.folder.rows.source):,} rows"
+        yield f"{visible(each.tensor.name)}: {each.rows:,} → {plan.folder.rows.rows_for(each):,} rows"
     moved = sum(old_id not in (None, id) for id, old_id in enumerate(plan.remap.old_id_of))
     yield f"Tokens: {moved:,} moved, {plan.started:,} new, {len(plan.remap.dropped_ids):,} dropped"
     for file, key, old, new in plan.settings:
-        yield f"{file}: {visible(key)} {_value(old)} → {_value(new)}"
+        yield f"{file}: {visible(key)} {shown(old)} → {shown(new)}"
     if plan.left_out:
         yield f"Not copied: {visible(shorten(', '.join(plan.left_out), 400))}"
 
@@ -42,5 +42,5 @@ def stray_phrase(stray: Stray) -> str:
     return f"{token} ({ids}) has the row of {quoted(shorten(stray.row_of, 60))}"
 
 
-def _value(value: Any) -> str:
+def shown(value: Any) -> str:
     return visible(shorten(json.dumps(value, ensure_ascii=False), 40))

@@ -6,10 +6,12 @@ import json
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
+
+from filelock import FileLock
 
 from tokcompat.core import limits
 from tokcompat.core.errors import TokcompatError, unwritable
@@ -21,6 +23,7 @@ from tokcompat.weights.safetensors import Shard, Tensor, header_for, read_exactl
 # Small enough to stay in the processor's cache between the read and the write.
 _COPY_BYTES = limits.MIB // 4
 _PROGRESS_BYTES = 100_000_000
+_LOCK = "tokcompat.lock"
 
 
 @dataclass(frozen=True)
@@ -45,24 +48,27 @@ def require_free(out: Path, *inputs: Source) -> None:
 
 def write(folder: Folder, out: Path, progress: Callable[[str], None] | None) -> None:
     moving = {each.tensor: each for each in folder.moving}
-    resized = {each.tensor: each.resized(len(folder.rows.source)) for each in folder.moving}
+    resized = {each.tensor: each.resized(folder.rows.rows_for(each)) for each in folder.moving}
     total = sum(resized.get(tensor, tensor).size for shard in folder.shards.values() for tensor in shard.tensors)
     with _staged(out, total) as place:
-        for name, file in folder.copies.items():
-            (place / name).parent.mkdir(exist_ok=True)
-            with file.open() as stream, (place / name).open("wb") as target:
-                shutil.copyfileobj(stream, target)
-        for name, document in folder.documents.items():
-            (place / name).write_bytes(f"{json.dumps(document, indent=2, ensure_ascii=False)}\n".encode())
         written, told = 0, -_PROGRESS_BYTES
         for name, shard in folder.shards.items():
-            with (place / name).open("wb") as target:
+            with (place / f"{name}.part").open("wb") as target:
                 target.write(header_for((resized.get(each, each) for each in shard.tensors), shard.metadata))
                 for block in _new_data(shard, moving, folder.rows):
                     written += target.write(block)
                     if progress and written >= told + _PROGRESS_BYTES:
                         told = written
                         progress(f"Writing {name}: {written / 1e9:.1f} of {total / 1e9:.1f} GB")
+        for name, file in folder.copies.items():
+            (place / name).parent.mkdir(exist_ok=True)
+            with file.open() as stream, (place / name).open("wb") as target:
+                shutil.copyfileobj(stream, target)
+        for name, document in folder.documents.items():
+            (place / name).write_bytes(f"{json.dumps(document, indent=2, ensure_ascii=False)}\n".encode())
+        # Last of all, so that what a kill leaves behind cannot be loaded.
+        for name in folder.shards:
+            (place / f"{name}.part").rename(place / name)
 
 
 def _new_data(shard: Shard, moving: Mapping[Tensor, TokenTensor], plan: RowPlan) -> Iterator[bytes]:
@@ -86,10 +92,14 @@ def _staged(out: Path, size: int) -> Iterator[Path]:
     place = out.resolve()
     try:
         place.parent.mkdir(parents=True, exist_ok=True)
+        _sweep(place.parent)
         if (free := shutil.disk_usage(place.parent).free) < size:
             cause = f"The weights need {size / 1e9:.1f} GB, and the disk has {free / 1e9:.1f} GB free."
             raise TokcompatError(cause, "Make room, or write to another disk.", out.as_posix())
-        with tempfile.TemporaryDirectory(prefix=f".{place.name}.partial-", dir=place.parent) as scratch:
+        with (
+            tempfile.TemporaryDirectory(prefix=f".{place.name}.partial-", dir=place.parent) as scratch,
+            _held(Path(scratch, _LOCK)),
+        ):
             # Unlike the temporary folder, this one gets the usual permissions.
             folder = Path(scratch, "model")
             folder.mkdir()
@@ -99,3 +109,20 @@ def _staged(out: Path, size: int) -> Iterator[Path]:
             folder.rename(place)
     except OSError as error:
         raise unwritable("The folder", error, out.as_posix()) from None
+
+
+def _held(lock: Path) -> ExitStack:
+    stack = ExitStack()
+    # Some network file systems have no locks. Nothing is swept there, since the sweep cannot take one either.
+    with suppress(NotImplementedError, OSError):
+        stack.enter_context(FileLock(lock))
+    return stack
+
+
+def _sweep(parent: Path) -> None:
+    """Removes what killed runs left here. A run that is still writing holds its lock."""
+    for lock in parent.glob(f".*.partial-*/{_LOCK}"):
+        with suppress(NotImplementedError, OSError):
+            with FileLock(lock, blocking=False):
+                shutil.rmtree(lock.with_name("model"), ignore_errors=True)
+            shutil.rmtree(lock.parent)
