@@ -120,6 +120,13 @@ def branches(test, one="A", other="B"):
             "{% macro f() %}{{ end }}{% endmacro %}{% set end = 'a' %}{{ f() }}",
         ),
         ("a", "{% set end %}a{% endset %}{{ end }}"),
+        (
+            "{% if x %}{% macro f(a) %}{{ a }}{% endmacro %}{% endif %}{{ f(1) }}",
+            "{% if x %}{% macro f(a) %}{{ a }}{% endmacro %}{% endif %}{{ f(a=1) }}",
+        ),
+        (NS + "{% set z = ns | string %}{{ m.role }}{{ z }}", NS + "{{ m.role }}{{ ns | string }}"),
+        (NS + WRITE + "{{ [ns] }}{% set z = m.content %}{{ z }}", NS + WRITE + "{{ [ns] }}{{ m.content }}"),
+        ("{% set outer = loop %}{{ outer.index ~ 'a' }}", "{% set outer = loop %}{{ outer.index }}a"),
         ("a", "{% set unused = messages | length %}{% set other = m.content %}a"),
         ("{% set x = y + 1 %}{{ x }}", "{% set x = 0 %}{% set x = y + 1 %}{{ x }}"),
         (branches("m.role == 'a'"), branches("'a' == m.role")),

@@ -6,6 +6,7 @@ from collections import Counter
 from enum import Enum, auto
 
 from jinja2 import nodes
+from jinja2.defaults import DEFAULT_NAMESPACE
 
 from tokcompat.templates.child.state import loop_names, state_of
 from tokcompat.templates.child.syntax import field_of, is_literal_text, names_bound, walk
@@ -35,6 +36,8 @@ _LOOP_COUNTERS = {"first", "index", "index0"}
 # These read their operands and change nothing. Others may use up a generator, or make one.
 _READING_FILTERS = _TOTAL_FILTERS | {"length", "default", "replace", "tojson", ONLY_TEXT}
 _READING_METHODS = _TEXT_METHODS | {"get", "split", "rsplit", "startswith", "endswith"}
+# A caller passes only data, so nothing else can be called that the template did not define.
+_FUNCTIONS = {*DEFAULT_NAMESPACE, "raise_exception", "strftime_now"}
 _OPERATORS = (
     nodes.BinExpr | nodes.UnaryExpr | nodes.Concat | nodes.Compare | nodes.CondExpr | nodes.Slice | nodes.Keyword
 )
@@ -50,7 +53,7 @@ class Inference:
         macros = {node.name: node for node in everything if isinstance(node, nodes.Macro)}
         self.macros = set(macros)
         # The macros that a call by their name is sure to reach, unless it raises.
-        self.sole_macros = {name: macro for name, macro in macros.items() if self.has_one_meaning(name)}
+        self.sole_macros = {name: macros[name] for name in self.macros - _FUNCTIONS if self.bindings[name] == 1}
         self._loop_fields = _LOOP_COUNTERS if self.state.looks_ahead else _LOOP_COUNTERS | {"last"}
         self._stores_markup = any(_passes_markup_on(node) for node in everything)
         self._types: dict[str, Type] = {}
