@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from numbers import Number
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Literal
 
 from tokcompat import comparison
 from tokcompat.comparison.opening import open_alone, unasked_classes
-from tokcompat.core.decision import Compared, Outcome, Report
+from tokcompat.core.decision import Compared, NotChecked, Outcome, Report
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Comparison
 from tokcompat.core.options import Options
@@ -23,10 +23,12 @@ from tokcompat.core.quoting import quoted
 from tokcompat.core.runtime_spec import AUTO, parse_runtime
 from tokcompat.core.source import File, Source
 from tokcompat.core.verdict import Verdict, parse_verdict
+from tokcompat.formats.documents import read
 from tokcompat.formats.lone_template import is_lone_template
 from tokcompat.runtimes.pool import Pool
 from tokcompat.sources.folder import disk_file, from_path
 from tokcompat.sources.live import LiveTokenizer, from_object
+from tokcompat.sources.names import why_unread
 from tokcompat.sources.spec import open_source
 from tokcompat.views.loading import blaming, explaining_failures, try_out
 from tokcompat.weights.remapping import Matched, Remap, match_bundles
@@ -132,7 +134,15 @@ def diff_report(old: Source, new: Source, options: Options, allow: Verdict) -> R
     compared = comparison.compare(old, new, options)
     passed = compared.verdict <= allow
     against_old = Compared(("old",), _name(old), compared, passed)
-    return Report("diff", (Outcome(_name(new), new.path, passed, (against_old,), compared.verdict.bump),))
+    outcome = Outcome(_name(new), new.path, passed, (against_old,), compared.verdict.bump)
+    return Report("diff", (outcome,), not_checked=tuple(_unread(old, new)))
+
+
+def _unread(old: Source, new: Source) -> Iterator[NotChecked]:
+    for name, file in sorted({**old.files, **new.files}.items()):
+        if reason := why_unread(name):
+            before, after = (read(side.files[name]) if name in side.files else None for side in (old, new))
+            yield from [NotChecked(file.path, reason)] if before != after else []
 
 
 def corpus_files(corpus: Corpus, limited: bool = False) -> tuple[File, ...]:

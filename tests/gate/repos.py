@@ -3,14 +3,19 @@
 import json
 import shutil
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import yaml
 
 from tests.scratch import environment
 from tokcompat import gate
+from tokcompat.gate.change import find_change, find_target
+from tokcompat.gate.manifests import read_manifests
+from tokcompat.gate.pairing import listed_pairs
+from tokcompat.gate.target import open_checkout
 from tokcompat.reports import text
+from tokcompat.sources.git import Repository
 
 CHAT = "models/chat"
 WORDS = ["[UNK]", "the", "cat", "dog", "sat", "ran", "on", "mat", "red", "blue"]
@@ -142,6 +147,15 @@ class Repo:
             each for outcome in self.check().tokenizers for each in outcome.comparisons if against in each.against
         ]
         return [finding.fingerprint for each in compared for finding in each.comparison.findings if finding.verdict]
+
+
+@contextmanager
+def only_pair(repo):
+    with closing(Repository(repo.root, environment())) as repository:
+        checkout = open_checkout(repository, {}, staged=False, manifest=None)
+        change = find_change(checkout, find_target(checkout, None))
+        (pair,) = listed_pairs(change, read_manifests(change))
+        yield pair
 
 
 def expect(report, status, *phrases):

@@ -18,15 +18,15 @@ def exclude(repo, *globs):
         data["exclude"] = list(globs)
 
 
-def test_an_excluded_tokenizer_gets_no_warning_and_an_entry_is_checked_all_the_same(repo):
+def test_an_excluded_tokenizer_is_left_alone_and_an_entry_is_checked_all_the_same(repo):
     exclude(repo, "./runs/", "models")
     assert codes(expect(repo.check(), 0)) == {"exclude-edited"}
     repo.squash_into_main()
     repo.add_tokenizer(RUN)
     repo.write("runs/chat_template.jinja", TEMPLATE)
-    assert not codes(expect(repo.check(), 0))
+    assert len(expect(repo.check(), 0).tokenizers) == 1
     repo.add_tokenizer("runs-2")
-    assert codes(expect(repo.check(), 0)) == {"tokenizer-not-covered"}
+    assert [each.name for each in expect(repo.check(), 0).tokenizers] == ["chat", "runs-2"]
     repo.swap()
     expect(repo.check(), 1)
 

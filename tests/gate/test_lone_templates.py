@@ -9,6 +9,8 @@ from tests.gate.repos import CHAT, TEMPLATE, codes, expect
 LONE = "templates/tool_use.jinja"
 REWORDED = TEMPLATE.replace(": ", " says ")
 BROKEN = TEMPLATE.replace("{% endfor %}", "")
+CRASHING = TEMPLATE.replace("message.content", "message.content.text.strip()")
+CONFLICT = f"<<<<<<< HEAD\n{TEMPLATE}\n=======\n{REWORDED}\n>>>>>>> main\n"
 OTHER_JINJA = {
     "roles/web/templates/nginx.conf.j2": "server_name {{ inventory_hostname }};",
     "roles/web/templates/motd.j2": "{% for line in messages %}{{ line }} {{ ansible_role_name }}{% endfor %}",
@@ -38,12 +40,22 @@ def templates(bare, command):
     return bare
 
 
+def test_after_init_an_edit_is_allowed_and_a_crash_is_not(templates):
+    templates.write(LONE, REWORDED)
+    expect(templates.check(), 0, "chat-template-changed", "which the policy allows")
+    templates.write(LONE, CRASHING)
+    templates.set("tool_use.jinja", version="2.0.0")
+    expect(templates.check(), 1, "template-fails")
+
+
 def test_an_edit_is_blocked_then_declared_and_pinned(templates, command):
+    templates.set("tool_use.jinja", policy=None)
+    templates.squash_into_main()
     expect(templates.check(), 0)
     templates.write(LONE, TEMPLATE.replace("{{ message.role }}", "{{message.role}}"))
     expect(templates.check(), 0)
     templates.write(LONE, REWORDED)
-    assert "template-not-covered" not in codes(expect(templates.check(), 1, "chat-template-changed", LONE))
+    assert len(expect(templates.check(), 1, "chat-template-changed", LONE).tokenizers) == 1
     assert "1.0.0 → 1.1.0" in command(templates, "bump")
     expect(templates.check(), 0)
     commit = templates.squash_into_main()
@@ -61,8 +73,8 @@ def test_a_deletion_blocks_and_a_rename_does_not(templates):
 
 def test_a_folder_of_released_templates_is_a_baseline(templates):
     templates.write("released/tool_use.jinja", REWORDED)
-    templates.set("tool_use.jinja", baseline={"dir": "released"})
-    assert "template-not-covered" not in codes(templates.check())
+    templates.set("tool_use.jinja", baseline={"dir": "released"}, policy=None)
+    assert len(templates.check().tokenizers) == 1
     templates.squash_into_main()
     expect(templates.check(), 1, "chat-template-changed")
 
@@ -81,14 +93,55 @@ def test_a_template_that_does_not_compile_is_stopped_unless_it_is_merged(templat
 
 @pytest.mark.parametrize("path", [LONE, "a.j2", "b/Qwen2.5.jinja2", f"{CHAT}/tools.jinja", "c/chat_template.jinja"])
 @pytest.mark.parametrize("has_manifest", [True, False])
-def test_a_template_without_an_entry_only_warns(repo, path, has_manifest):
+def test_a_template_without_an_entry_is_checked(repo, path, has_manifest):
     if not has_manifest:
         repo.remove("tokcompat.yaml")
     repo.write(path, TEMPLATE)
     repo.squash_into_main()
-    for content in (BROKEN, "<<<<<<< HEAD\n"):
+    for content, status in ((REWORDED, 0), (CRASHING, 1), (BROKEN, 2), (CONFLICT, 2)):
         repo.write(path, content)
-        assert "template-not-covered" in codes(expect(repo.check(), 0, path))
+        expect(repo.check(), status, path)
+
+
+@pytest.mark.parametrize(
+    ("content", "status"),
+    [
+        (TEMPLATE, 0),
+        (TEMPLATE.replace("message.content", "message.content[0].text.strip()"), 0),
+        ("{% if messages[0].role == 'system' %}{{ raise_exception('No') }}{% endif %}" + TEMPLATE, 0),
+        (CRASHING, 1),
+        (TEMPLATE + "{% if add_generation_prompt %}{{ 'assistant' + 1 }}{% endif %}", 1),
+        (BROKEN, 2),
+    ],
+)
+@pytest.mark.parametrize("path", [LONE, ".prompts/chat.jinja", "new/chat_template.jinja"])
+def test_a_template_that_arrives_must_render(repo, path, content, status):
+    if path.startswith("new/"):
+        repo.add_tokenizer("new")
+    repo.write(path, content)
+    expect(repo.check(), status, *["template-fails"] * (status == 1))
+
+
+def test_a_template_without_an_entry_may_move_but_not_go(repo):
+    repo.write(LONE, TEMPLATE)
+    repo.squash_into_main()
+    repo.move(LONE, "chat.j2")
+    expect(repo.check(), 0, f"{LONE} is taken to be chat.j2")
+    repo.write("chat.j2", CRASHING)
+    expect(repo.check(), 1, "template-fails")
+    repo.remove("chat.j2")
+    expect(repo.check(), 1, "no longer a chat template")
+
+
+def test_the_first_check_of_a_collection_names_the_template_that_does_not_compile(bare, command):
+    bare.write(LONE, TEMPLATE)
+    bare.write("templates/other.jinja", BROKEN)
+    bare.commit()
+    command(bare, "init")
+    for _ in ("before", "after it is committed"):
+        report = expect(bare.check(), 0, "Not checked: templates/other.jinja.")
+        assert not codes(report)
+        bare.commit()
 
 
 def test_copying_an_override_and_editing_the_original_is_still_checked(repo):

@@ -129,8 +129,9 @@ def test_another_change_is_checked(declared, edit, status):
 def test_a_file_of_any_name_is_an_input_once_it_is_read(repo, keys):
     is_template = "chat_template" in keys
     repo.write("notes/a.md", TEMPLATE if is_template else repo.read(f"{CHAT}/tokenizer.json"))
-    (repo.root / "linked").mkdir()
-    (repo.root / "linked/tokenizer.json").symlink_to("../notes/a.md")
+    if not is_template:
+        (repo.root / "linked").mkdir()
+        (repo.root / "linked/tokenizer.json").symlink_to("../notes/a.md")
     repo.set("second", **keys)
     remember(repo)
     repo.write("notes/a.md", "{% if" if is_template else repo.read("notes/a.md").replace("cat", "cow"))

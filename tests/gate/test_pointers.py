@@ -7,7 +7,6 @@ import pytest
 from tests.gate.repos import CHAT, Repo, codes, expect
 
 needs_links = pytest.mark.skipif(os.name == "nt", reason="links need privileges on Windows")
-WARNING = "pointer-not-followed"
 
 
 def link(repo, path, destination):
@@ -47,7 +46,7 @@ def test_a_retargeted_link_out_of_the_repository_is_named(bare):
     link(bare, "model", "/mnt/v1")
     bare.commit()
     link(bare, "model", "/mnt/v2")
-    expect(bare.check(), 0, "warning: model: This link")
+    expect(bare.check(), 0, "model: Not checked. This link")
 
 
 def test_a_submodule_bump_is_named_unless_it_is_seen_to_leave_tokenizers_alone(bare):
@@ -57,13 +56,13 @@ def test_a_submodule_bump_is_named_unless_it_is_seen_to_leave_tokenizers_alone(b
     bare.commit()
     inner.write("README.md", "Edited")
     inner.commit()
-    assert WARNING not in codes(expect(bare.check(), 0))
+    assert not expect(bare.check(), 0).not_checked
     inner.swap()
     inner.commit()
     bare.git("add", "--all")
-    expect(bare.check(staged=True), 0, "warning: vendor: This submodule")
+    expect(bare.check(staged=True), 0, "vendor: Not checked. This submodule")
     bare.remove("vendor")
-    expect(bare.check(staged=True), 0, "warning: vendor: This submodule")
+    expect(bare.check(staged=True), 0, "vendor: Not checked. This submodule")
 
 
 @pytest.mark.parametrize(
@@ -75,4 +74,14 @@ def test_a_dvc_file_that_may_stand_for_a_tokenizer_is_named(bare, path, ending, 
     bare.commit()
     bare.write(path, f"outs:\n- md5: {'b' * 32}{ending}\n")
     report = expect(bare.check(), 0)
-    assert [note.location.path for note in report.notes if note.code == WARNING] == [path] * is_named
+    assert [each.path for each in report.not_checked] == [path] * is_named
+
+
+@pytest.mark.parametrize(("output", "is_named"), [("out/tokenizer.json", True), ("metrics.csv", False)])
+def test_so_is_a_dvc_lock(repo, output, is_named):
+    outputs = "".join(f"    - path: {each}\n      md5: a\n" for each in ("out/tokenizer.json", "metrics.csv"))
+    stage = f"stages:\n  train:\n    outs:\n{outputs}"
+    repo.write("dvc.lock", stage)
+    repo.squash_into_main()
+    repo.write("dvc.lock", stage.replace(f"{output}\n      md5: a", f"{output}\n      md5: b"))
+    assert bool(expect(repo.check(), 0).not_checked) == is_named

@@ -2,18 +2,12 @@
 
 import subprocess
 import sys
-from contextlib import closing
 
 import pytest
 import yaml
 
-from tests.gate.repos import CHAT, codes, expect
+from tests.gate.repos import CHAT, codes, expect, only_pair
 from tests.scratch import environment
-from tokcompat.gate.change import find_change, find_target
-from tokcompat.gate.manifests import read_manifests
-from tokcompat.gate.pairing import listed_pairs
-from tokcompat.gate.target import open_checkout
-from tokcompat.sources.git import Repository
 
 LOCK = "requirements.txt"
 V4, V5 = "transformers==4.57.6", "transformers==5.27.1"
@@ -38,50 +32,50 @@ def locked(repo):
 
 
 def programs(repo):
-    """The sides that judge the change, those that its own key comes to, and the baseline's runtime."""
-    with closing(Repository(repo.root, environment())) as repository:
-        checkout = open_checkout(repository, {}, staged=False, manifest=None)
-        change = find_change(checkout, find_target(checkout, None))
-        (pair,) = listed_pairs(change, read_manifests(change))
-        return [*map(str, (*pair.runtimes.judged, *pair.runtimes.proposed, pair.baseline.runtime))]
+    """The sides that judge the change, the others that it must pass, and the baseline's runtime."""
+    with only_pair(repo) as pair:
+        return [*map(str, (pair.judges.old, pair.judges.new, *pair.judges.others, pair.baseline.runtime))]
 
 
 @pytest.mark.parametrize(
-    ("key", "proposed"), [(LOCK, NEW), (None, NEW), ("builtin", "builtin"), (OLD, OLD), ("other.txt", OLD)]
+    ("key", "judge"), [(LOCK, NEW), (None, NEW), ("builtin", "builtin"), (OLD, OLD), ("a.txt", OLD)]
 )
-def test_the_targets_lock_is_followed_whatever_the_change_names(locked, key, proposed):
+def test_the_lock_is_watched_whatever_the_change_names(locked, key, judge):
     locked.write(LOCK, NEW)
-    locked.write("other.txt", OLD)
+    locked.write("a.txt", OLD)
     share(locked, key)
-    assert programs(locked) == [OLD, NEW, OLD, proposed, OLD]
+    assert programs(locked) == [OLD, judge, OLD]
+    with only_pair(locked) as pair:
+        assert [tuple(map(str, each)) for each in pair.moves.upgrades] == [(OLD, NEW)]
 
 
 def test_a_lock_that_is_replaced_by_another_is_an_upgrade(locked):
     locked.remove(LOCK)
     locked.write("uv.lock", '[[package]]\nname = "transformers"\nversion = "4.99.2"\n')
     share(locked, "uv.lock")
-    assert programs(locked) == [OLD, NEW, OLD, NEW, OLD]
+    assert programs(locked) == [OLD, NEW, OLD]
 
 
 def test_naming_a_runtime_is_no_upgrade_and_does_not_replace_the_judge_of_a_change(repo):
     share(repo, OLD)
-    assert programs(repo) == [OLD] * 5
-    repo.swap()
-    assert programs(repo) == ["auto", "auto", OLD, OLD, "auto"]
+    assert programs(repo) == ["auto", "auto", OLD, "auto"]
 
 
-def test_a_lock_that_the_target_has_counts_from_the_change_that_names_it(repo):
-    repo.write(LOCK, OLD)
-    repo.squash_into_main()
-    repo.write(LOCK, NEW)
-    share(repo, LOCK)
-    assert programs(repo) == [OLD, NEW, OLD, NEW, OLD]
+def test_dropping_the_key_is_no_upgrade_either(locked):
+    share(locked, None)
+    assert programs(locked) == [OLD] * 3
+
+
+def test_each_release_of_a_file_that_forks_judges(locked):
+    locked.write(LOCK, f"{NEW}; python_version >= '3.11'\n{OLD}; python_version < '3.11'\n")
+    locked.squash_into_main()
+    assert programs(locked) == [NEW, NEW, OLD, OLD]
 
 
 def test_a_baseline_keeps_the_lock_of_its_commit_unless_it_has_its_own_runtime(locked):
     locked.write(LOCK, NEW)
     locked.squash_into_main()
-    assert programs(locked) == [NEW] * 4 + [OLD]
+    assert programs(locked) == [NEW, NEW, OLD]
     with locked.manifest() as data:
         data["tokenizers"]["chat"]["baseline"]["runtime"] = "builtin"
     locked.squash_into_main()
@@ -100,7 +94,7 @@ def test_an_edit_to_other_packages_takes_the_quick_pass(locked):
     script = "import sys; from tokcompat.cli import main; print(main(['check']), *sys.modules)"
     done = subprocess.run([sys.executable, "-c", script], cwd=locked.root, env=environment(), capture_output=True)
     status, *modules = done.stdout.decode().splitlines()[-1].split()
-    assert status == "0" and "tokcompat.runtimes.locks" in modules
+    assert status == "0" and "tokcompat.gate.dependencies" in modules
     assert {"jsonschema", "tokcompat.gate.pairs", "tokcompat.comparison"}.isdisjoint(modules)
 
 
@@ -122,27 +116,28 @@ def test_a_shared_lock_guards_tokenizers_that_no_entry_lists(repo, command):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("transformers>=5\n", "pins no release of transformers"),
-        (f"{V4}; python_version < '3.11'\n{V5}\n", "several releases"),
+        ("numpy\n", "names no release of transformers"),
+        ("transformers=5\n", "not a valid requirement"),
         ("transformers @ git+https://example.invalid/transformers\n", "only published releases"),
-        (None, "no such lock file"),
+        (None, "no such dependency file"),
     ],
 )
-def test_a_lock_that_names_no_one_release_cannot_be_checked(locked, content, cause):
+def test_a_lock_that_names_no_release_cannot_be_checked(locked, content, cause):
     locked.write(LOCK, content) if content else locked.remove(LOCK)
     expect(locked.check(), 2, LOCK, cause)
 
 
 def test_a_lock_that_was_merged_broken_stops_only_a_change_to_a_tokenizer_and_can_be_repaired(locked):
-    locked.write(LOCK, "transformers\n")
+    locked.write(LOCK, "numpy\n")
+    locked.set(baseline=None)
     locked.squash_into_main()
     locked.write("README.md", "More\n")
     locked.waive("0123456789ab")
     expect(locked.check(), 0)
     locked.resave()
-    expect(locked.check(), 2, "pins no release")
+    expect(locked.check(), 2, "names no release")
     share(locked, "builtin")
-    assert {"runtime-broken", "runtime-edited"} <= codes(expect(locked.check(), 0))
+    assert {"runtime-edited"} <= codes(expect(locked.check(), 0))
 
 
 @pytest.mark.parametrize("where", ["shared", "entry", "baseline", "copy"])
@@ -178,26 +173,6 @@ def test_a_mistake_in_the_keys_is_named(repo, keys, words):
     expect(repo.check(), 2, "tokcompat.yaml:", words)
 
 
-@pytest.mark.parametrize("has_manifest", [True, False])
-def test_with_no_runtime_a_moved_pin_gets_one_warning(repo, has_manifest):
-    if not has_manifest:
-        repo.remove("tokcompat.yaml")
-    for content in (V4, f"numpy\n{V5}"):
-        repo.squash_into_main()
-        repo.write(LOCK, content)
-        repo.write("requirements/dev.txt", content)
-    report = expect(repo.check(), 0, "4.57.6 to 5.27.1")
-    (note,) = (each for each in report.notes if each.level == "warning")
-    assert f"`runtime: {LOCK}`" in note.message and (note.location.path, note.location.line) == (LOCK, 2)
-
-
-def test_a_repository_with_no_tokenizer_gets_no_such_warning(bare):
-    bare.write(LOCK, V4)
-    bare.commit()
-    bare.write(LOCK, V5)
-    assert codes(expect(bare.check(), 0)) == {"no-manifest"}
-
-
 def test_init_follows_the_nearest_pin_but_not_for_custom_code(bare, command):
     bare.add_tokenizer()
     bare.add_tokenizer("custom")
@@ -220,12 +195,3 @@ def test_pin_states_the_runtime_unless_the_commits_lock_does(locked, command, ke
     share(locked, key)
     command(locked, "pin")
     assert yaml.safe_load(locked.read())["tokenizers"]["chat"]["baseline"].get("runtime") == stated
-
-
-@pytest.mark.parametrize("path", [LOCK, "requirements-dev.lock"])
-def test_one_of_several_pins_that_moves_gets_the_warning_too(repo, path):
-    older = "\ntransformers==4.45.0 ; python_version < '3.10'\n"
-    repo.write(path, V4 + older)
-    repo.squash_into_main()
-    repo.write(path, V5 + older)
-    expect(repo.check(), 0, "4.57.6 to 5.27.1")

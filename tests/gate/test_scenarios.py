@@ -221,10 +221,108 @@ def edit_a_word_list_with_no_manifest(repo):
     repo.write("web/vocab.txt", "world\n")
 
 
-@scenario(0, "no entry guards models/chat/tokenizer.json")
-def leave_the_files_behind_in_plain_sight(repo):
+@scenario(1, "token-moved  models/chat/tokenizer.json")
+def leave_the_files_behind_and_break_them_later(repo):
     repo.duplicate(CHAT, "models/copy")
     repo.set(path="models/copy")
+    land(repo)
+    repo.swap()
+
+
+@scenario(1, "token-moved  scratch/tokenizer.json", "tokcompat init --add", "`exclude`")
+def break_a_tokenizer_that_no_entry_lists(repo):
+    repo.add_tokenizer("scratch")
+    land(repo)
+    repo.swap(folder="scratch")
+
+
+@scenario(1, "token-moved  data/words.json")
+def break_one_that_is_not_named_like_a_tokenizer(repo):
+    repo.write("data/words.json", repo.read(f"{CHAT}/tokenizer.json"))
+    land(repo)
+    repo.write(
+        "data/words.json", repo.read("data/words.json").replace('"cat": 2', '"cat": 3').replace('"dog": 3', '"dog": 2')
+    )
+
+
+@scenario(1, "token-moved  models/chat")
+def leave_a_tokenizer_lying_about_while_main_fails(repo):
+    below_its_floor(repo)
+    repo.add_tokenizer("downloads")
+
+
+@scenario(1, "The tokenizer on the target is broken", "token-moved")
+def break_while_repairing_the_vocabulary(repo):
+    repo.set(baseline=None)
+    repo.write(f"{CHAT}/tokenizer.json", "<<<<<<< HEAD\n")
+    merge(repo)
+    repo.add_tokenizer()
+    expect(repo.check(), 0)
+    repo.swap()
+
+
+@scenario(1, "role-changed")
+def change_a_role_while_repairing_the_config(repo):
+    repo.set(baseline=None)
+    for config in ('{"eos_token": "cat"}', "{,}"):
+        repo.write(f"{CHAT}/tokenizer_config.json", config)
+        merge(repo)
+    repo.write(f"{CHAT}/tokenizer_config.json", '{"eos_token": "dog"}')
+
+
+@scenario(2, "`eval/*.txt` of chat matches no file")
+def wedge_main_by_moving_the_corpus(repo):
+    repo.write("eval/prose.txt", "the cat sat\n")
+    repo.set(corpus=["eval/*.txt"])
+    land(repo)
+    repo.git("mv", "eval", "texts")
+
+
+@scenario(2, "eval/a.jsonl:2")
+def wedge_main_with_a_line_of_the_corpus(repo):
+    repo.write("eval/a.jsonl", '{"text": "the cat"}\n')
+    repo.set(corpus=["eval"])
+    land(repo)
+    repo.write("eval/a.jsonl", '{"text": "the cat"}\n{"text": \n')
+
+
+@scenario(1, "token-growth")
+def grow_the_corpus_while_repairing_it(repo):
+    repo.set(corpus=["eval/*.txt"], policy={"max_token_growth": "0%", "rules": {"token-growth": "INCOMPATIBLE"}})
+    merge(repo)
+    repo.write("eval/prose.txt", "the cat sat on the mat\n")
+    with repo._tokenizer(CHAT) as data:
+        data["pre_tokenizer"] = {"type": "Split", "pattern": {"Regex": "."}, "behavior": "Isolated", "invert": False}
+
+
+@scenario(1, "allow from COMPATIBLE to INCOMPATIBLE", "needs 2.0.0")
+def allow_its_own_break(repo):
+    repo.swap()
+    repo.set(policy={"allow": "INCOMPATIBLE"})
+
+
+@scenario(1, "needs 2.0.0", "token-moved")
+def go_past_what_is_allowed(repo):
+    repo.set(policy={"allow": "conditional"})
+    land(repo)
+    repo.append()
+    expect(repo.check(), 0, "(allowed)", "The policy allows this with no bump", "which the policy allows")
+    repo.swap()
+
+
+@scenario(1, "No version declares a defect")
+def bring_a_defect_where_everything_is_allowed(repo):
+    repo.set(policy={"allow": "INCOMPATIBLE"}, baseline=None)
+    repo.write(f"{CHAT}/config.json", '{"vocab_size": 100}')
+    merge(repo)
+    repo.append()
+
+
+@scenario(1, "below its floor")
+def go_below_the_floor_where_everything_is_allowed(repo):
+    repo.set(policy={"allow": "INCOMPATIBLE"} | FLOOR)
+    land(repo)
+    repo.swap()
 
 
 @scenario(1, "target's manifest is broken", "Merge its repair alone")
@@ -496,7 +594,7 @@ def repair_a_broken_manifest(repo):
     repo.write("tokcompat.yaml", sound)
 
 
-@scenario(0, "is broken, so chat is compared with what remains")
+@scenario(0, "is broken, so chat is compared with what can be read")
 def repair_a_broken_pin(repo):
     repo.set(baseline={"git": "f" * 40})
     repo.set(baseline={"git": merge(repo)})
@@ -582,11 +680,30 @@ def use_a_merged_rule_override(repo):
     repo.append()
 
 
-@scenario(0, "no entry in tokcompat.yaml covers it")
-def break_a_tokenizer_that_is_not_guarded(repo):
-    repo.add_tokenizer("scratch")
+@scenario(0, "declared by version 2.0.0")
+def repair_a_declared_break_that_was_merged_broken(repo):
+    repo.set(baseline=None, version="2.0.0")
+    repo.write(f"{CHAT}/tokenizer.json", "<<<<<<< HEAD\n")
     merge(repo)
-    repo.swap(folder="scratch")
+    repo.add_tokenizer()
+    repo.swap()
+
+
+@scenario(0, "No sound earlier version", "Not checked: new/tokenizer.json.")
+def repair_a_tokenizer_that_was_never_sound(repo):
+    repo.write("new/tokenizer.json", "<<<<<<< HEAD\n")
+    merge(repo)
+    repo.add_tokenizer("new")
+
+
+@scenario(0, "declared by version 2.0.0", "Not checked: models/chat/tokenizer_config.json.")
+def declare_a_break_of_an_entry_that_is_one_file_of_its_folder(repo):
+    repo.set(path=f"{CHAT}/tokenizer.json", baseline=None)
+    merge(repo)
+    repo.write(f"{CHAT}/tokenizer_config.json", '{"eos_token": "cat"}')
+    expect(repo.check(), 1, "role-changed")
+    repo.swap()
+    repo.set(version="2.0.0")
 
 
 @scenario(0, "can move away from the weights")

@@ -9,7 +9,7 @@ from tests import tiny
 from tests.downloads import HUB, real
 from tests.formats.writers import gguf, gguf_keys
 from tests.gate.hub_server import serving_hub
-from tests.gate.repos import CHAT, TEMPLATE, codes, expect
+from tests.gate.repos import CHAT, TEMPLATE, expect
 from tests.scratch import tokcompat
 
 FIRST, RESAVED, SWAPPED, TWICE_SWAPPED, MISSING = (digit * 40 for digit in "12345")
@@ -262,10 +262,11 @@ def test_an_override_applies_to_files_in_the_repository(repo, path):
     repo.squash_into_main()
     repo.write(OVERRIDE, TEMPLATE)
     repo.set(chat_template=OVERRIDE)
-    assert "template-not-covered" not in codes(expect(repo.check(), 1, "chat-template-changed", OVERRIDE))
+    assert len(expect(repo.check(), 1, "chat-template-changed", OVERRIDE).tokenizers) == 1
     repo.squash_into_main()
     repo.write(f"{CHAT}/chat_template.jinja", REWORDED)
-    expect(repo.check(), 0)
+    assert repo.check().tokenizers[0].passed
+    repo.remove(f"{CHAT}/chat_template.jinja")
     repo.write(OVERRIDE, REWORDED)
     expect(repo.check(), 1, "chat-template-changed")
     repo.write(OVERRIDE, "{% if %}")
@@ -276,6 +277,8 @@ def test_repairing_an_override_hides_no_change_to_the_tokenizer(repo):
     repo.set(baseline=None, chat_template=OVERRIDE)
     repo.squash_into_main()
     repo.write(OVERRIDE, TEMPLATE)
+    expect(repo.check(), 1, "is broken", "The chat template is new")
+    repo.set(version="1.1.0")
     expect(repo.check(), 0, "is broken")
     repo.swap()
     expect(repo.check(), 1, "token-moved")

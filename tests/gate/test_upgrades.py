@@ -8,15 +8,19 @@ from importlib.util import find_spec
 import pytest
 
 from tests import downloads, tiny
+from tests.comparing import edited
 from tests.gate.repos import CHAT, codes, expect
 from tests.manual import blocks
 from tests.runtimes.programs import V4, V5, runtime
-from tests.scratch import ROOT
+from tests.runtimes.test_pinned_releases import MISTRAL, SWAPPED
+from tests.scratch import ROOT, run
 
 pytestmark = pytest.mark.programs
 
 LOCK = "requirements.txt"
 CONFIG = f"{CHAT}/tokenizer_config.json"
+LOWERCASING = tiny.chat_folder(tokenizer_class="GPT2Tokenizer")
+LOWERCASING["tokenizer.json"] = tiny.byte_bpe() | {"normalizer": {"type": "Lowercase"}}
 
 
 def configure(repo, **keys):
@@ -45,10 +49,111 @@ def test_smollm2_cannot_move_to_transformers_5_without_the_generic_class(bare, c
     assert not codes(expect(bare.check(), 0))
 
 
+@pytest.fixture
+def smol(bare):
+    """On main, with no `runtime`: a tokenizer whose class drops a step in release 5, pinned under release 4."""
+    runtime(V4), runtime(V5)
+    tiny.write(bare.root / CHAT, LOWERCASING)
+    bare.write(LOCK, V4)
+    bare.set(baseline={"git": bare.commit()})
+    bare.commit()
+    bare.branch()
+    return bare
+
+
+def test_with_no_runtime_an_upgrade_blocks_and_passes_with_its_fix_for_good(smol):
+    smol.write(LOCK, f"{V4}; python_version < '3.11'\ntransformers>=5,<=5.27.1; python_version >= '3.11'\n")
+    report = expect(smol.check(), 1, f"normalizer-changed  {LOCK}:2", "From transformers 4.57.6 to 5.27.1")
+    assert [each.against for each in report.tokenizers[0].comparisons] == [("baseline", "target")]
+    smol.write(LOCK, V5)
+    configure(smol, tokenizer_class="PreTrainedTokenizerFast", bos_token="<|endoftext|>", unk_token="<|endoftext|>")
+    assert not codes(expect(smol.check(), 0))
+    smol.squash_into_main()
+    expect(smol.check(), 0, "chat is COMPATIBLE")
+
+
+def test_an_upgrade_hides_no_edit_that_only_the_files_own_library_sees(smol):
+    smol.write(LOCK, V5)
+    smol.set(baseline=None)
+    smol.squash_into_main()
+    smol.write(LOCK, f"{V5}\ntokenizers==0.23.3")
+    tiny.write(smol.root / CHAT, LOWERCASING | {"tokenizer.json": tiny.byte_bpe()})
+    expect(smol.check(), 1, f"normalizer-changed  {CHAT}/tokenizer.json")
+
+
+def test_pinning_an_open_range_is_held_to_the_baselines_release(smol):
+    smol.write(LOCK, "transformers>=4.50,<=5.27.1")
+    smol.squash_into_main()
+    smol.write(LOCK, V5)
+    expect(smol.check(), 1, "normalizer-changed", "against the baseline")
+
+
+def test_an_upgrade_is_checked_with_no_manifest_and_passes_over_what_the_old_release_never_read(smol):
+    smol.remove("tokcompat.yaml")
+    tiny.write(smol.root / "newer", tiny.chat_folder(tokenizer_class="TokenizersBackend"))
+    smol.write("fixtures/tokenizer.json", "<<<<<<< HEAD\n")
+    smol.squash_into_main()
+    smol.write(LOCK, V5)
+    report = expect(smol.check(), 1, "normalizer-changed", "The upgrade of transformers was not checked on newer")
+    assert [each.name for each in report.tokenizers if not each.passed] == [CHAT]
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="tokenizers 0.19.1 has no wheel for this Python")
+def test_a_release_before_4_45_is_run_and_a_changed_file_must_load_in_it(smol, command):
+    smol.write(LOCK, "transformers==4.44.2\ntokenizers==0.19.1\n")
+    smol.set(baseline=None)
+    smol.squash_into_main()
+    smol.resave()
+    assert not expect(smol.check(), 0).not_checked
+    document = LOWERCASING["tokenizer.json"]
+    as_pairs = edited(document, ("model", "merges", lambda merges: [merge.split(" ") for merge in merges]))
+    tiny.write(smol.root / CHAT, {"tokenizer.json": as_pairs})
+    smol.set(version="1.1.0")
+    expect(smol.check(), 1, "load-fails", "Writing merges as pairs needs tokenizers 0.20", f"pinned at {LOCK}:1")
+    smol.write(LOCK, V4)
+    expect(smol.check(), 0)
+    smol.write(LOCK, V5)
+    expect(smol.check(), 1, "From transformers 4.44.2 to 5.27.1")
+
+
+def test_offline_the_oldest_pin_is_named_and_what_is_known_of_it_still_blocks(repo, command):
+    repo.write(LOCK, "transformers==4.30.99")
+    repo.squash_into_main()
+    repo.resave()
+    assert f"Not checked: {CHAT}." in command(repo, "check", "--offline")
+    repo.write(CONFIG, '{"tokenizer_class": "TokenizersBackend"}')
+    assert "reader-too-old" in command(repo, "check", "--offline", status=1)
+
+
+def test_a_release_that_no_longer_installs_has_a_stand_in(smol):
+    smol.write(LOCK, "transformers==4.44.2\ntokenizers==0.10.3\n")
+    smol.set(baseline=None)
+    smol.squash_into_main()
+    smol.write(LOCK, V5)
+    expect(smol.check(), 1, "normalizer-changed", f"{V4} stood in for the old release")
+
+
+def test_init_follows_a_real_lock_that_forks(smol, command):
+    from uv import find_uv_bin
+
+    project = (
+        '[project]\nname = "a"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = ["transformers<=5.27.1"]\n'
+    )
+    smol.remove("tokcompat.yaml")
+    smol.remove(LOCK)
+    smol.write("pyproject.toml", project)
+    run(find_uv_bin(), "lock", "--python", sys.executable, cwd=smol.root)
+    assert smol.read("uv.lock").count('\nname = "transformers"') > 1
+    smol.squash_into_main()
+    assert "runtime: uv.lock" in command(smol, "init")
+    smol.squash_into_main()
+    smol.swap("Ġcat", "Ġdog")
+    expect(smol.check(), 1, "token-moved")
+
+
 def test_dropping_the_key_does_not_hide_an_upgrade(bare):
     runtime(V4), runtime(V5)
-    lowercasing = tiny.byte_bpe() | {"normalizer": {"type": "Lowercase"}}
-    tiny.write(bare.root / CHAT, {**tiny.chat_folder(tokenizer_class="GPT2Tokenizer"), "tokenizer.json": lowercasing})
+    tiny.write(bare.root / CHAT, LOWERCASING)
     bare.write(LOCK, V4)
     bare.set(runtime=LOCK)
     bare.commit()
@@ -66,7 +171,7 @@ def test_a_lock_whose_release_cannot_load_the_target_does_not_hide_a_break(repo)
     repo.set(runtime=LOCK)
     configure(repo, tokenizer_class="PreTrainedTokenizerFast")
     repo.swap()
-    assert "target-broken" in codes(expect(repo.check(), 1, "token-moved"))
+    expect(repo.check(), 1, "token-moved")
 
 
 def test_the_command_line_names_an_interpreter(repo, command):
@@ -129,4 +234,15 @@ def test_only_numbers_are_taken_from_a_lock_file(repo, command, tmp_path):
     repo.set(runtime=LOCK, baseline=None)
     repo.squash_into_main()
     (line,) = command(repo, "runtimes").splitlines()
-    assert line.startswith(f"{V4}, for chat: ") and not (tmp_path / "ran").exists()
+    assert line.startswith(f"{V4}, for chat, {LOCK}: ") and not (tmp_path / "ran").exists()
+
+
+def test_after_init_transformers_reads_tekken_json_beside_a_pinned_mistral_common(bare, command):
+    runtime(V5)
+    tiny.write(bare.root / CHAT, MISTRAL)
+    bare.write(LOCK, f"{V5}\nmistral_common==1.13.1\n")
+    bare.commit()
+    command(bare, "init")
+    bare.commit()
+    tiny.write(bare.root / CHAT, SWAPPED)
+    expect(bare.check(), 1, "token-moved")

@@ -11,7 +11,6 @@ from tokcompat.core.errors import TokcompatError
 from tokcompat.core.version import __version__
 from tokcompat.gate import upkeep
 from tokcompat.gate.change import find_change, find_target
-from tokcompat.gate.runtime_upkeep import lock_to_follow
 from tokcompat.manifest import DEFAULT_PATH, paths, reader, storage
 from tokcompat.manifest.editor import edit
 from tokcompat.manifest.model import Manifest
@@ -72,7 +71,7 @@ def run(args: Namespace) -> int:
         exclude = tuple(dict.fromkeys((*manifest.exclude, *(paths.normal(from_system(each)) for each in args.exclude))))
         excluding: dict[str, Value] = {"exclude": list(exclude)} if exclude != manifest.exclude else {}
         manifest = replace(manifest, exclude=exclude)
-        lock = lock_to_follow(change.candidate) if content is None else None
+        lock = upkeep.lock_to_follow(change, exclude) if content is None else None
         found = list(upkeep.adopt(change, manifest, shares_runtime=bool(lock or manifest.runtime)))
         if not found and content is None:
             raise TokcompatError(
@@ -96,7 +95,7 @@ def run(args: Namespace) -> int:
     for each in found:
         terminal.say(f"  {each.name}: {each.path}, version 1.0.0, {_how_pinned(each)}")
     if lock:
-        terminal.say(f"  runtime: {lock}. The transformers that it pins reads them, and an upgrade is checked.")
+        terminal.say(f"  runtime: {lock}. The transformers that it pins judges changes to their files.")
     if not args.add:
         named = path != DEFAULT_PATH
         inputs = f"\n        with:\n          manifest: {inline(path)}" if named else ""

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 
 from tokcompat.cli import editing, terminal, values
 from tokcompat.cli.progress import showing_progress
 from tokcompat.core.errors import Unavailable
 from tokcompat.core.quoting import visible
 from tokcompat.core.runtime_spec import AUTO, TRANSFORMERS, RuntimeSpec
-from tokcompat.gate.change import find_change, find_target
-from tokcompat.gate.needs import runtimes_needed
+from tokcompat.gate.change import Change, find_change, find_target
+from tokcompat.gate.copies import copy_files
+from tokcompat.gate.manifests import read_manifests
+from tokcompat.gate.pairing import listed_pairs
+from tokcompat.gate.runtimes import resolve
 from tokcompat.runtimes.environments import provide
+from tokcompat.runtimes.releases import resolved, why_unpublished
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -27,7 +32,8 @@ def run(args: Namespace) -> int:
     needed: list[tuple[RuntimeSpec, str]] = [(spec, "") for spec in args.runtimes]
     if not needed:
         with editing.opened(args) as checkout:
-            needed = list(runtimes_needed(find_change(checkout, find_target(checkout, args.target))))
+            found = _needed(find_change(checkout, find_target(checkout, args.target)))
+            needed = [(resolved(spec, args.offline), user) for spec, user in found if not why_unpublished(spec)]
     status = 0
     for title in dict.fromkeys(_title(spec) for spec, _ in needed):
         specs, users = zip(*(each for each in needed if _title(each[0]) == title), strict=True)
@@ -38,6 +44,26 @@ def run(args: Namespace) -> int:
             terminal.complain(f"tokcompat: {visible(str(error))}")
             status = 2
     return status
+
+
+def _needed(change: Change) -> Iterator[tuple[RuntimeSpec, str]]:
+    """Each with what needs it: the working tree's, the target's and the baselines'."""
+    manifests = read_manifests(change)
+    if manifests.error and not manifests.is_edited:
+        raise manifests.error
+    if not manifests.after.entries:
+        shared = manifests.after.runtime
+        yield resolve(shared, change.candidate) if shared else AUTO, "any tokenizer"
+    sides = list(map(manifests.dependencies_at, (change.candidate, change.target)))
+    for pair in listed_pairs(change, manifests):
+        if pair.judges.error:
+            raise pair.judges.error
+        specs = [pair.judges.new, *pair.judges.others, pair.judges.old, pair.runtime_at_pin]
+        specs += [copy_files(copy, change.candidate, pair.new).runtime for copy in pair.after.copies]
+        yield from ((spec, pair.name) for spec in specs if spec)
+        sides += filter(None, [pair.dependencies_at_pin])
+    releases = (release for side in sides for release in side.releases)
+    yield from ((each.spec, each.places[each.spec.name].path) for each in releases if each.runs_alone)
 
 
 def _title(spec: RuntimeSpec) -> str:

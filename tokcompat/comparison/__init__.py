@@ -57,8 +57,7 @@ def validate(source: Source, options: Options, programs: Programs | None = None)
     """The defects of a tokenizer that has nothing to be compared with. Raises unless it loads and runs."""
     from tokcompat.comparison import judging, lone_templates
 
-    if is_lone_template(source):
-        lone_templates.validate(source)
-        return ()
     with Pool(options, programs) as pool, blaming("new", source):
+        if is_lone_template(source):
+            return lone_templates.validate(source, options, pool)
         return judging.defects_of(open_side(source, options.new_runtime, pool), options, pool)

@@ -25,6 +25,7 @@ from tokcompat.rules import (
     leftovers,
     observed,
     one_edit,
+    templates,
 )
 from tokcompat.rules.draft import Conversations, Draft, Swept, drafts_of
 from tokcompat.rules.finishing import finish
@@ -80,7 +81,7 @@ def defects_of(bundle: Bundle, options: Options, pool: Pool) -> tuple[Finding, .
         if options.profile != "strict":
             return ()
         alone = Case(replace(bundle, companions={}), bundle, options, pool)
-        drafts = [*id_flaws.brought_in(None, bundle), *companions.check(alone, ())]
+        drafts = [*id_flaws.brought_in(None, bundle), *companions.check(alone, ()), *templates.crashes(bundle, pool)]
     return finish((draft for draft in drafts if draft.rule.defect), bundle, options)
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from tokcompat.comparison import upgrades
 from tokcompat.comparison.opening import open_side
 from tokcompat.core.contract import Bundle
-from tokcompat.core.findings import Comparison
+from tokcompat.core.findings import Comparison, Finding
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import Source
@@ -64,9 +64,11 @@ def _judge(old: Source, new: Source, case: Case) -> Comparison:
     )
 
 
-def validate(source: Source) -> None:
-    with Pool() as pool, blaming("new", source):
-        require_compiling(lone_template.load(source), pool)
+def validate(source: Source, options: Options, pool: Pool) -> tuple[Finding, ...]:
+    bundle = open_template(source, None, options.new_runtime, pool)
+    with explaining_failures(pool, {"new": bundle}):
+        require_compiling(bundle, pool)
+        return finish(templates.crashes(bundle, pool), bundle, options)
 
 
 def open_template(source: Source, tokenizer: Source | None, runtime: RuntimeSpec, pool: Pool) -> Bundle:

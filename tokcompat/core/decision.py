@@ -26,6 +26,13 @@ class Note(NamedTuple):
     leads: bool = False
 
 
+class NotChecked(NamedTuple):
+    """A changed file that bears on what a model reads, and that could not be judged."""
+
+    path: str
+    reason: str
+
+
 class Step(NamedTuple):
     """Something that ends a block: a sentence, and perhaps a command or manifest lines to paste."""
 
@@ -47,6 +54,8 @@ class Compared(NamedTuple):
     waived: tuple[tuple[str, str], ...] = ()
     # Fingerprints of findings that the target already has, which therefore do not block.
     inherited: frozenset[str] = frozenset()
+    # Fingerprints of findings that `policy.allow` passes with no bump.
+    allowed: frozenset[str] = frozenset()
 
 
 class Outcome(NamedTuple):
@@ -90,6 +99,7 @@ class Report(NamedTuple):
     error: TokcompatError | None = None
     # True if an earlier run made it, from the same inputs.
     is_remembered: bool = False
+    not_checked: tuple[NotChecked, ...] = ()
 
     @property
     def errors(self) -> tuple[TokcompatError, ...]:

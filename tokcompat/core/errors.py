@@ -61,6 +61,10 @@ class Unavailable(TokcompatError):
     """Content exists but is out of reach: a missing commit or LFS object, a Hub that does not answer."""
 
 
+class NoWheels(Unavailable):
+    """The package index answers, but has nothing that installs this release on this Python."""
+
+
 class NotOnHub(Unavailable):
     """The Hub says that there is no such repository or revision."""
 

@@ -19,6 +19,7 @@ LOCKED = {
 if sys.version_info < (3, 11):
     # The last that run there.
     LOCKED |= {"transformers": "5.20.2", "mistral-common": "1.12.0"}
+LAST_TRANSFORMERS_4 = "4.57.6"
 # Any release of transformers is run if it installs.
 OLDEST = {"tokenizers": "0.21", "mistral-common": "1.5", "minijinja": "2.9"}
 NAMES = ("auto", "builtin", *LOCKED, "transformers.js", "llama.cpp")
@@ -54,6 +55,15 @@ class RuntimeSpec:
         """The pinned packages that are installed beside the program, each with its release."""
         pins = {"tokenizers": self.tokenizers, "mistral-common": self.mistral_common}
         return {package: release for package, release in pins.items() if release}
+
+    @property
+    def packages(self) -> dict[str, str]:
+        """Each package that it installs, with its release."""
+        return {self.name: self.version} | self.companions if self.version else {}
+
+    @property
+    def place(self) -> tuple[str | None, int | None]:
+        return (self.origin.path, self.origin.line) if self.origin else (None, None)
 
     def same_program(self, other: RuntimeSpec) -> bool:
         return (str(self), self.companions) == (str(other), other.companions)
@@ -109,7 +119,7 @@ def _unknown(text: str, name: str) -> TokcompatError:
     if package in LOCKED:
         fix = f"Name one release with ==, such as {package}=={LOCKED[package]}."
     elif name.endswith((".lock", ".toml", ".txt", ".in")):
-        fix = "Only the manifest's `runtime` follows a lock file. Here, name its release, as in transformers==VERSION."
+        fix = "Only the manifest's `runtime` follows a file. Here, name its release, as in transformers==VERSION."
     elif close := get_close_matches(name, NAMES, n=1):
         fix = f"Did you mean {close[0]}?"
     else:

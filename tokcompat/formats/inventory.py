@@ -46,7 +46,7 @@ _RANK_LINES = re.compile(rb"(\xef\xbb\xbf)?\s*(([A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{
 # A first piece: its length, then its text's tag and length, the text, and the tag of its score or type.
 _FIRST_PIECE = re.compile(rb"\n(.)\n(.)", re.S)
 _SPECIAL_TOKEN = re.compile(rb"[<\[]\|?(unk|pad|endoftext)\|?[>\]]", re.I)
-_CONFIG_ONLY = re.compile(rb'"(ByT5|Canine)Tokenizer"|"model_type"\s*:\s*"(byt5|canine)"')
+_CONFIG_ONLY = re.compile(rb'"(ByT5|Canine|Perceiver)Tokenizer"|"model_type"\s*:\s*"(byt5|canine)"')
 
 
 def sniff(name: str, head: bytes, *, chosen: bool = False) -> str | None:
@@ -125,7 +125,8 @@ def vocabulary_files(source: Source) -> tuple[str, ...]:
 
 def holds_tokenizer(source: Source) -> bool:
     """Whether there is a tokenizer here, sound or recognisably broken."""
-    if vocabulary_files(source):
+    # A class may keep its vocabulary in a form of its own.
+    if vocabulary_files(source) or (CONFIG in source.files and (CLASS_FILES - SIDE_FILES) & source.files.keys()):
         return True
     configs = [
         _head(source.files[name], _CONFIG_BYTES)

@@ -17,8 +17,10 @@ from tokcompat.gate.pairs import Pair
 from tokcompat.gate.pins import can_move
 from tokcompat.gate.served import files_of
 from tokcompat.manifest.model import Pin
+from tokcompat.manifest.version import Version
 from tokcompat.policy.edits import describe
 from tokcompat.policy.versions import Drift, Facts, Reference, decide
+from tokcompat.runtimes.releases import is_exact
 from tokcompat.sources.history import earlier_states
 from tokcompat.sources.snapshot import Snapshot
 
@@ -63,6 +65,8 @@ def with_inherited(pair: Pair, facts: Facts, comparer: Comparer) -> Facts:
     waivers = pair.manifests.before.waivers if pair.is_on_target else {}
     facts = replace(facts, drift=waived_drift(pair, pair.baseline, unsettled, waivers, comparer))
     only_resaves = pair.is_on_target and not pair.has_same_files and facts.target and not facts.target.downgrades
+    # A range is no record of what ran, so a change that pins one answers for the release that it picks.
+    only_resaves = only_resaves and all(is_exact(each.old) or not is_exact(each.new) for each in pair.moves.upgrades)
     if "baseline" not in decide(facts).failed or not (pair.inherits_all or only_resaves):
         return facts
     inherited = frozenset(each.fingerprint for each in unsettled) - facts.drift.findings
@@ -96,7 +100,7 @@ def waived_drift(
     accepted: set[str] = set()
     used: set[str] = set()
     state = pair.new if pair.has_same_files else pair.old
-    earlier = _earlier(pair, state)
+    earlier = (files for files, _ in earlier_files(pair, state))
     # History that cannot be read shows nothing to have been waived.
     with suppress(TokcompatError):
         while pending:
@@ -119,22 +123,23 @@ def waived_drift(
     return Drift(frozenset(accepted), frozenset(used)) if accepted else Drift()
 
 
-def _earlier(pair: Pair, state: TokenizerFiles) -> Iterator[TokenizerFiles]:
+def earlier_files(pair: Pair, state: TokenizerFiles) -> Iterator[tuple[TokenizerFiles, Version]]:
+    """What the target had before each of its last changes to the tokenizer, newest first, with the version then."""
     target, entry, manifest = pair.change.target, pair.before, pair.manifests.before.path
     # Which model is served, and under which template, is part of the manifest's history.
-    is_served = state.model or state.override
+    is_served = state.model or state.override or state.is_unnamed
     paths = [manifest, entry.hub_from.file if entry.hub_from else entry.path] if is_served else [state.path]
     paths += [state.override.path] if state.override else []
     if target.commit is None:
         return
     for commit in earlier_states(target.repository, target.commit, paths, limits.RETRACED_CHANGES):
         then = Snapshot(target.repository, commit)
+        listed = read_at(then, manifest)[0].entries.get(entry.name, entry)
         if is_served:
-            listed = read_at(then, manifest)[0].entries.get(entry.name, entry)
             files = files_of(then, listed, offline=pair.change.checkout.offline)
         else:
             files = files_at(then, state.path, state.ranks)
-        yield replace(files, runtime=state.runtime)
+        yield replace(files, runtime=state.runtime, dependencies=state.dependencies), listed.version
 
 
 def _leads_nowhere(pair: Pair, pin: Pin) -> NoTokenizer:

@@ -5,18 +5,22 @@ The analyzer and its rules are imported late, since a change to the manifest alo
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tokcompat.core.errors import BrokenFile, NoTokenizer, TokcompatError
+from tokcompat.core.decision import NotChecked
+from tokcompat.core.errors import BrokenFile, CannotLoad, MissingPackage, NoTokenizer, NoWheels, TokcompatError
 from tokcompat.core.findings import Comparison, Finding, Location, fingerprint
 from tokcompat.core.options import Options
+from tokcompat.core.runtime_spec import AUTO, BUILTIN, LAST_TRANSFORMERS_4, TRANSFORMERS, RuntimeSpec
 from tokcompat.core.source import Source
-from tokcompat.gate.files import TokenizerFiles
+from tokcompat.gate.dependencies import Upgrade
+from tokcompat.gate.files import TokenizerFiles, moves_between
 from tokcompat.runtimes.programs import Programs
+from tokcompat.runtimes.releases import ceiling, resolved, why_unpublished
 from tokcompat.sources.git import encode
-from tokcompat.sources.names import is_template_name, suggests_tokenizer
+from tokcompat.sources.names import is_side_file, suggests_tokenizer
 
 if TYPE_CHECKING:
     from tokcompat.comparison.copies import Disagreements
@@ -28,16 +32,38 @@ EntryAndCopy = tuple[TokenizerFiles, TokenizerFiles]
 class Comparer:
     def __init__(self, options: Options, waivers: Container[str] = (), programs: Programs | None = None) -> None:
         self.options, self.waivers, self.programs = options, waivers, programs
+        # What its comparisons have had to leave out.
+        self.not_checked: list[NotChecked] = []
         self._done: list[tuple[TokenizerFiles, TokenizerFiles, Comparison]] = []
+        self._sums: dict[tuple[int, ...], Comparison] = {}
 
     def compare(self, old: TokenizerFiles, new: TokenizerFiles) -> Comparison:
-        """References that hold the same files get the very same comparison. Errors say which side is at fault."""
+        """Across each upgrade between the two sides, and under their own runtimes.
+
+        References that hold the same files get the very same comparison. Errors say which side is at fault.
+        """
+        upgrades = moves_between(old, new).upgrades
+        tried = {each: self._across(each, old, new) for each in upgrades if old.holds_tokenizer and new.holds_tokenizer}
+        by_transformers = any(each.new.name == TRANSFORMERS.name for each, found in tried.items() if found)
+        if by_transformers and old.runtime.name == new.runtime.name == AUTO.name:
+            # The real releases have read the configs. A model of one release would object to the upgrade's own fix.
+            own = self.under_own_runtimes(*bare) if (bare := _without_configs(old, new)) else IDENTICAL
+        else:
+            own = self.under_own_runtimes(old, new)
+        parts = [each for each in (*tried.values(), own) if each and each is not IDENTICAL] or [IDENTICAL]
+        key = tuple(dict.fromkeys(map(id, parts)))
+        return parts[0] if len(key) == 1 else self._sums.setdefault(key, _sum(parts))
+
+    def under_own_runtimes(self, old: TokenizerFiles, new: TokenizerFiles) -> Comparison:
         if is_same(old, new):
             return IDENTICAL
         for earlier_old, earlier_new, earlier in self._done:
             if is_same(earlier_new, new) and is_same(earlier_old, old):
                 return earlier
-        found = self._analyze(old, new)
+        sides = self._runnable(old, is_reference=True), self._runnable(new)
+        if is_same(*sides):
+            return IDENTICAL
+        found = self._analyze(*sides)
         self._done.append((old, new, replace(found, findings=tuple(map(self._as_waivers_know_it, found.findings)))))
         return self._done[-1][2]
 
@@ -48,9 +74,8 @@ class Comparer:
         """Raises unless the tokenizer loads and encodes."""
         from tokcompat import comparison
 
-        return comparison.validate(
-            _source(files, "new"), replace(self.options, new_runtime=files.runtime), self.programs
-        )
+        options = replace(self.options, new_runtime=self._runnable(files).runtime)
+        return comparison.validate(_source(files, "new"), options, self.programs)
 
     def disagreements(
         self, now: EntryAndCopy, before: EntryAndCopy | None, changes: Sequence[Finding]
@@ -62,7 +87,7 @@ class Comparer:
         def copied(entry: TokenizerFiles, copy: TokenizerFiles) -> copies.Copied:
             source = _source(entry, "new")
             own = source if copy.path == entry.path else _source(copy, "new")
-            return copies.Copied(source, entry.runtime, own, copy.runtime)
+            return copies.Copied(source, self._runnable(entry).runtime, own, self._runnable(copy).runtime)
 
         current = copied(*now)
         earlier = before and (current if all(map(is_same, before, now)) else copied(*before))
@@ -77,6 +102,34 @@ class Comparer:
         rule, identity = RULES[rule_id], fingerprint(self.options.name, rule_id, encode(evidence))
         return Finding(rule_id, self.options.rules.get(rule_id, rule.verdict), message, rule.action, identity, location)
 
+    def _across(self, upgrade: Upgrade, old: TokenizerFiles, new: TokenizerFiles) -> Comparison | None:
+        """None where that cannot be judged. Files that the old release cannot load were never its to read."""
+        place = upgrade.new.origin.path if upgrade.new.origin else new.path
+        if reason := why_unpublished(upgrade.old) or why_unpublished(upgrade.new):
+            self.not_checked.append(NotChecked(place, reason))
+            return None
+        try:
+            return self.under_own_runtimes(replace(old, runtime=upgrade.old), replace(new, runtime=upgrade.new))
+        except (BrokenFile, MissingPackage) as error:
+            if error.side != "old" and not isinstance(error, MissingPackage):
+                raise
+            if isinstance(error, (CannotLoad, MissingPackage)):
+                reason = f"The upgrade of {upgrade.new.name} was not checked on {new.path}. {error.cause}"
+                self.not_checked.append(NotChecked(place, reason))
+            return None
+
+    def _runnable(self, files: TokenizerFiles, is_reference: bool = False) -> TokenizerFiles:
+        """With releases in place of ranges. A reference's release that no longer installs must not stop its upgrade."""
+        spec = resolved(files.runtime, self.options.offline)
+        if is_reference and spec.origin and spec.packages and self.programs:
+            try:
+                self.programs.provide(spec)
+            except NoWheels as error:
+                is_release_4 = spec.name == TRANSFORMERS.name and ceiling(spec.version).major < 5
+                path, spec = spec.origin.path, RuntimeSpec(spec.name, LAST_TRANSFORMERS_4) if is_release_4 else BUILTIN
+                self.not_checked.append(NotChecked(path, f"{spec} stood in for the old release. {error.cause}"))
+        return files if spec is files.runtime else replace(files, runtime=spec)
+
     def _as_waivers_know_it(self, finding: Finding) -> Finding:
         other = finding.also_known_as
         return replace(finding, fingerprint=other) if other and other in self.waivers else finding
@@ -85,7 +138,7 @@ class Comparer:
         if _is_gone(old, new):
             if not old.holds_tokenizer:
                 raise _nothing_at(old, "old")
-            what = "chat template" if old.only and is_template_name(old.only) else "tokenizer"
+            what = "chat template" if old.is_template else "tokenizer"
             message = f"There is no longer a {what} at {old.path}."
             return Comparison((self.finding("tokenizer-deleted", old.path, message, Location(new.path)),))
         from tokcompat import comparison
@@ -103,6 +156,28 @@ def is_same(one: TokenizerFiles, other: TokenizerFiles) -> bool:
     """The same files, read by the same program."""
     is_one = one.load is other.load and one.override is other.override
     return one.runtime.same_program(other.runtime) and (is_one or one.same_as(other))
+
+
+def with_findings(comparison: Comparison, more: Iterable[Finding]) -> Comparison:
+    known = {finding.fingerprint: finding for finding in comparison.findings}
+    added = {finding.fingerprint: finding for finding in more if finding.fingerprint not in known}
+    findings = sorted((*comparison.findings, *added.values()), key=lambda finding: -finding.verdict)
+    return replace(comparison, findings=tuple(findings)) if added else comparison
+
+
+def _sum(parts: Sequence[Comparison]) -> Comparison:
+    """The gravest lends its measures and remarks."""
+    gravest = max(parts, key=lambda part: part.verdict)
+    lost = tuple(dict.fromkeys(each for part in parts for each in part.no_longer_stated))
+    return with_findings(replace(gravest, no_longer_stated=lost), (each for part in parts for each in part.findings))
+
+
+def _without_configs(old: TokenizerFiles, new: TokenizerFiles) -> tuple[TokenizerFiles, TokenizerFiles] | None:
+    """What the files' own library reads of each side. None where that leaves nothing to compare."""
+    if old.is_template or not (old.members and new.members and old.vocabularies[:1] == new.vocabularies[:1] != ()):
+        return None
+    configs = set(filter(is_side_file, (*old.by_name, *new.by_name)))
+    return replace(old, override=None).without(configs), replace(new, override=None).without(configs)
 
 
 def _is_gone(old: TokenizerFiles, new: TokenizerFiles) -> bool:

@@ -13,7 +13,7 @@ from tokcompat.core.runtime_spec import BUILTIN
 from tokcompat.gate.comparer import Comparer, is_same
 from tokcompat.gate.files import TokenizerFiles, files_at
 from tokcompat.gate.pairs import Pair
-from tokcompat.gate.runtimes import reads, resolve
+from tokcompat.gate.runtimes import resolve
 from tokcompat.manifest.model import Copy
 from tokcompat.sources.snapshot import Snapshot
 
@@ -48,7 +48,7 @@ def copy_files(copy: Copy, snapshot: Snapshot, entry: TokenizerFiles) -> Tokeniz
     files = files_at(snapshot, copy.path, entry.ranks) if copy.path else entry
     if copy.runtime:
         return replace(files, runtime=resolve(copy.runtime, snapshot))
-    return replace(files, runtime=entry.runtime if reads(entry.runtime, files) else BUILTIN)
+    return replace(files, runtime=entry.runtime if files.is_read_by(entry.runtime) else BUILTIN)
 
 
 def _to_check(pair: Pair) -> Iterator[Copy]:

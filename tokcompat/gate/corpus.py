@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import PurePosixPath
 
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.source import File
+from tokcompat.gate.change import Change
 from tokcompat.manifest.model import Entry, Manifest
-from tokcompat.sources.members import files_under
+from tokcompat.sources.members import files_under, followed
 from tokcompat.sources.snapshot import Snapshot
 from tokcompat.sources.tracked import file_at
 
@@ -26,6 +30,24 @@ def corpus_files(snapshot: Snapshot, entry: Entry, manifest: Manifest) -> tuple[
             raise error
         files |= found
     return tuple(files.values())
+
+
+def is_edited(change: Change, patterns: Sequence[str]) -> bool:
+    def items(snapshot: Snapshot) -> object:
+        with suppress(BrokenFile):
+            return {path: followed(snapshot, path) for pattern in patterns for path in _matches(snapshot, pattern)}
+        return None
+
+    return items(change.target) != items(change.candidate)
+
+
+def require_readable(change: Change, corpus: Sequence[File], field: str | None) -> None:
+    """A bad line that was merged would stop the next change to the tokenizer."""
+    from tokcompat.formats.corpus import records
+
+    for file in corpus:
+        if change.target.resolve(file.path) != change.candidate.resolve(file.path):
+            deque(records(file, field), maxlen=0)
 
 
 def _matches(snapshot: Snapshot, pattern: str) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from tokcompat.core.errors import TokcompatError
@@ -31,24 +31,28 @@ def tokenizers_among(snapshot: Snapshot, files: Iterable[str]) -> list[str]:
     return [path for folder in _folders(files) for path in _tokenizers_in(files_at(snapshot, folder))]
 
 
+def searched_paths(snapshot: Snapshot, exclude: Sequence[str]) -> Iterator[str]:
+    """Where tokenizers and templates that did not change are looked for: not in hidden or vendored folders."""
+    paths = (path for path in snapshot.paths() if "/." not in f"/{posixpath.dirname(path)}" and not is_vendored(path))
+    return (path for path in paths if not is_within(path, exclude))
+
+
 def every_tokenizer(snapshot: Snapshot, exclude: Sequence[str]) -> list[str]:
-    files = (path for path in snapshot.walk() if could_be_tokenizer_file(path) and not is_vendored(path))
-    found = tokenizers_among(snapshot, (path for path in files if not is_within(path, exclude)))
+    found = tokenizers_among(snapshot, filter(could_be_tokenizer_file, searched_paths(snapshot, exclude)))
     return [path for path in found if not is_within(path, exclude)]
 
 
-def changed_tokenizers(
-    change: Change, covered: Container[str], exclude: Sequence[str], *, thorough: bool
-) -> tuple[list[str], list[str]]:
-    """The target's tokenizers that differ now, and the new ones. Unless `thorough`, only usual names are looked at."""
+def changed_tokenizers(change: Change, covered: Container[str], exclude: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The target's tokenizers that differ now, and the new ones."""
     target, candidate = change.target, change.candidate
-    is_of_interest = could_be_tokenizer_file if thorough else is_named_like_tokenizer_file
-    files = [path for path in candidate.changes if is_of_interest(path) or could_be_custom_code(candidate, path)]
+    files = [
+        path for path in candidate.changes if could_be_tokenizer_file(path) or could_be_custom_code(candidate, path)
+    ]
     for link in (path for path, item in candidate.changes.items() if item and item.kind == "link"):
         files += filter(is_named_like_tokenizer_file, files_under(target, link))
-    files = [path for path in files if path not in covered]
-    if thorough:
-        files = worth_a_search(change, files)
+    files = [
+        path for path in worth_a_search(change, [path for path in files if path not in covered]) if path not in covered
+    ]
     # Only now, since a tokenizer that is not excluded may link to a file that is.
     files = [path for path in files if not is_within(path, exclude)]
     changed: list[str] = []

@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from fnmatch import fnmatch
 from functools import cached_property, partial
 
 from tokcompat.core.errors import BrokenFile, NoTokenizer, NotOnHub, TokcompatError
 from tokcompat.core.runtime_spec import AUTO, RuntimeSpec
 from tokcompat.core.source import RankSettings, Source
 from tokcompat.formats import embedding, inventory
+from tokcompat.gate.dependencies import Dependencies, Moves, moves
 from tokcompat.manifest.hub_models import HubModel
 from tokcompat.sources.members import Member, Members, differing, members
-from tokcompat.sources.names import is_usual_member
+from tokcompat.sources.names import is_template_name, is_usual_member
 from tokcompat.sources.snapshot import Snapshot
 from tokcompat.sources.tracked import from_snapshot
+
+# A program reads a tokenizer that has one of these files. Those that are not listed read any.
+_READS = {
+    "transformers": ("*tokenizer.json", "tokenizer_config.json", "config.json"),
+    "tokenizers": ("*tokenizer.json",),
+    "transformers.js": ("*tokenizer.json",),
+    "mistral-common": ("*tekken*.json", "*.model", "*.model.*"),
+    "llama.cpp": ("*.gguf",),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +40,8 @@ class TokenizerFiles:
     members: Members | None = None
     # The program that reads them.
     runtime: RuntimeSpec = AUTO
+    # The dependency files of the same revision, where it is known which those are.
+    dependencies: Dependencies | None = None
     # Set for a whole repository on the Hub, which is known by its name and revision.
     model: HubModel | None = None
     # True if a deploy file fails to name the model. `members` is then that file.
@@ -56,6 +69,10 @@ class TokenizerFiles:
     @property
     def only(self) -> str | None:
         return self.members.only if self.members else None
+
+    @property
+    def is_template(self) -> bool:
+        return is_template_name(self.only or "")
 
     @property
     def is_empty(self) -> bool:
@@ -109,9 +126,17 @@ class TokenizerFiles:
             return not self._reads_any(names) and not other._reads_any(names)
         return False
 
-    def without(self, name: str) -> TokenizerFiles:
-        rest = {key: member for key, member in self.by_name.items() if key != name}
-        load = partial(self._narrowed, lambda key: key != name)
+    def is_read_by(self, spec: RuntimeSpec) -> bool:
+        """By names alone. A model on the Hub is taken to have the usual format, and a template is run with one."""
+        names = list(self.by_name) if self.members and not self.is_template else ["tokenizer.json"]
+        if any(name.endswith(".gguf") for name in names):
+            # A folder of GGUF files often keeps the original's config.json beside them.
+            names = [name for name in names if name != "config.json"]
+        return spec.name not in _READS or any(fnmatch(name, each) for name in names for each in _READS[spec.name])
+
+    def without(self, names: Container[str]) -> TokenizerFiles:
+        rest = {name: member for name, member in self.by_name.items() if name not in names}
+        load = partial(self._narrowed, lambda name: name not in names)
         return replace(self, load=load, members=self.members and self.members._replace(by_name=rest))
 
     def _reads_any(self, names: set[str]) -> bool:
@@ -121,6 +146,16 @@ class TokenizerFiles:
 
     def _narrowed(self, keep: Callable[[str], bool]) -> Source:
         return replace(self.source, files={name: file for name, file in self.source.files.items() if keep(name)})
+
+
+def moves_between(old: TokenizerFiles, new: TokenizerFiles) -> Moves:
+    """With those upgrades alone that read both sides."""
+    if old.dependencies is None or new.dependencies is None:
+        return Moves()
+    found = moves(old.dependencies, new.dependencies)
+    return found._replace(
+        upgrades=[each for each in found.upgrades if old.is_read_by(each.old) and new.is_read_by(each.new)]
+    )
 
 
 def _same_override(one: TokenizerFiles | None, other: TokenizerFiles | None) -> bool:

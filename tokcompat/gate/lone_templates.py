@@ -5,14 +5,12 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
 from tokcompat.core import limits
-from tokcompat.core.errors import TokcompatError
 from tokcompat.gate.change import Change
 from tokcompat.sources.names import TEMPLATE_FOLDER, is_template_name, is_vendored, is_worth_reading
 from tokcompat.sources.snapshot import Snapshot, parent
-from tokcompat.sources.tracked import file_at
+from tokcompat.sources.tracked import head_at
 
 # Patterns, and not Jinja's parser: a template that does not compile must be recognised too.
 _IN_A_TAG = rb"\{[{%][^{}]*"
@@ -50,8 +48,10 @@ def _is_chat_template(snapshot: Snapshot, path: str) -> bool:
     content = _content(snapshot, path)
     if not content or _SCAFFOLD.search(content):
         return False
-    if re.search("chat[-_]template", posixpath.basename(path), re.I):
-        return True
+    return bool(re.search("chat[-_]template", posixpath.basename(path), re.I)) or holds_chat_template(content)
+
+
+def holds_chat_template(content: bytes) -> bool:
     if not _READS_MESSAGES.search(content):
         return False
     return bool(_ONLY_IN_CHAT.search(content) or (_READS_ROLE.search(content) and not _WEB_PAGE.search(content)))
@@ -62,13 +62,8 @@ def _is_same(change: Change, path: str) -> bool:
     return _content(change.target, path) == _content(change.candidate, path)
 
 
-def _content(snapshot: Snapshot, path: str) -> bytes | None:
-    with suppress(TokcompatError):
-        file = file_at(snapshot, path)
-        if file and not file.remote:
-            with file.open() as stream:
-                return stream.read(limits.TEMPLATE_BYTES)
-    return None
+def _content(snapshot: Snapshot, path: str) -> bytes:
+    return head_at(snapshot, path, limits.TEMPLATE_BYTES)
 
 
 def _belongs_to_tokenizer(snapshot: Snapshot, path: str) -> bool:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
+from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile, TokcompatError
+from tokcompat.formats.dependency_files import text_of
 from tokcompat.gate.change import Change
+from tokcompat.gate.dependencies import Dependencies, Moves, moves
 from tokcompat.manifest import DEFAULT_PATH, reader
 from tokcompat.manifest.model import Manifest
+from tokcompat.sources.names import is_runtime_file
 from tokcompat.sources.snapshot import Snapshot
-from tokcompat.sources.tracked import file_at
+from tokcompat.sources.tracked import file_at, head_at
 
 
 class Manifests(NamedTuple):
@@ -20,10 +25,21 @@ class Manifests(NamedTuple):
     # What is wrong with the target's, which then holds only what could be salvaged.
     error: BrokenFile | None
 
-    @property
-    def guards_all(self) -> bool:
-        """Until the target has a sound list of what is guarded, every tokenizer is."""
-        return not self.before.lists_tokenizers or self.error is not None
+    def dependencies_at(self, snapshot: Snapshot) -> Dependencies:
+        entries = (*self.before.entries.values(), *self.after.entries.values())
+        keys = (self.before.runtime, self.after.runtime, *(entry.runtime for entry in entries))
+        named = frozenset(key.value for key in keys if key and is_runtime_file(key.value))
+        return Dependencies(snapshot, self.before.exclude, named)
+
+    def moves(self, change: Change) -> Moves:
+        return moves(self.dependencies_at(change.target), self.dependencies_at(change.candidate))
+
+    def words_in_broken(self, change: Change) -> set[str]:
+        """Whatever could be a value in the target's manifest. Its text is all that is left of one that is not YAML."""
+        text = text_of(head_at(change.target, self.before.path, limits.MANIFEST_BYTES))
+        # A path is a word, or all that stands in quotes or after a key.
+        patterns = (r"""[^\s"',{}\[\]]+""", r"""["']([^"'\n]+)["']""", r"(?m): +(.+?)(?: #.*)?$")
+        return {word for pattern in patterns for word in re.findall(pattern, text)}
 
 
 def read_manifests(change: Change) -> Manifests:

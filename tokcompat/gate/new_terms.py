@@ -8,7 +8,7 @@ from dataclasses import replace
 from tokcompat.core.decision import Note
 from tokcompat.gate.baseline import against_pin, waived_drift, warn_if_movable
 from tokcompat.gate.comparer import Comparer
-from tokcompat.gate.corpus import corpus_files
+from tokcompat.gate.corpus import corpus_files, require_readable
 from tokcompat.gate.pairs import Pair
 from tokcompat.gate.pins import is_unmerged
 from tokcompat.policy.versions import Facts, decide
@@ -16,11 +16,12 @@ from tokcompat.sources.history import boundary, is_id
 
 
 def once_merged(pair: Pair, now: Facts, comparer: Comparer) -> Iterator[Note]:
-    """`now` and `comparer` are on the target's terms. Raises if a new pin or corpus does not resolve."""
+    """`now` and `comparer` are on the target's terms. Raises if a new pin or corpus cannot be read."""
     before, entry, pin, target = pair.before, pair.after, pair.after.pin, pair.change.target
     corpus = comparer.options.corpus
-    if entry.corpus != before.corpus:
+    if entry.corpus != before.corpus or pair.edits_corpus:
         corpus = corpus_files(pair.change.candidate, entry, pair.manifests.after)
+        require_readable(pair.change, corpus, entry.policy.options.corpus_field)
     if pin is None or not _has_new_terms(pair, now):
         return
     if (entry.policy.options, entry.corpus) != (before.policy.options, before.corpus):
@@ -43,6 +44,7 @@ def once_merged(pair: Pair, now: Facts, comparer: Comparer) -> Iterator[Note]:
         )
         yield pair.note("pin-not-merged", message, "baseline")
     later = Facts(entry.version, entry.policy.floor, baseline, None, now.waivers, frozenset(now.waivers))
+    later = replace(later, allow=entry.policy.allow)
     if not decide(later).passed:
         drift = waived_drift(pair, on_own_terms.baseline, baseline.downgrades, now.waivers, comparer)
         later = replace(later, drift=drift, target=now.target if drift.findings else None)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from tokcompat.core.decision import Note
-from tokcompat.core.findings import Location
 from tokcompat.gate import discovery
 from tokcompat.gate.change import Change
 from tokcompat.gate.copies import touches_a_copy
@@ -17,11 +16,9 @@ from tokcompat.gate.left_behind import left_behind
 from tokcompat.gate.lone_templates import changed_templates
 from tokcompat.gate.manifests import Manifests
 from tokcompat.gate.pairs import Pair
-from tokcompat.gate.upgrades import moves_shared_runtime, unfollowed_upgrade
 from tokcompat.manifest.model import Entry, Manifest
-from tokcompat.manifest.paths import is_within
+from tokcompat.manifest.paths import flaw, is_within, normal
 from tokcompat.manifest.version import FIRST
-from tokcompat.sources.names import is_named_like_tokenizer_file
 from tokcompat.sources.snapshot import Snapshot, join
 
 
@@ -31,30 +28,42 @@ class Pairing(NamedTuple):
     pairs: Sequence[Pair]
     # Those that have to be compared.
     affected: Sequence[Pair]
-    # What moved, and what no pair covers.
+    # What moved.
     notes: Sequence[Note]
+    # The paths that an entry or a pair answers for.
+    guarded: Container[str]
 
 
 def pair_up(change: Change, manifests: Manifests) -> Pairing:
     listed = list(listed_pairs(change, manifests))
-    unlisted, notes = _unlisted(change, manifests, listed)
-    notes += _uncovered_templates(change, manifests)
-    pairs = listed + unlisted
-    touched = [pair for pair in pairs if pair.is_touched or touches_a_copy(pair)]
-    notes += unfollowed_upgrade(change, manifests, listed)
-    is_audit = not (touched or manifests.is_edited or change.is_proposed)
+    guarded = _covered(manifests.before, change.target) | _covered(manifests.after, change.candidate)
+    guarded.update(path for each in listed for path in (*each.old.real_paths, *each.new.real_paths))
+    unlisted, notes = _unlisted(change, manifests, listed, guarded)
+    # Where an entry is one file of a folder, its version declares that file's change, and the folder has no version.
+    unlisted = [
+        pair
+        for pair in unlisted
+        if not any(join(pair.before.path, name) in guarded for name in pair.old.differing(pair.new))
+    ]
+    touched = [pair for pair in listed if pair.is_touched or touches_a_copy(pair)]
+    # What a job leaves lying about is checked, but does not take the place of the baselines.
+    is_audit = not (touched or manifests.is_edited or change.is_proposed) and bool(listed or not unlisted)
     if manifests.error and not manifests.is_edited:
-        # A manifest that was broken already stops every change to a tokenizer, but no other.
-        if touched or is_audit:
+        # A manifest that was broken already stops every change that it might have a say in, but no other.
+        if touched or unlisted or is_audit or _concerns_a_broken_manifest(change, manifests):
             raise manifests.error
-        return Pairing(change, manifests, (), (), ())
+        return Pairing(change, manifests, (), (), (), guarded)
     if is_audit:
-        if change.lost and not (pairs and all(pair.before.pin for pair in pairs)):
+        if change.lost and not (listed and all(pair.before.pin for pair in listed)):
             raise change.lost
-        pairs = [replace(pair, is_audit=True) for pair in pairs]
+        listed = [replace(pair, is_audit=True) for pair in listed]
+    touched = [pair for pair in listed if pair in touched or pair.edits_corpus]
     # Any tokenizer may depend on a waiver that came or went.
     affects_all = is_audit or manifests.before.waivers.keys() != manifests.after.waivers.keys()
-    return Pairing(change, manifests, pairs, pairs if affects_all else touched, notes)
+    guarded.update(path for each in unlisted for side in (each.old, each.new) for path in side.real_paths)
+    return Pairing(
+        change, manifests, listed + unlisted, (listed if affects_all else touched) + unlisted, notes, guarded
+    )
 
 
 def paths_in(manifest: Manifest) -> set[str]:
@@ -67,15 +76,6 @@ def paths_in(manifest: Manifest) -> set[str]:
 
 def gaps(pairing: Pairing) -> Iterator[Note]:
     """What the edits to the entries leave unchecked."""
-    moved = [pair for pair in pairing.pairs if pair.kind == "kept" and pair.before.path != pair.after.path]
-    covered = _covered(pairing.manifests.after, pairing.change.candidate) if moved else set()
-    # An entry that moves or narrows can leave files behind, which the next change could then edit unchecked.
-    for pair in moved:
-        behind = files_at(pairing.change.candidate, pair.before.path)
-        loose = sorted(filter(is_named_like_tokenizer_file, behind.real_paths - covered))
-        if loose and behind.holds_tokenizer:
-            message = f"Once this is merged, no entry guards {', '.join(loose[:5])}. Delete what is no longer used."
-            yield pair.note("left-unguarded", message, "path", leads=True)
     # A new entry beside a dropped one is usually a rename, which must not look as if it had been compared.
     dropped = [pair for pair in pairing.pairs if pair.kind == "dropped"]
     for pair in pairing.pairs if dropped else ():
@@ -95,8 +95,9 @@ def listed_pairs(change: Change, manifests: Manifests) -> Iterator[Pair]:
     for name, entry in after.items():
         old = before.get(name)
         if old is None:
-            runtime = manifests.before.runtime if manifests.guards_all else None
-            yield Pair(change, manifests, "new", replace(entry, policy=manifests.before.policy, runtime=runtime), entry)
+            runtime = manifests.before.runtime if entry.runtime and entry.runtime.is_shared else None
+            terms = replace(entry, policy=manifests.before.default_policy(entry.path), runtime=runtime)
+            yield Pair(change, manifests, "new", terms, entry)
             continue
         yield Pair(change, manifests, "kept", old, entry)
         for pair in left_behind(change, manifests, old, entry):
@@ -106,44 +107,42 @@ def listed_pairs(change: Change, manifests: Manifests) -> Iterator[Pair]:
             yield Pair(change, manifests, "dropped", old, newcomers.get(old.path, old))
 
 
-def _unlisted(change: Change, manifests: Manifests, listed: Sequence[Pair]) -> tuple[list[Pair], list[Note]]:
-    """They get a warning, unless every tokenizer is guarded. Then they are checked."""
+def _unlisted(
+    change: Change, manifests: Manifests, listed: Sequence[Pair], covered: Container[str]
+) -> tuple[list[Pair], list[Note]]:
+    """The changed tokenizers and chat templates that no entry covers. They are checked under the shared policy."""
+    before, after = manifests.before, manifests.after
 
     def pair(path: str, now: str) -> Pair:
-        entry = Entry(path, path, FIRST, policy=manifests.before.policy, runtime=manifests.before.runtime)
-        return Pair(change, manifests, "unlisted", entry, replace(entry, path=now, runtime=manifests.after.runtime))
+        entry = Entry(path, path, FIRST, policy=before.default_policy(path), runtime=before.runtime)
+        return Pair(change, manifests, "unlisted", entry, replace(entry, path=now, runtime=after.runtime))
 
-    covered = _covered(manifests.before, change.target) | _covered(manifests.after, change.candidate)
-    covered.update(path for each in listed for path in (*each.old.real_paths, *each.new.real_paths))
-    changed, new = discovery.changed_tokenizers(
-        change, covered, manifests.before.exclude, thorough=manifests.guards_all
-    )
-    if not manifests.guards_all:
-        message = (
-            f"This tokenizer changed, but no entry in {manifests.after.path} covers it, so it was not checked. "
-            "`tokcompat init --add` adds one."
-        )
-        return [], [Note("tokenizer-not-covered", "warning", message, Location(path)) for path in (*changed, *new)]
-    if moves_shared_runtime(change, manifests):
-        every = discovery.every_tokenizer(change.target, manifests.before.exclude)
-        changed += [path for path in every if path not in {*covered, *changed}]
+    changed, new = discovery.changed_tokenizers(change, covered, before.exclude)
+    if manifests.moves(change).changed or (before.runtime and after.runtime and before.runtime != after.runtime):
+        others = (path for path in discovery.every_tokenizer(change.target, before.exclude) if path not in covered)
+        changed += [path for path in others if path not in changed and not pair(path, path).has_same_files]
+    with_entries = templates_in(before, change.target) | templates_in(after, change.candidate)
+    templates = [path for path in changed_templates(change) if path not in with_entries]
+    templates = [path for path in templates if not is_within(path, before.exclude)]
+    were_there = [path for path in templates if change.target.item_at(path)]
     newly_listed = [each.after.path for each in listed if each.kind == "new"]
-    unchanged, edited = discovery.moves(change, changed, new, newly_listed)
-    pairs = [pair(path, edited.get(path, path)) for path in changed if path not in unchanged]
-    pairs += [pair(path, path) for path in new if path not in edited.values()]
-    moves = [f"The tokenizer at {path} moved to {now}, unchanged." for path, now in unchanged.items()]
-    moves += [f"The tokenizer at {path} is taken to be {now} now." for path, now in edited.items()]
-    return pairs, [Note("tokenizer-moved", "notice", message) for message in moves]
+    pairs, sentences = [], []
+    for old_paths, new_paths in ((changed, new), (were_there, [path for path in templates if path not in were_there])):
+        unchanged, edited = discovery.moves(change, old_paths, new_paths, newly_listed)
+        pairs += [pair(path, edited.get(path, path)) for path in old_paths if path not in unchanged]
+        pairs += [pair(path, path) for path in new_paths if path not in edited.values()]
+        sentences += [f"{path} moved to {now}, unchanged." for path, now in unchanged.items()]
+        sentences += [f"{path} is taken to be {now} now." for path, now in edited.items()]
+    return pairs, [Note("tokenizer-moved", "notice", sentence) for sentence in sentences]
 
 
-def _uncovered_templates(change: Change, manifests: Manifests) -> Iterator[Note]:
-    """Even where every tokenizer is guarded, a lone template is checked only once it has an entry."""
-    covered = templates_in(manifests.before, change.target) | templates_in(manifests.after, change.candidate)
-    command = "tokcompat init --add" if manifests.after.tree else "tokcompat init"
-    message = f"This chat template changed, but no entry covers it, so it was not checked. `{command}` adds one."
-    for path in changed_templates(change):
-        if path not in covered and not is_within(path, manifests.before.exclude):
-            yield Note("template-not-covered", "warning", message, Location(path))
+def _concerns_a_broken_manifest(change: Change, manifests: Manifests) -> bool:
+    """Its entries may be lost, so any release that moves counts, and any file whose path is written in it."""
+    paths = (path for path in map(normal, manifests.words_in_broken(change)) if not flaw(path))
+    items = ((change.target.item_at(path), change.candidate.item_at(path)) for path in paths)
+    return any(old and old.kind != "folder" and old != new for old, new in items) or bool(
+        manifests.moves(change).changed
+    )
 
 
 def templates_in(manifest: Manifest, snapshot: Snapshot) -> set[str]:
@@ -159,7 +158,7 @@ def templates_in(manifest: Manifest, snapshot: Snapshot) -> set[str]:
 
 def _covered(manifest: Manifest, snapshot: Snapshot) -> set[str]:
     """What a manifest guards, both by the paths that it gives and behind their links."""
-    covered = paths_in(manifest)
+    covered = paths_in(manifest) | {each.hub_from.file for each in manifest.entries.values() if each.hub_from}
     for files in [files_at(snapshot, path) for path in covered]:
         covered.update(files.real_paths, (join(files.path, name) for name in files.by_name))
     return covered

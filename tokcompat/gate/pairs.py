@@ -9,11 +9,12 @@ from typing import Literal
 from tokcompat.core.decision import Note
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.gate.change import Change
-from tokcompat.gate.files import TokenizerFiles, files_at
-from tokcompat.gate.locks import may_move_runtime
+from tokcompat.gate.corpus import is_edited
+from tokcompat.gate.dependencies import Dependencies, Moves
+from tokcompat.gate.files import TokenizerFiles, files_at, moves_between
 from tokcompat.gate.manifests import Manifests
-from tokcompat.gate.pins import pinned_files
-from tokcompat.gate.runtimes import Runtimes, at_pin, choose
+from tokcompat.gate.pins import pinned_files, pinned_snapshot
+from tokcompat.gate.runtimes import Judges, at_pin, choose
 from tokcompat.gate.served import files_of
 from tokcompat.manifest.model import Entry
 from tokcompat.sources.snapshot import Snapshot
@@ -54,41 +55,62 @@ class Pair:
         return old, new
 
     @cached_property
-    def runtimes(self) -> Runtimes:
+    def judges(self) -> Judges:
         return choose(self.change, self.before.runtime, self.after.runtime, *self._files)
 
     @cached_property
     def old(self) -> TokenizerFiles:
-        return replace(self._files[0], runtime=self.runtimes.judged.old)
+        dependencies = self.manifests.dependencies_at(self.change.target)
+        return replace(self._files[0], runtime=self.judges.old, dependencies=dependencies)
 
     @cached_property
     def new(self) -> TokenizerFiles:
-        return replace(self._files[1], runtime=self.runtimes.judged.new)
+        dependencies = self.manifests.dependencies_at(self.change.candidate)
+        return replace(self._files[1], runtime=self.judges.new, dependencies=dependencies)
 
     @cached_property
     def baseline(self) -> TokenizerFiles:
-        """What the terms pin. This may fetch a commit, and raises if it cannot."""
-        assert self.before.pin
-        runtime = self.runtime_at_pin or (self.old if self.is_on_target else self.new).runtime
-        files = pinned_files(self.before.pin, self.new, self._holder_of_pin, self.change.checkout.offline)
-        return replace(files, runtime=runtime)
+        """What the terms pin, read as it was then or else as on the target. This may fetch a commit, or raise."""
+        pin, today = self.before.pin, self.old if self.is_on_target else self.new
+        assert pin
+        files = pinned_files(pin, self.new, self._holder_of_pin, self.change.checkout.offline)
+        dependencies = None if pin.runtime else self.dependencies_at_pin or today.dependencies
+        return replace(files, runtime=self.runtime_at_pin or today.runtime, dependencies=dependencies)
 
     @property
     def runtime_at_pin(self) -> RuntimeSpec | None:
         pin = self.before.pin
-        return at_pin(self.change, pin, self.runtimes.key, self._holder_of_pin, self.new) if pin else None
+        key = self.before.runtime if self.is_on_target else None
+        return at_pin(self.change, pin, key, self._holder_of_pin, self.new) if pin else None
+
+    @property
+    def dependencies_at_pin(self) -> Dependencies | None:
+        pin = self.before.pin
+        if pin is None or pin.kind != "git":
+            return None
+        found = self.manifests.dependencies_at(pinned_snapshot(pin, self._holder_of_pin))
+        return found if found.releases else None
 
     @property
     def _holder_of_pin(self) -> Snapshot:
         return self.change.target if self.is_on_target else self.change.candidate
 
     @cached_property
+    def moves(self) -> Moves:
+        """What the change does to the dependency files, if that concerns a program which reads this tokenizer."""
+        found = moves_between(self.old, self.new)
+        return found if any(map(self.new.is_read_by, found.changed)) else Moves()
+
+    @cached_property
+    def keeps_files(self) -> bool:
+        return self.old.same_as(self.new)
+
+    @cached_property
     def has_same_files(self) -> bool:
-        """And the same program to read them."""
-        runtimes, key = self.runtimes, self.after.runtime
-        if runtimes.new_error and key and (key != self.before.runtime or may_move_runtime(self.change, key.value)):
+        """And the same programs to read them."""
+        if self.moves.changed or (self.judges.error and self.before.runtime != self.after.runtime):
             return False
-        return self.old.runtime.same_program(self.new.runtime) and self.old.same_as(self.new)
+        return self.old.runtime.same_program(self.new.runtime) and self.keeps_files
 
     @property
     def is_on_target(self) -> bool:
@@ -97,6 +119,10 @@ class Pair:
     @property
     def is_touched(self) -> bool:
         return self.kind != "kept" or self.before != self.after or not self.has_same_files or self.edits_baseline_files
+
+    @cached_property
+    def edits_corpus(self) -> bool:
+        return is_edited(self.change, self.after.corpus)
 
     @cached_property
     def edits_baseline_files(self) -> bool:

@@ -17,6 +17,7 @@ from tokcompat.sources.snapshot import Snapshot, join
 
 # Entries usually share a pin, so each is looked for once.
 _commit = lru_cache(find_commit)
+_snapshot = lru_cache(Snapshot)
 _is_tag = lru_cache(is_tag)
 
 
@@ -35,7 +36,7 @@ def pinned_files(pin: Pin, entry: TokenizerFiles, holder: Snapshot, offline: boo
 
 
 def pinned_snapshot(pin: Pin, holder: Snapshot) -> Snapshot:
-    return Snapshot(holder.repository, _commit(holder.repository, pin.name)) if pin.kind == "git" else holder
+    return _snapshot(holder.repository, _commit(holder.repository, pin.name)) if pin.kind == "git" else holder
 
 
 def can_move(repository: Repository, pin: Pin, entry_path: str) -> bool:

@@ -2,37 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+import posixpath
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
-from tokcompat.core.decision import Compared, Note, Outcome, Report, Step
-from tokcompat.gate.manifests import Manifests
+from tokcompat.core.decision import Compared, NotChecked, Note, Outcome, Report, Step
+from tokcompat.gate.not_checked import unfollowed_pointer
 from tokcompat.gate.pairing import Pairing, gaps
 from tokcompat.gate.pairs import Pair
-from tokcompat.gate.pointers import out_of_sight
-from tokcompat.gate.quick import no_manifest_note
+from tokcompat.gate.quick import changed_pointers, no_manifest_note, unjudged_files
 from tokcompat.gate.references import PairResult
 from tokcompat.gate.served_notes import annotated
 from tokcompat.gate.waivers import added_waivers, unused_waivers
+from tokcompat.manifest.hub_models import model_at, normal_path
+from tokcompat.manifest.paths import is_within
 from tokcompat.policy.advice import Versioning, way_through
 from tokcompat.policy.edits import manifest_edits
 from tokcompat.policy.versions import Decision, Facts, Reference, decide
+from tokcompat.sources.names import is_side_file, why_unread
+from tokcompat.sources.snapshot import parent
 
 
 def decide_all(pairing: Pairing, results: Mapping[Pair, PairResult]) -> Report:
     change, manifests = pairing.change, pairing.manifests
+    not_checked = tuple(dict.fromkeys(_not_checked(pairing, results.values())))
     if manifests.error and not manifests.is_edited:
         message = f"No tokenizer can be changed until the manifest is repaired. {manifests.error}"
-        return Report("check", notes=(Note("manifest-broken", "warning", message),), target=change.description)
+        warning = Note("manifest-broken", "warning", message)
+        return Report("check", notes=(warning,), target=change.description, not_checked=not_checked)
     outcomes = [
         annotated(pair, _outcome(pair, results[pair])) if pair in results else _untouched(pair)
         for pair in pairing.pairs
     ]
-    if repair := list(_repair_comes_first(manifests, results.values())):
+    if repair := list(_repair_comes_first(pairing, results.values())):
         outcomes = [_until_repaired(outcome, manifests.before.path) for outcome in outcomes]
-    notes = (
+    notes: tuple[Note, ...] = (
         *pairing.notes,
-        *out_of_sight(change, manifests.guards_all, manifests.before.exclude),
         *_about_the_run(pairing),
         *added_waivers(pairing, results),
         *manifest_edits(manifests.before, manifests.after),
@@ -40,7 +46,33 @@ def decide_all(pairing: Pairing, results: Mapping[Pair, PairResult]) -> Report:
         *repair,
         *unused_waivers(pairing, results.values()),
     )
-    return Report("check", tuple(outcomes), notes, change.description)
+    return Report("check", tuple(outcomes), notes, change.description, not_checked=not_checked)
+
+
+def _not_checked(pairing: Pairing, results: Iterable[PairResult]) -> Iterator[NotChecked]:
+    change, manifest = pairing.change, pairing.manifests.before
+    yield from (each for result in results for each in result.not_checked)
+    yield from pairing.manifests.moves(change).not_checked if pairing.pairs else ()
+    for path, reason in unjudged_files(change).items():
+        if (why_unread(path) or path not in pairing.guarded) and not is_within(path, manifest.exclude):
+            yield NotChecked(path, reason)
+    for path in filter(partial(_is_beside_an_entry, pairing), change.candidate.changes):
+        yield NotChecked(
+            path, "Its tokenizer's entry is one file, which leaves this out. Make the entry's `path` the folder."
+        )
+    for path, item in changed_pointers(change).items():
+        if not is_within(path, manifest.exclude):
+            yield from unfollowed_pointer(change, path, item, manifest.lists_tokenizers)
+    if change.lost:
+        yield NotChecked(".", f"The commits of this branch were not compared with their target. {change.lost}")
+
+
+def _is_beside_an_entry(pairing: Pairing, path: str) -> bool:
+    is_loose = is_side_file(posixpath.basename(path)) and path not in pairing.guarded
+    return is_loose and any(
+        parent(each.after.path) == parent(path) and each.new.only and not each.new.is_template
+        for each in pairing.affected
+    )
 
 
 def _untouched(pair: Pair) -> Outcome:
@@ -93,6 +125,7 @@ def _comparisons(facts: Facts, decision: Decision) -> tuple[Compared, ...]:
             reference_version=str(reference.version) if reference.version else None,
             waived=tuple((each, facts.waivers[each]) for each in found if each in waived),
             inherited=facts.excused.intersection(found) if against == ("baseline",) else frozenset(),
+            allowed=decision.allowed.intersection(found),
         )
 
     baseline, target = facts.baseline, facts.target
@@ -145,9 +178,15 @@ def _until_repaired(outcome: Outcome, path: str) -> Outcome:
     )
 
 
-def _repair_comes_first(manifests: Manifests, results: Collection[PairResult]) -> Iterator[Note]:
-    """Nothing can be declared under a manifest that is not even YAML."""
-    downgrades = any(each.facts and each.facts.target and each.facts.target.downgrades for each in results)
-    if downgrades and manifests.error and manifests.before.tree is None:
+def _repair_comes_first(pairing: Pairing, results: Collection[PairResult]) -> Iterator[Note]:
+    """Under a manifest that is not even YAML nothing can be declared, and no entry is known to be as it was."""
+    manifests = pairing.manifests
+    if manifests.error is None or manifests.before.tree is not None:
+        return
+    written = manifests.words_in_broken(pairing.change)
+    entries = manifests.after.entries.values()
+    pointers = {each.chat_template for each in entries} | {each.path for each in entries if model_at(each.path)}
+    is_repointed = not set(filter(None, pointers)) <= set(map(normal_path, written))
+    if is_repointed or any(each.facts and each.facts.target and each.facts.target.downgrades for each in results):
         cause = f"The target's {manifests.before.path} cannot be read, so its floors and versions are unknown."
         yield Note("manifest-unreadable", "error", f"{cause} Merge its repair alone first.")

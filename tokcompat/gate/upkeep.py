@@ -10,20 +10,25 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tokcompat.core.errors import TokcompatError
+from tokcompat.core.runtime_spec import AUTO, TRANSFORMERS
+from tokcompat.core.verdict import Verdict
+from tokcompat.formats import side_files
 from tokcompat.gate.change import Change
-from tokcompat.gate.discovery import every_tokenizer
+from tokcompat.gate.dependencies import Dependencies, installed_by
+from tokcompat.gate.discovery import every_tokenizer, searched_paths
 from tokcompat.gate.files import TokenizerFiles, files_at
 from tokcompat.gate.lone_templates import templates_among
 from tokcompat.gate.pairing import paths_in, templates_in
 from tokcompat.gate.pins import can_move, is_unmerged, pinned_files
-from tokcompat.gate.runtime_upkeep import has_current_runtime, own_runtime, runtime_to_pin
+from tokcompat.gate.runtimes import at_pin, programs_of
 from tokcompat.gate.served import files_of
 from tokcompat.manifest.editor import Edits
 from tokcompat.manifest.hub_models import HubModel
-from tokcompat.manifest.model import Entry, Manifest
-from tokcompat.manifest.paths import is_within
+from tokcompat.manifest.model import Entry, Manifest, Pin
 from tokcompat.manifest.version import FIRST
 from tokcompat.manifest.writing import Value
+from tokcompat.runtimes.builtin.classes import has_custom_code
+from tokcompat.runtimes.releases import ceiling, is_exact, resolved
 from tokcompat.sources.git import from_system
 from tokcompat.sources.names import is_template_name
 from tokcompat.sources.snapshot import parent
@@ -42,6 +47,8 @@ class Adopted(NamedTuple):
         entry: dict[str, Value] = {"path": self.path, "version": str(FIRST)}
         if self.commit:
             entry["baseline"] = {"git": self.commit, **entry}
+        if is_template_name(self.path):
+            entry["policy"] = {"allow": str(Verdict.CONDITIONALLY_COMPATIBLE)}
         return entry | {"runtime": self.runtime} if self.runtime else entry
 
 
@@ -51,15 +58,25 @@ def adopt(change: Change, manifest: Manifest, shares_runtime: bool) -> Iterator[
     found = every_tokenizer(candidate, manifest.exclude)
     paths = [path for path in found if not _overlaps(files_at(candidate, path), known)]
     guarded = templates_in(manifest, candidate)
-    files = (path for path in candidate.walk() if is_template_name(path) and not is_within(path, manifest.exclude))
+    files = searched_paths(candidate, manifest.exclude)
     paths += [path for path in templates_among(candidate, files) if path not in guarded]
     names = _names(paths, from_system(candidate.repository.root.name), manifest.entries)
     for name, path in zip(names, paths, strict=True):
         merged = files_at(change.target, path)
         commit = change.target.commit if merged.holds_tokenizer else None
         current = files_at(candidate, path)
-        runtime = own_runtime(current) if shares_runtime else None
+        runtime = _own_runtime(current) if shares_runtime else None
         yield Adopted(name, path, commit, bool(commit) and not merged.same_as(current), runtime)
+
+
+def lock_to_follow(change: Change, exclude: tuple[str, ...]) -> str | None:
+    """The nearest file that pins transformers, to releases that are sure to install."""
+    for path in Dependencies(change.candidate, exclude).files:
+        specs = [each.spec for each in installed_by(change.candidate, path).releases]
+        pins = [spec for spec in specs if spec.name == TRANSFORMERS.name]
+        if pins and all(is_exact(spec) and ceiling(spec.version) >= ceiling("4.45") for spec in pins):
+            return path
+    return None
 
 
 def pin_edits(change: Change, entry: Entry) -> Edits:
@@ -89,7 +106,7 @@ def pin_edits(change: Change, entry: Entry) -> Edits:
         "pattern": ranks.pattern,
         "special_tokens": None if ranks.special_tokens is None else dict(ranks.special_tokens),
         "encoding": ranks.encoding,
-        "runtime": runtime_to_pin(change, entry, change.target if "git" in place else None),
+        "runtime": _runtime_to_pin(change, entry, change.target.commit if "git" in place else None),
     }
     keys = ("tokenizers", entry.name, "baseline")
     if entry.pin is None:
@@ -119,9 +136,28 @@ def is_up_to_date(change: Change, entry: Entry) -> bool:
         return True
     with suppress(TokcompatError):
         is_sound = not can_move(change.target.repository, pin, entry.path) and not is_unmerged(pin, change.target)
-        is_sound = is_sound and has_current_runtime(change, entry, pin)
+        stated = pin.runtime.value if pin.runtime else None
+        is_sound = is_sound and stated == _runtime_to_pin(change, entry, pin.name if pin.kind == "git" else None)
         return is_sound and pinned_files(pin, current, change.candidate).same_as(current)
     return False
+
+
+def _own_runtime(files: TokenizerFiles) -> str | None:
+    """transformers would have to run a tokenizer's custom code, so such a one cannot share it."""
+    with suppress(TokcompatError):
+        return str(AUTO) if has_custom_code(side_files.read_all(files.source)) else None
+    return None
+
+
+def _runtime_to_pin(change: Change, entry: Entry, commit: str | None) -> str | None:
+    """What a baseline at that commit has to state. Nothing, where its dependency file pins the same as today's."""
+    files = files_of(change.candidate, entry)
+    current = programs_of(change, entry.runtime, change.candidate, files)[-1]
+    pin = commit and Pin("git", commit, None, entry.path, None, entry.ranks, states_path=True)
+    then = at_pin(change, pin, entry.runtime, change.target, files) if pin else None
+    if not current.is_real or (then and is_exact(then) and then.same_program(current)):
+        return None
+    return str(resolved(current, offline=False))
 
 
 def _overlaps(files: TokenizerFiles, known: set[str]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Literal
 
@@ -17,6 +17,7 @@ from tokcompat.core.verdict import Verdict
 from tokcompat.manifest.document import pairs, position
 from tokcompat.manifest.hub_models import HubFrom
 from tokcompat.manifest.version import Version
+from tokcompat.sources.names import is_template_name
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,15 @@ class Policy:
     options: Options = field(default_factory=Options)
     # When a waiver starts to count against the floor.
     waivers: Literal["merged", "same-change"] = "merged"
+    # The worst verdict that passes with no bump.
+    allow: Verdict = Verdict.COMPATIBLE
 
     def as_data(self) -> dict[str, Json]:
         """Under the manifest's own keys."""
         options = self.options
         return {
             "floor": str(self.floor),
+            "allow": str(self.allow),
             "waivers": self.waivers,
             "profile": options.profile,
             "rules": {rule: str(verdict) for rule, verdict in sorted(options.rules.items())},
@@ -45,7 +49,7 @@ class Policy:
 
 @dataclass(frozen=True)
 class RuntimeKey:
-    """A `runtime` as it is written: a program, or the path of a lock file."""
+    """A `runtime` as it is written: a program, or the path of a dependency file."""
 
     value: str
     place: Location = field(compare=False)
@@ -115,8 +119,13 @@ class Manifest:
 
     @property
     def lists_tokenizers(self) -> bool:
-        """A manifest that holds only waivers or policy has not chosen what to guard, so everything still is."""
+        """A manifest that holds only waivers or policy has not said where the tokenizers are."""
         return self.tree is not None and "tokenizers" in pairs(self.tree)
+
+    def default_policy(self, path: str) -> Policy:
+        """For what has no entry. Most edits to a chat template that stands alone are deliberate."""
+        allow = Verdict.CONDITIONALLY_COMPATIBLE if is_template_name(path) else Verdict.COMPATIBLE
+        return replace(self.policy, allow=max(allow, self.policy.allow))
 
     def locate(self, *keys: str | int) -> Location:
         return Location(self.path, *position(self.tree, keys)) if self.tree else Location(self.path)

@@ -137,4 +137,5 @@ def _policy(shared: dict[str, Json], own: dict[str, Json]) -> Policy:
     options = Options(
         profile=data.get("profile", "strict"), rules=overrides, corpus_field=data.get("corpus_field"), **stated
     )
-    return Policy(Verdict[data.get("floor", "INCOMPATIBLE")], options, data.get("waivers", "merged"))
+    floor, allow = Verdict[data.get("floor", "INCOMPATIBLE")], Verdict[data.get("allow", "COMPATIBLE")]
+    return Policy(floor, options, data.get("waivers", "merged"), allow)

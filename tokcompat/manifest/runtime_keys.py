@@ -11,7 +11,7 @@ from tokcompat.core.runtime_spec import parse_runtime
 from tokcompat.manifest import paths
 from tokcompat.manifest.document import Keys
 from tokcompat.manifest.model import Copy, Entry, Manifest, RuntimeKey
-from tokcompat.runtimes.locks import is_lock_file
+from tokcompat.sources.names import is_runtime_file
 
 
 def with_runtimes(manifest: Manifest, data: JsonObject) -> Manifest:
@@ -44,7 +44,7 @@ def flaws(data: JsonObject) -> Iterator[tuple[Keys, str, str]]:
             yield from _of_path(("tokenizers", name, "copies", index, "path"), copy.get("path", "."))
     for keys, owner in owners.items():
         value = owner.get("runtime", "auto").strip()
-        if is_lock_file(value):
+        if is_runtime_file(value):
             yield from _of_path((*keys, "runtime"), value)
             continue
         try:

@@ -27,7 +27,7 @@ def _scalar(text: str, keys: Keys) -> Json:
     match keys:
         case ("schema",) | ("tokenizers", _, *_, "special_tokens", _):
             return int(text) if re.fullmatch("0|[1-9][0-9]{0,17}", text) else text
-        case (*_, "policy", "floor") | (*_, "policy", "rules", _):
+        case (*_, "policy", "floor" | "allow") | (*_, "policy", "rules", _):
             verdict = parse_verdict(text)
             return text if verdict is None else str(verdict)
         case (*_, "policy", "profile") | ("waivers", _, "finding"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from tokcompat.core.decision import Note
@@ -25,7 +25,10 @@ def manifest_edits(before: Manifest, after: Manifest) -> Iterator[Note]:
     for name, entry in after.entries.items():
         old = before.entries.get(name)
         # An edit to the shared policy shows in every entry, and is said once.
-        own = [each for each in _differences(old.policy if old else before.policy, entry.policy) if each not in shared]
+        policy = old.policy if old else before.default_policy(entry.path)
+        if old is None and entry.policy.allow < policy.allow:
+            policy = replace(policy, allow=entry.policy.allow)
+        own = [each for each in _differences(policy, entry.policy) if each not in shared]
         if own:
             whose = "the target's" if old else "the default"
             message = f"This change edits the policy of {name}: {'; '.join(own)}. {_LATER} under {whose} policy."

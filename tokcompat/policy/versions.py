@@ -52,6 +52,7 @@ class Facts:
     drift: Drift = Drift()
     # Whether the target's policy lets a waiver count against the floor in the change that adds it.
     counts_new_waivers: bool = False
+    allow: Verdict = Verdict.COMPATIBLE
 
     @property
     def references(self) -> tuple[Reference, ...]:
@@ -89,6 +90,8 @@ class Decision:
     # The lowest version that would do, where any is needed, and how far that is from the target's.
     required_version: Version | None
     required_bump: Bump
+    # Fingerprints of the findings that need no bump, under `allow`.
+    allowed: frozenset[str]
 
 
 def decide(facts: Facts) -> Decision:
@@ -96,6 +99,7 @@ def decide(facts: Facts) -> Decision:
     below_floor: list[Finding] = []
     defects: list[Finding] = []
     failed: set[str] = set()
+    allowed: set[str] = set()
     needed, bump = [facts.lowest_version] if facts.lowest_version and facts.version_went_down else [], Bump.NONE
     for reference in facts.references:
         start, excused = reference.version or FIRST, facts.excused if reference is facts.baseline else frozenset()
@@ -103,6 +107,11 @@ def decide(facts: Facts) -> Decision:
         unwaived = [f for f in own if f.fingerprint not in facts.waivers]
         if reference is facts.references[-1]:
             defects = [f for f in unwaived if f.defects]
+        passes = {
+            f.fingerprint for f in unwaived if f.verdict <= facts.allow and _is_declarable(f) and f not in defects
+        }
+        allowed |= passes
+        unwaived = [f for f in unwaived if f.fingerprint not in passes]
         lacking = [f for f in unwaived if f in defects or not _declares(facts.version, start, f)]
         too_low = [f for f in own if _is_below_floor(f, reference, facts)]
         if lacking or too_low:
@@ -122,6 +131,7 @@ def decide(facts: Facts) -> Decision:
         tuple(defects),
         max(needed, default=None),
         bump,
+        frozenset(allowed.difference(f.fingerprint for f in (*undeclared, *below_floor))),
     )
 
 

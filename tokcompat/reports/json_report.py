@@ -24,6 +24,7 @@ def render(report: Report) -> str:
             **_decision(report),
             "target": report.target,
             "errors": [_error(error) for error in report.errors],
+            "not_checked": [each._asdict() for each in report.not_checked],
             "notes": [_note(note) for note in report.notes],
             "tokenizers": [_outcome(outcome) for outcome in report.tokenizers],
         }

@@ -34,6 +34,8 @@ def status_of(finding: Finding, compared: Compared, outcome: Outcome) -> Status:
         return "notice"
     if finding.fingerprint in compared.inherited:
         return "inherited"
+    if finding.fingerprint in compared.allowed:
+        return "allowed"
     if not compared.passed and not outcome.passed:
         return "blocking"
     return "declared" if outcome.declared else "allowed"
@@ -88,6 +90,13 @@ def all_findings(report: Report) -> list[tuple[Outcome, Listed]]:
 
 def all_notes(report: Report) -> list[Note]:
     notes = [*report.notes, *(note for outcome in report.tokenizers for note in outcome.notes)]
+    if report.not_checked:
+        from tokcompat.core.findings import Location
+
+        notes += [
+            Note("not-checked", "warning", f"Not checked. {each.reason}", Location(each.path))
+            for each in report.not_checked
+        ]
     return sorted(notes, key=lambda note: (not note.leads, LEVELS.index(note.level)))
 
 

@@ -149,7 +149,7 @@ def _finding(listed: Listed, outcome: Outcome, report: Report, named: bool) -> I
         yield _witness(witness)
     if listed.waiver_reason is not None:
         yield f"**Waived:** {prose(listed.waiver_reason)}"
-    elif listed.status == "declared":
+    elif listed.status == "declared" or (listed.status == "allowed" and outcome.policy):
         yield prose(wording.advice(listed, outcome))
     else:
         yield f"**What to do:** {prose(finding.action)}"

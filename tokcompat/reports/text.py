@@ -37,7 +37,7 @@ def render(report: Report, colour: bool = False, errors: bool = True, flow: bool
         blocks.append([f"{paint('error', RED)}: {visible(str(error))}" for error in report.errors])
     steps = next_steps(report)
     blocks.append([line for each in steps for other in each.others for line in _step("", other, paint)])
-    blocks.append(list(_decision(report, steps, paint)))
+    blocks.append([*(paint(visible(each), DIM) for each in wording.caveats(report)), *_decision(report, steps, paint)])
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
@@ -154,7 +154,6 @@ def _decision(report: Report, steps: list[NextStep], paint: Paint) -> Iterator[s
     decision = f"{paint(wording.decision(report), GREEN if report.passed else RED)}:"
     target = (paint(visible(sentence), DIM) for sentence in wording.compared_with(report))
     yield " ".join((decision, visible(wording.headline(report)), *target))
-    yield from (paint(f"  {visible(caveat)}", DIM) for caveat in wording.caveats(report))
     for name, step, _ in steps:
         title = f"Next step for {visible(name)}:" if name else "Next step:"
         yield from _step(f"  {paint(title, BOLD)} ", step, paint)

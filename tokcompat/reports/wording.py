@@ -36,7 +36,14 @@ def decision(report: Report) -> str:
 
 
 def headline(report: Report) -> str:
-    """What follows the decision: why, in one sentence."""
+    """What follows the decision: why, and what that does not cover."""
+    paths = list(dict.fromkeys(each.path for each in report.not_checked))
+    named = ", ".join("the branch's commits" if path == "." else path for path in paths[:_NAMED])
+    more = f" and {len(paths) - _NAMED} more" if len(paths) > _NAMED else ""
+    return f"{_reason(report)} Not checked: {named}{more}." if paths else _reason(report)
+
+
+def _reason(report: Report) -> str:
     if report.errors:
         names = [each.name for each in report.tokenizers if each.error]
         return f"no verdict for {_some(names)}." if names and not report.error else "there is no verdict."
@@ -48,7 +55,7 @@ def headline(report: Report) -> str:
         return _about(report, (subjects or report.tokenizers)[0])
     if subjects and report.passed:
         if len(subjects) > _NAMED:
-            return f"the changes to {counted(len(subjects), 'tokenizer')} are declared by versions or accepted."
+            return f"the changes to {counted(len(subjects), 'tokenizer')} are declared, allowed or waived."
         return " ".join(_about(report, each) for each in subjects)
     if subjects:
         worst = max(each.verdict for each in subjects)
@@ -56,8 +63,9 @@ def headline(report: Report) -> str:
         return f"{_some([each.name for each in subjects])} are {how}{worst}."
     names = [each.name for each in report.tokenizers if each.comparisons]
     if not names:
-        guarded = "guarded " * any(note.code == "tokenizer-not-covered" for note in report.notes)
-        return f"no {guarded}tokenizer changed, so the verdict is COMPATIBLE."
+        if report.not_checked:
+            return "nothing that could be checked has changed."
+        return "no tokenizer changed, so the verdict is COMPATIBLE."
     return f"{_some(names)} {'is' if len(names) == 1 else 'are'} COMPATIBLE."
 
 
@@ -110,6 +118,8 @@ def advice(listed: Listed, outcome: Outcome) -> str:
         return f"Waived: {listed.waiver_reason}"
     if listed.status == "declared":
         return f"Declared by version {outcome.version}. Ship it only with weights and code that expect it."
+    if listed.status == "allowed" and outcome.policy:
+        return "The policy allows this with no bump."
     return listed.finding.action
 
 
@@ -172,6 +182,7 @@ def _grounds(outcome: Outcome) -> list[str]:
     statuses = [each.status for each in listing.findings(outcome)]
     grounds = {
         "declared": f"declared by version {outcome.version}",
+        "allowed": "which the policy allows",
         "waived": "accepted by a waiver" if statuses.count("waived") == 1 else "accepted by waivers",
         "inherited": "already on the target",
     }

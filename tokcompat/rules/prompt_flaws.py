@@ -29,7 +29,7 @@ _OR_DECLARE = "If it is meant, declare it (tokcompat bump)."
 TEMPLATE_FAILS = Rule(
     "template-fails",
     Verdict.INCOMPATIBLE,
-    summary="New flaw: a well-formed conversation that rendered now raises, other than by raise_exception.",
+    summary="New flaw: a well-formed conversation now raises, other than by raise_exception.",
     why="Every request of that kind gets an error in place of an answer.",
     before="{{ message.content or '' }} renders a tool call whose content is null",
     after=r"{{ message.content + '\n' }} raises a TypeError on it",
@@ -74,6 +74,7 @@ MARKERS_UNBALANCED = Rule(
     action=f"Write the closing marker in every branch, and check its spelling. {_OR_DECLARE}",
 )
 
+_EVERYDAY = ("plain", "system", "multi-turn", "generation-prompt")
 # A template that never mentions this makes no claim to handle the kind, so `inspect` does not hold it to that.
 _NEEDS = {
     "tools": "tools",
@@ -100,6 +101,22 @@ def failures(pair: TemplatePair, found: TemplateDifference, label: str, evidence
         spot = pair.spot(failing[0].line)
         yield Draft(
             TEMPLATE_FAILS, message, evidence, spot, shown[0], more_witnesses=tuple(shown[1:]), count=len(shown)
+        )
+
+
+def crashes(template: ChatTemplate, audience: Audience, label: str, evidence: Evidence) -> Iterator[Draft]:
+    """For a template with no earlier version. Only conversations that every model gets are held against it."""
+    tried = [each for each in flaws.samples((), audience) if each.kind in (*_EVERYDAY, "content-parts")]
+    outputs = list(zip(tried, template.render([sample.conversation for sample in tried]), strict=True))
+    rendered = {sample.kind for sample, output in outputs if isinstance(output, str)}
+    errors = {each.kind: out for each, out in outputs if each.kind in _EVERYDAY and isinstance(out, Raised)}
+    errors = {kind: error for kind, error in errors.items() if not error.refused}
+    # A template may be written for lists of parts alone.
+    if errors and rendered != {"content-parts"}:
+        error, spot = next(iter(errors.values())), template.template.spot
+        message = f"{label} raises an error on ordinary conversations ({in_words(errors)}): {data(error.message)}."
+        yield Draft(
+            TEMPLATE_FAILS, message, evidence, spot._replace(line=error.line or spot.line) if spot.line else spot
         )
 
 

@@ -20,7 +20,7 @@ from tokcompat.views.case import Case
 READER_TOO_OLD = Rule(
     "reader-too-old",
     Verdict.CONDITIONALLY_COMPATIBLE,
-    summary="The files need a newer library than policy.readers allows.",
+    summary="The files need a newer library than policy.readers allows, or than the repository pins.",
     why="Servers and users on the older release fail to load the tokenizer, or load it without its template.",
     before='merges are saved as "a b", and policy.readers names tokenizers 0.19',
     after='merges are saved as ["a", "b"], which takes tokenizers 0.20',
@@ -63,7 +63,7 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
             need = max(raised, key=lambda each: _parsed(each.version))
             allowed = _parsed(need.version) <= _parsed(oldest)
             message = f"{need.feature} needs {library} {need.version} or later"
-            message += "." if allowed else f", but the policy supports {library} {oldest}."
+            message += "." if allowed else f", but {library} {oldest} has to read the files."
             evidence = Named(library, sorted(each.feature for each in raised))
             yield Draft(READER_RAISED if allowed else READER_TOO_OLD, message, evidence, need.spot)
 

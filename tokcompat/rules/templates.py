@@ -89,6 +89,14 @@ def health(bundle: Bundle, pool: Pool) -> Iterator[tuple[Rule, str]]:
             yield prompt_flaws.TEMPLATE_FAILS, f"{_label(name)} does not compile."
 
 
+def crashes(bundle: Bundle, pool: Pool) -> Iterator[Draft]:
+    """Of a tokenizer or a template that has nothing to be compared with."""
+    for name, template in (bundle.templates or {}).items():
+        if name in ("default", *_FALL_BACK):
+            audience, evidence = _audience(name, bundle.templates or ()), KeyChanged(name, None, template.text)
+            yield from prompt_flaws.crashes(ChatTemplate(pool, bundle, template), audience, _label(name), evidence)
+
+
 def _read_by_processor(templates: Mapping[str, Template]) -> bool:
     return any(name in templates and templates[name].spot.file != CONFIG for name in (PROCESSOR_TEMPLATE, "default"))
 
@@ -138,6 +146,8 @@ def _arrived_or_gone(
     spot = new.template.spot if new else case.setting_spot("chat_template")
     witness = replayed(case, name, old, new, KINDS["generation-prompt"][0])
     yield Draft(CHAT_TEMPLATE_CHANGED, message, evidence, spot, witness)
+    if new and name in ("default", *_FALL_BACK):
+        yield from prompt_flaws.crashes(new, audience, _label(name), evidence)
 
 
 def _edited(pair: TemplatePair, evidence: KeyChanged) -> Iterator[Draft | TemplateDifference]:

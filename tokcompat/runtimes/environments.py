@@ -19,7 +19,7 @@ from pathlib import Path
 
 from tokcompat.core import limits
 from tokcompat.core.contract import Program
-from tokcompat.core.errors import Unavailable
+from tokcompat.core.errors import NoWheels, Unavailable
 from tokcompat.core.processes import find_program
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.scratch import scratch_folder, sweep
@@ -139,7 +139,9 @@ def _build(
         cause = f"{spec} cannot be installed in {folder.parent}: {error.strerror or error}."
         raise Unavailable(cause, "Set TOKCOMPAT_CACHE to a folder that can be written to.", *place) from None
     except installers.InstallFailed as failure:
-        raise Unavailable(f"{spec} cannot be installed: {failure.cause}.", failure.fix or command, *place) from None
+        # Only a failure that no network would mend has a fix of its own.
+        kind = NoWheels if failure.fix else Unavailable
+        raise kind(f"{spec} cannot be installed: {failure.cause}.", failure.fix or command, *place) from None
 
 
 def _install_whole(folder: Path, install: Callable[[Path], None]) -> None:

@@ -113,7 +113,7 @@ def _as_uv_settings(pip: Mapping[str, str]) -> dict[str, str]:
         if value := pip.get(key, "").strip():
             settings[name] = ("," if key == "find-links" else " ").join(value.split())
     # pip looks for a release in every index, where uv stops at the first that has the package.
-    return settings | ({"UV_INDEX_STRATEGY": "unsafe-first-match"} if "UV_INDEX" in settings else {})
+    return settings | ({"UV_INDEX_STRATEGY": "unsafe-best-match"} if "UV_INDEX" in settings else {})
 
 
 def _nowhere() -> str:

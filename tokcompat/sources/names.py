@@ -53,6 +53,18 @@ _NEVER_TOKENIZERS = (*_OTHER_ENDINGS.split(" "), *_LEFTOVERS)
 # Where there is no tokenizer.json, transformers searches the folder's listing for this, and opens what matched.
 VOCABULARY_PATTERN = re.compile(r"tekken\.json|tokenizer\.model\.*|tiktoken\.model")
 _TOKENIZER_WORDS = re.compile(r"tok|vocab|merges|piece|spm|bpe|tekken|encoder\.json|\.model(\.|$)|\.gguf$", re.I)
+# A quick test, since every path of a repository may be asked about.
+_DEPENDENCY_WORDS = re.compile("lock|project|req|constraints|env|conda|(?i:erfile)")
+_DEPENDENCY_FILE = re.compile(
+    r"(requirements|constraints|\breqs\b).*\.(txt|in|lock|pip)$|(^|/)pyproject\.toml$"
+    r"|\b(\w*_)?(environment|env|conda)([-_.][^/]*)?\.ya?ml$"
+)
+_UNREAD = {
+    r"\.gotmpl$|(^|[/.])Modelfile(\.(?!md)[\w-]+)?$": "Only Ollama runs a Go template or a Modelfile.",
+    r"(^|/)(genai_config|mlc-chat-config)\.json$": "It sets token IDs for a runtime that tokcompat cannot run.",
+    r"(?i)(tokeni[sz]er|vocab)[^/]*\.(pkl|pickle|joblib|dill|pth?)$": "A pickle cannot be read without running it.",
+    r"(?i)tokeni[sz]er[^/]*\.(onnx|xml|nemo|zip|tar|t?gz)$": "It may hold a tokenizer, in a format that is not read.",
+}
 
 
 def may_matter(name: str) -> bool:
@@ -109,15 +121,49 @@ def could_be_tokenizer_file(path: str) -> bool:
     return may_matter(name) and (not name.endswith(".py") or "tok" in name.lower())
 
 
-def is_named_like_lock_file(path: str) -> bool:
-    """Whether a file is one in which Python projects usually pin their packages."""
-    name = r"(uv|poetry|pdm)\.lock|pylock(\.[^/]+)?\.toml|[^/]*(requirements|constraints)[^/]*(/[^/]+)?\.(txt|in|lock)"
-    return path.endswith((".lock", ".toml", ".txt", ".in")) and bool(re.search(rf"(^|/)({name})$", path))
+def is_dependency_file(path: str) -> bool:
+    """Whether a file is named as those are in which Python projects list their packages."""
+    if not _DEPENDENCY_WORDS.search(path):
+        return False
+    name = posixpath.basename(path)
+    return is_tool_lock(name) or is_dockerfile(name) or _DEPENDENCY_FILE.search(path) is not None
+
+
+def is_tool_lock(path: str) -> bool:
+    return re.search(r"(^|/)((uv|poetry|pdm|pixi|Pipfile)\.lock|pylock(\.[^/]+)?\.toml)$", path) is not None
+
+
+def is_dockerfile(name: str) -> bool:
+    is_named_so = re.search(r"(^|[-_.])(docker|container)file($|[-_.])", name, re.I) is not None
+    return is_named_so and is_worth_reading(name) and not name.endswith((".py", ".json", "ignore"))
+
+
+def could_be_included(path: str) -> bool:
+    """Whether a requirements file might name this one after -r or -c."""
+    return path.endswith((".txt", ".in", ".pip", ".lock", ".constraints")) or "." not in posixpath.basename(path)
+
+
+def is_runtime_file(runtime: str) -> bool:
+    """Whether a manifest's `runtime` is a path."""
+    is_path = runtime.lower().endswith((".lock", ".toml", ".txt", ".in", ".yml", ".yaml")) or is_dependency_file(
+        runtime
+    )
+    return is_path and not runtime.startswith("python:")
 
 
 def is_vendored(path: str) -> bool:
     """Whether a file is in a folder of other people's code."""
-    return any(name.startswith(".") or name in ("node_modules", "site-packages") for name in path.split("/")[:-1])
+    return any(name in ("node_modules", "site-packages") for name in path.split("/")[:-1])
+
+
+def could_hold_settings(path: str) -> bool:
+    """Whether a file is of a kind in which trainers and servers are set up."""
+    return path.endswith((".json", ".yaml", ".yml", ".toml", ".sh", "setup.py", "setup.cfg", "Pipfile", "Dockerfile"))
+
+
+def why_unread(path: str) -> str | None:
+    """For a file that bears on what a model reads, in a format that tokcompat cannot judge."""
+    return next((reason for name, reason in _UNREAD.items() if re.search(name, path)), None)
 
 
 def other_half(name: str) -> str | None:

@@ -80,9 +80,15 @@ class Snapshot:
         return narrowed
 
     def links(self) -> list[str]:
-        """Every link in the commit. Git finds them many times faster than `walk` would."""
-        listing = self.repository.output("ls-tree", "-r", "-z", self.commit) if self.commit else ""
-        return re.findall(r"\x00120000 blob \w+\t([^\x00]+)", f"\0{listing}")
+        """Every link in the commit."""
+        return re.findall(r"\x00120000 blob \w+\t([^\x00]+)", f"\0{_whole_tree(self.repository, self.commit)}")
+
+    def paths(self) -> set[str]:
+        """Of every file and link. Git lists them many times faster than `walk` would."""
+        committed = re.findall(r" blob \w+\t([^\x00]+)", _whole_tree(self.repository, self.commit))
+        edits = {join(folder, name): item for folder, items in self._edits.items() for name, item in items.items()}
+        written = (path for path, item in edits.items() if item and item.kind not in ("folder", "submodule"))
+        return set(committed).difference(edits).union(written)
 
     def resolve(self, path: str) -> tuple[str, Item] | None:
         """Follow links to the real path and what is there. No link may lead out of the repository."""
@@ -127,7 +133,7 @@ class Snapshot:
             self._disk_ids[path] = None if is_weights else _hash_file(self.repository, path)
         return item.oid or self._disk_ids.get(path)
 
-    def walk(self, folder: str = ".") -> Iterator[str]:
+    def walk(self, folder: str) -> Iterator[str]:
         """The path of every file and link under a folder."""
         pending = [folder]
         while pending:
@@ -264,6 +270,11 @@ def _by_folder(changes: Mapping[str, Item | None]) -> dict[str, dict[str, Item |
             siblings[name] = siblings.get(name) or Item("folder")
             folder = parent(folder)
     return edits
+
+
+@lru_cache(maxsize=4)
+def _whole_tree(repository: Repository, commit: str | None) -> str:
+    return repository.output("ls-tree", "-r", "-z", commit) if commit else ""
 
 
 # Target, candidate and baselines share most of their trees.

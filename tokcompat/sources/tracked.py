@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import IO
@@ -44,6 +45,16 @@ def from_members(found: Members, path: str, ranks: RankSettings | None = None) -
 def file_at(snapshot: Snapshot, path: str) -> File | None:
     found = snapshot.resolve(path)
     return member_file(snapshot, path, Member(*found)) if found and found[1].kind != "folder" else None
+
+
+def head_at(snapshot: Snapshot, path: str, size: int) -> bytes:
+    """The start of a file, to tell what it is. Empty if it is not there, cannot be read or would be a download."""
+    with suppress(TokcompatError):
+        file = file_at(snapshot, path)
+        if file and not file.remote:
+            with file.open() as stream:
+                return stream.read(size)
+    return b""
 
 
 def member_file(snapshot: Snapshot, shown: str, member: Member) -> File:
