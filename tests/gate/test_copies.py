@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests import downloads, tiny
-from tests.comparing import GONE, HAS_TOKENIZERS_1, edited, sequence
+from tests.comparing import GONE, HAS_TOKENIZERS_1, edited, sequence, vocab_and_merges
 from tests.formats.writers import gguf, gguf_keys
 from tests.gate.repos import CHAT, codes, expect
 from tests.runtimes.programs import runtime
@@ -317,6 +317,20 @@ def test_a_copy_cannot_arrive_with_other_settings_or_stay_behind_its_entry(bare,
     bare.set(version="3.0.0")
     # A flaw that the copy had already is no news.
     expect(bare.check(), 0 if name == "too few rows" else 1, "copy-disagrees")
+
+
+def test_a_copys_second_vocabulary_file_is_held_too(bare):
+    with_folder(bare, FOLDER | vocab_and_merges(BPE))
+    put(bare, WEB, FOLDER | vocab_and_merges(SWAPPED))
+    expect(bare.check(), 1, "copy-disagrees", f"{WEB}/vocab.json")
+
+
+def test_the_backstop_stands_behind_a_copy_too(served):
+    repo = served(GGUF)
+    export(repo, model="novel", scores=[0.0] * len(BPE["model"]["vocab"]))
+    repo.squash_into_main()
+    export(repo, model="novel", scores=[1.0] * len(BPE["model"]["vocab"]))
+    expect(repo.check(), 1, "copy-disagrees", "unproven-change")
 
 
 def test_a_token_past_the_copys_own_vocab_size(bare):

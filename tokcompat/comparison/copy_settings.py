@@ -14,10 +14,12 @@ from tokcompat.core.source import Source
 from tokcompat.formats.lone_template import is_lone_template
 from tokcompat.formats.side_files import CONFIG, GENERATION_CONFIG, MODEL_CONFIG, PROCESSOR_CONFIG
 from tokcompat.rules import (
+    companions,
     configs,
     copies,
     extras,
     file_checks,
+    leftovers,
     length,
     readers,
     roles,
@@ -59,7 +61,9 @@ def differences(opened: Case, had: Container[str] = ()) -> Differences:
     is_converted = not case.own.same_format
     stated = [draft for topic in _SETTINGS for draft in drafts_of(topic.check(case, ())) if draft.rule.verdict]
     found = _tried(case, templates_only=is_converted)
-    others = [] if copy.is_judged_alone else [each for each in found if _shows_in_no_sweep(each)]
+    # The sweeps run only the main vocabulary file.
+    unswept = [each for each in found if _shows_in_no_sweep(each) or each.spot.file in case.new.companions]
+    others = [] if copy.is_judged_alone else [each for each in unswept if each.rule.verdict]
     certain = [] if is_converted else [draft for draft in stated if not draft.unproven]
     return Differences(
         tuple(certain),
@@ -104,15 +108,17 @@ def _as_filed(case: Case, side: Bundle, other: Source, had: Container[str] = ())
 def _tried(case: Case, templates_only: bool) -> list[Draft]:
     # A copy may hold what only its own program can run, such as a template for that engine.
     with suppress(BrokenFile), explaining_failures(case.pool, {"new": case.new}):
-        return drafts_of(templates.check(case, ()) if templates_only else file_checks.run(case))
+        if templates_only:
+            return drafts_of(templates.check(case, ()))
+        found = drafts_of(file_checks.run(case))
+        return [*found, *companions.check(case, found), *leftovers.check(case, found)]
     return []
 
 
 def _shows_in_no_sweep(draft: Draft) -> bool:
     is_of_text = draft.rule.reports & Cause.VOCABULARY or (draft.rule.reports & Cause.CUTTING and not draft.unproven)
     is_of_prompts = draft.rule is templates.CHAT_TEMPLATE_CHANGED or (draft.witness and draft.witness.kind == "chat")
-    is_judged_apart = is_of_text or is_of_prompts or draft.rule.defect or draft.rule in _OF_SAVING
-    return bool(draft.rule.verdict) and not is_judged_apart
+    return not (is_of_text or is_of_prompts or draft.rule.defect or draft.rule in _OF_SAVING)
 
 
 def _witnesses(drafts: list[Draft]) -> tuple[Witness, ...]:
