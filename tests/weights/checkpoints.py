@@ -6,7 +6,6 @@ import random
 
 import numpy as np
 import safetensors
-from tokenizers import Tokenizer, models
 
 from tests import tiny
 
@@ -99,7 +98,8 @@ def shuffled(document, keep=0):
 
 def words(order):
     """A tokenizer of the words t0, t1 and so on, with IDs in this order."""
-    return json.loads(Tokenizer(models.WordLevel({f"t{n}": id for id, n in enumerate(order)}, "t3")).to_str())
+    vocab = {f"t{number}": id for id, number in enumerate(order)}
+    return tiny.wordlevel() | {"added_tokens": [], "model": {"type": "WordLevel", "vocab": vocab, "unk_token": "t3"}}
 
 
 def old_id_of(old, new):
