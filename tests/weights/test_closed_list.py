@@ -155,7 +155,12 @@ def test_such_a_model_is_moved_where_the_change_leaves_that_alone(remap, kind):
 
 
 @pytest.mark.parametrize(
-    "config", [{"model_type": "unheard_of"}, {"model_type": "llama", "auto_map": {"AutoModel": "mine.Model"}}]
+    "config",
+    [
+        {"model_type": "unheard_of"},
+        {"model_type": "lxmert"},
+        {"model_type": "llama", "auto_map": {"AutoModel": "mine.Model"}},
+    ],
 )
 def test_unknown_code_needs_the_users_word(remap, config):
     assert "does not know how" in refusal(remap, "swapped", config=config)
