@@ -13,6 +13,7 @@ from tests.downloads import real
 from tests.formats.writers import gguf, gguf_keys, tekken
 from tokcompat.cache_key import cache_key
 from tokcompat.canonical.scores import as_loaded
+from tokcompat.core.errors import BrokenFile
 from tokcompat.formats import tokenizer_json
 from tokcompat.sources.folder import from_path
 
@@ -172,3 +173,9 @@ def test_t5_with_the_shortest_digits_of_each_float32():
     new = edited(old, ("model", "vocab", lambda rows: [[text, float(str(numpy.float32(each)))] for text, each in rows]))
     assert encoded(old, ["50666"]) != encoded(new, ["50666"])
     assert only(compared(old, new)).witness
+
+
+def test_a_tekken_file_with_no_room_for_the_default_special_tokens_is_an_error():
+    old, new = pair({"tekken.json": tekken(BPE)}, "tekken.json", "special_tokens", None)
+    with pytest.raises(BrokenFile, match="leave room"):
+        compared(old, new)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import compress, count
+from operator import ne
 
 from tokcompat.core.contract import Contract
 
@@ -11,7 +14,7 @@ _LARGEST_SIGNIFICAND = 2**64 - 1
 
 def as_loaded(contract: Contract) -> Sequence[float]:
     """sentencepiece and llama.cpp hold float32, as their files do. tokenizers holds float64."""
-    return list(map(_parsed, contract.score_digits())) or contract.scores or ()
+    return _all_parsed(contract.score_digits) or contract.scores or ()
 
 
 def loaded_apart(old: Contract, new: Contract) -> dict[str, tuple[float, float]]:
@@ -19,12 +22,18 @@ def loaded_apart(old: Contract, new: Contract) -> dict[str, tuple[float, float]]
     if old.scores is new.scores and old.score_digits is new.score_digits:
         return {}
     before, after = (side.score_digits() or side.scores or () for side in (old, new))
-    if before == after and old.vocab == new.vocab:
-        return {}
-    ids = new.vocab
-    pairs = ((text, before[id], after[ids[text]]) for text, id in old.vocab.items() if text in ids)
+    # Most pieces have kept their ID and their digits, which this finds without a loop.
+    changes, texts = old.numbering.changes_to(new.numbering), old.numbering.tokens
+    ids = {*compress(count(), map(ne, before, after)), *changes.new_id_of}
+    suspects = (id for id in sorted(ids) if id in texts and texts[id] not in changes.gone)
+    pairs = ((texts[id], before[id], after[new.vocab[texts[id]]]) for id in suspects)
     loaded = ((text, _parsed(one), _parsed(other)) for text, one, other in pairs if one != other)
     return {text: (one, other) for text, one, other in loaded if one != other}
+
+
+@lru_cache(maxsize=2)
+def _all_parsed(digits: Callable[[], Sequence[str]]) -> list[float]:
+    return list(map(_parsed, digits()))
 
 
 def _parsed(score: str | float) -> float:

@@ -111,6 +111,9 @@ def refusals(contract: Contract) -> set[str]:
         "a version after v7 must list its special_tokens": (
             version and int(version[1]) > 7 and document.get("special_tokens") is None
         ),
+        "with no special_tokens, default_num_special_tokens must leave room for its own 20": (
+            document.get("special_tokens") is None and len(contract.added) < len(_UNLISTED.split())
+        ),
         "each entry must have rank, token_bytes and token_str, and nothing else": any(
             entry.keys() != {"rank", "token_bytes", "token_str"} for entry in entries
         ),

@@ -9,9 +9,10 @@ from tokcompat.canonical.merge_lists import splits
 from tokcompat.core.contract import ByToken, Contract, Spot
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.rules import scores
-from tokcompat.rules.draft import Draft, changes, data
+from tokcompat.rules.draft import Draft, changes, data, reporting
 from tokcompat.rules.evidence import KeyChanged, Named
 from tokcompat.rules.observed import ENCODING_CHANGED
+from tokcompat.rules.rule import Cause
 from tokcompat.rules.unproven import UNPROVEN_CHANGE
 from tokcompat.rules.vocabulary_causes import is_retrained
 from tokcompat.views.case import Case, View
@@ -45,7 +46,7 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
         return
     ignored = set() if case.resolved and case.old.legacy and case.new.legacy else _READ_BY_V4
     for view in _same_files(case):
-        if is_retrained(view):
+        if is_retrained(view) or (view.old.algorithm != view.new.algorithm and reporting(found, Cause.MODEL)):
             continue
         yield from scores.last_digits(case, view)
         old, new = unexplained(view.old), unexplained(view.new)
