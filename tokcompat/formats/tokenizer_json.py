@@ -36,7 +36,7 @@ _Members = dict[str, msgspec.Raw]
 _Sections = dict[str, _Members | list[Json] | str | int | float | bool | None]
 
 
-class _Row(msgspec.Struct, array_like=True, gc=False):
+class _SpelledScore(msgspec.Struct, array_like=True, gc=False):
     piece: msgspec.Raw
     score: Json
 
@@ -166,7 +166,7 @@ def _vocabulary(raw: msgspec.Raw, has_scores: bool, data: bytes, path: str) -> V
 
 
 def _digits(raw: msgspec.Raw) -> list[str]:
-    return [str(row.score) for row in msgspec.json.Decoder(list[_Row], float_hook=str).decode(raw)]
+    return [str(row.score) for row in msgspec.json.Decoder(list[_SpelledScore], float_hook=str).decode(raw)]
 
 
 def _typed(raw: msgspec.Raw, shape: type[Shape], keys: tuple[str, ...], data: bytes, path: str) -> Shape:
