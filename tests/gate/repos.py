@@ -10,10 +10,9 @@ import yaml
 
 from tests.scratch import environment
 from tokcompat import gate
-from tokcompat.gate.change import find_change, find_target
 from tokcompat.gate.manifests import read_manifests
 from tokcompat.gate.pairing import listed_pairs
-from tokcompat.gate.target import open_checkout
+from tokcompat.gate.target import find_change, find_target, open_checkout
 from tokcompat.reports import text
 from tokcompat.sources.git import Repository
 

@@ -11,7 +11,7 @@ import pytest
 from tests.gate.repos import CHAT, Repo, codes, expect
 from tests.scratch import NO_COVERAGE, environment, run, tokcompat
 from tokcompat.core.errors import TokcompatError
-from tokcompat.gate.corpus import corpus_files
+from tokcompat.gate.files import corpus_files
 from tokcompat.manifest import reader
 from tokcompat.sources.git import Repository
 from tokcompat.sources.snapshot import Snapshot

@@ -254,7 +254,7 @@ def test_a_hub_commit_is_remembered_but_not_a_branch_or_another_deployed_model(b
         bare.set(path=None, hub_from={"file": "values.yaml", "name": "model"})
         bare.commit()
         assert [REMEMBERED in check(resaved, 0) for _ in range(2)] == [False, True]
-        assert "token-moved" in check("main", 1) and not stored(bare)
+        assert "token-moved" in check("main", 1) and len(stored(bare)) == 1
 
 
 def test_a_damaged_memory_is_ignored(repo):
@@ -262,7 +262,7 @@ def test_a_damaged_memory_is_ignored(repo):
     staged(repo)
     (file,) = stored(repo)
     sound = file.read_bytes()
-    for damaged in (b"", b"\xff\x00", sound[:-9], sound.replace(b"false", b"true")):
+    for damaged in (b"", b"\xff\x00", sound[:-9], sound.replace(b"token-moved", b"token-added")):
         file.write_bytes(damaged)
         expect(afresh(repo), 1, "token-moved")
     shutil.rmtree(file.parent)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.gate.repos import CHAT, checkout, expect
 from tokcompat.core import limits
-from tokcompat.gate import side_by_side
+from tokcompat.gate import checks
 
 NAMES = ("a", "b", "c")
 
@@ -33,14 +33,14 @@ def test_two_run_at_once_and_give_what_they_give_in_turn(several, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(limits, "TOKENIZERS_AT_ONCE", 1)
         in_turn = expect(several.check(), 2, "token-moved")
-    both_started, compare = threading.Barrier(2, timeout=60), side_by_side.compare
+    both_started, compare = threading.Barrier(2, timeout=60), checks.check_pair
 
     def meeting(pair, *rest):
         if pair.name != "c":
             both_started.wait()
         return compare(pair, *rest)
 
-    monkeypatch.setattr(side_by_side, "compare", meeting)
+    monkeypatch.setattr(checks, "check_pair", meeting)
     assert summary(several.check()) == summary(in_turn)
 
 
@@ -50,6 +50,6 @@ def test_a_shallow_clone_fetches_each_pin(several, tmp_path):
 
 
 def test_a_bug_in_one_check_is_raised(several, monkeypatch):
-    monkeypatch.setattr(side_by_side, "compare", lambda *_: [][0])
+    monkeypatch.setattr(checks, "check_pair", lambda *_: [][0])
     with pytest.raises(IndexError):
         several.check()

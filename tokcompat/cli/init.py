@@ -3,19 +3,36 @@
 from __future__ import annotations
 
 import os
+import posixpath
 from argparse import ArgumentParser, Namespace
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from tokcompat.cli import editing, terminal
 from tokcompat.core.errors import TokcompatError
+from tokcompat.core.runtime_spec import AUTO, TRANSFORMERS
+from tokcompat.core.verdict import Verdict
 from tokcompat.core.version import __version__
-from tokcompat.gate import upkeep
-from tokcompat.gate.change import find_change, find_target
+from tokcompat.formats import side_files
+from tokcompat.gate.dependencies import Dependencies, installed_by
+from tokcompat.gate.discovery import every_tokenizer, searched_paths
+from tokcompat.gate.files import TokenizerFiles, files_at
+from tokcompat.gate.lone_templates import templates_among
+from tokcompat.gate.pairing import paths_in, templates_in
+from tokcompat.gate.target import Change, find_change, find_target
 from tokcompat.manifest import DEFAULT_PATH, paths, reader, storage
 from tokcompat.manifest.editor import edit
 from tokcompat.manifest.model import Manifest
+from tokcompat.manifest.version import FIRST
 from tokcompat.manifest.writing import Value, block, inline
+from tokcompat.runtimes.builtin.classes import has_custom_code
+from tokcompat.runtimes.releases import ceiling, is_exact
 from tokcompat.sources.git import encode, from_system
+from tokcompat.sources.names import is_template_name
+from tokcompat.sources.snapshot import parent
 
 _HEADER = (
     "# The tokenizers that tokcompat guards. `tokcompat bump` declares a change; `tokcompat pin` moves a baseline."
@@ -71,8 +88,8 @@ def run(args: Namespace) -> int:
         exclude = tuple(dict.fromkeys((*manifest.exclude, *(paths.normal(from_system(each)) for each in args.exclude))))
         excluding: dict[str, Value] = {"exclude": list(exclude)} if exclude != manifest.exclude else {}
         manifest = replace(manifest, exclude=exclude)
-        lock = upkeep.lock_to_follow(change, exclude) if content is None else None
-        found = list(upkeep.adopt(change, manifest, shares_runtime=bool(lock or manifest.runtime)))
+        lock = _lock_to_follow(change, exclude) if content is None else None
+        found = list(_adopt(change, manifest, shares_runtime=bool(lock or manifest.runtime)))
         if not found and content is None:
             raise TokcompatError(
                 "No tokenizer was found in this repository.",
@@ -105,7 +122,7 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _how_pinned(adopted: upkeep.Adopted) -> str:
+def _how_pinned(adopted: Adopted) -> str:
     if adopted.commit is None:
         return (
             "not pinned yet: it is not on the default branch, and a pin to any other commit would be lost in a squash "
@@ -113,3 +130,68 @@ def _how_pinned(adopted: upkeep.Adopted) -> str:
         )
     changed = "; it has changed since, so run `tokcompat check`" if adopted.differs_from_pin else ""
     return f"pinned to {adopted.commit[:7]}{changed}"
+
+
+class Adopted(NamedTuple):
+    name: str
+    path: str
+    commit: str | None
+    differs_from_pin: bool
+    runtime: str | None
+
+    def as_data(self) -> dict[str, Value]:
+        entry: dict[str, Value] = {"path": self.path, "version": str(FIRST)}
+        if self.commit:
+            entry["baseline"] = {"git": self.commit, **entry}
+        if is_template_name(self.path):
+            entry["policy"] = {"allow": str(Verdict.CONDITIONALLY_COMPATIBLE)}
+        return entry | {"runtime": self.runtime} if self.runtime else entry
+
+
+def _adopt(change: Change, manifest: Manifest, shares_runtime: bool) -> Iterator[Adopted]:
+    """The working tree's tokenizers that the manifest does not mention."""
+    candidate, known = change.candidate, paths_in(manifest)
+    found = every_tokenizer(candidate, manifest.exclude)
+    paths = [path for path in found if not _overlaps(files_at(candidate, path), known)]
+    guarded = templates_in(manifest, candidate)
+    files = searched_paths(candidate, manifest.exclude)
+    paths += [path for path in templates_among(candidate, files) if path not in guarded]
+    names = _names(paths, from_system(candidate.repository.root.name), manifest.entries)
+    for name, path in zip(names, paths, strict=True):
+        merged = files_at(change.target, path)
+        commit = change.target.commit if merged.holds_tokenizer else None
+        current = files_at(candidate, path)
+        runtime = _own_runtime(current) if shares_runtime else None
+        yield Adopted(name, path, commit, bool(commit) and not merged.same_as(current), runtime)
+
+
+def _lock_to_follow(change: Change, exclude: tuple[str, ...]) -> str | None:
+    """The nearest file that pins transformers, to releases that are sure to install."""
+    for path in Dependencies(change.candidate, exclude).files:
+        specs = [each.spec for each in installed_by(change.candidate, path).releases]
+        pins = [spec for spec in specs if spec.name == TRANSFORMERS.name]
+        if pins and all(is_exact(spec) and ceiling(spec.version) >= ceiling("4.45") for spec in pins):
+            return path
+    return None
+
+
+def _own_runtime(files: TokenizerFiles) -> str | None:
+    """transformers would have to run a tokenizer's custom code, so such a one cannot share it."""
+    with suppress(TokcompatError):
+        return str(AUTO) if has_custom_code(side_files.read_all(files.source)) else None
+    return None
+
+
+def _overlaps(files: TokenizerFiles, known: set[str]) -> bool:
+    return files.path in known or not known.isdisjoint([parent(files.path)] if files.only else files.real_paths)
+
+
+def _names(paths: Sequence[str], root: str, taken: Collection[str]) -> Iterator[str]:
+    """The last part of each path; the whole path where that is not unique."""
+    brief = [root if path == "." else posixpath.basename(path) for path in paths]
+    uses = Counter([*brief, *taken])
+    for path, name in zip(paths, brief, strict=True):
+        name = name if uses[name] == 1 else path
+        while name in taken:
+            name += "-2"
+        yield name

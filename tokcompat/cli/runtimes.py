@@ -10,11 +10,11 @@ from tokcompat.cli.progress import showing_progress
 from tokcompat.core.errors import Unavailable
 from tokcompat.core.quoting import visible
 from tokcompat.core.runtime_spec import AUTO, TRANSFORMERS, RuntimeSpec
-from tokcompat.gate.change import Change, find_change, find_target
 from tokcompat.gate.copies import copy_files
 from tokcompat.gate.manifests import read_manifests
 from tokcompat.gate.pairing import listed_pairs
-from tokcompat.gate.runtimes import resolve
+from tokcompat.gate.pairs import resolve
+from tokcompat.gate.target import Change, find_change, find_target
 from tokcompat.runtimes.environments import provide
 from tokcompat.runtimes.releases import resolved, why_unpublished
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import errno
+from typing import TypeVar
 
-from tokcompat.core.inputs import record
+_Error = TypeVar("_Error", bound="TokcompatError")
 
 
 class TokcompatError(Exception):
@@ -23,9 +24,12 @@ class TokcompatError(Exception):
         self.side: str | None = None
         # The revision that holds the file, when it is not the one on disk.
         self.revision: str | None = None
-        if isinstance(self, (Unavailable, MissingPackage)):
-            # Even if this is caught and worked around, the next run may have what this one lacked.
-            record("unrepeatable", cause)
+
+    def but(self: _Error, **fields: object) -> _Error:
+        """A copy with other values."""
+        error = Exception.__new__(type(self))
+        vars(error).update(vars(self), **fields)
+        return error
 
     @property
     def place(self) -> str:
@@ -34,6 +38,16 @@ class TokcompatError(Exception):
 
     def __str__(self) -> str:
         return f"{self.place}: {self.cause} {self.fix}" if self.place else f"{self.cause} {self.fix}"
+
+
+class Transient(TokcompatError):
+    """The next run may have what this one lacks. They are counted, since a result can rest on one that was caught."""
+
+    count = 0
+
+    def __new__(cls, *_: object) -> Transient:
+        Transient.count += 1
+        return super().__new__(cls)
 
 
 class BrokenFile(TokcompatError):
@@ -53,11 +67,11 @@ class CannotLoad(BrokenFile):
         super().__init__(f"{program} cannot load the files: {self.reason}.", fix, path)
 
 
-class MissingPackage(TokcompatError):
+class MissingPackage(Transient):
     """The tokenizer's class needs a package that its runtime lacks."""
 
 
-class Unavailable(TokcompatError):
+class Unavailable(Transient):
     """Content exists but is out of reach: a missing commit or LFS object, a Hub that does not answer."""
 
 

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING
 
 from tokcompat.core.decision import Report
 from tokcompat.core.errors import TokcompatError
-from tokcompat.gate.change import Change, find_change, find_target
-from tokcompat.gate.quick import of_interest, pass_if_unrelated
-from tokcompat.gate.target import open_checkout
+from tokcompat.gate.quick import pass_if_unrelated, within_reach
+from tokcompat.gate.target import Change, find_change, find_target, open_checkout
 from tokcompat.sources.git import Repository
 
 if TYPE_CHECKING:
@@ -38,23 +37,24 @@ def check(
             checkout = checkout._replace(runtime=runtime, offline=offline)
             base = find_target(checkout, target)
             change = find_change(checkout, base)
-            if report := pass_if_unrelated(change):
+            reach = within_reach(change)
+            if report := pass_if_unrelated(change, reach):
                 return report
 
             from tokcompat.gate.memory import remembering
 
-            change = of_interest(change)
-            return remembering(change, partial(_in_full, change, progress))
+            return remembering(change, reach.paths, partial(_in_full, progress))
     except TokcompatError as error:
         return Report("check", target=change.description if change else None, error=error)
 
 
-def _in_full(change: Change, progress: Callable[[str], None] | None) -> Report:
+def _in_full(progress: Callable[[str], None] | None, change: Change) -> tuple[Report, bool]:
     # Most commits never get here, and are spared the cost of these imports.
+    from tokcompat.gate.checks import check_all
     from tokcompat.gate.manifests import read_manifests
     from tokcompat.gate.pairing import pair_up
     from tokcompat.gate.report import decide_all
-    from tokcompat.gate.side_by_side import compare_all
 
     pairing = pair_up(change, read_manifests(change))
-    return decide_all(pairing, compare_all(pairing.affected, progress))
+    results = check_all(pairing.affected, progress)
+    return decide_all(pairing, results), all(result.is_fixed for result in results.values())

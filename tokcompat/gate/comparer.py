@@ -6,6 +6,7 @@ The analyzer and its rules are imported late, since a change to the manifest alo
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -18,8 +19,9 @@ from tokcompat.core.source import Source
 from tokcompat.gate.dependencies import Upgrade
 from tokcompat.gate.files import TokenizerFiles, moves_between
 from tokcompat.runtimes.programs import Programs
-from tokcompat.runtimes.releases import ceiling, resolved, why_unpublished
+from tokcompat.runtimes.releases import ceiling, is_exact, resolved, why_unpublished
 from tokcompat.sources.git import encode
+from tokcompat.sources.history import is_full_id
 from tokcompat.sources.names import is_side_file, suggests_tokenizer
 
 if TYPE_CHECKING:
@@ -31,9 +33,15 @@ EntryAndCopy = tuple[TokenizerFiles, TokenizerFiles]
 
 class Comparer:
     def __init__(self, options: Options, waivers: Container[str] = (), programs: Programs | None = None) -> None:
-        self.options, self.waivers, self.programs = options, waivers, programs
+        self.waivers, self.programs = waivers, programs
         # What its comparisons have had to leave out.
         self.not_checked: list[NotChecked] = []
+        # Whether all that it has read is fixed by object ids and release numbers, so that the results will hold.
+        self.is_fixed = True
+        self.use(options)
+
+    def use(self, options: Options) -> None:
+        self.options = options
         self._done: list[tuple[TokenizerFiles, TokenizerFiles, Comparison]] = []
         self._sums: dict[tuple[int, ...], Comparison] = {}
 
@@ -120,6 +128,7 @@ class Comparer:
 
     def _runnable(self, files: TokenizerFiles, is_reference: bool = False) -> TokenizerFiles:
         """With releases in place of ranges. A reference's release that no longer installs must not stop its upgrade."""
+        self.is_fixed &= _is_fixed(files)
         spec = resolved(files.runtime, self.options.offline)
         if is_reference and spec.origin and spec.packages and self.programs:
             try:
@@ -148,7 +157,8 @@ class Comparer:
             return comparison.compare(*_sources(old, new), options, self.programs)
         except BrokenFile as error:
             if error.side is None and any(error.path == file.path for file in self.options.corpus):
-                error.fix += " The corpus is read from the target, so merge its repair first."
+                fix = f"{error.fix} The corpus is read from the target, so merge its repair first."
+                raise error.but(fix=fix) from None
             raise
 
 
@@ -180,6 +190,19 @@ def _without_configs(old: TokenizerFiles, new: TokenizerFiles) -> tuple[Tokenize
     return replace(old, override=None).without(configs), replace(new, override=None).without(configs)
 
 
+def _is_fixed(files: TokenizerFiles) -> bool:
+    spec = files.runtime
+    if (spec.is_real and not (spec.packages and is_exact(spec))) or (
+        files.hub_revision and not is_full_id(files.hub_revision)
+    ):
+        return False
+    with suppress(TokcompatError):
+        return not files.source.uncached and not any(
+            each.remote and each.lfs_oid for each in files.source.files.values()
+        )
+    return True
+
+
 def _is_gone(old: TokenizerFiles, new: TokenizerFiles) -> bool:
     """A vocabulary that is there but unreadable is an error to report, and no deletion that a version could declare."""
     if new.members is None or new.is_unnamed or new.only or new.holds_tokenizer:
@@ -203,12 +226,9 @@ def _source(files: TokenizerFiles, side: str) -> Source:
     try:
         return files.source
     except TokcompatError as error:
-        error.side = side
-        raise
+        raise error.but(side=side) from None
 
 
-def _nothing_at(files: TokenizerFiles, side: str) -> NoTokenizer:
+def _nothing_at(files: TokenizerFiles, side: str) -> TokcompatError:
     fix = "Correct the path in the manifest, or `git add` the files."
-    error = NoTokenizer("There is no tokenizer here.", fix, files.path)
-    error.side = side
-    return error
+    return NoTokenizer("There is no tokenizer here.", fix, files.path).but(side=side)

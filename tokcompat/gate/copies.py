@@ -12,8 +12,7 @@ from tokcompat.core.findings import Finding
 from tokcompat.core.runtime_spec import BUILTIN
 from tokcompat.gate.comparer import Comparer, is_same
 from tokcompat.gate.files import TokenizerFiles, files_at
-from tokcompat.gate.pairs import Pair
-from tokcompat.gate.runtimes import resolve
+from tokcompat.gate.pairs import Pair, resolve
 from tokcompat.manifest.model import Copy
 from tokcompat.sources.snapshot import Snapshot
 

@@ -76,8 +76,7 @@ def installed_by(snapshot: Snapshot, path: str) -> Installed:
         error = BrokenFile(f"A version in it is not valid: {str(invalid)[:200]}.", "Correct it.", path)
     except BrokenFile as broken:
         error = broken
-    error.revision = snapshot.revision
-    return Installed(error=error)
+    return Installed(error=error.but(revision=snapshot.revision))
 
 
 @lru_cache(maxsize=16)

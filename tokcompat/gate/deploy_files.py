@@ -53,8 +53,7 @@ def deployed(snapshot: Snapshot, keys: HubFrom) -> Deployed:
         return _deployed(_parse(_content(snapshot, keys.file), keys.file), keys)
     except BrokenFile as error:
         unnamed = NoTokenizer(error.cause, error.fix, keys.file, error.line, error.column)
-        unnamed.revision = snapshot.revision
-        raise unnamed from None
+        raise unnamed.but(revision=snapshot.revision) from None
 
 
 def _deployed(parsed: _DeployFile, keys: HubFrom) -> Deployed:
@@ -190,29 +189,11 @@ def _follow(value: Json, steps: Sequence[str], keys: Keys) -> Iterator[tuple[Jso
 
 def _children(value: Json) -> Mapping[str, Json]:
     if isinstance(value, yaml.MappingNode):
-        return _with_merged(value)
+        return {name: node for name, (_, node) in document.pairs(value).items()}
     items = value.value if isinstance(value, yaml.SequenceNode) else value
     if isinstance(items, list):
         return {str(index): item for index, item in enumerate(items)}
     return value if isinstance(value, dict) else {}
-
-
-def _with_merged(mapping: yaml.Node) -> dict[str, yaml.Node]:
-    """Its own keys win over those that `<<` merges in. Each mapping is visited once, however aliases repeat it."""
-    children: dict[str, yaml.Node] = {}
-    pending, seen = [mapping], set()
-    while pending:
-        node = pending.pop()
-        if node in seen:
-            continue
-        seen.add(node)
-        if isinstance(node, yaml.SequenceNode):
-            pending += reversed(node.value)
-        elif isinstance(node, yaml.MappingNode):
-            own = {key.value: value for key, value in node.value if isinstance(key, yaml.ScalarNode)}
-            pending += [own.pop("<<")] if "<<" in own else []
-            children = own | children
-    return children
 
 
 def _text(value: Json, key: str, line: int | None) -> str:

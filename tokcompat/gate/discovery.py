@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from tokcompat.core.errors import TokcompatError
 from tokcompat.formats import inventory
-from tokcompat.gate.change import Change
 from tokcompat.gate.files import TokenizerFiles, files_at
-from tokcompat.gate.plain_files import worth_a_search
+from tokcompat.gate.quick import worth_a_search
+from tokcompat.gate.target import Change
 from tokcompat.manifest.paths import is_within
 from tokcompat.sources.members import could_be_custom_code, files_under, module_folders
 from tokcompat.sources.names import (

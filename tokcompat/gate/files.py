@@ -1,23 +1,31 @@
-"""A tokenizer's files at one revision. They are known by object ids, and opened only when that is needed."""
+"""An entry's files at one revision: its tokenizer, its baseline and its corpus. They are opened only when needed."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping
+import posixpath
+from collections import deque
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
+from pathlib import PurePosixPath
 
 from tokcompat.core.errors import BrokenFile, NoTokenizer, NotOnHub, TokcompatError
 from tokcompat.core.runtime_spec import AUTO, RuntimeSpec
-from tokcompat.core.source import RankSettings, Source
+from tokcompat.core.source import File, RankSettings, Source
 from tokcompat.formats import embedding, inventory
 from tokcompat.gate.dependencies import Dependencies, Moves, moves
-from tokcompat.manifest.hub_models import HubModel
-from tokcompat.sources.members import Member, Members, differing, members
+from tokcompat.gate.deploy_files import deployed
+from tokcompat.gate.target import Change
+from tokcompat.manifest.hub_models import HubFrom, HubModel, model_at
+from tokcompat.manifest.model import Entry, Manifest, Pin
+from tokcompat.sources.git import Repository
+from tokcompat.sources.history import find_commit, is_ancestor, is_full_id, is_id, is_tag, short
+from tokcompat.sources.members import Member, Members, differing, files_under, followed, members
 from tokcompat.sources.names import is_template_name, is_usual_member
-from tokcompat.sources.snapshot import Snapshot
-from tokcompat.sources.tracked import from_snapshot
+from tokcompat.sources.snapshot import Snapshot, join
+from tokcompat.sources.tracked import file_at, from_snapshot
 
 # A program reads a tokenizer that has one of these files. Those that are not listed read any.
 _READS = {
@@ -27,6 +35,12 @@ _READS = {
     "mistral-common": ("*tekken*.json", "*.model", "*.model.*"),
     "llama.cpp": ("*.gguf",),
 }
+
+
+# Entries usually share a pin, so each is looked for once.
+_commit = lru_cache(find_commit)
+_snapshot = lru_cache(Snapshot)
+_is_tag = lru_cache(is_tag)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +58,8 @@ class TokenizerFiles:
     dependencies: Dependencies | None = None
     # Set for a whole repository on the Hub, which is known by its name and revision.
     model: HubModel | None = None
+    # Set for any files on the Hub.
+    hub_revision: str | None = None
     # True if a deploy file fails to name the model. `members` is then that file.
     is_unnamed: bool = False
     # The template that replaces the tokenizer's own.
@@ -171,3 +187,139 @@ def files_at(
         found = members(snapshot, path)
     load = partial(from_snapshot, snapshot, path, ranks)
     return TokenizerFiles(path, label or snapshot.revision or path, ranks or RankSettings(), load, found)
+
+
+def files_of(snapshot: Snapshot, entry: Entry | Pin, label: str | None = None, offline: bool = False) -> TokenizerFiles:
+    """Nothing is asked of the Hub until the files are loaded."""
+    if entry.hub_from:
+        files = _deployed_files(snapshot, entry.hub_from, entry.ranks, offline)
+    elif model := model_at(entry.path):
+        files = hub_files(model, entry.ranks, offline)
+    else:
+        files = files_at(snapshot, entry.path, entry.ranks, label)
+    return replace(files, override=files_at(snapshot, entry.chat_template)) if entry.chat_template else files
+
+
+def hub_files(model: HubModel, ranks: RankSettings, offline: bool) -> TokenizerFiles:
+    revision = model.revision or "main"
+    label = f"{model.name}@{short(revision)}"
+    return TokenizerFiles(
+        str(model), label, ranks, partial(_whole_model, model, ranks, offline), model=model, hub_revision=revision
+    )
+
+
+def _whole_model(model: HubModel, ranks: RankSettings, offline: bool) -> Source:
+    from tokcompat.sources.hub import from_hub
+
+    return replace(from_hub(model.name, model.revision, offline=offline), ranks=ranks)
+
+
+def _deployed_files(snapshot: Snapshot, keys: HubFrom, ranks: RankSettings, offline: bool) -> TokenizerFiles:
+    try:
+        return hub_files(deployed(snapshot, keys).model, ranks, offline)
+    except NoTokenizer:
+        pass
+
+    def load() -> Source:
+        # This raises again, at a point where it is known whose fault it is.
+        return _whole_model(deployed(snapshot, keys).model, ranks, offline)
+
+    # With the deploy file standing for the model, any edit to it counts as a change, and nothing else does.
+    return replace(files_at(snapshot, keys.file, ranks), path=str(keys), load=load, is_unnamed=True)
+
+
+def pinned_files(pin: Pin, entry: TokenizerFiles, holder: Snapshot, offline: bool = False) -> TokenizerFiles:
+    """`holder` is where a `dir` is read. An entry that is one file is compared with the file of that name."""
+    if pin.kind == "hub":
+        whole = hub_files(HubModel(pin.name, pin.revision), pin.ranks, offline)
+        is_whole = pin.path == "." and not entry.only
+        return whole if is_whole else replace(whole, load=lambda: _from_hub(pin, entry, offline), model=None)
+    snapshot, label = pinned_snapshot(pin, holder), short(pin.name) if pin.kind == "git" else pin.name
+    files = files_of(snapshot, pin, label, offline)
+    if entry.only and not files.only and entry.only in files.by_name:
+        files = files_of(snapshot, replace(pin, path=join(pin.path, entry.only)), label)
+    # An override that is only the entry's may be younger than the pin.
+    return files if pin.states_path else files.without_missing_override()
+
+
+def pinned_snapshot(pin: Pin, holder: Snapshot) -> Snapshot:
+    return _snapshot(holder.repository, _commit(holder.repository, pin.name)) if pin.kind == "git" else holder
+
+
+def can_move(repository: Repository, pin: Pin, entry_path: str) -> bool:
+    if pin.kind == "hub":
+        return not is_full_id(pin.revision or "")
+    if pin.kind == "dir":
+        return pin.path == entry_path
+    if (model := model_at(pin.path)) and not is_full_id(model.revision or ""):
+        return True
+    is_commit_id = is_id(pin.name) and _commit(repository, pin.name).startswith(pin.name.lower())
+    return not is_commit_id and not _is_tag(repository, pin.name)
+
+
+def is_unmerged(pin: Pin, target: Snapshot) -> bool:
+    commit = _commit(target.repository, pin.name) if pin.kind == "git" else target.commit
+    return commit != target.commit and not is_ancestor(target.repository, commit or "", target.commit or "")
+
+
+def _from_hub(pin: Pin, entry: TokenizerFiles, offline: bool) -> Source:
+    from tokcompat.sources.hub import from_hub
+
+    source = from_hub(pin.name, pin.revision, pin.path, offline)
+    if not source.files and pin.path == entry.path:
+        # A `path` that merely repeats the entry's says nothing about the Hub repository's layout.
+        pin = replace(pin, path=".")
+        source = from_hub(pin.name, pin.revision, offline=offline)
+    if entry.only and not source.only and entry.only in source.files:
+        source = from_hub(pin.name, pin.revision, posixpath.normpath(join(pin.path, entry.only)), offline)
+    return replace(source, ranks=pin.ranks)
+
+
+def corpus_files(snapshot: Snapshot, entry: Entry, manifest: Manifest) -> tuple[File, ...]:
+    """A glob that matches nothing is an error: a limit on token growth would otherwise go unchecked."""
+    files: dict[str, File] = {}
+    for index, pattern in enumerate(entry.corpus):
+        paths = sorted(_corpus_paths(snapshot, pattern))
+        found = {path: file for path in paths if (file := file_at(snapshot, path))}
+        if not found:
+            place = manifest.locate("tokenizers", entry.name, "corpus", index)
+            cause = f"The corpus `{pattern}` of {entry.name} matches no file."
+            error = BrokenFile(cause, "Correct it, or commit the files.", place.path, place.line, place.column)
+            raise error.but(revision=snapshot.revision)
+        files |= found
+    return tuple(files.values())
+
+
+def edits_corpus(change: Change, patterns: Sequence[str]) -> bool:
+    def items(snapshot: Snapshot) -> object:
+        with suppress(BrokenFile):
+            return {path: followed(snapshot, path) for pattern in patterns for path in _corpus_paths(snapshot, pattern)}
+        return None
+
+    return items(change.target) != items(change.candidate)
+
+
+def require_readable_corpus(change: Change, corpus: Sequence[File], field: str | None) -> None:
+    """A bad line that was merged would stop the next change to the tokenizer."""
+    from tokcompat.formats.corpus import records
+
+    for file in corpus:
+        if change.target.resolve(file.path) != change.candidate.resolve(file.path):
+            deque(records(file, field), maxlen=0)
+
+
+def _corpus_paths(snapshot: Snapshot, pattern: str) -> list[str]:
+    from wcmatch import glob
+
+    # The part that exists means itself, even with brackets in its name.
+    whole = PurePosixPath(pattern)
+    start = next(path for path in (whole, *whole.parents) if snapshot.resolve(str(path)))
+    paths = [str(start), *files_under(snapshot, str(start))]
+    if "**" not in whole.parts:
+        # As in a shell, `*` goes through a link to a folder and `**` does not.
+        paths += [behind for path in paths[1:] for behind in files_under(snapshot, path)]
+    wanted = glob.escape(str(start), unix=True) / whole.relative_to(start)
+    # A folder that is named stands for the files in it.
+    is_named = start == whole or not glob.is_magic(whole.name)
+    patterns = [str(wanted), str(wanted / "*")] if is_named else [str(wanted)]
+    return glob.globfilter(paths, patterns, flags=glob.GLOBSTAR | glob.FORCEUNIX)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.formats.dependency_files import text_of
-from tokcompat.gate.change import Change
 from tokcompat.gate.dependencies import Dependencies, Moves, moves
+from tokcompat.gate.target import Change
 from tokcompat.manifest import DEFAULT_PATH, reader
 from tokcompat.manifest.model import Manifest
 from tokcompat.sources.names import is_runtime_file
@@ -78,5 +78,4 @@ def read_at(snapshot: Snapshot, path: str) -> tuple[Manifest, BrokenFile | None]
         content = reader.content_of(file)
         return reader.read(content, path), None
     except BrokenFile as error:
-        error.revision = snapshot.revision
-        return reader.salvage(content, path), error
+        return reader.salvage(content, path), error.but(revision=snapshot.revision)

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 from tokcompat.core.decision import Note
 from tokcompat.gate import discovery
-from tokcompat.gate.change import Change
 from tokcompat.gate.copies import touches_a_copy
-from tokcompat.gate.files import files_at
-from tokcompat.gate.left_behind import left_behind
+from tokcompat.gate.files import TokenizerFiles, files_at, files_of
 from tokcompat.gate.lone_templates import changed_templates
 from tokcompat.gate.manifests import Manifests
 from tokcompat.gate.pairs import Pair
+from tokcompat.gate.target import Change
 from tokcompat.manifest.model import Entry, Manifest
 from tokcompat.manifest.paths import flaw, is_within, normal
 from tokcompat.manifest.version import FIRST
@@ -60,7 +59,7 @@ def pair_up(change: Change, manifests: Manifests) -> Pairing:
     touched = [pair for pair in listed if pair in touched or pair.edits_corpus]
     # Any tokenizer may depend on a waiver that came or went.
     affects_all = is_audit or manifests.before.waivers.keys() != manifests.after.waivers.keys()
-    guarded.update(path for each in unlisted for side in (each.old, each.new) for path in side.real_paths)
+    guarded.update(path for each in unlisted for side in (each.old, each.new) for path in _paths_of(side))
     return Pairing(
         change, manifests, listed + unlisted, (listed if affects_all else touched) + unlisted, notes, guarded
     )
@@ -100,7 +99,7 @@ def listed_pairs(change: Change, manifests: Manifests) -> Iterator[Pair]:
             yield Pair(change, manifests, "new", terms, entry)
             continue
         yield Pair(change, manifests, "kept", old, entry)
-        for pair in left_behind(change, manifests, old, entry):
+        for pair in _left_behind(change, manifests, old, entry):
             yield replace(pair, after=newcomers.get(pair.after.path, pair.after))
     for name, old in before.items():
         if name not in after:
@@ -160,5 +159,48 @@ def _covered(manifest: Manifest, snapshot: Snapshot) -> set[str]:
     """What a manifest guards, both by the paths that it gives and behind their links."""
     covered = paths_in(manifest) | {each.hub_from.file for each in manifest.entries.values() if each.hub_from}
     for files in [files_at(snapshot, path) for path in covered]:
-        covered.update(files.real_paths, (join(files.path, name) for name in files.by_name))
+        covered.update(_paths_of(files))
     return covered
+
+
+def _paths_of(files: TokenizerFiles) -> set[str]:
+    return files.real_paths | {join(files.path, name) for name in files.by_name}
+
+
+def _left_behind(change: Change, manifests: Manifests, old: Entry, new: Entry) -> Iterator[Pair]:
+    """What an entry stops pointing at may still be in use, so an edit to it in the same change is checked too."""
+    parts = []
+    if (
+        old.chat_template
+        and old.chat_template != new.chat_template
+        and not _still_overrides(manifests, old.chat_template)
+    ):
+        template = Entry(old.name, old.chat_template, old.version, policy=old.policy)
+        parts.append((template, template))
+    if old.path != new.path:
+        # The override is a part of its own, and a pin that has it would find it missing here.
+        rest = replace(old, chat_template=None, pin=None) if old.chat_template else old
+        if now := _under_old_keys(change, rest, new):
+            parts.append((rest, now))
+    pairs = (Pair(change, manifests, "left-behind", before, after) for before, after in parts)
+    return (pair for pair in pairs if not pair.has_same_files and pair.new.holds_tokenizer)
+
+
+def _still_overrides(manifests: Manifests, path: str) -> bool:
+    """Whether another entry has this template before and after the change, and so answers for it."""
+    before, after = manifests.before.entries, manifests.after.entries
+    return any(before[name].chat_template == after[name].chat_template == path for name in before.keys() & after.keys())
+
+
+def _under_old_keys(change: Change, old: Entry, new: Entry) -> Entry | None:
+    """The old entry as the candidate's deploy file fills it in. None if that gives the model which the new one has."""
+    if old.hub_from is None:
+        return old
+    followed, model = (files_of(change.candidate, entry).model for entry in (new, old))
+    if model:
+        return None if model == followed else old
+    # With the key for the revision gone, whatever still reads these keys serves the default branch. Nothing in the
+    # file tells a key that was renamed from a decoy.
+    by_name = replace(old, hub_from=old.hub_from._replace(revision=None))
+    model = files_of(change.candidate, by_name).model
+    return None if model and model == followed else by_name

@@ -1,55 +1,86 @@
-"""The quick pass for the usual commit, which has nothing to do with a tokenizer.
+"""Which changed files are within a check's reach, and the quick pass for the usual commit, which has none that matters.
 
 It goes by names, object ids and the first bytes of changed files, and leaves anything doubtful to the full check.
 """
 
 from __future__ import annotations
 
+import posixpath
 import re
-from functools import partial
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import accumulate
+from typing import NamedTuple
 
 from tokcompat.core import limits
 from tokcompat.core.decision import Note, Outcome, Report
-from tokcompat.core.errors import BrokenFile
-from tokcompat.gate.change import Change
-from tokcompat.manifest import document, paths
-from tokcompat.manifest.hub_models import hub_from_of, path_of
-from tokcompat.sources.members import could_be_custom_code, differing, members
+from tokcompat.core.errors import BrokenFile, TokcompatError
+from tokcompat.core.json_types import Json
+from tokcompat.gate.target import Change
+from tokcompat.manifest import DEFAULT_PATH, document, paths
+from tokcompat.manifest.hub_models import HubFrom, hub_from_of, path_of
+from tokcompat.sources.members import Member, Members, could_be_custom_code, followed, members
 from tokcompat.sources.names import (
+    TEMPLATE_FOLDER,
     could_be_included,
     could_be_tokenizer_file,
     could_hold_settings,
     is_dependency_file,
     is_named_like_tokenizer_file,
     is_template_name,
+    is_usual_member,
     why_unread,
 )
-from tokcompat.sources.snapshot import Item, Snapshot
+from tokcompat.sources.snapshot import Item, Snapshot, parent
 
 _DVC = (".dvc", "dvc.lock")
+# A change to a file under one of these keys of the manifest can be shown to be harmless without a full check.
+_READ_QUICKLY = {"runtime", "file", "exclude"}
 
 
-def pass_if_unrelated(change: Change) -> Report | None:
-    if not change.is_proposed or change.lost or changed_pointers(change):
-        return None
+class Reach(NamedTuple):
+    """The changed paths that can have a say in a check. No other can."""
+
+    paths: Collection[str]
+    # The target's manifest as plain data. It was validated when it landed, and importing the validator is slow.
+    manifest: Json = None
+    # Whether only a full check can judge the change.
+    is_doubtful: bool = True
+
+
+def within_reach(change: Change) -> Reach:
+    """By their names, or because some value of a manifest leads to them, whatever its key."""
+    changes, sides = change.candidate.changes, (change.target, change.candidate)
     try:
-        report = _by_names_and_ids(change)
+        manifests = [followed(side, change.checkout.manifest_path) for side in sides]
+        old, new = _plain(change.target, manifests[0]), _plain(change.candidate, manifests[1])
     except BrokenFile:
+        return Reach(changes)
+    values = {("manifest", change.checkout.manifest_path), *_values(old), *_values(new)}
+    values |= {("pointer", path) for path in changed_pointers(change)}
+    named = {(key, path) for key, value in values for path in _led_to(change, key, value) if path in changes}
+    unjudged = unjudged_files(change)
+    tests = (is_template_name, partial(_may_want_a_release, change), DEFAULT_PATH.__eq__)
+    by_name = (path for path in changes if any(test(path) for test in tests) or _could_be_member(change, path))
+    is_doubtful = bool(unjudged) or manifests[0] != manifests[1] or any(key not in _READ_QUICKLY for key, _ in named)
+    return Reach({*by_name, *unjudged, *(path for _, path in named)}, old, is_doubtful)
+
+
+def pass_if_unrelated(change: Change, reach: Reach) -> Report | None:
+    if reach.is_doubtful or not change.is_proposed or change.lost:
         return None
-    if report and any(map(is_template_name, change.candidate.changes)):
-        from tokcompat.gate.lone_templates import changed_templates
-
-        report = None if changed_templates(change) else report
-    return None if report is None or unjudged_files(change) else report
-
-
-def of_interest(change: Change) -> Change:
-    """Lists only the changes that the full check may look for. It still sees any other at a path that it is led to."""
-    found = {*changed_pointers(change), *unjudged_files(change)}
-    tests = (found.__contains__, is_template_name, is_dependency_file, partial(_could_be_member, change))
-    paths = (path for path in change.candidate.changes if any(test(path) for test in tests))
-    return change._replace(candidate=change.candidate.naming_only(paths))
+    # A manifest that is not as its schema says is left to the full check.
+    with suppress(BrokenFile, LookupError, TypeError, AttributeError):
+        path, is_absent = change.checkout.manifest_path, change.target.resolve(change.checkout.manifest_path) is None
+        entries = {} if is_absent and not change.checkout.manifest_named else reach.manifest["tokenizers"]
+        outcomes = [
+            Outcome(name, path_of(entries[name]), True, version=entries[name]["version"].lstrip("vV"))
+            for name in entries
+        ]
+        if not (reach.paths and _may_matter(change, reach, entries)):
+            return Report("check", tuple(outcomes), (no_manifest_note(path),) * is_absent, change.description)
+    return None
 
 
 def changed_pointers(change: Change) -> dict[str, Item]:
@@ -73,103 +104,134 @@ def no_manifest_note(path: str) -> Note:
     return Note("no-manifest", "notice", message)
 
 
-def _by_names_and_ids(change: Change) -> Report | None:
-    path = change.checkout.manifest_path
-    found = change.target.resolve(path)
-    if found != change.candidate.resolve(path):
+def worth_a_search(change: Change, files: Collection[str]) -> list[str]:
+    """Those of the changed files whose folder may hold a changed tokenizer, and the links that lead to any of them."""
+    links = change.target.links() if files else []
+    by_folder: dict[str, list[str]] = {}
+    for path in files:
+        by_folder.setdefault(parent(path), []).append(path)
+    # A link beside a file can give it a second name, under which it reads differently.
+    with_links = set(map(parent, links))
+    plain = {
+        folder for folder, paths in by_folder.items() if folder not in with_links and _are_plain(change, folder, paths)
+    }
+    return [*(path for path in files if parent(path) not in plain), *_leading_to(change.target, links, files)]
+
+
+def _are_plain(change: Change, folder: str, paths: Collection[str]) -> bool:
+    """Whether neither name nor content marks any of these as a tokenizer's, before the change or after it."""
+    if any(
+        is_usual_member(posixpath.basename(path)) or path.endswith((".py", ".safetensors", ".jinja")) for path in paths
+    ):
+        return False
+    candidate = change.candidate
+    for snapshot, item_at in ((candidate, candidate.item_at), (change.target, candidate.replaced_at)):
+        found = {posixpath.basename(path): Member(path, item) for path in paths if (item := item_at(path))}
+        if any(member.item.kind != "file" for member in found.values()) or _reads_any(Members(snapshot, found), folder):
+            return False
+    return True
+
+
+def _reads_any(files: Members, folder: str) -> bool:
+    from tokcompat.formats import inventory
+    from tokcompat.sources.tracked import from_members
+
+    with suppress(TokcompatError):
+        return bool(inventory.tokenizer_files(from_members(files, folder)))
+    return True
+
+
+def _leading_to(snapshot: Snapshot, links: Collection[str], files: Collection[str]) -> Iterator[str]:
+    """The links that lead to one of these files, or to its folder. A tokenizer changes when what it links to does."""
+    destinations = {*files, *map(parent, files)}
+    for path in links:
+        name = posixpath.basename(path)
+        # In a partial clone, each link that is followed is a download.
+        matters = name == TEMPLATE_FOLDER or is_named_like_tokenizer_file(name) or could_be_custom_code(snapshot, path)
+        if matters and (found := followed(snapshot, path)) and found.real_path in destinations:
+            yield path
+
+
+def _plain(snapshot: Snapshot, manifest: Member | None) -> Json:
+    """Raises for one that is not YAML in UTF-8, or that git does not have yet."""
+    if manifest is None:
         return None
-    if found is None:
-        if change.checkout.manifest_named or _may_touch_any_tokenizer(change) or _moves_a_release(change, None):
-            return None
-        return Report("check", notes=(no_manifest_note(path),), target=change.description)
-    if found[1].kind != "file" or _may_touch_any_tokenizer(change):
-        return None
-    manifest = _unvalidated(change.target, path)
-    entries = _field(manifest, "tokenizers")
-    if not isinstance(entries, dict) or not all(_is_untouched(change, entry) for entry in entries.values()):
-        return None
-    if _moves_a_release(change, manifest):
-        return None
-    outcomes = (
-        Outcome(name, path_of(entry), passed=True, version=entry["version"].lstrip("vV"))
-        for name, entry in entries.items()
-    )
-    return Report("check", tuple(outcomes), target=change.description)
+    content = manifest.item.kind == "file" and manifest.item.oid and snapshot.repository.content(manifest.item.oid)
+    if not content or len(content) > limits.MANIFEST_BYTES:
+        raise BrokenFile("The manifest cannot be read quickly.", "The full check reads it.")
+    return _parsed(content)
 
 
-def _unvalidated(snapshot: Snapshot, path: str) -> Any:
-    """A manifest was validated when it landed, and importing the validator would cost more than all the rest."""
-    found = snapshot.resolve(path)
-    content = snapshot.repository.content(found[1].oid) if found and found[1].oid else b""
-    # One that is too large or not UTF-8 is left to the full check.
-    text = content.decode("utf-8", "surrogateescape") if len(content) <= limits.MANIFEST_BYTES else ""
-    return document.plain(document.parse(text, path))
+@lru_cache(maxsize=1)
+def _parsed(content: bytes) -> Json:
+    return document.plain(document.parse(content.decode("utf-8", "surrogateescape"), ""))
 
 
-def _may_touch_any_tokenizer(change: Change) -> bool:
-    doubtful = [path for path in change.candidate.changes if _could_be_member(change, path)]
-    if not doubtful or any(map(is_named_like_tokenizer_file, doubtful)):
-        return bool(doubtful)
-    from tokcompat.gate.plain_files import worth_a_search
+def _values(data: Json, key: str = "") -> Iterator[tuple[str, str]]:
+    """Each text that could be a path, with the key that it stands under."""
+    if isinstance(data, (dict, list)):
+        for name, value in data.items() if isinstance(data, dict) else ((key, each) for each in data):
+            yield from _values(value, name)
+    elif isinstance(data, str) and not paths.flaw(data):
+        yield key, paths.normal(data.strip())
 
-    return bool(worth_a_search(change, doubtful))
+
+def _led_to(change: Change, key: str, path: str) -> Iterator[str]:
+    """The path itself with the folders above it, any of which could be a link, and the files that it stands for."""
+    start = re.sub(r"(^|/)[^/]*[*?].*", "", path) if key == "corpus" else path
+    yield from accumulate(start.split("/"), "{}/{}".format)
+    for side in (change.target, change.candidate):
+        if key in ("corpus", "pointer") and (found := followed(side, start)):
+            # Matching takes an import, so only the paths that start as the glob does are tried.
+            glob = paths.normal(f"{found.real_path}/{path.removeprefix(start)}")
+            nearby = (
+                each for each in change.candidate.changes if found.real_path == "." or each.startswith(found.real_path)
+            )
+            yield from (each for each in nearby if paths.is_within(each, [glob]))
+        elif key != "exclude":
+            with suppress(BrokenFile):
+                yield from (member.real_path for member in members(side, path).by_name.values())
+
+
+def _may_matter(change: Change, reach: Reach, entries: Mapping[str, Json]) -> bool:
+    """Looks into the changed files, as far as it takes to tell that no tokenizer, template or release has changed."""
+    doubtful = [path for path in reach.paths if _could_be_member(change, path)]
+    if any(map(is_named_like_tokenizer_file, doubtful)) or worth_a_search(change, doubtful):
+        return True
+    if any(map(is_template_name, reach.paths)):
+        from tokcompat.gate.lone_templates import changed_templates
+
+        if changed_templates(change):
+            return True
+    deploy_keys = filter(None, map(hub_from_of, entries.values()))
+    return any(_deploys_another_model(change, keys) for keys in deploy_keys) or _moves_a_release(change, reach)
 
 
 def _could_be_member(change: Change, path: str) -> bool:
     return could_be_tokenizer_file(path) or could_be_custom_code(change.candidate, path)
 
 
-def _is_untouched(change: Change, entry: Any) -> bool:
-    if not isinstance(_field(entry, "version"), str):
+def _deploys_another_model(change: Change, keys: HubFrom) -> bool:
+    if change.target.resolve(keys.file) == change.candidate.resolve(keys.file):
         return False
-    if any(_edits_corpus(change, glob) for glob in _texts(entry, "corpus")):
-        return False
-    copies = [_field(copy, "path") for copy in _copies(entry)]
-    others = (_field(_field(entry, "baseline"), "dir"), entry.get("chat_template"), *copies)
-    if not all(_has_same_files(change, path) for path in others if path is not None):
-        return False
-    return _deploys_same_model(change, entry) if "hub_from" in entry else _has_same_files(change, entry.get("path"))
-
-
-def _has_same_files(change: Change, path: Any) -> bool:
-    if not isinstance(path, str) or paths.flaw(path):
-        return False
-    return not differing(members(change.target, paths.normal(path)), members(change.candidate, paths.normal(path)))
-
-
-def _edits_corpus(change: Change, glob: str) -> bool:
-    # Matching takes an import, so only the paths that start as the glob does are tried.
-    start = re.split(r"[*?\[]", glob)[0].removesuffix(".")
-    nearby = (path for path in change.candidate.changes if path.startswith(start) or start.startswith(path))
-    return any(paths.is_within(path, [glob]) or start.startswith(path) for path in nearby)
-
-
-def _deploys_same_model(change: Change, entry: Any) -> bool:
-    written = entry["hub_from"]
-    is_text = isinstance(written, dict) and all(isinstance(value, str) for value in written.values())
-    keys = hub_from_of(entry) if is_text and written.keys() >= {"file", "name"} else None
-    if keys is None or paths.flaw(keys.file):
-        return False
-    if _has_same_files(change, keys.file):
-        return True
     from tokcompat.gate.deploy_files import deployed
 
-    return deployed(change.target, keys).model == deployed(change.candidate, keys).model
+    return deployed(change.target, keys).model != deployed(change.candidate, keys).model
 
 
-def _moves_a_release(change: Change, manifest: Any) -> bool:
-    """Whether the dependency files now install other releases. They are read only if the change may edit one."""
-    entries = (_field(manifest, "tokenizers") or {}).values()
-    owners = [manifest, *entries, *(copy for entry in entries for copy in _copies(entry))]
+def _moves_a_release(change: Change, reach: Reach) -> bool:
+    """The dependency files are read only if the change may edit one."""
+    values = list(_values(reach.manifest))
     # The name of a program is the path of no file.
-    named = frozenset(path for owner in owners for path in _texts(owner, "runtime"))
+    named = frozenset(value for key, value in values if key == "runtime")
     sides = change.target, change.candidate
     edits_named = any(sides[0].resolve(path) != sides[1].resolve(path) for path in named)
-    if not edits_named and not any(_may_want_a_release(change, path) for path in change.candidate.changes):
+    if not edits_named and not any(_may_want_a_release(change, path) for path in reach.paths):
         return False
     from tokcompat.gate.dependencies import Dependencies, moves
 
-    found = moves(*(Dependencies(side, _texts(manifest, "exclude"), named) for side in sides))
+    exclude = tuple(value for key, value in values if key == "exclude")
+    found = moves(*(Dependencies(side, exclude, named) for side in sides))
     return bool(found.changed or found.not_checked)
 
 
@@ -181,20 +243,3 @@ def _may_want_a_release(change: Change, path: str) -> bool:
 
     sides = change.target, change.candidate
     return any(may_want(text_of(head_at(side, path, limits.DEPLOY_FILE_BYTES))) for side in sides)
-
-
-def _texts(mapping: Any, key: str) -> tuple[str, ...]:
-    """The paths under a key that takes one or a list."""
-    value = _field(mapping, key)
-    return tuple(
-        paths.normal(each.strip()) for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)
-    )
-
-
-def _copies(entry: Any) -> list[Any]:
-    copies = _field(entry, "copies")
-    return copies if isinstance(copies, list) else []
-
-
-def _field(mapping: Any, key: str) -> Any:
-    return mapping.get(key) if isinstance(mapping, dict) else None

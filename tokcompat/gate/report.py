@@ -7,21 +7,27 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
+from tokcompat.core import limits
 from tokcompat.core.decision import Compared, NotChecked, Note, Outcome, Report, Step
+from tokcompat.core.errors import TokcompatError
+from tokcompat.core.findings import Finding, Location
+from tokcompat.gate.checks import PairResult
+from tokcompat.gate.deploy_files import deployed
+from tokcompat.gate.files import files_of
+from tokcompat.gate.manifests import read_at
 from tokcompat.gate.not_checked import unfollowed_pointer
 from tokcompat.gate.pairing import Pairing, gaps
 from tokcompat.gate.pairs import Pair
 from tokcompat.gate.quick import changed_pointers, no_manifest_note, unjudged_files
-from tokcompat.gate.references import PairResult
-from tokcompat.gate.served_notes import annotated
-from tokcompat.gate.waivers import added_waivers, unused_waivers
-from tokcompat.manifest.hub_models import model_at, normal_path
+from tokcompat.manifest.hub_models import PREFIX, model_at, normal_path
+from tokcompat.manifest.model import Manifest
 from tokcompat.manifest.paths import is_within
-from tokcompat.policy.advice import Versioning, way_through
+from tokcompat.policy.advice import Versioning, is_placeholder, way_through, what_it_accepts
 from tokcompat.policy.edits import manifest_edits
 from tokcompat.policy.versions import Decision, Facts, Reference, decide
+from tokcompat.sources.history import earlier_states, is_full_id
 from tokcompat.sources.names import is_side_file, why_unread
-from tokcompat.sources.snapshot import parent
+from tokcompat.sources.snapshot import Snapshot, parent
 
 
 def decide_all(pairing: Pairing, results: Mapping[Pair, PairResult]) -> Report:
@@ -32,7 +38,7 @@ def decide_all(pairing: Pairing, results: Mapping[Pair, PairResult]) -> Report:
         warning = Note("manifest-broken", "warning", message)
         return Report("check", notes=(warning,), target=change.description, not_checked=not_checked)
     outcomes = [
-        annotated(pair, _outcome(pair, results[pair])) if pair in results else _untouched(pair)
+        _at_the_models_line(pair, _outcome(pair, results[pair])) if pair in results else _untouched(pair)
         for pair in pairing.pairs
     ]
     if repair := list(_repair_comes_first(pairing, results.values())):
@@ -40,11 +46,11 @@ def decide_all(pairing: Pairing, results: Mapping[Pair, PairResult]) -> Report:
     notes: tuple[Note, ...] = (
         *pairing.notes,
         *_about_the_run(pairing),
-        *added_waivers(pairing, results),
+        *_added_waivers(pairing, results),
         *manifest_edits(manifests.before, manifests.after),
         *gaps(pairing),
         *repair,
-        *unused_waivers(pairing, results.values()),
+        *_unused_waivers(pairing, results.values()),
     )
     return Report("check", tuple(outcomes), notes, change.description, not_checked=not_checked)
 
@@ -190,3 +196,146 @@ def _repair_comes_first(pairing: Pairing, results: Collection[PairResult]) -> It
     if is_repointed or any(each.facts and each.facts.target and each.facts.target.downgrades for each in results):
         cause = f"The target's {manifests.before.path} cannot be read, so its floors and versions are unknown."
         yield Note("manifest-unreadable", "error", f"{cause} Merge its repair alone first.")
+
+
+def _added_waivers(pairing: Pairing, results: Mapping[Pair, PairResult]) -> Iterator[Note]:
+    before, after = pairing.manifests.before, pairing.manifests.after
+    found = {
+        finding.fingerprint: (pair.name, finding)
+        for pair, result in results.items()
+        for reference in (result.facts.references if result.facts else ())
+        for finding in reference.comparison.findings
+    }
+    for fingerprint, reason in after.waivers.items():
+        if fingerprint in before.waivers:
+            continue
+        place = after.locate_waiver(fingerprint)
+        accepts = _accepts(found.get(fingerprint), after.waiver_comments.get(fingerprint))
+        message = f"This change adds a waiver for finding {fingerprint}: {reason.rstrip('.')}. {accepts}"
+        yield Note("waiver-added", "warning", message, place, leads=True)
+        if is_placeholder(reason):
+            message = f"The reason of the waiver for {fingerprint} is the report's placeholder. Write your own."
+            yield Note("waiver-without-reason", "error", message, place)
+
+
+def _unused_waivers(pairing: Pairing, results: Collection[PairResult]) -> Iterator[Note]:
+    if len(results) < len(pairing.pairs) or any(result.error for result in results):
+        return
+    before, after = pairing.manifests.before, pairing.manifests.after
+    used = {fingerprint for result in results if result.facts for fingerprint in result.facts.waivable}
+    unused = [fingerprint for fingerprint in after.waivers if fingerprint not in used]
+    ahead = _merged_ahead(pairing, {each for each in unused if each in before.waivers})
+    changes_files = bool(unused) and not all(pair.has_same_files for pair in pairing.pairs)
+    for fingerprint in unused:
+        place = after.locate_waiver(fingerprint)
+        if fingerprint in ahead:
+            yield Note("waiver-ahead", "notice", f"The waiver for {fingerprint} is waiting for its change.", place)
+        elif fingerprint in before.waivers or changes_files:
+            message = (
+                f"The waiver for {fingerprint} is stale: it matches no finding. Remove it, unless that is yet to come."
+            )
+            yield Note("waiver-stale", "notice", message, place)
+
+
+def _accepts(match: tuple[str, Finding] | None, comment: str | None) -> str:
+    if match:
+        return f"It accepts {what_it_accepts(*match)}"
+    # Anyone can write a comment, so it is never shown in place of the finding itself.
+    claim = f" Its comment, which cannot be checked here, says: {comment}" if comment else ""
+    return f"Nothing in this change matches it, so it accepts a later one.{claim}"
+
+
+def _merged_ahead(pairing: Pairing, fingerprints: set[str]) -> set[str]:
+    """Those of the target's waivers since which no tokenizer or pin has changed, so that their turn has not come."""
+    target, manifest = pairing.change.target, pairing.manifests.before
+    ahead: set[str] = set()
+    if not (fingerprints and target.commit):
+        return ahead
+    for commit in earlier_states(target.repository, target.commit, manifest.path, limits.RETRACED_CHANGES):
+        then = Snapshot(target.repository, commit)
+        earlier, _ = read_at(then, manifest.path)
+        if ahead == fingerprints or not _has_same_tokenizers(then, earlier, target, manifest):
+            break
+        ahead |= fingerprints - earlier.waivers.keys()
+    return ahead
+
+
+def _has_same_tokenizers(then: Snapshot, earlier: Manifest, now: Snapshot, manifest: Manifest) -> bool:
+    return all(
+        (entry := manifest.entries.get(name))
+        and entry.pin == old.pin
+        and files_of(then, old).same_as(files_of(now, entry))
+        for name, old in earlier.entries.items()
+    )
+
+
+def _at_the_models_line(pair: Pair, outcome: Outcome) -> Outcome:
+    """The files of a model on the Hub are in no diff, but the line that names it is."""
+    if pair.new.model is None:
+        return outcome
+    line = _edited_line(pair)
+    notes = (note._replace(location=line) if _is_on_hub(note.location) else note for note in outcome.notes)
+    return outcome._replace(
+        error=outcome.error and _point_error(outcome.error, line),
+        comparisons=tuple(_point_findings(each, line) for each in outcome.comparisons),
+        notes=(*notes, *_about_the_model(pair, line)),
+    )
+
+
+def _lines(pair: Pair) -> tuple[Location, Location]:
+    """Where the candidate gives the model's name, and its revision."""
+    if pair.after.hub_from:
+        found = deployed(pair.change.candidate, pair.after.hub_from)
+        return found.name_at, found.revision_at
+    line = pair.manifests.after.locate("tokenizers", pair.name, "path")
+    return line, line
+
+
+def _edited_line(pair: Pair) -> Location:
+    old, new = pair.old.model, pair.new.model
+    if old == new and pair.before.chat_template != pair.after.chat_template:
+        return pair.manifests.after.locate("tokenizers", pair.name, "chat_template")
+    name_at, revision_at = _lines(pair)
+    return revision_at if old and new and old.name == new.name else name_at
+
+
+def _about_the_model(pair: Pair, line: Location) -> Iterator[Note]:
+    old, new = pair.old, pair.new
+    if pair.after.hub_from and old.model and old.model != new.model:
+        yield Note("model-changed", "notice", f"{pair.name} goes from {old.label} to {new.label}.", line)
+    before, after = pair.before.hub_from, pair.after.hub_from
+    if pair.kind == "left-behind" and before and before.revision and after and not after.revision:
+        message = (
+            f"`{before.revision}` no longer gives a revision, so whatever still reads it gets {new.label}. "
+            "To rename the key, first merge the new one with the entry that follows it, and then delete the old one."
+        )
+        yield Note("revision-key-gone", "warning", message, line)
+    if new.model and not is_full_id(new.model.revision or "") and pair.kind in ("kept", "new"):
+        keys = pair.after.hub_from
+        fix = "Give a full commit id as the revision"
+        if keys and not keys.revision:
+            fix += ", and name its key in `hub_from.revision`"
+        message = f"{pair.name} is {new.label}, which can change on the Hub with no commit here. {fix}."
+        yield Note("revision-can-move", "warning", message, _lines(pair)[1])
+
+
+def _is_on_hub(location: Location | None) -> bool:
+    return location is not None and location.path.startswith(PREFIX)
+
+
+def _point_findings(compared: Compared, line: Location) -> Compared:
+    def pointed(finding: Finding) -> Finding:
+        if not _is_on_hub(finding.location):
+            return finding
+        place = ":".join(str(part) for part in (finding.location.path, finding.location.line) if part)
+        return replace(finding, location=line, message=f"{finding.message} See {place}.")
+
+    findings = tuple(map(pointed, compared.comparison.findings))
+    return compared._replace(comparison=replace(compared.comparison, findings=findings))
+
+
+def _point_error(error: TokcompatError, line: Location) -> TokcompatError:
+    if not (error.path and error.path.startswith(PREFIX)) or error.side == "old":
+        return error
+    cause = f"{error.place}: {error.cause}"
+    return error.but(cause=cause, path=line.path, line=line.line, column=line.column, revision=None)

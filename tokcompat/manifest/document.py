@@ -58,16 +58,22 @@ def plain(node: Node) -> Json:
 
 
 def pairs(mapping: Node) -> dict[str, tuple[Node, Node]]:
-    """By name, each key and value of a mapping, with those that `<<` merges in."""
-    merged: dict[str, tuple[Node, Node]] = {}
-    own = {key.value: (key, value) for key, value in mapping.value}
-    if "<<" in own and not own["<<"][0].style:
-        _, sources = own.pop("<<")
-        for source in sources.value if isinstance(sources, SequenceNode) else [sources]:
-            if not isinstance(source, MappingNode):
-                raise _refusal(source, "`<<` can merge only mappings.", "Give it the alias of a mapping.")
-            merged = pairs(source) | merged
-    return merged | own
+    """By name, each key and value of a mapping. Its own win over those that `<<` merges in."""
+    found: dict[str, tuple[Node, Node]] = {}
+    pending, seen = [mapping], set()
+    # Each mapping is visited once, however aliases repeat it.
+    while pending:
+        if (node := pending.pop()) in seen:
+            continue
+        seen.add(node)
+        if not isinstance(node, MappingNode):
+            raise _refusal(node, "`<<` can merge only mappings.", "Give it the alias of a mapping.")
+        own = {key.value: (key, value) for key, value in node.value if isinstance(key, ScalarNode)}
+        if "<<" in own and not own["<<"][0].style:
+            _, sources = own.pop("<<")
+            pending += reversed(sources.value) if isinstance(sources, SequenceNode) else [sources]
+        found = own | found
+    return found
 
 
 def position(root: Node, keys: Keys) -> tuple[int, int]:

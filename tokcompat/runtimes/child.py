@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tokcompat.core import limits
-from tokcompat.core.inputs import record
+from tokcompat.core.errors import Transient
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.processes import without_working_directory
 from tokcompat.core.scratch import scratch_folder
@@ -148,7 +148,8 @@ class Child:
         return answer
 
     def _cause_of_death(self) -> str:
-        record("unrepeatable", "a child may have died for want of time or memory")
+        # It may have died for want of time or memory.
+        Transient.count += 1
         if self._leads_group:
             self.kill()
         status = self._process.wait()

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from tokcompat.core.inputs import record, releases_in
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.runtimes.child import Child, Children
@@ -52,12 +51,7 @@ class Programs:
     def provide(self, spec: RuntimeSpec) -> Environment:
         from tokcompat.runtimes.environments import provide
 
-        environment = provide(spec, offline=self._offline, progress=self._progress)
-        if environment.packages:
-            record("packages", str(environment.packages), releases_in(str(environment.packages)))
-        elif environment.python or environment.command:
-            record("unrepeatable", f"{environment.place} is not tokcompat's to keep as it is")
-        return environment
+        return provide(spec, offline=self._offline, progress=self._progress)
 
     def running(self, spec: RuntimeSpec) -> Running:
         """It is installed if need be, and starts at once."""

@@ -18,7 +18,6 @@ from packaging.version import Version
 
 from tokcompat.core.errors import Unavailable
 from tokcompat.core.findings import Location
-from tokcompat.core.inputs import record
 from tokcompat.core.runtime_spec import LAST_TRANSFORMERS_4, LOCKED, RELEASE, RuntimeSpec
 from tokcompat.formats.dependency_files import UNPUBLISHED, Wanted
 
@@ -93,7 +92,6 @@ def resolved(spec: RuntimeSpec, offline: bool) -> RuntimeSpec:
 
     if is_exact(spec):
         return spec
-    record("unrepeatable", "a newer release may come out")
     asked = " ".join(f"{name}{'==' * version[0].isdigit()}{version}" for name, version in spec.packages.items())
     try:
         newest = _newest(asked, offline)

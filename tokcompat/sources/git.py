@@ -15,7 +15,6 @@ from typing import IO, TYPE_CHECKING
 
 from tokcompat.core import processes
 from tokcompat.core.errors import TokcompatError, Unavailable
-from tokcompat.core.inputs import record
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -78,6 +77,9 @@ class Repository:
         self.program = program
         self.env.update({name: str(cwd / env[name]) for name in ("GIT_DIR", "GIT_WORK_TREE") if env.get(name)})
         self.root = cwd
+        # What its answers have rested on besides object ids: the names that it resolved, and any other command.
+        self.names: dict[str, str | None] = {}
+        self.is_repeatable = True
         found = self.run(*_FIND_FOLDERS)
         if _FOREIGN_OWNER.search(decode(found.stderr)) and (checkout := _job_checkout(cwd, env)):
             # Unlike safe.directory, naming the repository works for one process in every release of git.
@@ -106,8 +108,7 @@ class Repository:
         self, *args: str, timeout: float | None = None, input: bytes = b"", stdout: IO[bytes] | int = subprocess.PIPE
     ) -> subprocess.CompletedProcess[bytes]:
         command = [self.program, *map(to_system, args)]
-        if args[:2] not in _REPEATABLE:
-            record("unrepeatable", f"git {args[0]}")
+        self.is_repeatable &= args[:2] in _REPEATABLE
         try:
             return processes.run(command, self.root, self.env, input, timeout, stdout)
         except subprocess.TimeoutExpired:
@@ -137,7 +138,7 @@ class Repository:
         with self._lock:
             found = self._ask("--batch", name)
             if not found or found[0] != name:
-                record("revision", name, found[0] if found else "")
+                self.names[name] = found[0] if found else None
             if found is None:
                 return None
             oid, size, stream = found

@@ -19,7 +19,6 @@ from huggingface_hub.utils import build_hf_headers, disable_progress_bars, loggi
 
 from tokcompat.core import limits
 from tokcompat.core.errors import NotOnHub, TokcompatError, Unavailable, is_disk_full, unwritable
-from tokcompat.core.inputs import record
 from tokcompat.core.source import File, Source
 from tokcompat.sources.headers import open_header
 from tokcompat.sources.history import is_full_id, short
@@ -77,8 +76,6 @@ def _listing(name: str, revision: str, offline: bool) -> _Listing:
     # The cache holds whichever files someone once asked for, so the whole list is kept beside it.
     lists = Path(constants.HF_ASSETS_CACHE, "tokcompat", cache.name)
     commit = revision
-    if not is_full_id(revision):
-        record("unrepeatable", f"hf:{name}@{revision} can move")
     if offline and not is_full_id(revision):
         with suppress(OSError, ValueError):
             commit = (cache / "refs" / revision).read_text("ascii").strip()
@@ -91,7 +88,6 @@ def _listing(name: str, revision: str, offline: bool) -> _Listing:
             return _Listing(commit, {path: tree[path]["size"] for path in tree})
     if offline:
         snapshot = cache / "snapshots" / commit
-        record("unrepeatable", f"{snapshot} can gain files")
         if not is_full_id(commit) or not snapshot.is_dir():
             raise _not_cached(f"hf:{name}@{revision}")
         cached = [each for each in snapshot.rglob("*") if each.is_file()]

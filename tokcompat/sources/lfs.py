@@ -20,7 +20,6 @@ from typing import IO, NamedTuple
 
 from tokcompat.core import limits
 from tokcompat.core.errors import Unavailable
-from tokcompat.core.inputs import record
 from tokcompat.core.scratch import scratch_folder
 from tokcompat.core.source import File
 from tokcompat.sources.git import Repository, to_system
@@ -54,8 +53,6 @@ def behind_pointer(snapshot: Snapshot, file: File, real_path: str) -> File | Non
         return None
     pointer = Pointer(match[1].decode(), int(match[2]), text.replace(b"\r\n", b"\n"))
     remote = not _stored(snapshot.repository, pointer).is_file()
-    if remote:
-        record("unrepeatable", f"{real_path} is not in the LFS store")
     return File(
         file.path, pointer.size, partial(_open, snapshot, pointer, file.path, real_path), remote, pointer.sha256
     )

@@ -79,14 +79,14 @@ def differing(one: Members, other: Members) -> set[str]:
 
 
 def _in_folder(snapshot: Snapshot, folder: str) -> dict[str, Member]:
-    named = {name: Member(join(folder, name), item) for name, item in snapshot.possible_members(folder).items()}
+    named = {name: Member(join(folder, name), item) for name, item in snapshot.listing(folder).items()}
     if TEMPLATE_FOLDER in named:
         real, item = snapshot.resolve(join(folder, TEMPLATE_FOLDER)) or named[TEMPLATE_FOLDER]
         if item.kind == "folder":
             templates = snapshot.listing(real).items()
             named |= {f"{TEMPLATE_FOLDER}/{name}": Member(join(real, name), each) for name, each in templates}
     if is_module_folder(posixpath.basename(folder)):
-        above = snapshot.possible_members(parent(folder))
+        above = snapshot.listing(parent(folder))
         named = {name: Member(join(parent(folder), name), above[name]) for name in FROM_ABOVE if name in above} | named
     kept = {name: member for name, member in sorted(named.items()) if may_matter(name)}
     # Weights are often linked in from elsewhere. That is an error only for a file that has to be read.

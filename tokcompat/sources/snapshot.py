@@ -5,7 +5,6 @@ The last two are a commit plus changes, so the cost of looking at one follows wh
 
 from __future__ import annotations
 
-import copy
 import os
 import posixpath
 import re
@@ -16,10 +15,8 @@ from typing import Literal, NamedTuple
 
 from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile
-from tokcompat.core.inputs import InputKind, record
 from tokcompat.sources.git import Repository, decode, from_system
 from tokcompat.sources.history import short
-from tokcompat.sources.names import may_matter
 
 Kind = Literal["file", "link", "folder", "submodule", "conflict"]
 _KINDS: dict[str, Kind] = {"040000": "folder", "120000": "link", "160000": "submodule"}
@@ -52,17 +49,12 @@ class Snapshot:
 
     def listing(self, folder: str) -> Mapping[str, Item]:
         """What is directly in a folder, whose path holds no links."""
-        self._record("listing", folder)
-        return self._listing(folder)
-
-    def possible_members(self, folder: str) -> dict[str, Item]:
-        """The listing without what no tokenizer reads, so that a result does not depend on a README beside it."""
-        self._record("members", folder)
-        return {name: item for name, item in self._listing(folder).items() if may_matter(name)}
+        if folder not in self._edits:
+            return self._committed(folder)
+        return {name: item for name, item in (self._committed(folder) | self._edits[folder]).items() if item}
 
     def item_at(self, path: str) -> Item | None:
         """Follows no link."""
-        self._record("path", path)
         folder, name = parent(path), posixpath.basename(path)
         edits = self._edits.get(folder, {})
         return edits[name] if name in edits else self._committed(folder).get(name)
@@ -73,11 +65,9 @@ class Snapshot:
             return self._replaced[path]
         return self._committed(parent(path)).get(posixpath.basename(path))
 
-    def naming_only(self, paths: Iterable[str]) -> Snapshot:
-        """The same files, with only these listed in `changes`."""
-        narrowed = copy.copy(self)
-        narrowed.changes = {path: self.changes[path] for path in paths}
-        return narrowed
+    def with_only(self, paths: Iterable[str]) -> Snapshot:
+        """The commit with only these of the changes."""
+        return Snapshot(self.repository, self.commit, {path: self.changes[path] for path in paths}, self._replaced)
 
     def links(self) -> list[str]:
         """Every link in the commit."""
@@ -143,16 +133,6 @@ class Snapshot:
                     pending.append(join(current, name))
                 elif item.kind != "submodule":
                     yield join(current, name)
-
-    def _record(self, kind: InputKind, path: str) -> None:
-        # A commit's id vouches for all that is in it.
-        if self._edits:
-            record(kind, path)
-
-    def _listing(self, folder: str) -> Mapping[str, Item]:
-        if folder not in self._edits:
-            return self._committed(folder)
-        return {name: item for name, item in (self._committed(folder) | self._edits[folder]).items() if item}
 
     def _committed(self, folder: str) -> dict[str, Item]:
         if folder not in self._trees:

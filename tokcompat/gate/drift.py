@@ -1,4 +1,4 @@
-"""Compares a tokenizer with its pin, and sets aside what the target had drifted by already."""
+"""Sets aside the findings against a baseline that the target already had, or had waived."""
 
 from __future__ import annotations
 
@@ -8,53 +8,17 @@ from dataclasses import replace
 
 from tokcompat.core import limits
 from tokcompat.core.decision import Note
-from tokcompat.core.errors import NoTokenizer, TokcompatError, Unavailable
+from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Finding
 from tokcompat.gate.comparer import Comparer
-from tokcompat.gate.files import TokenizerFiles, files_at
+from tokcompat.gate.files import TokenizerFiles, files_at, files_of
 from tokcompat.gate.manifests import read_at
 from tokcompat.gate.pairs import Pair
-from tokcompat.gate.pins import can_move
-from tokcompat.gate.served import files_of
-from tokcompat.manifest.model import Pin
 from tokcompat.manifest.version import Version
-from tokcompat.policy.edits import describe
-from tokcompat.policy.versions import Drift, Facts, Reference, decide
+from tokcompat.policy.versions import Drift, Facts, decide
 from tokcompat.runtimes.releases import is_exact
 from tokcompat.sources.history import earlier_states
 from tokcompat.sources.snapshot import Snapshot
-
-
-def against_pin(pair: Pair, pin: Pin, comparer: Comparer) -> Reference:
-    """An error whose side is "old" is the pin's, and is worded in the manifest's terms."""
-    files = None
-    try:
-        files = pair.baseline
-        if files.is_empty:
-            raise _leads_nowhere(pair, pin)
-        return Reference("baseline", files.label, pin.version, comparer.compare(files, pair.new))
-    except TokcompatError as error:
-        if isinstance(error, NoTokenizer) and error.side == "old":
-            error = _leads_nowhere(pair, pin)
-        if files is None:
-            error.side = "old"
-        if type(error) is Unavailable and error.side == "old" and pin.kind == "hub":
-            error.fix += " A `dir` baseline, a copy of the files in the repository, needs no Hub."
-        if error.side == "old" and error.path is None:
-            before, after = pair.manifests.before, pair.manifests.after
-            manifest = before if pair.is_on_target else after
-            place = manifest.locate("tokenizers", pair.name, "baseline")
-            error.path, error.line, error.column = place.path, place.line, place.column
-            error.revision = None if manifest is after else pair.change.target.revision
-            error.cause = f"The baseline of {pair.name} does not resolve. {error.cause}"
-        raise error from None
-
-
-def warn_if_movable(pair: Pair, pin: Pin) -> Iterator[Note]:
-    if can_move(pair.change.checkout.repository, pin, pair.before.path):
-        fix = "Set `revision` to a commit id." if pin.kind == "hub" else "Run `tokcompat pin` to fix it to a commit."
-        message = f"The baseline of {pair.name}, {describe(pin)}, can move away from the weights. {fix}"
-        yield pair.note("pin-can-move", message, "baseline")
 
 
 def with_inherited(pair: Pair, facts: Facts, comparer: Comparer) -> Facts:
@@ -140,16 +104,3 @@ def earlier_files(pair: Pair, state: TokenizerFiles) -> Iterator[tuple[Tokenizer
         else:
             files = files_at(then, state.path, state.ranks)
         yield replace(files, runtime=state.runtime, dependencies=state.dependencies), listed.version
-
-
-def _leads_nowhere(pair: Pair, pin: Pin) -> NoTokenizer:
-    earlier = pair.manifests.before.entries.get(pair.name)
-    if not pin.states_path and earlier and earlier.pin and earlier.path != pair.before.path:
-        fix = f"The folder has moved since, so add `path: {earlier.pin.path}` to the baseline."
-    elif pin.kind == "dir":
-        fix = "Commit the released files there, or correct `dir`."
-    else:
-        fix = "Set the baseline's `path` to where the tokenizer was then, or run `tokcompat pin`."
-    error = NoTokenizer(f"There is no tokenizer at {pin.path}{'' if pin.kind == 'dir' else f' in {pin.name}'}.", fix)
-    error.side = "old"
-    return error
