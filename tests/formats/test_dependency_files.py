@@ -85,7 +85,7 @@ ENV A=1 B=2
 RUN apt-get install -y git && python -m pip --no-cache-dir install \
     # the model's
     "transformers[torch]==${RELEASE}" 'tokenizers==0.22.2' \
-    && echo transformers==2.0; pip install transformers
+    && echo done; pip install transformers
 """
 V4 = "transformers 4.57.6"
 
@@ -124,7 +124,22 @@ def forked(package, version, *markers):
         ("envs/conda-gpu.yaml", "dependencies:\n- pip\n- pip:\n  - transformers==4.57.6", V4, 4),
         ("Dockerfile", DOCKER, f"{V4}, tokenizers 0.22.2", 3),
         ("gpu.dockerfile", 'FROM a\nRUN ["pip3", "install", "transformers==4.57.6"]', V4, 2),
-        ("Containerfile", "FROM a\nRUN pip install transformers==5.0\nRUN uv pip install transformers==4.57.6", V4, 3),
+        ("Containerfile", 'FROM a\nARG ALL="torch transformers==4.57.6"\nRUN $PIP_INSTALL $ALL', V4, 2),
+        ("Dockerfile", "FROM a\nRUN V=4.57.6 \\\n\n && (conda install transformers=$V) # transformers==1", V4, 2),
+        ("Dockerfile", 'FROM a\nRUN bash -c "uv add transformers==4.57.6" && python -c "import tokenizers"', V4, 2),
+        (
+            "pyproject.toml",
+            '[project]\ndependencies = [\n"sentence-transformers==4.57.6",\n"transformers==4.57.6"]',
+            V4,
+            4,
+        ),
+        (
+            "pyproject.toml",
+            '[project]\ndependencies = ["transformers==4.1"]\n'
+ '[tool.uv]\noverride-dependencies = ["transformers==4.57.6"]',
+            V4,
+            4,
+        ),
         ("Dockerfile.cu128", "FROM a\nENV V 4.57.6\nRUN <<EOF\npip install transformers==$V\nEOF", V4, 2),
     ],
 )
@@ -163,6 +178,7 @@ def test_ranges_with_the_same_newest_release_are_one(spellings):
         ("pyproject.toml", "^4.50.1", "<5"),
         ("pyproject.toml", "~4.57.1", "<4.58"),
         ("pyproject.toml", ">= 4.50, < 4.56", "<4.56"),
+        ("pyproject.toml", "^5.1 || ^3.0", "<6"),
         ("pyproject.toml", "*", ">=0"),
         ("environment.yml", "=4.57", "<4.58"),
         ("environment.yml", " 4.*", "<5"),
@@ -215,7 +231,7 @@ def test_poetry_and_conda_spell_ranges_in_their_own_way(path, written, meaning):
         (
             "Dockerfile",
             "FROM a\nRUN pip install transformers==4.57.6\nRUN pip install -U transformers",
-            ["transformers >=0"],
+            [V4, "transformers >=0"],
         ),
         ("pyproject.toml", '[project]\nkeywords = ["transformers"]\n[tool.isort]\nknown = ["tokenizers"]', []),
         ("env.yaml", "{{ transformers: [", []),

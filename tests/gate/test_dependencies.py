@@ -2,11 +2,12 @@
 
 import pytest
 
-from tests.gate.repos import TEMPLATE, expect, only_pair
+from tests.gate.repos import CHAT, TEMPLATE, expect, only_pair
 
 LOCK = "requirements.txt"
 # No release has these numbers, so none is ever found installed.
 A, B, C, D = (f"transformers==4.99.{number}" for number in range(1, 5))
+STAGES = f"FROM a\nRUN pip install {A}\nFROM b\nRUN pip install --target /opt/transformers {B}"
 BEFORE_311, FROM_311 = "; python_version < '3.11'\n", "; python_version >= '3.11'\n"
 
 
@@ -16,6 +17,10 @@ def uv_lock(pin):
 
 def pyproject(*requirements):
     return f"[project]\ndependencies = {list(requirements)}\n"
+
+
+def extras(serve, train):
+    return f"[project.optional-dependencies]\nserve = ['{serve}']\ntrain = ['{train}']\n"
 
 
 def change(repo, before, after):
@@ -56,6 +61,32 @@ UPGRADES = {
         {LOCK: B + BEFORE_311 + D + FROM_311},
         [(A, B, LOCK), (C, D, LOCK)],
     ),
+    "an extra that catches up": (
+        {"pyproject.toml": extras(A, B)},
+        {"pyproject.toml": extras(B, B)},
+        [(A, B, "pyproject.toml")],
+    ),
+    "a marker that moves": (
+        {LOCK: A + BEFORE_311 + B + FROM_311},
+        {LOCK: (A + BEFORE_311 + B + FROM_311).replace("3.11", "3.10")},
+        [(A, B, LOCK)],
+    ),
+    "extras that conflict": ({"uv.lock": uv_lock(A) + uv_lock(B)}, {"uv.lock": uv_lock(B)}, [(A, B, "uv.lock")]),
+    "a pin that leaves its neighbour": (
+        {LOCK: A, "pyproject.toml": pyproject(B)},
+        {LOCK: None},
+        [(A, B, "pyproject.toml")],
+    ),
+    "one branch of an image": (
+        {"Dockerfile": f"RUN if x; then $PIP {A}; else $PIP {C}; fi"},
+        {"Dockerfile": f"RUN if x; then $PIP {B}; else $PIP {C}; fi"},
+        [(A, B, "Dockerfile")],
+    ),
+    "a project's file": (
+        {"pyproject.toml": "[tool.setuptools.dynamic]\ndependencies = {file = ['a.list']}", "a.list": A},
+        {"a.list": B},
+        [(A, B, "a.list")],
+    ),
     "a range": ({LOCK: "transformers~=4.99.0"}, {LOCK: B}, [("transformers==<4.100", B, LOCK)]),
     "tokenizers alone": (
         {LOCK: "tokenizers==0.99.1"},
@@ -86,6 +117,22 @@ NO_UPGRADES = {
     ),
     "the same release elsewhere": ({LOCK: A}, {LOCK: None, "uv.lock": uv_lock(A)}),
     "a fork that goes": ({LOCK: A + BEFORE_311 + B + FROM_311}, {LOCK: B}),
+    "a workspace's member": (
+        {
+            "uv.lock": uv_lock(A) + '[[package]]\nsource = { editable = "a" }',
+            "a/pyproject.toml": pyproject("transformers"),
+        },
+        {"a/pyproject.toml": pyproject("transformers<5")},
+    ),
+    "a base that is pinned above": (
+        {"requirements/prod.txt": f"-r base.txt\n{A}", "requirements/base.txt": "transformers"},
+        {"requirements/base.txt": "transformers<5"},
+    ),
+    "a project that is compiled": (
+        {LOCK: f"# uv pip compile pyproject.toml\n{A}", "pyproject.toml": pyproject("transformers")},
+        {"pyproject.toml": pyproject("transformers<5")},
+    ),
+    "a stage that is inserted": ({"Dockerfile": STAGES}, {"Dockerfile": f"FROM c\n{STAGES} # {C}"}),
     "a first pin": ({}, {LOCK: A}),
     "vendored": ({f"a/site-packages/b/{LOCK}": A}, {f"a/site-packages/b/{LOCK}": B}),
     "a library that does not read it": ({LOCK: "mistral-common==1.99.1"}, {LOCK: "mistral-common==1.99.2"}),
@@ -114,7 +161,10 @@ def test_no_upgrade_and_no_network(repo, command, before, after):
         ({LOCK: "trl"}, LOCK, "no longer names transformers"),
         ({LOCK: "transformers @ git+https://example.invalid/t"}, LOCK, "only published releases"),
         ({"docs/" + LOCK: "transformers=5"}, "docs/" + LOCK, "not a valid requirement"),
-        ({"setup.py": f"setup(install_requires=['{B}'])"}, "setup.py", "no dependency file that is read"),
+        ({"setup.py": f"setup(install_requires=['{B}'])"}, "setup.py", "cannot tell what gets installed"),
+        ({"tox.ini": f"deps = {B}"}, "tox.ini", "pins transformers"),
+        ({LOCK: f"{A}\nvllm==0.36.0"}, LOCK, "pins vllm"),
+        ({LOCK: f"{A}\n-c https://example.invalid/pins.txt"}, LOCK, "at a URL"),
     ],
 )
 def test_what_cannot_be_told_is_named(repo, after, path, reason):
@@ -140,6 +190,16 @@ def test_the_targets_exclude_leaves_a_file_alone(repo, command):
     command(repo, "check", "--offline")
 
 
+@pytest.mark.parametrize("path", ["moved", ".hidden"])
+def test_a_tokenizer_with_no_entry_cannot_slip_past_an_upgrade(repo, command, path):
+    repo.remove("tokcompat.yaml")
+    change(repo, {LOCK: A}, {})
+    repo.move(CHAT, path)
+    assert "Not checked" not in command(repo, "check", "--offline")
+    change(repo, {}, {LOCK: B}) if path == ".hidden" else repo.write(LOCK, B)
+    assert "is not installed" in command(repo, "check", "--offline", status=2)
+
+
 def test_a_repository_with_no_tokenizer_has_nothing_to_upgrade(bare):
     bare.write(LOCK, A)
     bare.commit()
@@ -162,7 +222,7 @@ def test_the_repair_of_a_broken_file_is_judged_from_what_it_held_before(repo, co
 def test_a_move_in_two_steps_is_held_to_the_baseline(repo, command):
     repo.write(LOCK, A)
     repo.set(baseline={"git": repo.squash_into_main()})
-    change(repo, {"uv.lock": uv_lock(B)}, {LOCK: None})
+    change(repo, {"serve/uv.lock": uv_lock(B)}, {LOCK: None})
     assert "is not installed" in command(repo, "check", "--offline", status=2)
 
 

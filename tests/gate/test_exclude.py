@@ -31,6 +31,13 @@ def test_an_excluded_tokenizer_is_left_alone_and_an_entry_is_checked_all_the_sam
     expect(repo.check(), 1)
 
 
+def test_a_change_may_exclude_what_it_adds(repo):
+    repo.write("fixtures/tokenizer.json", "")
+    expect(repo.check(), 2)
+    exclude(repo, "fixtures")
+    expect(repo.check(), 0)
+
+
 def test_a_change_cannot_exclude_what_it_breaks(repo):
     repo.write("tokcompat.yaml", "schema: 1\n")
     repo.squash_into_main()

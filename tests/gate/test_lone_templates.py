@@ -98,7 +98,13 @@ def test_a_template_without_an_entry_is_checked(repo, path, has_manifest):
         repo.remove("tokcompat.yaml")
     repo.write(path, TEMPLATE)
     repo.squash_into_main()
-    for content, status in ((REWORDED, 0), (CRASHING, 1), (BROKEN, 2), (CONFLICT, 2)):
+    for content, status in (
+        (REWORDED, 0),
+        (TEMPLATE.replace("message.content", "1"), 1),
+        (CRASHING, 1),
+        (BROKEN, 2),
+        (CONFLICT, 2),
+    ):
         repo.write(path, content)
         expect(repo.check(), status, path)
 

@@ -20,6 +20,10 @@ EDITS = [
     ("train.yml", TRAINING, "</s>", "<|end|>"),
     ("serve.yaml", SERVING, "v1", "v2"),
     ("serve.yaml", SERVING, "org/one", "org/two"),
+    ("values.yaml", "image:\n  repository: vllm/vllm-openai\n  tag: v1\n", "v1", "v2"),
+    ("Dockerfile.gpu", "FROM a\nCMD serve --model org/one", "one", "two"),
+    ("chat_template.txt", TEMPLATE, "endfor", "end"),
+    ("adapter/added_tokens.json", '{"<a>": 1}', "1", "2"),
     ("adapter/generation_config.json", '{\n "eos_token_id": [\n  1\n ]\n}', "1", "2"),
 ]
 HARMLESS = [

@@ -32,6 +32,12 @@ def run(args: Namespace) -> int:
     for name, version in raised.items():
         terminal.say(f"{name}: {entries[name].version} → {version}. Commit {checkout.manifest_path} with the change.")
     stuck = [each for each in outcomes if each.undeclarable]
+    # A tokenizer with no entry has no version to raise.
+    stuck += [
+        each
+        for each in report.tokenizers
+        if not args.name and each.version is None and each.way_through and not each.passed
+    ]
     for each in stuck:
         terminal.say(f"Still blocked. {each.way_through[0].text}")
     if not raised and not stuck:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tokcompat.cli import editing, terminal
 from tokcompat.core.errors import TokcompatError
-from tokcompat.core.runtime_spec import AUTO, TRANSFORMERS
+from tokcompat.core.runtime_spec import AUTO, OLDEST_TRANSFORMERS, TRANSFORMERS
 from tokcompat.core.verdict import Verdict
 from tokcompat.core.version import __version__
 from tokcompat.formats import side_files
@@ -151,10 +151,11 @@ class Adopted(NamedTuple):
 def _adopt(change: Change, manifest: Manifest, shares_runtime: bool) -> Iterator[Adopted]:
     """The working tree's tokenizers that the manifest does not mention."""
     candidate, known = change.candidate, paths_in(manifest)
-    found = every_tokenizer(candidate, manifest.exclude)
+    skipped = (*manifest.exclude, "**/.*/*")
+    found = every_tokenizer(candidate, skipped)
     paths = [path for path in found if not _overlaps(files_at(candidate, path), known)]
     guarded = templates_in(manifest, candidate)
-    files = searched_paths(candidate, manifest.exclude)
+    files = searched_paths(candidate, skipped)
     paths += [path for path in templates_among(candidate, files) if path not in guarded]
     names = _names(paths, from_system(candidate.repository.root.name), manifest.entries)
     for name, path in zip(names, paths, strict=True):
@@ -167,10 +168,10 @@ def _adopt(change: Change, manifest: Manifest, shares_runtime: bool) -> Iterator
 
 def _lock_to_follow(change: Change, exclude: tuple[str, ...]) -> str | None:
     """The nearest file that pins transformers, to releases that are sure to install."""
-    for path in Dependencies(change.candidate, exclude).files:
+    for path in Dependencies(change.candidate, (*exclude, "**/docs", "**/examples")).files:
         specs = [each.spec for each in installed_by(change.candidate, path).releases]
         pins = [spec for spec in specs if spec.name == TRANSFORMERS.name]
-        if pins and all(is_exact(spec) and ceiling(spec.version) >= ceiling("4.45") for spec in pins):
+        if pins and all(is_exact(spec) and ceiling(spec.version) >= ceiling(OLDEST_TRANSFORMERS) for spec in pins):
             return path
     return None
 

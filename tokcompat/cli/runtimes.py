@@ -63,7 +63,7 @@ def _needed(change: Change) -> Iterator[tuple[RuntimeSpec, str]]:
         yield from ((spec, pair.name) for spec in specs if spec)
         sides += filter(None, [pair.dependencies_at_pin])
     releases = (release for side in sides for release in side.releases)
-    yield from ((each.spec, each.places[each.spec.name].path) for each in releases if each.runs_alone)
+    yield from ((each.spec, each.path) for each in releases if each.runs_alone)
 
 
 def _title(spec: RuntimeSpec) -> str:

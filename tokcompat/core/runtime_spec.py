@@ -20,7 +20,8 @@ if sys.version_info < (3, 11):
     # The last that run there.
     LOCKED |= {"transformers": "5.20.2", "mistral-common": "1.12.0"}
 LAST_TRANSFORMERS_4 = "4.57.6"
-# Any release of transformers is run if it installs.
+# An older release of transformers is run too, if it installs.
+OLDEST_TRANSFORMERS = "4.45"
 OLDEST = {"tokenizers": "0.21", "mistral-common": "1.5", "minijinja": "2.9"}
 NAMES = ("auto", "builtin", *LOCKED, "transformers.js", "llama.cpp")
 # A public release in its normal form. Nothing else is ever handed to an installer.

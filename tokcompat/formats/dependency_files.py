@@ -18,7 +18,7 @@ from tokcompat.sources.names import is_dockerfile
 UNPUBLISHED = "@"
 
 _NAME = r"(?i:transformers|tokenizers|mistral[-_.]common)"
-_MENTION = re.compile(rf"{_NAME}|(?:^|[\s\"'])(?:-[rc]|--requirement|--constraint)")
+_MENTION = re.compile(rf"{_NAME}|vllm|sglang|file = |(?:^|[\s\"'])(?:-[rc]|--requirement|--constraint)")
 _NAMED = re.compile(rf"({_NAME})(?![\w./-])")
 # A URL or a path with no name before it.
 _DIRECT = re.compile(rf"[/=]({_NAME})(\.git\b|-\d\S*\.(whl|tar\.gz)|/archive/|/?([@#&?\[\s]|$))")
@@ -26,14 +26,20 @@ _INCLUDE = re.compile(r"(-[rc]|--requirement|--constraint)[\s=]*(\S+)")
 # These two start with a literal, which is found several times faster than the start of a line.
 _PACKAGE_TABLE = re.compile(r"\n[ \t]*\[\[[ \t]*packages?[ \t]*\]\]")
 _OUR_TABLE = re.compile(rf"""\n[ \t]*name[ \t]*=[ \t]*["']{_NAME}["']""")
-_QUOTED = r""""[^"\n]*"|'[^'\n]*'"""
-_DOCKER_STEP = re.compile(
-    rf"^[ \t]*(?i:(?P<stage>FROM)\b|(?:ARG|ENV)\b(?P<variables>.*))"
-    rf"""|\bpip[\d.]*\b[^\n&;|]{{0,200}}?\binstall\b"?(?P<arguments>(?:{_QUOTED}|[^\n&;|"'])*)""",
-    re.M,
+_CLAUSE = r"[<>=!~]=?=? ?\d[\w.*+]*"
+# A requirement among the words of a shell command, or a requirements file that the command names.
+_SHELL_WORD = re.compile(
+    rf"(?<![\w/.-])(?P<name>{_NAME})(?:\[[^\]]*\])?"
+    rf"(?:(?P<range>(?:,? ?{_CLAUSE})+)|(?P<other>==\$\S*| ?@ ?\S+)|(?![\w./-]))"
+    rf"|\s(?P<include>(?:-[rc]|--requirement|--constraint)[\s=]+[\w./-]+)|(?P<url>\b(?:git\+)?https?://[^\s\"']+)"
+)
+# An exact release wherever it is written, also of the servers that bring a transformers of their own.
+_PIN = re.compile(
+    rf"""(?<![\w-])({_NAME}|vllm|sglang)(?:\[[^\]]*\])?["']? ?==? ?["']?(\d[\w.]*)|-[rc] +(https?://\S+)"""
 )
 # In pyproject.toml these lists hold in every environment. Any other is an extra or a group.
-_ALWAYS = re.compile(r"(project|tool\.poetry)\.dependencies|tool\.uv\.(sources|(constraint|override)-dependencies)")
+_ALWAYS = re.compile(r"(project|tool\.poetry)\.dependencies|tool\.uv\.(sources|constraint-dependencies)")
+_OVERRIDES = "tool.uv.override-dependencies"
 
 
 class Wanted(NamedTuple):
@@ -49,7 +55,6 @@ class Wanted(NamedTuple):
 class Include(NamedTuple):
     # The first of these that exists.
     paths: tuple[str, ...]
-    is_constraint: bool
     group: str = ""
 
 
@@ -63,6 +68,21 @@ def text_of(content: bytes) -> str:
 
 def may_want(text: str) -> bool:
     return _MENTION.search(text) is not None
+
+
+def pins_in(text: str) -> set[tuple[str, str]]:
+    """Each package and release that is written together outside a comment, whatever kind of file this is."""
+    found = _PIN.findall(re.sub(r"(?m)(^|[ \t])#.*", "", text))
+    return {(_package(name) or "the packages in a file at a URL", version or url) for name, version, url in found}
+
+
+def made_from(path: str, text: str) -> set[str]:
+    """The files that a compiled requirements file or a workspace's lock says that it was made from."""
+    named = re.findall(r"(?m)^ *#.*?([\w./-]*(?:\.in\b|pyproject\.toml))", text)
+    named += [f"{member}/pyproject.toml" for member in re.findall(r'source = \{ (?:editable|virtual) = "(.*?)"', text)]
+    return {
+        posixpath.normpath(posixpath.join(start, name)) for name in named for start in ("", posixpath.dirname(path))
+    }
 
 
 def read(path: str, text: str, *, is_included: bool = False) -> list[Wanted | Include]:
@@ -100,7 +120,7 @@ def _requirements(path: str, text: str) -> Iterator[Wanted | Include]:
 def _pip_line(line: str, place: Location) -> Iterator[Wanted | Include]:
     line = line.strip()
     if include := _INCLUDE.match(line):
-        yield Include((posixpath.join(posixpath.dirname(place.path), include[2]),), "c" in include[1][:3])
+        yield Include((posixpath.join(posixpath.dirname(place.path), include[2]),))
     elif (named := _NAMED.match(line)) and "$" in line:
         yield Wanted(_package(named[1]), UNPUBLISHED + line, place)
     elif named:
@@ -171,6 +191,13 @@ def _pixi_lock(path: str, text: str) -> Iterator[Wanted]:
 
 
 def _pyproject(path: str, text: str) -> Iterator[Wanted | Include]:
+    found = list(_project_requirements(path, text))
+    overridden = {each[0] for each in found if each.group == _OVERRIDES}
+    kept = (each for each in found if each[0] not in overridden or each.group == _OVERRIDES)
+    return (each._replace(group="") if each.group == _OVERRIDES else each for each in kept)
+
+
+def _project_requirements(path: str, text: str) -> Iterator[Wanted | Include]:
     """Every tool keeps its requirements under a key that says so, as a list of them or as a table by package."""
     for keys, value in _leaves(_toml(text), ""):
         table, _, name = keys.rpartition(".")
@@ -181,9 +208,10 @@ def _pyproject(path: str, text: str) -> Iterator[Wanted | Include]:
                 condition = stated.get("python", "") + stated.get("platform", "")
                 group = f"{table} {condition}" if condition or not _ALWAYS.fullmatch(table) else ""
                 yield Wanted(_package(name), _locked(stated), place, stated.get("markers", ""), group)
-        elif "dependenc" in keys and isinstance(value, list):
+        elif re.search(r"dependenc|flit\..*requires", keys) and isinstance(value, list):
             for line in (each for each in value if isinstance(each, str)):
-                found = _pip_line(line, _line_with(path, text, line.partition(";")[0].strip()))
+                line = f"-r {line}" if keys.endswith(".file") else line
+                found = _pip_line(line, _line_with(path, text.replace("'", '"'), '"' + line.partition(";")[0].strip()))
                 yield from (each._replace(group="" if _ALWAYS.fullmatch(keys) else keys) for each in found)
 
 
@@ -215,45 +243,55 @@ def _conda_environment(path: str, text: str) -> Iterator[Wanted | Include]:
 
 
 def _dockerfile(path: str, text: str) -> Iterator[Wanted | Include]:
-    # Blanks of the same length keep every offset.
-    joined = re.sub(r"(?m)^[ \t]*#.*\n|\\[ \t]*\n", lambda match: " " * len(match[0]), text)
+    """Installers are called through variables, shells and heredocs, so any word that is a requirement counts."""
     variables: dict[str, tuple[str, int]] = {}
-    installed: dict[tuple[str, object], list[Wanted | Include]] = {}
-    stage = 0
-    for step in _DOCKER_STEP.finditer(joined):
-        stage += bool(step["stage"])
-        for name, value in re.findall(rf"(\w+)(?:=|(?<=\w) +(?![ \w]*=))({_QUOTED}|\S+)", step["variables"] or ""):
-            variables[name] = _expanded(value, step.end(), variables)[0], step.end()
-        upgrades, in_step = re.search(r"\s(-U|--upgrade)\b", step["arguments"] or ""), set()
-        words = re.compile(rf"(?:(?:-[rce]|--requirement|--constraint)\s+)?(?:{_QUOTED}|[^\s\"'])+")
-        for word in words.finditer(joined, *step.span("arguments")) if step["arguments"] else ():
-            line, offset = _expanded(re.sub(r'(?<=")[,\]]+$', "", word[0]), word.start(), variables)
-            for each in _pip_line(line, _at(path, text, offset)):
-                if isinstance(each, Include):
-                    # The path is the image's. The file was copied from beside the Dockerfile, or from the root.
-                    name = posixpath.basename(each.paths[0])
-                    each = each._replace(paths=(*each.paths, posixpath.join(posixpath.dirname(path), name), name))
-                key = str(stage), each[0]
-                # A later command replaces what an earlier one installed, unless any release will do for it.
-                if key not in in_step and (each[1] or upgrades or key not in installed):
-                    installed[key] = []
-                    in_step.add(key)
-                installed[key].append(each._replace(group=key[0]))
-    return (each for wanted in installed.values() for each in wanted)
+    group, has_transformers, is_installing, upgrades = 0, False, False, False
+    for number, written in enumerate(re.sub(r"(?m)(^|[ \t])#.*", "", text).split("\n"), 1):
+        if re.match(r"\s*[A-Z]{3,}\s", written):
+            is_installing = upgrades = False
+        if has_transformers and re.match(r"\s*FROM\s", written, re.I):
+            group, has_transformers = group + 1, False
+        line, origin = _expanded(written, number, variables)
+        is_installing |= (
+            re.search(r"(?i)pip[\w\"', .-]*(install|add|sync)|(conda|mamba|uv) +(install|add)", written) is not None
+        )
+        upgrades |= re.search(r"\s(-U|--upgrade)\b", line) is not None
+        for word in _SHELL_WORD.finditer(line):
+            place = Location(path, number if word[0] in written else origin)
+            for each in _shell_word(word, place) if is_installing or word["range"] else ():
+                # A second pin replaces the first, or belongs to another branch or environment. Each is followed.
+                if isinstance(each, Include) or each.package == "transformers":
+                    replaces = isinstance(each, Wanted) and (upgrades or re.fullmatch(r"==[^*]*|@.*", each.specifier))
+                    group, has_transformers = group + bool(replaces and has_transformers), True
+                yield each._replace(group=str(group))
 
 
-def _expanded(word: str, offset: int, variables: dict[str, tuple[str, int]]) -> tuple[str, int]:
-    """Without quotes, and with the values of ARG and ENV. The offset moves to where such a value is written."""
-    for match in re.finditer(r"\$(\w+)|\$\{(\w+)(?::?-([^}]*))?\}", word):
-        value, offset = variables.get(match[1] or match[2], (match[3] or match[0], offset))
-        word = word.replace(match[0], value[:1000])
-    return re.sub(_QUOTED, lambda quoted: quoted[0][1:-1], word), offset
+def _shell_word(word: re.Match[str], place: Location) -> Iterator[Wanted | Include]:
+    if word["name"]:
+        specifier = UNPUBLISHED + word["other"] if word["other"] else _pep_440(word["range"] or "")
+        yield Wanted(_package(word["name"]), specifier, place)
+    for each in _pip_line(word["include"] or word["url"] or "", place):
+        # The path is the image's. The file was copied from beside the Dockerfile, or from the root.
+        name = posixpath.basename(word[0].split()[-1])
+        beside = posixpath.join(posixpath.dirname(place.path), name)
+        yield each._replace(paths=(*each.paths, beside, name)) if isinstance(each, Include) else each
+
+
+def _expanded(line: str, number: int, variables: dict[str, tuple[str, int]]) -> tuple[str, int]:
+    """With the versions that ARG, ENV and the shell have set, and the number of the line that set the last one used."""
+    for name, value in re.findall(r"""\b(\w+)=["']?([\w.*+]+)""", re.sub(r"^\s*ENV +(\w+) +", r"\1=", line)):
+        variables[name] = value, number
+    for use in re.finditer(r"(?<=[=<>])\$(?:(\w+)|\{(\w+)(?::?-([^}]*))?\})", line):
+        value, number = variables.get(use[1] or use[2], (use[3] or use[0], number))
+        line = line.replace(use[0], value[:100])
+    return line, number
 
 
 def _pep_440(constraint: str) -> str:
-    """From Poetry's or conda's spelling. Of several alternatives, the last is taken for the newest."""
+    """From Poetry's or conda's spelling. Of several alternatives, only the one that starts highest matters."""
     clauses = []
-    for operator, version in re.findall(r"([<>=!~^]*)\s*v?(\d[\w.*+]*)", constraint.rpartition("|")[2]):
+    highest = max(constraint.split("|"), key=lambda each: list(map(int, re.findall(r"\d{1,9}", each))))
+    for operator, version in re.findall(r"([<>=!~^]*)\s*v?(\d[\w.*+]*)", highest):
         numbers = version.rstrip(".*").split(".")
         # These allow whatever starts with so many of the numbers.
         prefix = {"^": 1 + (numbers[0] == "0"), "~": 2, "=": 2 * (len(numbers) < 3)}.get(operator)

@@ -14,7 +14,14 @@ from tokcompat.core.decision import NotChecked
 from tokcompat.core.errors import BrokenFile, CannotLoad, MissingPackage, NoTokenizer, NoWheels, TokcompatError
 from tokcompat.core.findings import Comparison, Finding, Location, fingerprint
 from tokcompat.core.options import Options
-from tokcompat.core.runtime_spec import AUTO, BUILTIN, LAST_TRANSFORMERS_4, TRANSFORMERS, RuntimeSpec
+from tokcompat.core.runtime_spec import (
+    AUTO,
+    BUILTIN,
+    LAST_TRANSFORMERS_4,
+    OLDEST_TRANSFORMERS,
+    TRANSFORMERS,
+    RuntimeSpec,
+)
 from tokcompat.core.source import Source
 from tokcompat.gate.dependencies import Upgrade
 from tokcompat.gate.files import TokenizerFiles, moves_between
@@ -83,7 +90,7 @@ class Comparer:
         from tokcompat import comparison
 
         options = replace(self.options, new_runtime=self._runnable(files).runtime)
-        return comparison.validate(_source(files, "new"), options, self.programs)
+        return comparison.validate(self._source(files, "new"), options, self.programs)
 
     def disagreements(
         self, now: EntryAndCopy, before: EntryAndCopy | None, changes: Sequence[Finding]
@@ -93,8 +100,8 @@ class Comparer:
         from tokcompat.runtimes.pool import Pool
 
         def copied(entry: TokenizerFiles, copy: TokenizerFiles) -> copies.Copied:
-            source = _source(entry, "new")
-            own = source if copy.path == entry.path else _source(copy, "new")
+            source = self._source(entry, "new")
+            own = source if copy.path == entry.path else self._source(copy, "new")
             return copies.Copied(source, self._runnable(entry).runtime, own, self._runnable(copy).runtime)
 
         current = copied(*now)
@@ -118,17 +125,23 @@ class Comparer:
             return None
         try:
             return self.under_own_runtimes(replace(old, runtime=upgrade.old), replace(new, runtime=upgrade.new))
-        except (BrokenFile, MissingPackage) as error:
-            if error.side != "old" and not isinstance(error, MissingPackage):
+        except (BrokenFile, MissingPackage, NoWheels) as error:
+            is_too_old = (
+                isinstance(error, NoWheels)
+                and upgrade.new.name == TRANSFORMERS.name
+                and ceiling(upgrade.new.version) < ceiling(OLDEST_TRANSFORMERS)
+            )
+            if not (error.side == "old" or isinstance(error, MissingPackage) or is_too_old):
                 raise
-            if isinstance(error, (CannotLoad, MissingPackage)):
+            if isinstance(error, (CannotLoad, MissingPackage, NoWheels)):
                 reason = f"The upgrade of {upgrade.new.name} was not checked on {new.path}. {error.cause}"
                 self.not_checked.append(NotChecked(place, reason))
             return None
 
     def _runnable(self, files: TokenizerFiles, is_reference: bool = False) -> TokenizerFiles:
         """With releases in place of ranges. A reference's release that no longer installs must not stop its upgrade."""
-        self.is_fixed &= _is_fixed(files)
+        is_pinned = not files.runtime.is_real or bool(files.runtime.packages and is_exact(files.runtime))
+        self.is_fixed &= is_pinned and (files.hub_revision is None or is_full_id(files.hub_revision))
         spec = resolved(files.runtime, self.options.offline)
         if is_reference and spec.origin and spec.packages and self.programs:
             try:
@@ -138,6 +151,11 @@ class Comparer:
                 path, spec = spec.origin.path, RuntimeSpec(spec.name, LAST_TRANSFORMERS_4) if is_release_4 else BUILTIN
                 self.not_checked.append(NotChecked(path, f"{spec} stood in for the old release. {error.cause}"))
         return files if spec is files.runtime else replace(files, runtime=spec)
+
+    def _source(self, files: TokenizerFiles, side: str) -> Source:
+        source = _loaded(files, side)
+        self.is_fixed &= not source.uncached and not any(each.remote and each.lfs_oid for each in source.files.values())
+        return source
 
     def _as_waivers_know_it(self, finding: Finding) -> Finding:
         other = finding.also_known_as
@@ -153,8 +171,12 @@ class Comparer:
         from tokcompat import comparison
 
         options = replace(self.options, old_runtime=old.runtime, new_runtime=new.runtime)
+        # The new side comes first, so that a fault of both is reported as one that this change can repair.
+        after, before = self._source(new, "new"), self._source(old, "old")
+        if old.override or new.override:
+            before, after = replace(before, takes_override=True), replace(after, takes_override=True)
         try:
-            return comparison.compare(*_sources(old, new), options, self.programs)
+            return comparison.compare(before, after, options, self.programs)
         except BrokenFile as error:
             if error.side is None and any(error.path == file.path for file in self.options.corpus):
                 fix = f"{error.fix} The corpus is read from the target, so merge its repair first."
@@ -190,37 +212,16 @@ def _without_configs(old: TokenizerFiles, new: TokenizerFiles) -> tuple[Tokenize
     return replace(old, override=None).without(configs), replace(new, override=None).without(configs)
 
 
-def _is_fixed(files: TokenizerFiles) -> bool:
-    spec = files.runtime
-    if (spec.is_real and not (spec.packages and is_exact(spec))) or (
-        files.hub_revision and not is_full_id(files.hub_revision)
-    ):
-        return False
-    with suppress(TokcompatError):
-        return not files.source.uncached and not any(
-            each.remote and each.lfs_oid for each in files.source.files.values()
-        )
-    return True
-
-
 def _is_gone(old: TokenizerFiles, new: TokenizerFiles) -> bool:
     """A vocabulary that is there but unreadable is an error to report, and no deletion that a version could declare."""
     if new.members is None or new.is_unnamed or new.only or new.holds_tokenizer:
         return False
-    had = _source(replace(old, override=None), "old").files
+    had = _loaded(replace(old, override=None), "old").files
     arrived = any(suggests_tokenizer(name) for name in new.by_name if name not in had)
     return not arrived and new.by_name.keys().isdisjoint(old.vocabularies)
 
 
-def _sources(old: TokenizerFiles, new: TokenizerFiles) -> tuple[Source, Source]:
-    """The new side comes first, so that a fault of both is reported as one that this change can repair."""
-    after, before = _source(new, "new"), _source(old, "old")
-    if old.override or new.override:
-        return replace(before, takes_override=True), replace(after, takes_override=True)
-    return before, after
-
-
-def _source(files: TokenizerFiles, side: str) -> Source:
+def _loaded(files: TokenizerFiles, side: str) -> Source:
     if files.is_empty:
         raise _nothing_at(files, side)
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,22 +14,25 @@ from tokcompat.core.decision import NotChecked
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.formats import dependency_files
-from tokcompat.formats.dependency_files import Wanted
+from tokcompat.formats.dependency_files import Wanted, text_of
 from tokcompat.manifest.paths import flaw, is_within, normal
 from tokcompat.runtimes.releases import Release, releases_of
 from tokcompat.sources.history import earlier_states
-from tokcompat.sources.names import is_dependency_file, is_tool_lock, is_vendored
+from tokcompat.sources.names import could_name_a_release, is_dependency_file, is_tool_lock, is_vendored
 from tokcompat.sources.snapshot import Snapshot, join, parent
-from tokcompat.sources.tracked import file_at
+from tokcompat.sources.tracked import file_at, head_at
 
-_BY_HAND = "To compare it with the others, run `tokcompat diff` with --old-runtime and --new-runtime."
+_BY_HAND = "To compare two releases, run `tokcompat diff` with --old-runtime and --new-runtime."
+# An earlier release and the one that follows it.
+Succession = tuple[Release | None, Release | None]
 
 
 class Installed(NamedTuple):
     """What one dependency file installs, with all that it includes."""
 
     releases: Sequence[Release] = ()
-    constraint_files: frozenset[str] = frozenset()
+    # The files that it includes or is made from.
+    inputs: frozenset[str] = frozenset()
     error: BrokenFile | None = None
 
 
@@ -68,10 +72,12 @@ class Moves(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def installed_by(snapshot: Snapshot, path: str) -> Installed:
-    included: dict[str, bool] = {}
+    included: set[str] = set()
     try:
         releases = releases_of(list(_wanted(snapshot, path, included)))
-        return Installed(releases, frozenset(path for path, is_constraint in included.items() if is_constraint))
+        return Installed(
+            releases, frozenset(included | dependency_files.made_from(path, _text(snapshot, path))) - {path}
+        )
     except ValueError as invalid:
         error = BrokenFile(f"A version in it is not valid: {str(invalid)[:200]}.", "Correct it.", path)
     except BrokenFile as broken:
@@ -97,38 +103,82 @@ def moves(old: Dependencies, new: Dependencies) -> Moves:
             broken = broken or now.error
         elif error := now.error or was.error:
             not_checked.append(NotChecked(path, f"No upgrade can be told from a file that is broken. {error}"))
-        before[path], after[path] = was.releases, now.releases
-    came, went = _without(after, before), _without(before, after)
-    changed = [release.spec for side in (came, went) for releases in side.values() for release in releases]
-    # A file that is only renamed replaces nothing.
-    vacated = [
-        release
-        for path, releases in went.items()
-        if _programs(before[path]) not in (_programs(after[other]) for other in came if not before[other])
-        for release in releases
-        if all(each.spec.name != release.spec.name for each in after[path])
-    ]
+        if _installs(was.releases) != _installs(now.releases):
+            before[path], after[path] = was.releases, now.releases
+    successions: list[Succession] = [each for path in after for each in _within_a_file(before[path], after[path])]
+    successions += _across_files(before, after, new)
     upgrades: dict[Upgrade, Upgrade] = {}
-    for path, releases in came.items():
-        for release in releases:
-            replaced = _replaced(release, before[path], went.get(path, [])) or _replaced(release, vacated, [])
-            for upgrade in filter(None, (_upgrade(each, release) for each in replaced)):
-                upgrades.setdefault(Upgrade(*(replace(spec, origin=None) for spec in upgrade)), upgrade)
-            if not replaced and _stands_beside(release, old):
-                reason = f"It adds a release of {release.spec.name} that replaces none, so it is no upgrade. {_BY_HAND}"
-                not_checked.append(NotChecked(path, reason))
-    for release in vacated:
-        if not release.is_companion and all(each.spec.name != release.spec.name for each in new.releases):
-            reason = f"It no longer names {release.spec.name}, so the release that gets installed is not known."
-            not_checked.append(NotChecked(release.places[release.spec.name].path, reason))
+    for earlier, later in successions:
+        if upgrade := earlier and later and _upgrade(earlier, later):
+            upgrades.setdefault(Upgrade(*(replace(spec, origin=None) for spec in upgrade)), upgrade)
+        elif later and not earlier and _is_news(later, old) and _kin(later, old.releases):
+            reason = f"It adds a release of {later.spec.name} that replaces none, so it is no upgrade. {_BY_HAND}"
+            not_checked.append(NotChecked(later.path, reason))
+        elif earlier and not later and _is_news(earlier, new):
+            reason = f"It no longer names {earlier.spec.name}, so the release that gets installed is not known."
+            not_checked.append(NotChecked(earlier.path, reason))
+    named = {each.path for each in not_checked}
+    not_checked += (each for each in _stray_pins(old, new) if each.path not in named)
+    changed = [release.spec for side in (before, after) for releases in side.values() for release in releases]
     return Moves(changed, list(upgrades.values()), not_checked, broken)
 
 
-def _replaced(release: Release, earlier: Sequence[Release], gone: Sequence[Release]) -> list[Release]:
-    """Those that were installed where this one now is. Failing that, those that went, or else any."""
-    kin = [each for each in earlier if each.spec.name == release.spec.name]
-    in_its_place = [each for each in kin if each.environments & release.environments]
-    return in_its_place or [each for each in kin if each in gone] or kin
+def _within_a_file(before: Sequence[Release], after: Sequence[Release]) -> Iterator[Succession]:
+    """Each release follows those that were installed where it now is. Failing that, those that went, or else any."""
+    for release in after:
+        kin = _kin(release, before)
+        same = [each for each in kin if each.program == release.program]
+        gone = [each for each in kin if each.program not in (other.program for other in after)]
+        displaced = [each for each in kin if each.environments & release.environments - _places_of(each, after)]
+        if same:
+            # A fork that is dropped, as one is with an old Python, leaves a release that was in use already.
+            yield from ((each, release) for each in displaced if not (each in gone and _is_a_fork(each, same[0])))
+        else:
+            yield from ((each, release) for each in displaced or gone or kin)
+
+
+def _across_files(
+    before: Mapping[str, Sequence[Release]], after: Mapping[str, Sequence[Release]], new: Dependencies
+) -> Iterator[Succession]:
+    """A release that is new to its file follows those that left theirs. None stands for no release."""
+    came = {path: [each for each in after[path] if not _kin(each, before[path])] for path in after}
+    went = {path: [each for each in before[path] if not _kin(each, after[path])] for path in after}
+    # A file that is only renamed replaces nothing.
+    renamed = [_installs(each) for each in came.values() if _installs(each) in map(_installs, went.values())]
+    arrived, left = (
+        [each for found in side.values() if _installs(found) not in renamed for each in found] for side in (came, went)
+    )
+    for release in arrived:
+        kin = _kin(release, left)
+        in_its_place = [each for each in kin if each.environments & release.environments]
+        yield from ((each, release) for each in in_its_place or kin) if kin else [(None, release)]
+    for release in (each for each in left if not _kin(each, arrived)):
+        # What a neighbouring file asks for is then what gets installed.
+        heirs = [each for each in _kin(release, new.releases) if parent(each.path) == parent(release.path)]
+        yield from ((release, each) for each in heirs) if heirs and _is_news(release, new) else [(release, None)]
+
+
+def _stray_pins(old: Dependencies, new: Dependencies) -> Iterator[NotChecked]:
+    """The backstop behind the readers: a pin that a changed file gains, and that no dependency file installs."""
+    for path in new.snapshot.changes if old.snapshot.commit == new.snapshot.commit else ():
+        if (
+            could_name_a_release(path)
+            and not is_tool_lock(path)
+            and not is_vendored(path)
+            and not is_within(path, new.exclude)
+        ):
+            was, now = (
+                dependency_files.pins_in(text_of(head_at(side.snapshot, path, limits.DEPLOY_FILE_BYTES)))
+                for side in (old, new)
+            )
+            installed = [pin for each in new.releases for pin in each.spec.packages.items()] if now - was else []
+            for name, version in sorted(now - was):
+                if not any(
+                    name == package and f"{release}.".startswith(f"{version}.") for package, release in installed
+                ):
+                    yield NotChecked(
+                        path, f"It pins {name} where tokcompat cannot tell what gets installed. {_BY_HAND}"
+                    )
 
 
 def _upgrade(old: Release, new: Release) -> Upgrade | None:
@@ -138,18 +188,27 @@ def _upgrade(old: Release, new: Release) -> Upgrade | None:
     return Upgrade(old.spec, replace(new.spec, origin=new.places[moved[0]]) if moved else new.spec)
 
 
-def _stands_beside(release: Release, old: Dependencies) -> bool:
-    versions = {each.spec.version for each in old.releases if each.spec.name == release.spec.name}
-    return bool(versions) and not release.is_companion and release.spec.version not in versions
+def _kin(release: Release, releases: Sequence[Release]) -> list[Release]:
+    return [each for each in releases if each.spec.name == release.spec.name]
 
 
-def _without(one: Mapping[str, Sequence[Release]], other: Mapping[str, Sequence[Release]]) -> dict[str, list[Release]]:
-    left = {path: [each for each in one[path] if not _programs([each]) <= _programs(other[path])] for path in one}
-    return {path: releases for path, releases in left.items() if releases}
+def _is_news(release: Release, other_side: Dependencies) -> bool:
+    versions = (each.spec.version for each in _kin(release, other_side.releases))
+    return not release.is_companion and release.spec.version not in versions
 
 
-def _programs(releases: Sequence[Release]) -> set[RuntimeSpec]:
-    return {replace(release.spec, origin=None) for release in releases}
+def _is_a_fork(one: Release, other: Release) -> bool:
+    """Whether only a marker tells the two apart."""
+    groups = ({group for group, _ in each.environments} for each in (one, other))
+    return one.environments.isdisjoint(other.environments) and next(groups) == next(groups)
+
+
+def _places_of(release: Release, releases: Sequence[Release]) -> frozenset[tuple[str, int]]:
+    return _installs(releases).get(release.program, frozenset())
+
+
+def _installs(releases: Sequence[Release]) -> dict[RuntimeSpec, frozenset[tuple[str, int]]]:
+    return {release.program: release.environments for release in releases}
 
 
 def _is_same(path: str, old: Dependencies, new: Dependencies) -> bool:
@@ -172,33 +231,44 @@ def _last_readable(snapshot: Snapshot, path: str, installed: Installed) -> Insta
 def _files(dependencies: Dependencies) -> list[str]:
     snapshot, exclude, named = dependencies
     found = {path for path in snapshot.paths() if is_dependency_file(path) and not is_vendored(path)}
-    # What these ask for reaches an environment only through the file that is made from them, or that they constrain.
+    # What an input asks for reaches an environment only through the file that includes it or is made from it.
     inputs = {join(parent(path), "pyproject.toml") for path in found if is_tool_lock(path)}
     inputs |= {f"{path.removesuffix('.txt')}.in" for path in found}
     kept = {path for path in found - inputs if not is_within(path, exclude)}
-    kept -= {each for path in kept if not is_tool_lock(path) for each in installed_by(snapshot, path).constraint_files}
+    # A large lock is read only if it could be a workspace's.
+    has_projects = any(path.endswith("pyproject.toml") for path in kept)
+    inputs = {
+        each for path in kept if has_projects or not is_tool_lock(path) for each in installed_by(snapshot, path).inputs
+    }
+    kept -= {path for path in inputs if posixpath.basename(path) != "requirements.txt"}
     kept |= set(filter(snapshot.item_at, named))
     return sorted(kept, key=lambda path: (path.count("/"), not is_tool_lock(path), len(path), path))
 
 
-def _wanted(snapshot: Snapshot, path: str, included: dict[str, bool]) -> Iterator[Wanted]:
-    """Adds each file that it follows to `included`, with whether that is a constraints file."""
-    file = file_at(snapshot, path)
-    if file is None:
-        raise BrokenFile(
-            "There is no such dependency file.", "Correct `runtime` in the manifest, or `git add` it.", path
-        )
-    if file.size > limits.LOCK_FILE_BYTES or len(included) > limits.INCLUDED_FILES:
-        limit = f"{limits.LOCK_FILE_BYTES // limits.MIB} MiB and {limits.INCLUDED_FILES} included files"
-        raise BrokenFile(f"It is past the limit for a dependency file, {limit}.", "Add it to `exclude`.", path)
-    with file.open() as stream:
-        text = dependency_files.text_of(stream.read())
-    for each in dependency_files.read(path, text, is_included=path in included):
+def _wanted(snapshot: Snapshot, path: str, included: set[str]) -> Iterator[Wanted]:
+    """Adds each file that it follows to `included`."""
+    if len(included) > limits.INCLUDED_FILES:
+        raise BrokenFile(f"More than {limits.INCLUDED_FILES} files are included.", "Add it to `exclude`.", path)
+    for each in dependency_files.read(path, _text(snapshot, path), is_included=path in included):
         if isinstance(each, Wanted):
             yield each
             continue
         # A file that the repository does not hold is made or downloaded later.
         held = next((normal(path) for path in each.paths if not flaw(path) and file_at(snapshot, normal(path))), None)
         if held and held not in included:
-            included[held] = each.is_constraint
+            included.add(held)
             yield from (wanted._replace(group=each.group) for wanted in _wanted(snapshot, held, included))
+
+
+@lru_cache(maxsize=1)
+def _text(snapshot: Snapshot, path: str) -> str:
+    file = file_at(snapshot, path)
+    if file is None:
+        raise BrokenFile(
+            "There is no such dependency file.", "Correct `runtime` in the manifest, or `git add` it.", path
+        )
+    if file.size > limits.LOCK_FILE_BYTES:
+        cause = f"It is larger than {limits.LOCK_FILE_BYTES // limits.MIB} MiB, the limit for a dependency file."
+        raise BrokenFile(cause, "Add it to `exclude`.", path)
+    with file.open() as stream:
+        return text_of(stream.read())

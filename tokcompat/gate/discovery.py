@@ -32,9 +32,8 @@ def tokenizers_among(snapshot: Snapshot, files: Iterable[str]) -> list[str]:
 
 
 def searched_paths(snapshot: Snapshot, exclude: Sequence[str]) -> Iterator[str]:
-    """Where tokenizers and templates that did not change are looked for: not in hidden or vendored folders."""
-    paths = (path for path in snapshot.paths() if "/." not in f"/{posixpath.dirname(path)}" and not is_vendored(path))
-    return (path for path in paths if not is_within(path, exclude))
+    """Where tokenizers and templates that did not change are looked for."""
+    return (path for path in snapshot.paths() if not is_vendored(path) and not is_within(path, exclude))
 
 
 def every_tokenizer(snapshot: Snapshot, exclude: Sequence[str]) -> list[str]:

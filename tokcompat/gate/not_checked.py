@@ -20,13 +20,11 @@ _BY_HAND = "If a tokenizer is among them, fetch both versions and run `tokcompat
 # The keys and flags by which trainers and servers choose a tokenizer or edit one, and the servers' images.
 _SETTING = re.compile(
     rb"""\b(chat[-_]template\w*|tokenizer(_[a-z_]+)?|\w*special_tokens|added_tokens\w*|(bos|eos|pad|unk)_token(_id)?"""
-    rb"""|base_model\w*|model_name_or_path|modules_to_save|storageUri)["']?\s*[:=]"""
-    rb"|--(chat-template|tokenizer|model-id|model-path|revision)\b|vllm serve|vllm[-/]openai|lmsysorg/sglang"
+    rb"""|base_model\w*|model_name_or_path|MODEL_(ID|NAME)|model_revision|VLLM_(VERSION|TAG)|modules_to_save|storageUri)["']?\s*[:=]"""
+    rb"|--(chat-template|tokenizer|model|revision)\b|vllm serve|vllm[-/]openai|lmsysorg/sglang"
     rb"|text-generation-inference|ollama/ollama|ggml-org/llama"
 )
-# Where a release is named outside the dependency files that are read.
-_OTHER_DEPENDENCIES = ("setup.py", "setup.cfg", "Pipfile", "pixi.toml")
-_RELEASE = re.compile(rb"""(?<![\w-])(transformers|tokenizers|mistral[-_]common)(\[[^\]]*\])?["']? *[<>=~!@].*""")
+_TOKEN_FILES = ("added_tokens.json", "special_tokens_map.json", "tokenizer_config.json")
 
 
 def unjudged_content(change: Change, path: str) -> str | None:
@@ -35,12 +33,9 @@ def unjudged_content(change: Change, path: str) -> str | None:
     if is_vendored(path) or "tokcompat" in name or path == change.checkout.manifest_path:
         return None
     old, new = (head_at(side, path, limits.DEPLOY_FILE_BYTES) for side in (change.target, change.candidate))
-    if name in _OTHER_DEPENDENCIES:
-        moves = [each[0] for each in _RELEASE.finditer(old)] != [each[0] for each in _RELEASE.finditer(new)]
-        return "It moves a tokenizer library, and is no dependency file that is read." if moves else None
     if old != new and any(holds_chat_template(side.replace(b'\\"', b'"')) for side in (old, new)):
         return "It holds a chat template, which is checked only in a .jinja file or in a tokenizer's folder."
-    if _settings(old) != _settings(new):
+    if _settings(old) != _settings(new) or (name in _TOKEN_FILES and old != new):
         return "It sets a model, a tokenizer or a chat template, and no entry covers it."
     return None
 
@@ -64,7 +59,13 @@ def unfollowed_pointer(change: Change, path: str, item: Item, lists_tokenizers: 
 
 def _settings(content: bytes) -> list[bytes]:
     """Each line that has such a setting, with the lines that are indented or listed under it."""
-    found, depth = [], None
+    depth = None
+    # Helm's values give an image's tag on a line of its own.
+    found = (
+        re.findall(rb"(?m)^ *tag:.*", content)
+        if re.search(rb"repository:.*(vllm|sglang|text-gen|ollama)", content)
+        else []
+    )
     for line in content.splitlines() if _SETTING.search(content) else ():
         text = line.lstrip()
         indent = len(line) - len(text)

@@ -103,4 +103,5 @@ def _unless_it_loads(pair: Pair, spec: RuntimeSpec, comparer: Comparer) -> Itera
             message = f"{refusal.cause} That release is pinned at {':'.join(map(str, spec.place))}."
             evidence = "\0".join((new.path, str(spec), refusal.reason))
             finding = comparer.finding("load-fails", evidence, message, Location(refusal.path or new.path))
-            yield replace(finding, action="Save the files with that release, or upgrade it in the same change.")
+            action = "Save the files with that release, or upgrade it in the same change."
+            yield replace(finding, action=action, defects=(finding.rule,))

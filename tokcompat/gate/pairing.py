@@ -128,8 +128,12 @@ def _unlisted(
     pairs, sentences = [], []
     for old_paths, new_paths in ((changed, new), (were_there, [path for path in templates if path not in were_there])):
         unchanged, edited = discovery.moves(change, old_paths, new_paths, newly_listed)
-        pairs += [pair(path, edited.get(path, path)) for path in old_paths if path not in unchanged]
-        pairs += [pair(path, path) for path in new_paths if path not in edited.values()]
+        moved = unchanged | edited
+        pairs += [pair(path, moved.get(path, path)) for path in old_paths]
+        # A path that the target lacks has no past to protect, so the change's own `exclude` counts.
+        pairs += [
+            pair(path, path) for path in new_paths if path not in moved.values() and not is_within(path, after.exclude)
+        ]
         sentences += [f"{path} moved to {now}, unchanged." for path, now in unchanged.items()]
         sentences += [f"{path} is taken to be {now} now." for path, now in edited.items()]
     return pairs, [Note("tokenizer-moved", "notice", sentence) for sentence in sentences]

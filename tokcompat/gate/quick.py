@@ -23,9 +23,9 @@ from tokcompat.manifest.hub_models import HubFrom, hub_from_of, path_of
 from tokcompat.sources.members import Member, Members, could_be_custom_code, followed, members
 from tokcompat.sources.names import (
     TEMPLATE_FOLDER,
-    could_be_included,
     could_be_tokenizer_file,
     could_hold_settings,
+    could_name_a_release,
     is_dependency_file,
     is_named_like_tokenizer_file,
     is_template_name,
@@ -236,7 +236,7 @@ def _moves_a_release(change: Change, reach: Reach) -> bool:
 
 
 def _may_want_a_release(change: Change, path: str) -> bool:
-    if is_dependency_file(path) or not could_be_included(path):
+    if is_dependency_file(path) or not could_name_a_release(path):
         return is_dependency_file(path)
     from tokcompat.formats.dependency_files import may_want, text_of
     from tokcompat.sources.tracked import head_at

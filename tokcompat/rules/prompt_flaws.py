@@ -53,7 +53,8 @@ PROMPT_DROPS_CONTENT = Rule(
     why="The model answers without it, and nothing reports an error.",
     before="the template prints every message",
     after='it skips messages whose role is "system"',
-    action=f"Print it, or turn such input away with raise_exception. {_OR_DECLARE}",
+    action="Print it, or turn such input away with raise_exception.",
+    defect=True,
 )
 PROMPT_LEAKS_REPR = Rule(
     "prompt-leaks-repr",

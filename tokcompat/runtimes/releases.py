@@ -48,6 +48,14 @@ class Release(NamedTuple):
     is_companion: bool
 
     @property
+    def program(self) -> RuntimeSpec:
+        return replace(self.spec, origin=None)
+
+    @property
+    def path(self) -> str:
+        return self.places[self.spec.name].path
+
+    @property
     def runs_alone(self) -> bool:
         """Beside transformers, tokenizers is only part of that program. mistral-common also reads files by itself."""
         return not (self.is_companion and self.spec.name == "tokenizers")
@@ -64,8 +72,8 @@ def releases_of(wanted: Sequence[Wanted]) -> list[Release]:
     found: dict[RuntimeSpec, Release] = {}
     for here, where in environments.items():
         for release in _installed_together(here, frozenset(where)):
-            earlier = found.get(program := replace(release.spec, origin=None), release)
-            found[program] = earlier._replace(environments=earlier.environments | where)
+            earlier = found.get(release.program, release)
+            found[release.program] = earlier._replace(environments=earlier.environments | where)
     return sorted(found.values(), key=lambda release: ceiling(release.spec.version))
 
 

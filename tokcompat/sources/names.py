@@ -54,10 +54,10 @@ _NEVER_TOKENIZERS = (*_OTHER_ENDINGS.split(" "), *_LEFTOVERS)
 VOCABULARY_PATTERN = re.compile(r"tekken\.json|tokenizer\.model\.*|tiktoken\.model")
 _TOKENIZER_WORDS = re.compile(r"tok|vocab|merges|piece|spm|bpe|tekken|encoder\.json|\.model(\.|$)|\.gguf$", re.I)
 # A quick test, since every path of a repository may be asked about.
-_DEPENDENCY_WORDS = re.compile("lock|project|req|constraints|env|conda|(?i:erfile)")
+_DEPENDENCY_WORDS = re.compile("lock|project|[Rr]eq|constraints|env|conda|erfile")
 _DEPENDENCY_FILE = re.compile(
-    r"(requirements|constraints|\breqs\b).*\.(txt|in|lock|pip)$|(^|/)pyproject\.toml$"
-    r"|\b(\w*_)?(environment|env|conda)([-_.][^/]*)?\.ya?ml$"
+    r"([Rr]equirements|constraints|\breqs\b).*\.(txt|in|lock|pip)$|(^|/)pyproject\.toml$"
+    r"|\b(\w*_)?(environment|env|conda)(s?/[^/]*|[-_.][^/]*)?\.ya?ml$"
 )
 _UNREAD = {
     r"\.gotmpl$|(^|[/.])Modelfile(\.(?!md)[\w-]+)?$": "Only Ollama runs a Go template or a Modelfile.",
@@ -138,9 +138,12 @@ def is_dockerfile(name: str) -> bool:
     return is_named_so and is_worth_reading(name) and not name.endswith((".py", ".json", "ignore"))
 
 
-def could_be_included(path: str) -> bool:
-    """Whether a requirements file might name this one after -r or -c."""
-    return path.endswith((".txt", ".in", ".pip", ".lock", ".constraints")) or "." not in posixpath.basename(path)
+def could_name_a_release(path: str) -> bool:
+    """Whether a file might be included in a requirements file, or install packages in some way of its own."""
+    is_text = is_worth_reading(posixpath.basename(path)) and not path.endswith(
+        (".py", ".safetensors", ".gguf", ".model")
+    )
+    return is_text or could_hold_settings(path) or path.endswith((".lock", ".ini", ".cfg", "setup.py"))
 
 
 def is_runtime_file(runtime: str) -> bool:
@@ -158,7 +161,9 @@ def is_vendored(path: str) -> bool:
 
 def could_hold_settings(path: str) -> bool:
     """Whether a file is of a kind in which trainers and servers are set up."""
-    return path.endswith((".json", ".yaml", ".yml", ".toml", ".sh", "setup.py", "setup.cfg", "Pipfile", "Dockerfile"))
+    name = posixpath.basename(path)
+    is_named_so = name.endswith((".json", ".yaml", ".yml", ".toml", ".sh", ".env", ".tmpl", ".tpl"))
+    return is_named_so or is_dockerfile(name) or (name.endswith(".txt") and "template" in name)
 
 
 def why_unread(path: str) -> str | None:
