@@ -136,7 +136,7 @@ def forked(package, version, *markers):
         (
             "pyproject.toml",
             '[project]\ndependencies = ["transformers==4.1"]\n'
- '[tool.uv]\noverride-dependencies = ["transformers==4.57.6"]',
+            '[tool.uv]\noverride-dependencies = ["transformers==4.57.6"]',
             V4,
             4,
         ),

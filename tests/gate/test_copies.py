@@ -108,7 +108,8 @@ def test_a_template_that_another_engine_cannot_run_for_one_kind_of_conversation(
     repo = served(GGUF if program == "llama.cpp" else None, program)
     template = tiny.CHAT_TEMPLATE + "{% if documents %}{{ documents[0].title.zfill(12) }}{% endif %}"
     write(repo, template=template)
-    export(repo, template=template)
+    if program == "llama.cpp":
+        export(repo, template=template)
     finding = disagreement(repo)
     assert finding.message.endswith("cannot render this kind of conversation: documents.")
     assert finding.witness.old.endswith("0000Forecast") and finding.witness.reader == program

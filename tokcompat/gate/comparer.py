@@ -6,7 +6,6 @@ The analyzer and its rules are imported late, since a change to the manifest alo
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 

@@ -61,10 +61,17 @@ def within_reach(change: Change) -> Reach:
     values |= {("pointer", path) for path in changed_pointers(change)}
     named = {(key, path) for key, value in values for path in _led_to(change, key, value) if path in changes}
     unjudged = unjudged_files(change)
-    tests = (is_template_name, partial(_may_want_a_release, change), DEFAULT_PATH.__eq__)
-    by_name = (path for path in changes if any(test(path) for test in tests) or _could_be_member(change, path))
+    found = {*unjudged, *(path for _, path in named)}
+    # The last of these reads the file.
+    tests = (
+        DEFAULT_PATH.__eq__,
+        is_template_name,
+        partial(_could_be_member, change),
+        partial(_may_want_a_release, change),
+    )
+    found |= {path for path in changes if path not in found and any(test(path) for test in tests)}
     is_doubtful = bool(unjudged) or manifests[0] != manifests[1] or any(key not in _READ_QUICKLY for key, _ in named)
-    return Reach({*by_name, *unjudged, *(path for _, path in named)}, old, is_doubtful)
+    return Reach(found, old, is_doubtful)
 
 
 def pass_if_unrelated(change: Change, reach: Reach) -> Report | None:
