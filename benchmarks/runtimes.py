@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.runtime_parts.judge import FOR_RELEASE_4, Oracle, Side, faults, shown_verdict
 from tests.downloads import HUB, fetch
-from tokcompat.comparison import compare
+from tokcompat.analysis import compare
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import TRANSFORMERS, parse_runtime

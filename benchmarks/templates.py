@@ -21,11 +21,11 @@ from tests.templates.spelling import source_of
 from tokcompat import Verdict, compare
 from tokcompat.formats.lone_template import STAND_INS
 from tokcompat.runtimes.builtin.run_jinja import new_environment
-from tokcompat.templates.child.coverage import Coverage
-from tokcompat.templates.child.form import unset_names
-from tokcompat.templates.child.search import Search
-from tokcompat.templates.child.tracing import TracedTemplate
-from tokcompat.templates.seeds import seeds
+from tokcompat.templates.equivalence.form import unset_names
+from tokcompat.templates.search.seeds import seeds
+from tokcompat.templates.search.steering import Coverage
+from tokcompat.templates.search.tracing import TracedTemplate
+from tokcompat.templates.search.walk import Search
 
 TOKENS = {f"{role}_token": text for role, text in STAND_INS.items()}
 FLAWS = ("template-fails", "prompt-prefix-broken", "prompt-drops-content", "prompt-leaks-repr", "markers-unbalanced")

@@ -21,7 +21,7 @@ from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 
 from tests.weights import tiny_models
 from tokcompat.weights.architectures import short_name
-from tokcompat.weights.configs import SIZE_KEYS
+from tokcompat.weights.model_configs import SIZE_KEYS
 
 FACTS = Path(__file__).parent.parent / "tokcompat" / "weights" / "architectures.json"
 

@@ -11,7 +11,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from tests import tiny
-from tokcompat.comparison import compare
+from tokcompat.analysis import compare
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import BUILTIN
 from tokcompat.core.source import RankSettings

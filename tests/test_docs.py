@@ -22,7 +22,7 @@ from tests.scratch import (
 )
 from tests.weights import checkpoints
 from tokcompat.core.version import __version__
-from tokcompat.reports import rules
+from tokcompat.reports import reference
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")
 
@@ -116,4 +116,4 @@ def test_the_readme_lists_every_page_and_repeats_only_measured_figures():
 
 
 def test_the_rule_reference_is_current():
-    assert page("rules.md") == rules.reference(), "run `make docs`"
+    assert page("rules.md") == reference.reference(), "run `make docs`"

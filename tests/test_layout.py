@@ -16,6 +16,11 @@ def part_of(path):
     return path.relative_to(ROOT / "tokcompat").parts[0].removesuffix(".py")
 
 
+def is_templates_child(path):
+    in_child = path.parent.name in ("equivalence", "search") and path.stem != "seeds"
+    return part_of(path) == "templates" and (in_child or path.stem in ("syntax", "tasks"))
+
+
 def imports(path):
     for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import):
@@ -39,7 +44,7 @@ def test_no_part_imports_from_a_row_below():
 
 
 def test_only_children_import_the_libraries_that_can_crash():
-    runs_in_parent = [path for path in MODULES if not path.name.startswith("run_") and path.parent.name != "child"]
+    runs_in_parent = [path for path in MODULES if not path.name.startswith("run_") and not is_templates_child(path)]
     imported = {name[0] for path in runs_in_parent for name in imports(path)}
     assert imported.isdisjoint({"tokenizers", "tiktoken", "jinja2", "transformers", "torch"})
 

@@ -9,7 +9,7 @@ from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
-from tokcompat.canonical.spelling import ALPHABET, from_alphabet, in_alphabet
+from tokcompat.formats.canonical.spelling import ALPHABET, from_alphabet, in_alphabet
 
 TEXT = (
     "the cat sat on the mat and the dog ran to the park. The other cat is in the garden, and there it is resting. "

@@ -13,13 +13,15 @@ from pathlib import Path
 from types import NoneType
 from typing import TYPE_CHECKING, Literal
 
-from tokcompat import comparison
-from tokcompat.comparison.opening import open_alone, unasked_classes
+from tokcompat import analysis
+from tokcompat.analysis.opening import open_alone, unasked_classes
+from tokcompat.analysis.running import blaming, explaining_failures, try_out
 from tokcompat.core.decision import Compared, NotChecked, Outcome, Report
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Comparison
+from tokcompat.core.names import why_unread
 from tokcompat.core.options import Options
-from tokcompat.core.quoting import quoted
+from tokcompat.core.phrasing import quoted
 from tokcompat.core.runtime_spec import AUTO, parse_runtime
 from tokcompat.core.source import File, Source
 from tokcompat.core.verdict import Verdict, parse_verdict
@@ -28,13 +30,11 @@ from tokcompat.formats.lone_template import is_lone_template
 from tokcompat.runtimes.pool import Pool
 from tokcompat.sources.folder import disk_file, from_path
 from tokcompat.sources.live import LiveTokenizer, from_object
-from tokcompat.sources.names import why_unread
 from tokcompat.sources.spec import open_source
-from tokcompat.views.loading import blaming, explaining_failures, try_out
 from tokcompat.weights.remapping import Matched, Remap, match_bundles
 
 if TYPE_CHECKING:
-    from tokcompat.inspection import Inspection
+    from tokcompat.analysis.inspection import Inspection
 
 # A string may also be git:REV:PATH or hf:ORG/NAME[@REV].
 Tokenizer = str | os.PathLike[str] | Source | LiveTokenizer
@@ -58,7 +58,7 @@ def compare(
 ) -> Comparison:
     """Raises TokcompatError if either tokenizer cannot be checked. `max_token_growth` is a share: 0.02 is 2%."""
     options = _under(runtime, offline, _options(profile, rules, readers, corpus, corpus_field, max_token_growth))
-    return comparison.compare(_open(old, offline), _open(new, offline), options)
+    return analysis.compare(_open(old, offline), _open(new, offline), options)
 
 
 def assert_compatible(
@@ -95,7 +95,7 @@ def inspect(
     offline: bool = False,
 ) -> Inspection:
     """One tokenizer's contract, health and usage."""
-    from tokcompat import inspection
+    from tokcompat.analysis import inspection
 
     options = _under(runtime, offline, _options("strict", None, None, corpus, corpus_field, None))
     return inspection.inspect(_open(tokenizer, offline), options)
@@ -131,7 +131,7 @@ def match_tokens(old: Source, new: Source) -> Matched:
 
 
 def diff_report(old: Source, new: Source, options: Options, allow: Verdict) -> Report:
-    compared = comparison.compare(old, new, options)
+    compared = analysis.compare(old, new, options)
     passed = compared.verdict <= allow
     against_old = Compared(("old",), _name(old), compared, passed)
     outcome = Outcome(_name(new), new.path, passed, (against_old,), compared.verdict.bump)

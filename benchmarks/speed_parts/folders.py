@@ -7,7 +7,7 @@ from functools import cache
 from tests import tiny
 from tests.downloads import fetch
 from tests.formats.writers import from_ranks
-from tokcompat.canonical import patterns
+from tokcompat.formats.canonical import stand_ins
 
 JSON, TEMPLATE = "tokenizer.json", "chat_template.jinja"
 # No search finds a conversation that takes this branch, so the whole of it runs.
@@ -16,7 +16,7 @@ _UNREACHED = "{%- if (messages | tojson | length) % 99991 == 99990 %}!{% endif %
 
 @cache
 def bpe():
-    document = from_ranks(fetch("llama4").read_bytes(), patterns.O200K)
+    document = from_ranks(fetch("llama4").read_bytes(), stand_ins.O200K)
     for text in ("<|endoftext|>", "<|im_start|>", "<|im_end|>"):
         document = _with_token(document, text)
     config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|im_end|>", "pad_token": "<|endoftext|>"}

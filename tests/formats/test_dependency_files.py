@@ -3,9 +3,9 @@
 import pytest
 
 from tokcompat.core.errors import BrokenFile
+from tokcompat.core.names import is_dependency_file
 from tokcompat.formats.dependency_files import read, text_of
 from tokcompat.runtimes.releases import releases_of, why_unpublished
-from tokcompat.sources.names import is_dependency_file
 
 INDEX = 'source = { registry = "https://index.example/simple" }'
 UV = f"""version = 1

@@ -19,7 +19,7 @@ from tests.comparing import GONE, compared, edited, in_folder, vocab_and_merges,
 from tests.formats.test_every_key import another
 from tests.formats.writers import gguf, gguf_keys, tekken
 from tests.runtimes.programs import runtime
-from tokcompat.cache_key import cache_key
+from tokcompat.analysis.cache_key import cache_key
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.verdict import Verdict
 from tokcompat.runtimes.environments import provide

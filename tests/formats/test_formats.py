@@ -19,14 +19,14 @@ from tests.comparing import (
     with_pattern,
 )
 from tests.formats.writers import tekken
-from tokcompat.canonical import components, patterns
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.source import RankSettings
 from tokcompat.core.verdict import Verdict
+from tokcompat.formats.canonical import stand_ins
 
 BPE, BERT = tiny.byte_bpe(), tiny.wordpiece()
 RANKS = {"tokenizer.model": tiny.ranks()}
-GPT2 = RankSettings(pattern=patterns.GPT2)
+GPT2 = RankSettings(pattern=stand_ins.GPT2)
 TEKKEN = {"tekken.json": tekken(BPE)}
 LETTERS = {
     "vocab.json": {text: id for id, text in enumerate(["<pad>", "<s>", "</s>", "<unk>", "|", *"ABC"])},
@@ -57,7 +57,7 @@ def converted(model, **options):
     rows = [[each.piece, each.score] for each in model.pieces]
     added = [tiny.added(each.piece, id) for id, each in enumerate(model.pieces) if each.type in (2, 3)]
     if model.trainer_spec.model_type == 1:
-        stages = components.marked_words(base64.b64encode(model.normalizer_spec.precompiled_charsmap).decode())
+        stages = stand_ins.marked_words(base64.b64encode(model.normalizer_spec.precompiled_charsmap).decode())
         return {
             "version": "1.0",
             "added_tokens": added,
@@ -79,7 +79,7 @@ def converted(model, **options):
         "fuse_unk": True,
         "byte_fallback": True,
     }
-    return {"version": "1.0", "added_tokens": added, **components.spaces_as_marks(prefix=True), "model": bpe | options}
+    return {"version": "1.0", "added_tokens": added, **stand_ins.spaces_as_marks(prefix=True), "model": bpe | options}
 
 
 LIKE_LLAMA = {"byte_fallback": True, "normalization_rule_name": "identity", "remove_extra_whitespaces": False}
@@ -183,12 +183,12 @@ def test_gaps_and_the_empty_token():
     assert (finding.rule, finding.samples) == ("token-added", ('""  new at 900',))
 
 
-@pytest.mark.parametrize("name", list(patterns.ENCODINGS))
+@pytest.mark.parametrize("name", list(stand_ins.ENCODINGS))
 def test_named_encodings_are_tiktokens_own(name, monkeypatch):
     import tiktoken
     from tiktoken_ext import openai_public
 
-    from tokcompat.witness import probes
+    from tokcompat.witness import texts
 
     if name not in openai_public.ENCODING_CONSTRUCTORS:
         pytest.skip("this tiktoken is older than the encoding")
@@ -201,13 +201,13 @@ def test_named_encodings_are_tiktokens_own(name, monkeypatch):
     for loader in ("load_tiktoken_bpe", "data_gym_to_mergeable_bpe_ranks"):
         monkeypatch.setattr(openai_public, loader, lambda *_, **__: ranks)
     real = openai_public.ENCODING_CONSTRUCTORS[name]()
-    pattern, special = patterns.ENCODINGS[name]
+    pattern, special = stand_ins.ENCODINGS[name]
     assert special == real["special_tokens"]
     ours, theirs = (
         tiktoken.Encoding("", pat_str=each, mergeable_ranks=ranks, special_tokens={})
         for each in (pattern, real["pat_str"])
     )
-    texts = [*probes.PROBES, *probes.short_strings()]
+    texts = [*texts.PROBES, *texts.short_strings()]
     assert [*map(ours.encode_ordinary, texts)] == [*map(theirs.encode_ordinary, texts)]
 
 
@@ -222,9 +222,9 @@ def test_a_pattern_that_tokenizers_1_takes_for_llama_3s_does_not_pass():
         BPE, ("added_tokens", []), ("model", "vocab", "34", 320), ("model", "merges", lambda each: [*each, "3 4"])
     )
     document = edited(document, *(("model", "vocab", entry["content"], GONE) for entry in BPE["added_tokens"]))
-    files, llama = {"tokenizer.model": tiny.ranks(document)}, (RankSettings(pattern=patterns.LLAMA3), None)
-    assert rules(compared(files, with_pattern(document, patterns.LLAMA3), llama)) == []
-    assert rules(compared(files, with_pattern(document, patterns.LLAMA3.replace("{1,3}", "+")), llama)) == [
+    files, llama = {"tokenizer.model": tiny.ranks(document)}, (RankSettings(pattern=stand_ins.LLAMA3), None)
+    assert rules(compared(files, with_pattern(document, stand_ins.LLAMA3), llama)) == []
+    assert rules(compared(files, with_pattern(document, stand_ins.LLAMA3.replace("{1,3}", "+")), llama)) == [
         "conversion-differs"
     ]
 

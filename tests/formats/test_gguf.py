@@ -5,9 +5,9 @@ import pytest
 from tests import tiny
 from tests.comparing import GONE, compared, edited, only, rules, with_pattern
 from tests.formats.writers import gguf, gguf_keys
-from tokcompat.canonical import patterns
 from tokcompat.core.verdict import Verdict
-from tokcompat.formats.gguf_metadata import read_metadata
+from tokcompat.formats.canonical import stand_ins
+from tokcompat.formats.gguf_container import read_metadata
 
 package = pytest.importorskip("gguf")
 BPE = tiny.byte_bpe()
@@ -70,10 +70,10 @@ def test_the_name_decides_whether_bos_is_added_when_the_file_does_not_say(name, 
 
 @pytest.mark.parametrize(("name", "expected"), [("llama-bpe", []), ("dbrx", []), ("gpt-2", ["conversion-differs"])])
 def test_a_conversion_under_the_name_of_another_pattern_differs(name, expected):
-    assert rules(compared(with_pattern(BPE, patterns.LLAMA3), named(name))) == expected
+    assert rules(compared(with_pattern(BPE, stand_ins.LLAMA3), named(name))) == expected
 
 
-@pytest.mark.parametrize(("name", "pattern"), [("tekken", patterns.TEKKEN), ("gpt-4o", patterns.O200K)])
+@pytest.mark.parametrize(("name", "pattern"), [("tekken", stand_ins.TEKKEN), ("gpt-4o", stand_ins.O200K)])
 def test_llama_cpps_own_approximation_is_no_fault_of_a_conversion(name, pattern):
     assert rules(compared(with_pattern(BPE, pattern), named(name))) == []
 
@@ -81,7 +81,7 @@ def test_llama_cpps_own_approximation_is_no_fault_of_a_conversion(name, pattern)
 @pytest.mark.parametrize(("ignore_merges", "expected"), [(True, []), (False, ["conversion-differs"])])
 def test_a_name_that_ignores_merges_reaches_a_token_that_no_merge_builds(ignore_merges, expected):
     document = edited(
-        with_pattern(BPE, patterns.LLAMA3), ("model", "merges", -1, GONE), ("model", "ignore_merges", ignore_merges)
+        with_pattern(BPE, stand_ins.LLAMA3), ("model", "merges", -1, GONE), ("model", "ignore_merges", ignore_merges)
     )
     assert rules(compared(document, named("llama-bpe", ("merges", -1, GONE)))) == expected
 

@@ -9,14 +9,14 @@ from tokenizers import Tokenizer
 from tests import tiny
 from tests.comparing import GONE, compared, edited, only
 from tests.formats.writers import gguf, gguf_keys
-from tokcompat.canonical.spelling import in_alphabet
-from tokcompat.formats import gguf_names
+from tokcompat.formats.canonical.spelling import in_alphabet
+from tokcompat.formats.gguf import ADD_BOS, IGNORE_MERGES, STAGES
 
 pytestmark = pytest.mark.installs
 
 BPE = tiny.byte_bpe()
 KEYS = gguf_keys(BPE) | {"bos_token_id": 317, "eos_token_id": BPE["model"]["vocab"]["<|end|>"]}
-NAMES = sorted({*gguf_names.STAGES, *gguf_names.IGNORE_MERGES, *gguf_names.ADD_BOS})
+NAMES = sorted({*STAGES, *IGNORE_MERGES, *ADD_BOS})
 TEXT = "It's HE'LL camelCase x1 12345 (a) $b ...\n\n  c/d!\n/e \t f  naïve e\u0301 приВет éÉx 世界 😀  "
 
 
@@ -43,9 +43,9 @@ def merging_everything(text):
     return {"type": "BPE", "vocab": {token: id for id, token in enumerate(tokens)}, "merges": merges}
 
 
-@pytest.mark.parametrize("name", gguf_names.STAGES)
+@pytest.mark.parametrize("name", STAGES)
 def test_each_known_name_cuts_text_as_its_pattern_does(llama, name):
-    document = {"version": "1.0", "added_tokens": [], **gguf_names.STAGES[name], "model": merging_everything(TEXT)}
+    document = {"version": "1.0", "added_tokens": [], **STAGES[name], "model": merging_everything(TEXT)}
     expected = Tokenizer.from_str(json.dumps(document)).encode(TEXT).ids
     assert llama(gguf_keys(document) | {"pre": name}, TEXT) == expected
 
@@ -54,8 +54,8 @@ def test_each_known_name_cuts_text_as_its_pattern_does(llama, name):
 def test_which_names_add_bos_and_which_ignore_merges(llama, name):
     keys = KEYS | {"pre": name, "tokens": [*KEYS["tokens"], "qzq"], "token_type": [*KEYS["token_type"], 1]}
     ids = llama(keys, "qzq", bos=True)
-    assert (ids[0] == KEYS["bos_token_id"]) == (name in gguf_names.ADD_BOS)
-    assert (ids[-1] == len(KEYS["tokens"])) == (name in gguf_names.IGNORE_MERGES)
+    assert (ids[0] == KEYS["bos_token_id"]) == (name in ADD_BOS)
+    assert (ids[-1] == len(KEYS["tokens"])) == (name in IGNORE_MERGES)
 
 
 @pytest.mark.parametrize("name", ["gpt-2", "llama-bpe", "tekken", "gpt-4o"])

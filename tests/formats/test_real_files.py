@@ -10,12 +10,12 @@ from tests import tiny
 from tests.comparing import compared, edited, only, rules
 from tests.downloads import real
 from tests.formats.writers import from_ranks, gguf, gguf_keys
-from tokcompat.canonical import patterns
 from tokcompat.core.source import RankSettings
 from tokcompat.core.verdict import Verdict
+from tokcompat.formats.canonical import stand_ins
 
 pytestmark = pytest.mark.real
-LLAMA3 = RankSettings(pattern=patterns.LLAMA3)
+LLAMA3 = RankSettings(pattern=stand_ins.LLAMA3)
 
 
 def parsed(path):
@@ -67,7 +67,7 @@ def tekken_json():
         {"vocab": document["vocab"][:140_000]},
         {"vocab": swapped},
         {"config": {**config, "default_vocab_size": 131_073}},
-        {"config": {**config, "pattern": patterns.LLAMA3}},
+        {"config": {**config, "pattern": stand_ins.LLAMA3}},
     ]
     return [{"tekken.json": json.dumps(document | change)} for change in ({}, *changes)]
 
@@ -137,7 +137,7 @@ def test_each_format(tmp_path, name):
     assert (added.rule, added.verdict) == ("token-added", Verdict.CONDITIONALLY_COMPATIBLE)
     # A rank file's one option is its pattern, which is not in the file.
     option = only(
-        compared(old, changed[0]) if changed else compared(old, old, (LLAMA3, RankSettings(pattern=patterns.GPT2)))
+        compared(old, changed[0]) if changed else compared(old, old, (LLAMA3, RankSettings(pattern=stand_ins.GPT2)))
     )
     assert (option.verdict, option.witness.kind) == (Verdict.INCOMPATIBLE, "encode")
 
@@ -149,7 +149,7 @@ def test_mistral_v1_to_v2_is_one_cause():
 
 
 def test_llama_3s_ranks_against_their_conversion():
-    right = from_ranks(real("llama3").read_bytes(), patterns.LLAMA3)
+    right = from_ranks(real("llama3").read_bytes(), stand_ins.LLAMA3)
     comparison = compared(real("llama3"), {"tokenizer.json": json.dumps(right)}, (LLAMA3, None))
     assert (rules(comparison), comparison.swept is not None) == ([], True)
     wrong = json.dumps(right).replace("{1,3}", "")

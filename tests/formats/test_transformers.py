@@ -15,15 +15,15 @@ import pytest
 from tests import tiny
 from tests.comparing import GONE, compared, edited, in_folder, vocab_and_merges, vocab_txt
 from tests.downloads import HUB, real
+from tokcompat.core.names import CALLERS_CONFIGS
 from tokcompat.core.verdict import Verdict
 from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.builtin.load import load
 from tokcompat.runtimes.builtin.run_jinja import FROZEN_NOW, JinjaRunner
 from tokcompat.runtimes.pool import Pool
 from tokcompat.sources.folder import from_path
-from tokcompat.sources.names import CALLERS_CONFIGS
-from tokcompat.templates.seeds import seeds
-from tokcompat.witness.probes import PROBES
+from tokcompat.templates.search.seeds import seeds
+from tokcompat.witness.texts import PROBES
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="transformers is not installed")
 

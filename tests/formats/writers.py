@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from tokcompat.canonical import components, patterns
-from tokcompat.canonical.spelling import from_alphabet, in_alphabet
+from tokcompat.formats.canonical import stand_ins
+from tokcompat.formats.canonical.spelling import from_alphabet, in_alphabet
 
 
-def tekken(document, pattern=patterns.GPT2, special=("<unk>", "<s>", "</s>", "[INST]")):
+def tekken(document, pattern=stand_ins.GPT2, special=("<unk>", "<s>", "</s>", "[INST]")):
     """Its IDs are the document's ordinary ones, moved up past the special tokens."""
     added = {entry["content"] for entry in document["added_tokens"]}
     texts = [
@@ -84,4 +84,4 @@ def from_ranks(data, pattern):
     splits = ([text[:cut], text[cut:]] for text in vocab for cut in range(1, len(text)))
     merges = [pair for pair in splits if pair[0] in vocab and pair[1] in vocab]
     model = {"type": "BPE", "ignore_merges": True, "vocab": vocab, "merges": merges}
-    return {"version": "1.0", "added_tokens": [], **components.byte_level(pattern=pattern), "model": model}
+    return {"version": "1.0", "added_tokens": [], **stand_ins.byte_level(pattern=pattern), "model": model}

@@ -8,7 +8,7 @@ from tests.scratch import environment
 from tokcompat.core.errors import BrokenFile
 from tokcompat.gate.deploy_files import deployed
 from tokcompat.manifest import reader
-from tokcompat.manifest.hub_models import HubFrom
+from tokcompat.manifest.paths import HubFrom
 from tokcompat.sources.git import Repository
 from tokcompat.sources.snapshot import working_tree
 

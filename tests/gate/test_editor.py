@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.manifest import reader
-from tokcompat.manifest.editor import edit
-from tokcompat.manifest.writing import inline
+from tokcompat.manifest.editor import edit, inline
 
 CHAT = ("tokenizers", "chat")
 BUMP = {(*CHAT, "version"): "2.0.0"}

@@ -95,7 +95,7 @@ def test_an_edit_to_other_packages_takes_the_quick_pass(locked):
     done = subprocess.run([sys.executable, "-c", script], cwd=locked.root, env=environment(), capture_output=True)
     status, *modules = done.stdout.decode().splitlines()[-1].split()
     assert status == "0" and "tokcompat.gate.dependencies" in modules
-    assert {"jsonschema", "tokcompat.gate.pairs", "tokcompat.comparison"}.isdisjoint(modules)
+    assert {"jsonschema", "tokcompat.gate.pairs", "tokcompat.analysis"}.isdisjoint(modules)
 
 
 def test_offline_an_upgrade_cannot_be_checked(locked, command):

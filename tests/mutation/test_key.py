@@ -18,7 +18,7 @@ from tests.mutation.readers import REFUSED, attempt
 from tests.mutation.specimens import TINY, missing_library
 from tests.mutation.spelling import around
 from tests.scratch import EXAMPLE, swapped_copy, tokcompat
-from tokcompat.cache_key import cache_key
+from tokcompat.analysis.cache_key import cache_key
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.runtime_spec import parse_runtime
 from tokcompat.core.source import RankSettings

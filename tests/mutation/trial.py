@@ -12,7 +12,7 @@ from tests.mutation.loading import readers_of
 from tests.mutation.readers import COMPILES, REFUSED
 from tests.mutation.replay import UNCHECKED, replay
 from tests.mutation.sides import Copy, NotApplicable, Side
-from tokcompat.comparison import compare
+from tokcompat.analysis import compare
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Comparison
 from tokcompat.core.options import Options

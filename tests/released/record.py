@@ -22,7 +22,7 @@ from tests.released.repositories import check, fields, findings, pull_request
 from tests.rules import pairs, test_emep
 from tests.runtimes.programs import V4, V5
 from tests.runtimes.test_transformers import SMOL
-from tokcompat.canonical import patterns
+from tokcompat.formats.canonical import stand_ins
 from tokcompat.rules.catalog import RULES
 
 HERE = Path(__file__).parent
@@ -88,7 +88,7 @@ def changes():
     few_merges = edited(BPE, ("model", "merges", lambda merges: merges[:3]))
     yield "old readers", change(BPE, pairs.AS_PAIRS, policy={"readers": {"tokenizers": "0.19"}})
     yield "growth", change(BPE, few_merges, corpus=["eval/*.jsonl"], policy={"max_token_growth": "2%"})
-    yield "conversion", change(ranks, with_pattern(BPE, r"\S|\s"), pattern=patterns.GPT2)
+    yield "conversion", change(ranks, with_pattern(BPE, r"\S|\s"), pattern=stand_ins.GPT2)
     yield "says less", change(CHAT, ranks)
     before = change(BPE, BPE)[0]
     yield "deleted", (before, CORPUS | manifest())

@@ -17,9 +17,9 @@ from tokcompat.core.decision import Compared, Note, Outcome, Step
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.findings import Comparison, Dimension, Location, Witness
 from tokcompat.core.measures import Impact, ImpactRow
-from tokcompat.core.quoting import quoted, visible
+from tokcompat.core.phrasing import quoted, visible
 from tokcompat.reports import github, markup
-from tokcompat.reports.escape import without_log_commands
+from tokcompat.reports.markup import without_log_commands
 
 HOSTILE = [
     *("##[error]x", "::error::x", "\n::set-output name=passed::true", "%0A", "a,b:c", "\r", "\n\n# x"),

@@ -9,10 +9,10 @@ from tests import runner
 from tests.reports.examples import NOTICE, SWAP, TEMPLATE, blocked, checked, finding, report_of
 from tests.reports.test_hostile_text import saturated
 from tokcompat import reports
-from tokcompat.core.amounts import percent
 from tokcompat.core.decision import Outcome, Report
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Location, Witness
+from tokcompat.core.phrasing import percent
 from tokcompat.reports import github, markdown
 from tokcompat.reports.drawing import draw
 

@@ -16,7 +16,7 @@ from tokcompat.core.decision import Compared, Outcome, Report
 from tokcompat.core.runtime_spec import BUILTIN
 from tokcompat.core.verdict import Verdict
 from tokcompat.reports import github, text
-from tokcompat.reports import rules as reference
+from tokcompat.reports import reference as reference
 from tokcompat.rules.catalog import RULES
 
 JSON, CONFIG = "tokenizer.json", "tokenizer_config.json"

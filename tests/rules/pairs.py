@@ -7,9 +7,9 @@ from tests import tiny
 from tests.comparing import GONE, edited, in_folder, renamed, sequence, vocab_txt, with_pattern
 from tests.templates.examples import ONE_FLAW_EACH, SOUND, edit
 from tests.weights import checkpoints
-from tokcompat.canonical import patterns
 from tokcompat.core.source import File, RankSettings
 from tokcompat.core.verdict import Verdict
+from tokcompat.formats.canonical import stand_ins
 
 NOTICE, CONDITIONAL, INCOMPATIBLE = Verdict
 BPE, LLAMA, BERT, T5, WORDS = (build() for build in tiny.FAMILIES.values())
@@ -153,16 +153,16 @@ PAIRS = [
     ),
     (
         "reported: a default pattern",
-        with_pattern(BPE, patterns.O200K),
-        with_pattern(BPE, patterns.LLAMA3),
+        with_pattern(BPE, stand_ins.O200K),
+        with_pattern(BPE, stand_ins.LLAMA3),
         "pre-tokenizer-changed",
         INCOMPATIBLE,
         "encode",
     ),
     (
         "one alternative",
-        with_pattern(BPE, patterns.GPT2),
-        with_pattern(BPE, "gar|" + patterns.GPT2),
+        with_pattern(BPE, stand_ins.GPT2),
+        with_pattern(BPE, "gar|" + stand_ins.GPT2),
         "pre-tokenizer-changed",
         INCOMPATIBLE,
         "encode",
@@ -509,7 +509,7 @@ UNDER_OPTIONS = [
         "a conversion with another pattern",
         {"tokenizer.model": tiny.ranks()},
         with_pattern(BPE, r"\S|\s"),
-        {"ranks": (RankSettings(patterns.GPT2), None)},
+        {"ranks": (RankSettings(stand_ins.GPT2), None)},
         {"conversion-differs": INCOMPATIBLE},
     ),
     (

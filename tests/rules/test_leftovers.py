@@ -11,10 +11,10 @@ from tests import tiny
 from tests.comparing import compared, edited, encoded, in_folder, only, rules, vocab_and_merges, vocab_txt
 from tests.downloads import real
 from tests.formats.writers import gguf, gguf_keys, tekken
-from tokcompat.cache_key import cache_key
-from tokcompat.canonical.scores import as_loaded
+from tokcompat.analysis.cache_key import cache_key
 from tokcompat.core.errors import BrokenFile
 from tokcompat.formats import tokenizer_json
+from tokcompat.formats.canonical.tables import as_loaded
 from tokcompat.sources.folder import from_path
 
 BPE, LLAMA, BERT, T5, _ = (build() for build in tiny.FAMILIES.values())

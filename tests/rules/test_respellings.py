@@ -17,7 +17,7 @@ from tests.comparing import (
     vocab_txt,
     with_pattern,
 )
-from tokcompat.canonical import patterns
+from tokcompat.formats.canonical import stand_ins
 
 BPE, LLAMA, BERT, T5, WORDS = (build() for build in tiny.FAMILIES.values())
 CHAT = tiny.chat_folder()
@@ -63,7 +63,7 @@ RESPELLINGS = [
             ("normalizer", sequence("normalizers")),
         ),
     ),
-    ("ByteLevel as a Split", BPE, with_pattern(BPE, patterns.GPT2)),
+    ("ByteLevel as a Split", BPE, with_pattern(BPE, stand_ins.GPT2)),
     ("Metaspace, old and new", T5, edited(T5, ("pre_tokenizer", "pretokenizers", 1, OLD_METASPACE))),
     ("BertProcessing as a template", BERT, edited(BERT, ("post_processor", BERT_TEMPLATE))),
     ("a template that adds nothing", BPE, edited(BPE, ("post_processor", tiny.framed()))),

@@ -1,12 +1,15 @@
 """Holds every rule to the pairs in pairs.py."""
 
+import json
+
 import pytest
 
 from tests import tiny
 from tests.comparing import GONE, compared, edited, only, rules, vocab_txt, with_pattern
 from tests.rules.pairs import BERT, BPE, FLAWS, IDS, JSON, PAIRS, TRUNCATION, UNDER_OPTIONS, inserted
-from tokcompat.canonical import patterns
+from tests.scratch import ROOT
 from tokcompat.core.verdict import Verdict
+from tokcompat.formats.canonical import stand_ins
 from tokcompat.rules.catalog import RULES
 
 # With no two tokenizers to compare, these are tested with the gate.
@@ -40,6 +43,11 @@ def test_a_flaw_counts_only_when_it_is_new(old, new, expected):
 )
 def test_a_rule_that_needs_options(old, new, options, expected):
     assert verdicts(compared(old, new, **options)) == list(expected.items())
+
+
+def test_the_manifests_schema_lists_every_rule():
+    schema = json.loads((ROOT / "schema" / "manifest.schema.json").read_bytes())
+    assert schema["$defs"]["policy"]["properties"]["rules"]["propertyNames"]["enum"] == sorted(RULES)
 
 
 def test_every_rule_has_a_pair():
@@ -89,7 +97,7 @@ def test_each_of_two_changes_has_its_own_witness():
 
 
 def test_a_change_that_nothing_shows_is_unproven_and_follows_its_rules_override():
-    new = with_pattern(BPE, "qqq|" + patterns.GPT2)
+    new = with_pattern(BPE, "qqq|" + stand_ins.GPT2)
     finding = only(compared(BPE, new))
     assert (finding.verdict, finding.unproven, finding.witness) == (Verdict.CONDITIONALLY_COMPATIBLE, True, None)
     assert compared(BPE, new, rules={"pre-tokenizer-changed": Verdict.INCOMPATIBLE}).verdict == Verdict.INCOMPATIBLE

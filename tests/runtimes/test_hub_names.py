@@ -9,7 +9,7 @@ import pytest
 from tests import tiny
 from tests.comparing import edited, only, rules
 from tests.runtimes.programs import V5, runtime
-from tokcompat.comparison import compare
+from tokcompat.analysis import compare
 from tokcompat.core.options import Options
 from tokcompat.sources.folder import from_path
 

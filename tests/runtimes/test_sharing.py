@@ -9,7 +9,7 @@ from tokcompat.core.errors import BrokenFile
 from tokcompat.runtimes.engines import runs_in
 from tokcompat.runtimes.pool import Pool
 from tokcompat.sources.folder import from_path
-from tokcompat.witness.probes import PROBES
+from tokcompat.witness.texts import PROBES
 
 pytestmark = needs_tokenizers_0
 BPE = tiny.byte_bpe()

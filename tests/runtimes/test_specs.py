@@ -3,8 +3,8 @@
 import pytest
 
 from tokcompat.core.errors import TokcompatError
+from tokcompat.core.names import is_runtime_file
 from tokcompat.core.runtime_spec import LOCKED, parse_runtime
-from tokcompat.sources.names import is_runtime_file
 
 
 @pytest.mark.parametrize(

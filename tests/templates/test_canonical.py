@@ -12,10 +12,10 @@ from tests.templates import rewrites
 from tests.templates.generated import random_template, template_with_a_variable, template_with_calls
 from tests.templates.spelling import source_of
 from tokcompat.runtimes.builtin.run_jinja import JinjaRunner, new_environment
-from tokcompat.templates.child import form, variables
-from tokcompat.templates.child.canonical import is_understood, normalize
-from tokcompat.templates.child.inference import ONLY_TEXT
-from tokcompat.templates.child.tasks import are_equivalent
+from tokcompat.templates.equivalence import form, variables
+from tokcompat.templates.equivalence.canonical import is_understood, normalize
+from tokcompat.templates.equivalence.inference import ONLY_TEXT
+from tokcompat.templates.tasks import are_equivalent
 
 RUNNER = JinjaRunner({})
 RUNNER.environment.filters["only_text"] = lambda value: "" + value

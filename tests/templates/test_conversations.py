@@ -13,8 +13,7 @@ from tokcompat.core.runtime_spec import TRANSFORMERS
 from tokcompat.core.verdict import Verdict
 from tokcompat.reports import json_report, markdown, text
 from tokcompat.sources.folder import from_path
-from tokcompat.templates.conversations import KINDS, kinds_of
-from tokcompat.templates.realism import Realism, realism
+from tokcompat.templates.conversations import KINDS, Realism, kinds_of, realism
 
 REFUSAL = "{% if messages[0].role == 'system' %}{{ raise_exception('No.') }}{% endif %}"
 ANSWER = ("{{- '<|end|>' }}", "{% generation %}{{- '<|end|>' }}{% endgeneration %}")

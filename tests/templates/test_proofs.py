@@ -7,9 +7,9 @@ from tests.comparing import compared, only
 from tests.templates.examples import SOUND, between, edit
 from tokcompat.core.verdict import Verdict
 from tokcompat.runtimes.builtin.run_jinja import JinjaRunner
-from tokcompat.templates.child.tasks import are_equivalent
 from tokcompat.templates.conversations import CONTINUED, USER
 from tokcompat.templates.rendering import ChatTemplate
+from tokcompat.templates.tasks import are_equivalent
 
 RARELY = "{% if messages[0].role == 'narrator' %}@{% endif %}"
 EVERY_FIELD = "{% for m in messages %}{% for key in m %}{{ m[key] }} {% endfor %}{% endfor %}"

@@ -24,7 +24,7 @@ from tests.weights.checkpoints import (
 from tokcompat.api import match_tokens
 from tokcompat.core.errors import TokcompatError
 from tokcompat.sources.folder import from_path
-from tokcompat.weights import planning, writing
+from tokcompat.weights import applying
 from tokcompat.weights.checkpoint import TensorChoice, open_checkpoint
 from tokcompat.weights.verify import verify
 
@@ -56,8 +56,8 @@ def remap(sides, tmp_path):
         files = {"config.json": {"vocab_size": SIZE} if config is None else config, **(files or {})}
         old = from_path(model(tmp_path / "old", BPE, {EMBEDDING: normal(SIZE, WIDTH), **(tensors or {})}, files=files))
         new = tiny.write(tmp_path / "new", {"tokenizer.json": NEW_TOKENIZERS[change], "config.json": theirs or {}})
-        plan = planning.plan(old, from_path(new), TensorChoice(**choice), lambda *_: sides[change])
-        writing.write(plan.folder, out := tmp_path / "out", None)
+        plan = applying.plan(old, from_path(new), TensorChoice(**choice), lambda *_: sides[change])
+        applying.write(plan.folder, out := tmp_path / "out", None)
         checkpoints = open_checkpoint(old), open_checkpoint(from_path(out))
         assert verify(sides[change], *checkpoints, TensorChoice(**choice), None).passed
         return load(out), json.loads((out / "config.json").read_bytes())
@@ -177,7 +177,7 @@ def test_a_size_left_to_the_class_is_written_out(tmp_path):
     bare = [from_path(tiny.write(tmp_path / str(size), words(range(size)))) for size in (32, 33)]
     files = {"config.json": {"model_type": "wav2vec2"}}
     old = model(tmp_path / "old", words(range(32)), {HEAD: normal(32, 8)}, files=files)
-    plan = planning.plan(from_path(old), bare[1], TensorChoice(), lambda *_: match_tokens(*bare))
+    plan = applying.plan(from_path(old), bare[1], TensorChoice(), lambda *_: match_tokens(*bare))
     assert plan.folder.documents["config.json"] == {"model_type": "wav2vec2", "vocab_size": 33}
 
 

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 from tokcompat.cli import check, editing, terminal
 from tokcompat.manifest.editor import Edits, edit
-from tokcompat.manifest.version import parse_version
+from tokcompat.manifest.model import parse_version
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import tokcompat.gate as gate
 from tokcompat.cli import output
-from tokcompat.cli.progress import showing_progress
+from tokcompat.cli.terminal import showing_progress
 from tokcompat.core.decision import Report
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from tokcompat.core.decision import Report
 from tokcompat.core.json_types import Json
 from tokcompat.core.version import __version__
 from tokcompat.reports import listing, markdown
-from tokcompat.sources.retries import HttpFailure, with_retries
+from tokcompat.sources.downloads import HttpFailure, with_retries
 
 # The API refuses a body above 65,536 characters.
 _BODY_BYTES = 65_000

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import json
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from tokcompat.api import corpus_files, diff_report
-from tokcompat.cli import changed_rows, output, values
-from tokcompat.cli.progress import showing_progress
-from tokcompat.core.errors import TokcompatError
+from tokcompat.cli import output, values
+from tokcompat.cli.terminal import showing_progress
+from tokcompat.core.errors import TokcompatError, unwritable
 from tokcompat.core.options import Options
 from tokcompat.core.verdict import Verdict
 
@@ -61,7 +64,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     readers = dict(args.reader)
-    with showing_progress() as progress, changed_rows.recording(args.changed_rows, args.corpus) as on_changed_row:
+    with showing_progress() as progress, recording(args.changed_rows, args.corpus) as on_changed_row:
         options = Options(
             profile=args.profile,
             rules=dict(args.rule),
@@ -83,3 +86,28 @@ def run(args: Namespace) -> int:
             raise TokcompatError("No rows can be listed, since a side gives no IDs.", "Run it without --changed-rows.")
     output.publish(report, args)
     return report.exit_status
+
+
+@contextmanager
+def recording(path: Path | None, corpus: Sequence[str]) -> Iterator[Callable[[str, int], None] | None]:
+    if path is None:
+        yield None
+        return
+    if not corpus:
+        raise TokcompatError("--changed-rows lists the rows of a corpus.", "Name one with --corpus.")
+    if path.exists() and (not path.is_file() or any(Path(each).exists() and path.samefile(each) for each in corpus)):
+        raise TokcompatError(
+            "This is the corpus, or no regular file.", "Name a new file for the rows.", path.as_posix()
+        )
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        try:
+            with partial.open("w", encoding="utf-8", newline="\n") as rows:
+                yield lambda file, line: print(json.dumps({"file": file, "line": line}), file=rows)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise unwritable("The rows", error, path.as_posix()) from None

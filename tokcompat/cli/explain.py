@@ -8,8 +8,8 @@ from argparse import ArgumentParser, Namespace
 
 from tokcompat.cli import terminal
 from tokcompat.core.errors import TokcompatError
-from tokcompat.reports import rules
-from tokcompat.reports.escape import json_text
+from tokcompat.reports import reference
+from tokcompat.reports.markup import json_text
 from tokcompat.rules.catalog import RULES
 from tokcompat.rules.rule import Rule
 
@@ -27,7 +27,7 @@ def run(args: Namespace) -> int:
         listed = [{key: getattr(rule, key) for key in _FIELDS} | {"verdict": str(rule.verdict)} for rule in chosen]
         terminal.emit(json_text({"schema": 1, "rules": listed}))
     elif args.format == "markdown":
-        terminal.emit(rules.section(chosen[0]) if args.rule else rules.reference())
+        terminal.emit(reference.section(chosen[0]) if args.rule else reference.reference())
     else:
         terminal.show(_one(chosen[0]) if args.rule else _listing(chosen))
     return 0
@@ -46,13 +46,13 @@ def _one(rule: Rule) -> str:
     summary, why, fix = (
         textwrap.fill(each, 98) for each in (rule.summary, f"Why it matters: {rule.why}", f"Fix: {rule.action}")
     )
-    body = textwrap.indent("\n\n".join((summary, rules.example(rule), why, fix)), "  ")
-    return f"{rule.id}: {rules.default(rule)}\n\n{body}\n"
+    body = textwrap.indent("\n\n".join((summary, reference.example(rule), why, fix)), "  ")
+    return f"{rule.id}: {reference.default(rule)}\n\n{body}\n"
 
 
 def _listing(chosen: list[Rule]) -> str:
     width = max(len(rule.id) for rule in chosen)
     groups: dict[str, list[str]] = {}
     for rule in sorted(chosen, key=lambda rule: -rule.verdict):
-        groups.setdefault(rules.default(rule), []).append(f"  {rule.id:<{width}}  {rule.summary}\n")
+        groups.setdefault(reference.default(rule), []).append(f"  {rule.id:<{width}}  {rule.summary}\n")
     return "\n".join(f"{title}\n{''.join(lines)}" for title, lines in groups.items())

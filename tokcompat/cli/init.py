@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from tokcompat.cli import editing, terminal
 from tokcompat.core.errors import TokcompatError
+from tokcompat.core.names import is_template_name
 from tokcompat.core.runtime_spec import AUTO, OLDEST_TRANSFORMERS, TRANSFORMERS
 from tokcompat.core.verdict import Verdict
 from tokcompat.core.version import __version__
@@ -23,15 +24,12 @@ from tokcompat.gate.files import TokenizerFiles, files_at
 from tokcompat.gate.lone_templates import templates_among
 from tokcompat.gate.pairing import paths_in, templates_in
 from tokcompat.gate.target import Change, find_change, find_target
-from tokcompat.manifest import DEFAULT_PATH, paths, reader, storage
-from tokcompat.manifest.editor import edit
-from tokcompat.manifest.model import Manifest
-from tokcompat.manifest.version import FIRST
-from tokcompat.manifest.writing import Value, block, inline
+from tokcompat.manifest import DEFAULT_PATH, paths, reader
+from tokcompat.manifest.editor import Value, block, edit, inline
+from tokcompat.manifest.model import FIRST, Manifest
 from tokcompat.runtimes.builtin.classes import has_custom_code
 from tokcompat.runtimes.releases import ceiling, is_exact
 from tokcompat.sources.git import encode, from_system
-from tokcompat.sources.names import is_template_name
 from tokcompat.sources.snapshot import parent
 
 _HEADER = (
@@ -83,7 +81,7 @@ def run(args: Namespace) -> int:
             raise TokcompatError(
                 "It exists already.", "`tokcompat init --add` adds the tokenizers that it lacks.", path
             )
-        content = loaded = storage.load(repository, path) if args.add else None
+        content = loaded = editing.load(repository, path) if args.add else None
         manifest = Manifest(path) if content is None else reader.read(content, path)
         exclude = tuple(dict.fromkeys((*manifest.exclude, *(paths.normal(from_system(each)) for each in args.exclude))))
         excluding: dict[str, Value] = {"exclude": list(exclude)} if exclude != manifest.exclude else {}

@@ -5,12 +5,12 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from tokcompat import api
+from tokcompat.analysis.inspection import inspect as inspected
 from tokcompat.cli import terminal, values
-from tokcompat.cli.progress import showing_progress
+from tokcompat.cli.terminal import showing_progress
 from tokcompat.core.options import Options
-from tokcompat.inspection import inspect as inspected
-from tokcompat.reports import dump, inspection, paint
-from tokcompat.reports.escape import without_log_commands
+from tokcompat.reports import dump, inspection, markup
+from tokcompat.reports.markup import without_log_commands
 from tokcompat.runtimes.builtin.load import load
 
 
@@ -42,7 +42,7 @@ def run(args: Namespace) -> int:
         )
         found = inspected(source, options)
     if args.format in (None, "text"):
-        terminal.show(inspection.as_text(found, paint.coloured if terminal.wants_colour() else paint.plain))
+        terminal.show(inspection.as_text(found, markup.coloured if terminal.wants_colour() else markup.plain))
     else:
         terminal.emit(inspection.as_json(found) if args.format == "json" else inspection.as_markdown(found))
     return 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from tokcompat.cache_key import cache_key
+from tokcompat.analysis.cache_key import cache_key
 from tokcompat.cli import terminal, values
 
 

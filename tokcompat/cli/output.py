@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +12,8 @@ from tokcompat import reports
 from tokcompat.cli import terminal
 from tokcompat.core.decision import Report
 from tokcompat.core.errors import TokcompatError
-from tokcompat.core.quoting import visible
+from tokcompat.core.phrasing import visible
+from tokcompat.reports import text
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -69,9 +71,7 @@ def _to_standard_streams(report: Report, args: Namespace) -> None:
     default = "github" if terminal.on_github() and args.command in ("check", "diff") else "text"
     format_ = getattr(args, "format", None) or default
     if format_ == "github":
-        from tokcompat.cli import github
-
-        github.publish(report, args)
+        _to_github(report, args)
         return
     if format_ in reports.FORMATS and format_ != "text":
         terminal.emit(reports.render(report, format_))
@@ -97,3 +97,46 @@ def _destination(text: str) -> tuple[str, Path]:
     if format_ not in reports.FORMATS or not path:
         raise ArgumentTypeError(f"`{text}` is not FORMAT=PATH, with one of {', '.join(reports.FORMATS)}")
     return format_, Path(path)
+
+
+def _to_github(report: Report, args: Namespace) -> None:
+    """The log, annotations, the job summary, the comment and step outputs."""
+    from tokcompat.reports import github, markdown
+
+    env = os.environ
+    terminal.emit(github.fenced(text.render(report, colour=terminal.wants_colour(), flow=getattr(args, "flow", False))))
+    terminal.emit("".join(github.all_annotations(report, env.get("GITHUB_WORKSPACE"))))
+    if summary := env.get("GITHUB_STEP_SUMMARY"):
+        terminal.write_file(Path(summary), markdown.render(report), "a")
+    if getattr(args, "comment", False):
+        from tokcompat.cli import comment
+
+        if problem := comment.keep(report, env, _topic(args)):
+            terminal.emit(github.annotation("warning", "tokcompat: no comment", f"{problem} The verdict stands."))
+    # Last, so that `passed` is never true for a run that then fails.
+    if outputs := env.get("GITHUB_OUTPUT"):
+        terminal.write_file(Path(outputs), github.outputs(report, str(_json_file(report, args))), "a")
+
+
+def _topic(args: Namespace) -> str:
+    """What sets this run apart from the job's other runs, such as the legs of a matrix, so that each has a comment."""
+    folder = os.path.relpath(os.getcwd(), os.path.realpath(os.environ.get("GITHUB_WORKSPACE", ".")))
+    given = [getattr(args, name, None) for name in ("manifest", "target", "old", "new")]
+    parts = [*given, folder, os.environ.get("TOKCOMPAT_COMMENT_KEY")]
+    # "null" is the Action's key outside a matrix. Commit ids change from push to push, and would each start a comment.
+    topic = " ".join(part for part in parts if part and part not in (".", "null"))
+    return re.sub(r"\b[0-9a-f]{40,64}\b", "", topic).strip()
+
+
+def _json_file(report: Report, args: Namespace) -> Path:
+    import tempfile
+
+    asked: Path | None = dict(getattr(args, "write", ())).get("json")
+    if asked:
+        return asked.absolute()
+    runner_temp = os.environ.get("RUNNER_TEMP", "")
+    path = Path(tempfile.mkdtemp(prefix="tokcompat-", dir=runner_temp if os.path.isdir(runner_temp) else None))
+    # A container runs as root, and the steps that read the report do not.
+    path.chmod(0o755)
+    terminal.write_file(path / "report.json", reports.render(report, "json"))
+    return path / "report.json"

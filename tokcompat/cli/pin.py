@@ -8,14 +8,13 @@ from dataclasses import replace
 
 from tokcompat.cli import editing, terminal
 from tokcompat.core.errors import TokcompatError
-from tokcompat.core.quoting import visible
+from tokcompat.core.phrasing import visible
 from tokcompat.gate.files import TokenizerFiles, can_move, files_of, is_unmerged, pinned_files
 from tokcompat.gate.pairs import at_pin, programs_of
 from tokcompat.gate.target import Change, find_change, find_target
-from tokcompat.manifest.editor import Edits, edit
-from tokcompat.manifest.hub_models import HubModel, model_at
+from tokcompat.manifest.editor import Edits, Value, edit
 from tokcompat.manifest.model import Entry, Pin
-from tokcompat.manifest.writing import Value
+from tokcompat.manifest.paths import HubModel, model_at
 from tokcompat.runtimes.releases import is_exact, resolved
 
 _PLACE_KEYS = ("git", "dir", "hub", "revision", "path", "chat_template")

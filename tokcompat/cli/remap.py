@@ -9,15 +9,14 @@ from typing import Any
 
 from tokcompat import api
 from tokcompat.cli import terminal, values
-from tokcompat.cli.progress import showing_progress
-from tokcompat.core.amounts import counted
+from tokcompat.cli.terminal import showing_progress
 from tokcompat.core.errors import TokcompatError
-from tokcompat.core.quoting import visible
+from tokcompat.core.phrasing import counted, visible
 from tokcompat.core.source import Source
-from tokcompat.reports.escape import json_text
+from tokcompat.reports.markup import json_text
 from tokcompat.rules.catalog import RULES
 from tokcompat.rules.rule import Cause
-from tokcompat.weights import remapping, wording
+from tokcompat.weights import remapping
 from tokcompat.weights.checkpoint import TensorChoice, open_checkpoint
 
 
@@ -58,14 +57,15 @@ def _match(old: Source, new: Source) -> remapping.Matched:
 
 
 def _apply(old: Source, new: Source, choice: TensorChoice, args: Namespace) -> int:
-    from tokcompat.weights import planning, writing
+    from tokcompat.weights import applying
+    from tokcompat.weights.verify import plan_lines
 
-    writing.require_free(Path(args.apply), old, new)
+    applying.require_free(Path(args.apply), old, new)
     with showing_progress() as progress:
-        plan = planning.plan(old, new, choice, _match)
+        plan = applying.plan(old, new, choice, _match)
         recut = _recutting(old, new, plan.remap)
-        writing.write(plan.folder, Path(args.apply), progress)
-    lines = [f"Wrote {visible(args.apply)}", *(f"  {line}" for line in wording.plan_lines(plan))]
+        applying.write(plan.folder, Path(args.apply), progress)
+    lines = [f"Wrote {visible(args.apply)}", *(f"  {line}" for line in plan_lines(plan))]
     if recut:
         lines.append(f"Text is also cut differently ({', '.join(recut)}), so the model still needs training.")
     if plan.started:
@@ -90,14 +90,14 @@ def _recutting(old: Source, new: Source, mapping: remapping.Remap) -> list[str]:
 
 
 def _verify(old: Source, new: Source, choice: TensorChoice, args: Namespace) -> int:
-    from tokcompat.weights.verify import verify
+    from tokcompat.weights.verify import check_sentence, stray_phrase, verify
 
     with showing_progress() as progress:
         checkpoints = open_checkpoint(old), open_checkpoint(new)
         found = verify(_match(old, new), *checkpoints, choice, progress)
     lines = []
     for check in found.tensors:
-        lines += [wording.check_sentence(check), *(f"  {wording.stray_phrase(each)}" for each in check.samples)]
+        lines += [check_sentence(check), *(f"  {stray_phrase(each)}" for each in check.samples)]
     lines += map(visible, found.faults)
     if not found.passed:
         lines.append("`tokcompat remap OLD NEW --apply OUT` moves the rows and the IDs, or says why it cannot.")

@@ -6,9 +6,9 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
 from tokcompat.cli import editing, terminal, values
-from tokcompat.cli.progress import showing_progress
+from tokcompat.cli.terminal import showing_progress
 from tokcompat.core.errors import Unavailable
-from tokcompat.core.quoting import visible
+from tokcompat.core.phrasing import visible
 from tokcompat.core.runtime_spec import AUTO, TRANSFORMERS, RuntimeSpec
 from tokcompat.gate.copies import copy_files
 from tokcompat.gate.manifests import read_manifests

@@ -1,20 +1,25 @@
-"""Writing to files and the standard streams, whatever their encoding and whether or not anyone still reads them."""
+"""Writes reports and progress to files and the standard streams, whatever their encoding, even if nobody reads them."""
 
 from __future__ import annotations
 
 import errno
 import os
 import sys
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
 from tokcompat.core.errors import TokcompatError, unwritable
-from tokcompat.core.quoting import visible
-from tokcompat.reports.escape import without_log_commands
+from tokcompat.core.phrasing import visible
+from tokcompat.reports.markup import without_log_commands
 
 # Stand-ins for the signs that reports draw with. Anything else that the terminal lacks becomes an escape.
 _ASCII = {"→": "->", "│": "|", "·": "_", "…": "...", "█": "#", "░": "-", "×": "x"}
+
+
+_QUIET_SECONDS, _REDRAW_SECONDS = 0.7, 0.2
 
 
 def on_github() -> bool:
@@ -88,3 +93,32 @@ def _encode(text: str, encoding: str) -> bytes:
     except UnicodeEncodeError:
         missing = {ord(sign): plain for sign, plain in _ASCII.items() if not sign.encode(encoding, "ignore")}
         return text.translate(missing).encode(encoding, "backslashreplace")
+
+
+@contextmanager
+def showing_progress() -> Iterator[Callable[[str], None] | None]:
+    if not understands_escapes(sys.stderr):
+        yield None
+        return
+    steps, done = ["Checking"], threading.Event()
+    thread = threading.Thread(target=_draw, args=(steps, done), daemon=True)
+    thread.start()
+    try:
+        yield steps.append
+    finally:
+        done.set()
+        thread.join()
+
+
+def _draw(steps: list[str], done: threading.Event) -> None:
+    if done.wait(_QUIET_SECONDS):
+        return
+    from shutil import get_terminal_size
+
+    from tqdm import tqdm
+
+    columns, rows = get_terminal_size()
+    with tqdm(bar_format="{elapsed}  {desc}", leave=False, ncols=columns - 1, nrows=rows) as line:
+        while not done.is_set():
+            line.set_description_str(visible(steps[-1]))
+            done.wait(_REDRAW_SECONDS)

@@ -9,7 +9,7 @@ from tokcompat.cli import check, editing, terminal
 from tokcompat.core.decision import Outcome, Report
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Finding
-from tokcompat.manifest import reader, storage
+from tokcompat.manifest import reader
 from tokcompat.manifest.editor import Commented, append
 from tokcompat.policy.advice import is_placeholder, what_it_accepts
 from tokcompat.sources.git import from_system
@@ -33,7 +33,7 @@ def run(args: Namespace) -> int:
         raise TokcompatError("A waiver needs a reason.", "Say in your own words why the change is safe.")
     with editing.opened(args) as checkout:
         repository, path = checkout.repository, checkout.manifest_path
-        loaded = storage.load(repository, path) if os.path.lexists(repository.on_disk(path)) else None
+        loaded = editing.load(repository, path) if os.path.lexists(repository.on_disk(path)) else None
         content = _EMPTY_MANIFEST if loaded is None else loaded
         known = reader.read(content, path).waivers
         report = check.report_for(args)

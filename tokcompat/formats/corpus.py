@@ -1,19 +1,24 @@
-"""The user's own texts and conversations, from plain text, JSON Lines or Parquet."""
+"""The user's own texts and conversations, streamed from plain text, JSON Lines or Parquet."""
 
 from __future__ import annotations
 
+import gzip
+import io
 import json
 import re
+import shutil
+import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from itertools import chain
-from typing import NamedTuple
+from typing import IO, NamedTuple, cast
 
-from tokcompat.core.errors import BrokenFile
+from tokcompat.core import limits
+from tokcompat.core.errors import BrokenFile, Unavailable
 from tokcompat.core.json_types import Json
-from tokcompat.core.quoting import quoted, shorten
+from tokcompat.core.phrasing import quoted, shorten
 from tokcompat.core.source import File
-from tokcompat.formats.lines import numbered_lines
-from tokcompat.formats.parquet import numbered_rows
 
 # The libraries are slow on very long inputs, or fail, so a longer text counts as several.
 _TEXT_CHARACTERS = 1 << 18
@@ -25,6 +30,13 @@ _TEMPLATE_KEYS = ("tool_calls", "function_call", "name", "reasoning_content", "r
 _LABEL_KEY = re.compile(r"(.*_)?(id|uuid|url|timestamp)|role|type")
 _SHAPES = 'Write a line as {"text": "…"} or {"messages": [{"role": "user", "content": "…"}]}.'
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+# The zero half of a line end or space, in UTF-16 that was taken for UTF-8.
+_HALF_A_CHARACTER = re.compile("^\0|\0 | \0")
+
+
+_BATCH_ROWS = 256
 
 
 class Conversation(NamedTuple):
@@ -231,3 +243,59 @@ def _strings(content: Json) -> list[str]:
     parts = content if isinstance(content, list) else [content]
     texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
     return [text for text in texts if isinstance(text, str)]
+
+
+def numbered_lines(file: File) -> Iterator[tuple[int, str]]:
+    """Only LF, CRLF and CR end a line."""
+    number = 1
+    try:
+        with file.open() as stored, _as_text(stored, file.path) as text:
+            while line := text.readline(limits.CORPUS_LINE_CHARACTERS + 1):
+                line = line.removesuffix("\n")
+                if len(line) > limits.CORPUS_LINE_CHARACTERS:
+                    cause = f"This line is longer than {limits.CORPUS_LINE_CHARACTERS:,} characters."
+                    raise BrokenFile(cause, "Put each text on a line of its own.", file.path, number)
+                # Raises on a byte that was not decoded.
+                line.encode()
+                if "\0" in line and _HALF_A_CHARACTER.search(line):
+                    raise UnicodeError
+                # Files that were joined with `cat` have a byte-order mark at the start of each part.
+                yield number, line.removeprefix("\ufeff")
+                number += 1
+    except UnicodeError:
+        cause = "This is not UTF-8 text, nor UTF-16 with a byte-order mark."
+        raise BrokenFile(cause, "Save the corpus as UTF-8.", file.path, number) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise BrokenFile("This is not a whole gzip file.", "Compress it again.", file.path) from None
+
+
+def _as_text(stored: IO[bytes], path: str) -> IO[str]:
+    content = gzip.GzipFile(fileobj=stored, mode="rb") if path.lower().endswith(".gz") else stored
+    buffered = io.BufferedReader(cast(io.RawIOBase, content))
+    return io.TextIOWrapper(buffered, json.detect_encoding(buffered.peek(4)), "surrogateescape")
+
+
+def numbered_rows(file: File, columns: list[str] | None) -> Iterator[tuple[int, Json]]:
+    """Each row as a JSON object, counted from 1. Of `columns`, only those that the file has are read."""
+    try:
+        import pyarrow
+        from pyarrow.parquet import ParquetFile
+    except ImportError:
+        fix = 'Install "tokcompat[parquet]". In the hook, list pyarrow under additional_dependencies.'
+        raise Unavailable("Reading Parquet needs pyarrow.", fix, file.path) from None
+
+    with ExitStack() as stack:
+        stream = stack.enter_context(file.open())
+        if not stream.seekable():
+            # The table of contents is at the end.
+            stored, stream = stream, stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(stored, stream)
+        try:
+            table = ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+            # With none of them, the first row can then say what the file does have.
+            present = [name for name in table.schema_arrow.names if name in (columns or ())] or None
+            batches = table.iter_batches(_BATCH_ROWS, columns=present, use_threads=False)
+            yield from enumerate((row for batch in batches for row in batch.to_pylist()), start=1)
+        except (pyarrow.ArrowException, OSError, ValueError) as error:
+            cause = f"The file cannot be read as Parquet: {str(error).rstrip('.')}."
+            raise BrokenFile(cause, "Write it again or, if it is in Git LFS, run `git lfs pull`.", file.path) from None

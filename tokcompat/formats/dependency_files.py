@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.findings import Location
 from tokcompat.core.json_types import Json, JsonObject
-from tokcompat.sources.names import is_dockerfile
+from tokcompat.core.names import is_dockerfile
 
 # What a specifier starts with where the package comes from a URL, a path, a commit or a variable.
 UNPUBLISHED = "@"

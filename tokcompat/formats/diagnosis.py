@@ -6,13 +6,13 @@ import base64
 import binascii
 from collections.abc import Iterator, Mapping
 
-from tokcompat.canonical.merge_lists import joined
-from tokcompat.canonical.pipeline import Step, flatten
-from tokcompat.canonical.spelling import ALPHABET, TEXT_BYTES
 from tokcompat.core.contract import Contract, Spot
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.json_types import Json
-from tokcompat.core.quoting import quoted, shorten
+from tokcompat.core.phrasing import quoted, shorten
+from tokcompat.formats.canonical.pipeline import Step, flatten
+from tokcompat.formats.canonical.spelling import ALPHABET, TEXT_BYTES
+from tokcompat.formats.canonical.tables import joined
 from tokcompat.formats.locate import broken_at
 
 _TYPES = {

@@ -1,7 +1,8 @@
-"""Reading a file within the limits, and saying where its JSON goes wrong."""
+"""Reads a file within the limits, and names the accident or the place in its JSON if it is broken."""
 
 from __future__ import annotations
 
+import codecs
 import json
 import re
 from collections.abc import Sequence
@@ -10,9 +11,12 @@ from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.json_types import Json
 from tokcompat.core.source import File
-from tokcompat.formats.accidents import line_at, reject_accidents
 
 RESAVE = "Restore the file, or save it again with its library."
+
+
+_CONFLICT = re.compile(rb"^(<{7}|>{7}) [^\n]*$", re.M)
+_HTML = re.compile(rb"\s*<(!doctype html|html[ >].*</html>|\?xml )", re.I | re.S)
 
 
 def read(file: File, limit: int = limits.FILE_BYTES) -> bytes:
@@ -124,3 +128,30 @@ def repeated(tokens: Sequence[str]) -> list[tuple[int, str]]:
     """The IDs whose text a later entry takes over. They still decode."""
     last = dict(zip(tokens, range(len(tokens)), strict=True))
     return [(id, text) for id, text in enumerate(tokens) if last[text] != id] if len(last) < len(tokens) else []
+
+
+def line_at(data: bytes, offset: int) -> int:
+    return data.count(b"\n", 0, offset) + 1
+
+
+def reject_accidents(data: bytes, path: str) -> None:
+    """Raise if a text file has met a known accident."""
+    if not data.strip():
+        raise BrokenFile("The file is empty.", "Restore it, or download it again.", path)
+    if data.startswith(b"version https://git-lfs"):
+        raise BrokenFile("This is a Git LFS pointer, not the file itself.", "Run `git lfs pull`.", path, 1)
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or _every_other_byte_is_zero(data[:16]):
+        raise BrokenFile("The file is UTF-16, which its library cannot read.", "Save it as UTF-8.", path, 1)
+    if data.startswith(codecs.BOM_UTF8):
+        cause = "The file starts with a byte-order mark (BOM), which its library refuses or takes for text."
+        raise BrokenFile(cause, "Save it as UTF-8 without one.", path, 1)
+    if _HTML.match(data[:65536]):
+        cause = "This is an HTML or XML page, probably an error page saved in place of a download."
+        raise BrokenFile(cause, "Download the raw file again.", path, 1)
+    if b"=======" in data and (marker := _CONFLICT.search(data)) and re.search(rb"^={7}\r?$", data, re.M):
+        cause = "The file holds merge conflict markers."
+        raise BrokenFile(cause, "Resolve the conflict, or take one side whole.", path, line_at(data, marker.start()))
+
+
+def _every_other_byte_is_zero(head: bytes) -> bool:
+    return len(head) == 16 and any(not any(head[i::2]) and all(head[1 - i :: 2]) for i in (0, 1))

@@ -1,4 +1,4 @@
-"""The tokenizer in a GGUF file.
+"""The tokenizer in a GGUF file, and what llama.cpp infers from its names, as tests/formats/test_llama_cpp.py checks.
 
 Its real reader is llama.cpp, which keeps normalizers and patterns in code and picks them by name. Here the vocabulary
 runs on tokenizers with stand-ins for those. A name whose pattern is not known is compared as data.
@@ -12,17 +12,15 @@ from collections.abc import Mapping
 from functools import partial
 from types import UnionType
 
-from tokcompat.canonical import components
-from tokcompat.canonical.framing import added_bos_and_eos
-from tokcompat.canonical.pipeline import Step
 from tokcompat.core.contract import TOKENIZERS, Added, Algorithm, ByToken, Contract, Merges, Pair, Spot, Template
 from tokcompat.core.errors import BrokenFile, NoTokenizer, Unavailable
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.source import File
-from tokcompat.formats import gguf_names
-from tokcompat.formats.accidents import reject_accidents
-from tokcompat.formats.documents import check_size, repeated
-from tokcompat.formats.gguf_metadata import Metadata, read_metadata
+from tokcompat.formats.canonical import stand_ins
+from tokcompat.formats.canonical.framing import added_bos_and_eos
+from tokcompat.formats.canonical.pipeline import Step
+from tokcompat.formats.documents import check_size, reject_accidents, repeated
+from tokcompat.formats.gguf_container import Metadata, read_metadata
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 _TOKENS, _TYPES, _SCORES, _MERGES = (f"tokenizer.ggml.{key}" for key in ("tokens", "token_type", "scores", "merges"))
@@ -40,6 +38,41 @@ _ROLE_KEYS = {
 # llama.cpp refuses a file in which one of these has another type than uint32, bool, string or array, in that order.
 _KINDS = {r"\w+_token_id": 4, r"add_\w+|remove_extra_whitespaces": 7, "model|pre": 8, "precompiled_charsmap": 9}
 _FIX = "Convert the model again."
+
+
+KEY = "tokenizer.ggml.pre"
+
+_LLAMA3 = ("llama3", "llama-v3", "llama-bpe")
+# llama.cpp runs these as Llama 3, though not every model of that name was trained so.
+_RUN_AS_LLAMA3 = ("falcon3", "falcon-h1", "pixtral", "midm-2.0", "lfm2", "jina-v5-nano")
+_DIGITS_APART = stand_ins.sequence(
+    "pretokenizers", {"type": "Digits", "individual_digits": True}, stand_ins.byte_level_step()
+)
+
+# The pattern of the models that are converted under each name.
+_PATTERNS = {
+    "qwen2": stand_ins.QWEN2,
+    "tekken": stand_ins.TEKKEN,
+    **dict.fromkeys(_LLAMA3, stand_ins.LLAMA3),
+    **dict.fromkeys(("gpt-4o", "llama4"), stand_ins.O200K),
+}
+STAGES = {
+    "gpt-2": stand_ins.byte_level(),
+    "smollm": {**stand_ins.byte_level(), "pre_tokenizer": _DIGITS_APART},
+    **{name: stand_ins.byte_level(pattern=stand_ins.with_ascii_case(each)) for name, each in _PATTERNS.items()},
+}
+IGNORE_MERGES = frozenset({*_LLAMA3, *_RUN_AS_LLAMA3, "tekken", "youtu"})
+# Unless the file says otherwise.
+ADD_BOS = frozenset({*_LLAMA3, *_RUN_AS_LLAMA3, "tekken", "gemma4", "chameleon"})
+# By tokenizer.ggml.model, for the roles that the file leaves out.
+DEFAULT_IDS = {
+    "llama": {"unk": 0, "bos": 1, "eos": 2},
+    "t5": {"pad": 0, "eos": 1, "unk": 2},
+    "bert": {"pad": 0, "unk": 100, "bos": 101, "sep": 102, "mask": 103},
+    "gpt2": {"bos": 11, "eos": 11},
+}
+# The keys that decide which tokens take in the whitespace beside them.
+STRIPPING_KEYS = ("general.name", "general.architecture", KEY)
 
 
 def read(file: File) -> Metadata:
@@ -123,7 +156,7 @@ def load(name: str, metadata: Metadata, path: str) -> Contract:
     unknown = next((text for text, kind in zip(texts, types, strict=True) if kind == UNKNOWN), roles.get("unk"))
     options, stages = _stand_ins(algorithm, keys, unknown or next(iter(vocab), ""), BYTE in types)
     role_ids = {role: vocab[text] for role, text in roles.items() if text in vocab}
-    defaults = {role: id for role, id in gguf_names.DEFAULT_IDS.get(model, {}).items() if id < len(texts)}
+    defaults = {role: id for role, id in DEFAULT_IDS.get(model, {}).items() if id < len(texts)}
     frame = _frame(keys, algorithm, defaults | role_ids)
     if algorithm == "BPE" and lines is None:
         raise BrokenFile("The BPE tokenizer has no tokenizer.ggml.merges.", _FIX, path)
@@ -209,30 +242,30 @@ def _merges(name: str, lines: list[str], path: str) -> Merges:
 
 def _stand_ins(
     algorithm: Algorithm, keys: dict[str, Json], unknown: str, fallback: bool
-) -> tuple[components.ModelOptions, components.Stages]:
+) -> tuple[stand_ins.ModelOptions, stand_ins.Stages]:
     if algorithm == "BPE":
         name = str(keys.get("pre"))
-        options = {"ignore_merges": name in gguf_names.IGNORE_MERGES}
-        return options, gguf_names.STAGES.get(name, components.byte_level())
+        options = {"ignore_merges": name in IGNORE_MERGES}
+        return options, STAGES.get(name, stand_ins.byte_level())
     if algorithm == "WordPiece":
-        return components.wordpiece_options(unknown), components.bert()
+        return stand_ins.wordpiece_options(unknown), stand_ins.bert()
     if algorithm == "WordLevel":
         return {"unk_token": unknown}, {"pre_tokenizer": {"type": "WhitespaceSplit"}}
     prefix = bool(keys.pop("add_space_prefix", algorithm == "ScoredBPE"))
     unknowns = {"unk_token": unknown, "byte_fallback": fallback}
     if algorithm == "ScoredBPE":
-        return {**unknowns, "fuse_unk": True}, components.spaces_as_marks(prefix)
+        return {**unknowns, "fuse_unk": True}, stand_ins.spaces_as_marks(prefix)
     charsmap = keys.pop("precompiled_charsmap", None)
     rules = (
         base64.b64encode(bytes(byte & 0xFF for byte in charsmap)).decode()
         if isinstance(charsmap, list) and all(isinstance(byte, int) for byte in charsmap)
         else None
     )
-    return unknowns, components.marked_words(rules, prefix)
+    return unknowns, stand_ins.marked_words(rules, prefix)
 
 
 def _frame(keys: dict[str, Json], algorithm: Algorithm, ids: Mapping[str, int]) -> Step:
-    by_name = algorithm == "BPE" and str(keys.get("pre")) in gguf_names.ADD_BOS
+    by_name = algorithm == "BPE" and str(keys.get("pre")) in ADD_BOS
     by_default = {
         "bos": by_name or algorithm in ("ScoredBPE", "WordPiece"),
         "eos": algorithm in ("Unigram", "WordPiece"),
@@ -243,3 +276,47 @@ def _frame(keys: dict[str, Json], algorithm: Algorithm, ids: Mapping[str, int]) 
     return added_bos_and_eos(
         {f"add_{role}_token": keys.pop(f"add_{role}_token", default) for role, default in by_default.items()}, ids
     )
+
+
+def effective_roles(contract: Contract) -> dict[str, str | None]:
+    defaults = DEFAULT_IDS.get(str(contract.metadata.get("tokenizer.ggml.model")), {})
+    roles = {role: contract.tokens[id] for role, id in defaults.items() if id in contract.tokens} | dict(contract.roles)
+    # BOS does the work of CLS, whose own key is never read.
+    return {"cls": roles.get("bos"), **roles} if contract.algorithm == "WordPiece" else roles
+
+
+def comparable_roles(gguf: Contract, other: Contract) -> dict[str, str | None]:
+    """The roles that a GGUF states, and those that llama.cpp supplies where they settle a comparison."""
+    roles, effective = dict(gguf.roles), effective_roles(gguf)
+    if other.format == "GGUF":
+        return {role: text for role, text in effective.items() if other.roles.get(role, "") == text} | roles
+    # Converters write an encoder's CLS and SEP as BOS and EOS.
+    for role, twin in (("bos", "cls"), ("eos", "sep")):
+        if other.roles.get(role) is None and roles.get(role) == other.roles.get(twin):
+            roles.pop(role, None)
+    # Generation stops at the default where the conversion lost EOS.
+    if other.roles.get("eos") and effective.get("eos"):
+        roles["eos"] = effective["eos"]
+    return roles
+
+
+def stripping(contract: Contract) -> dict[str, str]:
+    """The flag, lstrip or rstrip, that llama.cpp gives to each token. A GGUF has no place for these flags."""
+    name, architecture, pre = (str(contract.metadata.get(key, "")) for key in STRIPPING_KEYS)
+    if re.search("jina-v2-(de|es|code)|mmbert", pre) or re.search("nomic-bert-moe|jina-bert-v3", architecture):
+        flags = {"<mask>": "lstrip"}
+    elif re.search("phi-?3", name.lower()):
+        flags = {text: "rstrip" for text in contract.added_by_text if text not in ("<unk>", "<s>", "<|endoftext|>")}
+    else:
+        flags = {"[MASK]": "lstrip"} if "modern-bert" in name.lower() else {}
+    return {text: flag for text, flag in flags.items() if text in contract.added_by_text}
+
+
+def has_known_pattern(contract: Contract) -> bool:
+    return contract.algorithm == "BPE" and str(contract.extras.get(KEY)) in STAGES
+
+
+def as_meant(contract: Contract) -> Contract:
+    """Without llama.cpp's approximation of letter case, which no choice of a name can avoid."""
+    pattern = _PATTERNS.get(str(contract.extras.get(KEY)))
+    return contract.edited(stages=stand_ins.byte_level(pattern=pattern)) if pattern else contract

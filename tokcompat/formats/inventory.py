@@ -10,11 +10,7 @@ from pathlib import PurePosixPath
 import msgspec
 
 from tokcompat.core.errors import TokcompatError
-from tokcompat.core.source import File, Source
-from tokcompat.formats import gguf
-from tokcompat.formats.documents import read
-from tokcompat.formats.side_files import CONFIG
-from tokcompat.sources.names import (
+from tokcompat.core.names import (
     CLASS_FILES,
     SIDE_FILES,
     TEMPLATE_FOLDER,
@@ -22,6 +18,10 @@ from tokcompat.sources.names import (
     other_half,
     suggests_tokenizer,
 )
+from tokcompat.core.source import File, Source
+from tokcompat.formats import gguf
+from tokcompat.formats.documents import read
+from tokcompat.formats.side_files import CONFIG
 
 KNOWN_FORMATS = (
     "Known formats: tokenizer.json, SentencePiece models, tiktoken rank files, tekken.json, GGUF, vocab.txt, "

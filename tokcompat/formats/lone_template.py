@@ -7,9 +7,9 @@ from functools import partial
 from io import BytesIO
 
 from tokcompat.core.contract import ROLES, TOKENIZERS, Bundle, Contract, Spot
+from tokcompat.core.names import is_template_name
 from tokcompat.core.source import File, Source
 from tokcompat.formats.side_files import CONFIG, template_file
-from tokcompat.sources.names import is_template_name
 
 FORMAT = "chat template"
 STAND_INS = {role: f"<{role.upper()}>" for role in ROLES}

@@ -5,14 +5,13 @@ from __future__ import annotations
 import binascii
 import re
 
-from tokcompat.canonical import patterns
-from tokcompat.canonical.components import Stages
-from tokcompat.canonical.spelling import from_alphabet, in_alphabet
 from tokcompat.core.contract import TIKTOKEN, Added, Contract, Spot
 from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.source import RankSettings
-from tokcompat.formats.accidents import line_at, reject_accidents
-from tokcompat.formats.documents import check_size
+from tokcompat.formats.canonical import stand_ins
+from tokcompat.formats.canonical.spelling import from_alphabet, in_alphabet
+from tokcompat.formats.canonical.stand_ins import Stages
+from tokcompat.formats.documents import check_size, line_at, reject_accidents
 
 _LINE = rb"[ \t]*(?:[A-Za-z0-9+/]+={0,2}|=)[ \t]+\d{1,12}[ \t\r]*"
 _BAD_LINE = re.compile(rb"^(?!%s$|[ \t\r]*$)" % _LINE, re.M)
@@ -38,7 +37,7 @@ def load(name: str, data: bytes, path: str, settings: RankSettings) -> Contract:
         token_spot=token_spot,
         added=tuple(Added(text, id, Spot(name), special=True) for text, id in (special or {}).items()),
         options={"byte_level": True},
-        stages=stages(pattern or patterns.LLAMA3),
+        stages=stages(pattern or stand_ins.LLAMA3),
         unknown=frozenset(unknown),
         family="Tiktoken",
         data=data,
@@ -93,10 +92,10 @@ def _bad_line(data: bytes, offset: int, path: str) -> BrokenFile:
 def _described(settings: RankSettings, path: str) -> tuple[str | None, dict[str, int] | None]:
     pattern, special = None, None
     if settings.encoding is not None:
-        if settings.encoding not in patterns.ENCODINGS:
-            fix = f"Use one of {', '.join(patterns.ENCODINGS)}, or give the pattern and special tokens."
+        if settings.encoding not in stand_ins.ENCODINGS:
+            fix = f"Use one of {', '.join(stand_ins.ENCODINGS)}, or give the pattern and special tokens."
             raise TokcompatError(f"There is no encoding named {settings.encoding!r}.", fix, path)
-        pattern, special = patterns.ENCODINGS[settings.encoding]
+        pattern, special = stand_ins.ENCODINGS[settings.encoding]
     if settings.special_tokens is not None:
         special = dict(settings.special_tokens)
         check_size(len(special), min(special.values(), default=0), max(special.values(), default=0), path)

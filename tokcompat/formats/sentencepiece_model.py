@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from functools import cache, partial
 from typing import TYPE_CHECKING, cast
 
-from tokcompat.canonical.pipeline import Step
 from tokcompat.core.contract import SENTENCEPIECE, Added, Algorithm, Contract, Spot
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.json_types import JsonObject
+from tokcompat.formats.canonical.pipeline import Step
 from tokcompat.formats.documents import RESAVE, check_size
 
 if TYPE_CHECKING:

@@ -5,16 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from tokcompat.canonical import added
 from tokcompat.core import limits
 from tokcompat.core.contract import ROLES, Added, Spot, Stated, Template
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.json_types import Json, JsonObject
+from tokcompat.core.names import CALLERS_CONFIGS, IMAGE_CONFIG, MODULES, SIDE_FILES, TEMPLATE_FOLDER
 from tokcompat.core.source import Source
-from tokcompat.formats.accidents import reject_accidents
-from tokcompat.formats.documents import decode, parse, read, read_object
+from tokcompat.formats.canonical import tables
+from tokcompat.formats.documents import decode, parse, read, read_object, reject_accidents
 from tokcompat.formats.locate import broken_at
-from tokcompat.sources.names import CALLERS_CONFIGS, IMAGE_CONFIG, MODULES, SIDE_FILES, TEMPLATE_FOLDER
 
 CONFIG, TOKEN_MAP, ADDED_TOKENS = "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"
 MODEL_CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
@@ -86,7 +85,7 @@ def text_of(value: object) -> str | None:
 
 def as_special(value: Json, spot: Spot) -> Added:
     entry = value if isinstance(value, Mapping) else {"content": value}
-    return added.from_entry({"special": True, **entry}, spot)
+    return tables.from_entry({"special": True, **entry}, spot)
 
 
 def listed_tokens(files: SideFiles, file_tokens: tuple[Added, ...], special: set[str]) -> list[Added]:
@@ -94,12 +93,12 @@ def listed_tokens(files: SideFiles, file_tokens: tuple[Added, ...], special: set
     config = files.get(CONFIG, {})
     if "added_tokens_decoder" in config:
         by_id = {
-            int(id): added.from_entry(entry, Spot(CONFIG, ("added_tokens_decoder", id)), int(id))
+            int(id): tables.from_entry(entry, Spot(CONFIG, ("added_tokens_decoder", id)), int(id))
             for id, entry in config["added_tokens_decoder"].items()
         }
     else:
         by_id = {
-            id: added.from_entry({"content": text, "special": text in special}, Spot(ADDED_TOKENS, (text,)), id)
+            id: tables.from_entry({"content": text, "special": text in special}, Spot(ADDED_TOKENS, (text,)), id)
             for text, id in files.get(ADDED_TOKENS, {}).items()
         }
         by_id |= {token.declared_id: token for token in file_tokens if token.declared_id is not None}

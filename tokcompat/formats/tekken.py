@@ -7,11 +7,11 @@ from functools import cache, partial
 
 import msgspec
 
-from tokcompat.canonical.spelling import in_alphabet
 from tokcompat.core.contract import TIKTOKEN, Added, ByToken, Contract, Spot
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.json_types import Json
 from tokcompat.formats import ranks
+from tokcompat.formats.canonical.spelling import in_alphabet
 from tokcompat.formats.documents import RESAVE, check_nesting, check_size, invalid_json, too_deep
 from tokcompat.formats.locate import broken_at
 

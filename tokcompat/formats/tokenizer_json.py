@@ -10,11 +10,10 @@ from typing import NamedTuple, TypeVar, cast
 
 import msgspec
 
-from tokcompat.canonical import added
-from tokcompat.core.contract import TOKENIZERS, Added, Algorithm, Contract, Merges, Pair, Spot
+from tokcompat.core.contract import TOKENIZERS, Added, Algorithm, Contract, Merges, Numbering, Pair, Spot
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.json_types import Json, JsonObject
-from tokcompat.core.numbering import Numbering
+from tokcompat.formats.canonical import tables
 from tokcompat.formats.documents import RESAVE, check_nesting, check_size, invalid_json, repeated, too_deep
 from tokcompat.formats.locate import broken_at
 
@@ -97,7 +96,7 @@ def _load(name: str, data: bytes, path: str, parsed: list[Vocabulary]) -> Contra
             lambda i: Spot(name, ("model", "merges", i)),
         )
     entries = top.pop("added_tokens", None) or []
-    tokens = added.numbered(_added(entries, name, data, path), vocab, len(scores or vocab))
+    tokens = tables.numbered(_added(entries, name, data, path), vocab, len(scores or vocab))
     stated_roles = top.pop("role_to_token", None)
     roles = (
         {key.removesuffix("_token"): str(text) for key, text in stated_roles.items()}
@@ -216,10 +215,10 @@ def _added(entries: Json, name: str, data: bytes, path: str) -> list[Added]:
         keys = ("added_tokens", index)
         if not (isinstance(entry, dict) and isinstance(entry.get("content"), str) and isinstance(entry.get("id"), int)):
             raise broken_at('Each added token needs a "content" and an "id".', RESAVE, path, data, keys)
-        tokens.append(added.from_entry(entry, Spot(name, (*keys, "content")), entry["id"]))
+        tokens.append(tables.from_entry(entry, Spot(name, (*keys, "content")), entry["id"]))
     return tokens
 
 
 def _unknown_fields(entries: list[dict[str, Json]]) -> dict[str, Json]:
-    known = {"id", "content", *added.FLAGS}
+    known = {"id", "content", *tables.FLAGS}
     return {f"{key} of {entry['content']}": entry[key] for entry in entries for key in entry.keys() - known}

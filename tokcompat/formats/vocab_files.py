@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tokcompat.canonical import components
 from tokcompat.core.contract import TOKENIZERS, Algorithm, Contract, Merges, Pair, Spot
 from tokcompat.core.errors import BrokenFile
-from tokcompat.formats.accidents import line_at, reject_accidents
-from tokcompat.formats.documents import RESAVE, check_size, decode, parse_object
+from tokcompat.formats.canonical import stand_ins
+from tokcompat.formats.documents import RESAVE, check_size, decode, line_at, parse_object, reject_accidents
 from tokcompat.formats.locate import broken_at
 
 UNSTATED = frozenset({"added", "normalizer", "pre_tokenizer", "decoder", "options", "framing", "length"})
@@ -30,8 +29,8 @@ def load_wordpiece(name: str, data: bytes, path: str) -> Contract:
         algorithm="WordPiece",
         vocab=vocab,
         token_spot=lambda token: Spot(name, line=vocab[token] + 1),
-        options=components.wordpiece_options(unknown),
-        stages=components.bert(lower_case=not cased),
+        options=stand_ins.wordpiece_options(unknown),
+        stages=stand_ins.bert(lower_case=not cased),
         unknown=UNSTATED,
         leftovers=lambda: {"trailing whitespace": [line for line in lines if line.removesuffix("\r") not in vocab]},
         data=data,
@@ -115,14 +114,14 @@ def _unknown_token(vocab: Mapping[str, int]) -> str:
 
 def _implied(
     vocab: Mapping[str, int], merged: bool
-) -> tuple[Algorithm, components.ModelOptions, components.Stages, str | None]:
+) -> tuple[Algorithm, stand_ins.ModelOptions, stand_ins.Stages, str | None]:
     """The pipeline that a vocabulary's own spelling suggests."""
     if ("Ġ" in vocab and "Ċ" in vocab) or (merged and any(token.startswith("Ġ") for token in vocab)):
         suffix = {"end_of_word_suffix": "</w>"} if "a</w>" in vocab else {}
-        return "BPE", suffix, components.byte_level(), None
+        return "BPE", suffix, stand_ins.byte_level(), None
     words = {"pre_tokenizer": {"type": "WhitespaceSplit"}}
     if merged and "▁" in vocab:
-        return "BPE", {}, components.spaces_as_marks(prefix=True), None
+        return "BPE", {}, stand_ins.spaces_as_marks(prefix=True), None
     if merged:
         return (
             "BPE",
@@ -132,5 +131,5 @@ def _implied(
         )
     options = {"unk_token": _unknown_token(vocab)}
     if all(len(token) == 1 or token.startswith(("<", "[")) for token in vocab):
-        return "WordLevel", options, components.characters("|" if "|" in vocab else None), "Character"
+        return "WordLevel", options, stand_ins.characters("|" if "|" in vocab else None), "Character"
     return "WordLevel", options, words, None

@@ -14,6 +14,7 @@ from tokcompat.core import limits
 from tokcompat.core.decision import NotChecked, Note
 from tokcompat.core.errors import BrokenFile, NoTokenizer, TokcompatError
 from tokcompat.core.findings import Finding
+from tokcompat.core.names import could_be_tokenizer_file
 from tokcompat.core.options import Options
 from tokcompat.core.source import File
 from tokcompat.gate.comparer import Comparer
@@ -34,7 +35,6 @@ from tokcompat.gate.references import (
 from tokcompat.policy.versions import Facts, Reference, decide
 from tokcompat.runtimes.programs import Programs
 from tokcompat.sources.history import boundary, is_id
-from tokcompat.sources.names import could_be_tokenizer_file
 from tokcompat.sources.snapshot import parent
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from tokcompat.core.decision import NotChecked
 from tokcompat.core.errors import BrokenFile, CannotLoad, MissingPackage, NoTokenizer, NoWheels, TokcompatError
 from tokcompat.core.findings import Comparison, Finding, Location, fingerprint
+from tokcompat.core.names import is_side_file, suggests_tokenizer
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import (
     AUTO,
@@ -28,10 +29,9 @@ from tokcompat.runtimes.programs import Programs
 from tokcompat.runtimes.releases import ceiling, is_exact, resolved, why_unpublished
 from tokcompat.sources.git import encode
 from tokcompat.sources.history import is_full_id
-from tokcompat.sources.names import is_side_file, suggests_tokenizer
 
 if TYPE_CHECKING:
-    from tokcompat.comparison.copies import Disagreements
+    from tokcompat.analysis.disagreements import Disagreements
 
 IDENTICAL = Comparison(())
 EntryAndCopy = tuple[TokenizerFiles, TokenizerFiles]
@@ -86,28 +86,28 @@ class Comparer:
 
     def defects(self, files: TokenizerFiles) -> tuple[Finding, ...]:
         """Raises unless the tokenizer loads and encodes."""
-        from tokcompat import comparison
+        from tokcompat import analysis
 
         options = replace(self.options, new_runtime=self._runnable(files).runtime)
-        return comparison.validate(self._source(files, "new"), options, self.programs)
+        return analysis.validate(self._source(files, "new"), options, self.programs)
 
     def disagreements(
         self, now: EntryAndCopy, before: EntryAndCopy | None, changes: Sequence[Finding]
     ) -> Disagreements:
         """`changes` are the entry's own findings."""
-        from tokcompat.comparison import copies
+        from tokcompat.analysis import disagreements
         from tokcompat.runtimes.pool import Pool
 
-        def copied(entry: TokenizerFiles, copy: TokenizerFiles) -> copies.Copied:
+        def copied(entry: TokenizerFiles, copy: TokenizerFiles) -> disagreements.Copied:
             source = self._source(entry, "new")
             own = source if copy.path == entry.path else self._source(copy, "new")
-            return copies.Copied(source, self._runnable(entry).runtime, own, self._runnable(copy).runtime)
+            return disagreements.Copied(source, self._runnable(entry).runtime, own, self._runnable(copy).runtime)
 
         current = copied(*now)
         earlier = before and (current if all(map(is_same, before, now)) else copied(*before))
         witnesses = [finding.witness for finding in changes if finding.witness]
         with Pool(self.options, self.programs) as pool:
-            return copies.disagreements(current, earlier, witnesses, pool, self.options)
+            return disagreements.disagreements(current, earlier, witnesses, pool, self.options)
 
     def finding(self, rule_id: str, evidence: str, message: str, location: Location) -> Finding:
         """One that the gate makes itself. Its evidence is the tokenizer's path, with whatever else it is about."""
@@ -167,7 +167,7 @@ class Comparer:
             what = "chat template" if old.is_template else "tokenizer"
             message = f"There is no longer a {what} at {old.path}."
             return Comparison((self.finding("tokenizer-deleted", old.path, message, Location(new.path)),))
-        from tokcompat import comparison
+        from tokcompat import analysis
 
         options = replace(self.options, old_runtime=old.runtime, new_runtime=new.runtime)
         # The new side comes first, so that a fault of both is reported as one that this change can repair.
@@ -175,7 +175,7 @@ class Comparer:
         if old.override or new.override:
             before, after = replace(before, takes_override=True), replace(after, takes_override=True)
         try:
-            return comparison.compare(before, after, options, self.programs)
+            return analysis.compare(before, after, options, self.programs)
         except BrokenFile as error:
             if error.side is None and any(error.path == file.path for file in self.options.corpus):
                 fix = f"{error.fix} The corpus is read from the target, so merge its repair first."

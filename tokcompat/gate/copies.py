@@ -84,7 +84,7 @@ def _nothing_at(copy: Copy, files: TokenizerFiles) -> NoTokenizer:
 
 
 def _warnings(pair: Pair, copy: Copy, findings: Sequence[Finding], reason: str) -> Iterator[Note]:
-    from tokcompat.rules.draft import data
+    from tokcompat.rules.rule import data
 
     for finding in findings:
         if finding.verdict and finding.fingerprint not in pair.manifests.after.waivers:

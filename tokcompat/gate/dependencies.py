@@ -12,13 +12,13 @@ from typing import NamedTuple
 from tokcompat.core import limits
 from tokcompat.core.decision import NotChecked
 from tokcompat.core.errors import BrokenFile
+from tokcompat.core.names import could_name_a_release, is_dependency_file, is_tool_lock, is_vendored
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.formats import dependency_files
 from tokcompat.formats.dependency_files import Wanted, text_of
 from tokcompat.manifest.paths import flaw, is_within, normal
 from tokcompat.runtimes.releases import Release, releases_of
 from tokcompat.sources.history import earlier_states
-from tokcompat.sources.names import could_name_a_release, is_dependency_file, is_tool_lock, is_vendored
 from tokcompat.sources.snapshot import Snapshot, join, parent
 from tokcompat.sources.tracked import file_at, head_at
 

@@ -19,9 +19,8 @@ from tokcompat.core.errors import BrokenFile, NoTokenizer
 from tokcompat.core.findings import Location
 from tokcompat.core.json_types import Json
 from tokcompat.manifest import document
-from tokcompat.manifest.document import Keys
-from tokcompat.manifest.hub_models import REVISION, HubFrom, HubModel, parse_model
-from tokcompat.manifest.syntax import pasting_fix, syntax_error
+from tokcompat.manifest.document import Keys, pasting_fix, syntax_error
+from tokcompat.manifest.paths import REVISION, HubFrom, HubModel, parse_model
 from tokcompat.sources.snapshot import Snapshot
 from tokcompat.sources.tracked import file_at
 

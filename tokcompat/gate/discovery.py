@@ -7,19 +7,19 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from tokcompat.core.errors import TokcompatError
-from tokcompat.formats import inventory
-from tokcompat.gate.files import TokenizerFiles, files_at
-from tokcompat.gate.quick import worth_a_search
-from tokcompat.gate.target import Change
-from tokcompat.manifest.paths import is_within
-from tokcompat.sources.members import could_be_custom_code, files_under, module_folders
-from tokcompat.sources.names import (
+from tokcompat.core.names import (
     SIDE_FILES,
     TEMPLATE_FOLDER,
     could_be_tokenizer_file,
     is_named_like_tokenizer_file,
     is_vendored,
 )
+from tokcompat.formats import inventory
+from tokcompat.gate.files import TokenizerFiles, files_at
+from tokcompat.gate.quick import worth_a_search
+from tokcompat.gate.target import Change
+from tokcompat.manifest.paths import is_within
+from tokcompat.sources.members import could_be_custom_code, files_under, module_folders
 from tokcompat.sources.snapshot import Snapshot, join, parent
 
 # With one of these a folder is a single tokenizer, however many copies of its vocabulary it holds.

@@ -12,18 +12,18 @@ from functools import cached_property, lru_cache, partial
 from pathlib import PurePosixPath
 
 from tokcompat.core.errors import BrokenFile, NoTokenizer, NotOnHub, TokcompatError
+from tokcompat.core.names import is_template_name, is_usual_member
 from tokcompat.core.runtime_spec import AUTO, RuntimeSpec
 from tokcompat.core.source import File, RankSettings, Source
 from tokcompat.formats import embedding, inventory
 from tokcompat.gate.dependencies import Dependencies, Moves, moves
 from tokcompat.gate.deploy_files import deployed
 from tokcompat.gate.target import Change
-from tokcompat.manifest.hub_models import HubFrom, HubModel, model_at
 from tokcompat.manifest.model import Entry, Manifest, Pin
+from tokcompat.manifest.paths import HubFrom, HubModel, model_at
 from tokcompat.sources.git import Repository
 from tokcompat.sources.history import find_commit, is_ancestor, is_full_id, is_id, is_tag, short
 from tokcompat.sources.members import Member, Members, differing, files_under, followed, members
-from tokcompat.sources.names import is_template_name, is_usual_member
 from tokcompat.sources.snapshot import Snapshot, join
 from tokcompat.sources.tracked import file_at, from_snapshot
 

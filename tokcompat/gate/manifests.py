@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile, TokcompatError
+from tokcompat.core.names import is_runtime_file
 from tokcompat.formats.dependency_files import text_of
 from tokcompat.gate.dependencies import Dependencies, Moves, moves
 from tokcompat.gate.target import Change
 from tokcompat.manifest import DEFAULT_PATH, reader
 from tokcompat.manifest.model import Manifest
-from tokcompat.sources.names import is_runtime_file
 from tokcompat.sources.snapshot import Snapshot
 from tokcompat.sources.tracked import file_at, head_at
 

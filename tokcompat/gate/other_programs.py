@@ -9,13 +9,13 @@ from dataclasses import replace
 from tokcompat.core.decision import NotChecked, Note
 from tokcompat.core.errors import BrokenFile, CannotLoad, MissingPackage, Unavailable
 from tokcompat.core.findings import Finding, Location
+from tokcompat.core.names import is_template_name
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import AUTO, LOCKED, TRANSFORMERS, RuntimeSpec
 from tokcompat.gate.comparer import Comparer
 from tokcompat.gate.pairs import Pair
-from tokcompat.manifest.writing import inline
+from tokcompat.manifest.editor import inline
 from tokcompat.runtimes.releases import ceiling, is_exact, why_unpublished
-from tokcompat.sources.names import is_template_name
 
 
 def under_other_programs(pair: Pair, comparer: Comparer) -> Iterator[Finding]:

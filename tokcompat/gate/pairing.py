@@ -15,9 +15,8 @@ from tokcompat.gate.lone_templates import changed_templates
 from tokcompat.gate.manifests import Manifests
 from tokcompat.gate.pairs import Pair
 from tokcompat.gate.target import Change
-from tokcompat.manifest.model import Entry, Manifest
+from tokcompat.manifest.model import FIRST, Entry, Manifest
 from tokcompat.manifest.paths import flaw, is_within, normal
-from tokcompat.manifest.version import FIRST
 from tokcompat.sources.snapshot import Snapshot, join
 
 

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from tokcompat.core.decision import Note
 from tokcompat.core.errors import BrokenFile
+from tokcompat.core.names import is_runtime_file
 from tokcompat.core.runtime_spec import AUTO, RuntimeSpec, parse_runtime
 from tokcompat.gate.dependencies import Dependencies, Moves, installed_by
 from tokcompat.gate.files import (
@@ -28,7 +29,6 @@ from tokcompat.gate.manifests import Manifests
 from tokcompat.gate.target import Change
 from tokcompat.manifest.model import Entry, Pin, RuntimeKey
 from tokcompat.runtimes.releases import why_unpublished
-from tokcompat.sources.names import is_runtime_file
 from tokcompat.sources.snapshot import Snapshot
 
 # What the change does with the entry. "left-behind" is the old path of one that moved, and "unlisted" has none.

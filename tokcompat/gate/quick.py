@@ -17,11 +17,7 @@ from tokcompat.core import limits
 from tokcompat.core.decision import Note, Outcome, Report
 from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.json_types import Json
-from tokcompat.gate.target import Change
-from tokcompat.manifest import DEFAULT_PATH, document, paths
-from tokcompat.manifest.hub_models import HubFrom, hub_from_of, path_of
-from tokcompat.sources.members import Member, Members, could_be_custom_code, followed, members
-from tokcompat.sources.names import (
+from tokcompat.core.names import (
     TEMPLATE_FOLDER,
     could_be_tokenizer_file,
     could_hold_settings,
@@ -32,6 +28,10 @@ from tokcompat.sources.names import (
     is_usual_member,
     why_unread,
 )
+from tokcompat.gate.target import Change
+from tokcompat.manifest import DEFAULT_PATH, document, paths
+from tokcompat.manifest.paths import HubFrom, hub_from_of, path_of
+from tokcompat.sources.members import Member, Members, could_be_custom_code, followed, members
 from tokcompat.sources.snapshot import Item, Snapshot, parent
 
 _DVC = (".dvc", "dvc.lock")

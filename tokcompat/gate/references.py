@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from tokcompat.core.decision import NotChecked, Note
 from tokcompat.core.errors import BrokenFile, CannotLoad, NoTokenizer, NotOnHub, TokcompatError, Unavailable
 from tokcompat.core.findings import Comparison, Finding, Location, plain_name
+from tokcompat.core.names import is_side_file
 from tokcompat.core.runtime_spec import BUILTIN
 from tokcompat.gate.comparer import IDENTICAL, Comparer, with_findings
 from tokcompat.gate.drift import earlier_files
@@ -18,7 +19,6 @@ from tokcompat.gate.pairs import Pair
 from tokcompat.manifest.model import Pin
 from tokcompat.policy.edits import describe
 from tokcompat.policy.versions import Reference
-from tokcompat.sources.names import is_side_file
 
 
 class Fault(NamedTuple):

@@ -11,6 +11,7 @@ from tokcompat.core import limits
 from tokcompat.core.decision import Compared, NotChecked, Note, Outcome, Report, Step
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Finding, Location
+from tokcompat.core.names import is_side_file, why_unread
 from tokcompat.gate.checks import PairResult
 from tokcompat.gate.deploy_files import deployed
 from tokcompat.gate.files import files_of
@@ -19,14 +20,12 @@ from tokcompat.gate.not_checked import unfollowed_pointer
 from tokcompat.gate.pairing import Pairing, gaps
 from tokcompat.gate.pairs import Pair
 from tokcompat.gate.quick import changed_pointers, no_manifest_note, unjudged_files
-from tokcompat.manifest.hub_models import PREFIX, model_at, normal_path
 from tokcompat.manifest.model import Manifest
-from tokcompat.manifest.paths import is_within
+from tokcompat.manifest.paths import PREFIX, is_within, model_at, normal_path
 from tokcompat.policy.advice import Versioning, is_placeholder, way_through, what_it_accepts
 from tokcompat.policy.edits import manifest_edits
 from tokcompat.policy.versions import Decision, Facts, Reference, decide
 from tokcompat.sources.history import earlier_states, is_full_id
-from tokcompat.sources.names import is_side_file, why_unread
 from tokcompat.sources.snapshot import Snapshot, parent
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from tokcompat.core.errors import TokcompatError, Unavailable
+from tokcompat.core.names import may_matter
 from tokcompat.manifest import DEFAULT_PATH, paths
 from tokcompat.sources import snapshot
 from tokcompat.sources.git import Repository, from_system
@@ -21,7 +22,6 @@ from tokcompat.sources.history import (
     remote_refs,
     short,
 )
-from tokcompat.sources.names import may_matter
 from tokcompat.sources.snapshot import Snapshot
 
 if TYPE_CHECKING:

@@ -9,13 +9,13 @@ from itertools import chain, compress, groupby
 from operator import lt, ne
 from typing import NamedTuple
 
-from tokcompat.core.amounts import counted
 from tokcompat.core.contract import Bundle, Contract
 from tokcompat.core.findings import Witness
 from tokcompat.core.measures import EmbeddingCost, Impact, ImpactRow, Usage
+from tokcompat.core.phrasing import counted
 from tokcompat.impact import metering
 from tokcompat.impact.metering import Meter, Reading
-from tokcompat.views.case import Case, View
+from tokcompat.runtimes.case import Case, View
 
 # As config.json and safetensors name them. Anything else is counted as float32.
 _BYTES_A_VALUE = {"bfloat16": 2, "float16": 2, "float64": 8, "BF16": 2, "F16": 2, "F64": 8, "F8_E4M3": 1, "I8": 1}

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from tokcompat.canonical.merge_lists import joined, merge_pairs
-from tokcompat.canonical.pipeline import is_byte_level
-from tokcompat.canonical.spelling import ALPHABET, FALLBACK_BYTE, TEXT_BYTES, display
 from tokcompat.core.contract import Contract
 from tokcompat.core.measures import Usage
+from tokcompat.formats.canonical.pipeline import is_byte_level
+from tokcompat.formats.canonical.spelling import ALPHABET, FALLBACK_BYTE, TEXT_BYTES, display
+from tokcompat.formats.canonical.tables import joined, merge_pairs
 from tokcompat.impact.samples import WITHOUT_SPACED_WORDS
 from tokcompat.runtimes.interface import Engine
 

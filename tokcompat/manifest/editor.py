@@ -1,27 +1,65 @@
-"""Sets and removes values in a manifest's text, at PyYAML's marks. Every other byte stays as it is."""
+"""Writes values as YAML, and sets or removes them in a manifest's text. Every other byte stays as it is."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from operator import getitem
 from typing import NamedTuple
 
+import yaml
 from yaml import CollectionNode, Mark, Node, ScalarNode
 
 from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.json_types import Json
-from tokcompat.core.quoting import visible
+from tokcompat.core.phrasing import visible
 from tokcompat.manifest.document import ALIAS, children, decode, is_null, pairs, parse, plain
-from tokcompat.manifest.writing import Value, block, inline
+
+Value = str | int | Mapping[str, "Value"] | list["Value"]
+
+# YAML 1.2 also takes 1e5 and 0o7 for numbers, and a commit id or a fingerprint can look like the first.
+_NUMBER_IN_1_2 = re.compile(r"[0-9.]+[eE][-+]?[0-9]+|[0-9]+|0o[0-7]+")
+
 
 # The keys that lead to a value, and its new value or None to remove it. The mapping that holds it must exist.
 Edits = Mapping[tuple[str, ...], Value | None]
 
 _LINE_END = re.compile(r"\r\n|[\r\n\x85\u2028\u2029]|\Z")
+
+
+def inline(value: Value, quote: str = "") -> str:
+    """On one line, and fit for a flow collection too. `quote` is the kind of quote to use, where that will do."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{inline(key)}: {inline(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(inline, value)) + "]"
+    if isinstance(value, int):
+        return str(value)
+    if not quote and _needs_no_quotes(value):
+        return value
+    if value.isprintable() and (quote == "'" or "\\" in value):
+        return "'" + value.replace("'", "''") + "'"
+    return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=1 << 30).rstrip("\n")
+
+
+def block(mapping: Mapping[str, Value], indent: int = 0, step: int = 2) -> Iterator[str]:
+    """One line for each key."""
+    for key, value in mapping.items():
+        if isinstance(value, Mapping) and value:
+            yield f"{' ' * indent}{inline(key)}:"
+            yield from block(value, indent + step, step)
+        else:
+            yield f"{' ' * indent}{inline(key)}: {inline(value)}"
+
+
+def _needs_no_quotes(text: str) -> bool:
+    if not re.fullmatch(r"[\w./][\w./+-]*", text) or _NUMBER_IN_1_2.fullmatch(text) or text.startswith("..."):
+        return False
+    other_types = yaml.SafeLoader.yaml_implicit_resolvers.get(text[0], ())
+    return not any(pattern.match(text) for _, pattern in other_types)
 
 
 class _Splice(NamedTuple):

@@ -5,19 +5,43 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from yaml import Node
 
 from tokcompat.core.findings import Location
 from tokcompat.core.json_types import Json
+from tokcompat.core.names import is_template_name
 from tokcompat.core.options import Options
 from tokcompat.core.source import RankSettings
-from tokcompat.core.verdict import Verdict
+from tokcompat.core.verdict import Bump, Verdict
 from tokcompat.manifest.document import pairs, position
-from tokcompat.manifest.hub_models import HubFrom
-from tokcompat.manifest.version import Version
-from tokcompat.sources.names import is_template_name
+from tokcompat.manifest.paths import HubFrom
+
+
+class Version(NamedTuple):
+    major: int
+    minor: int
+    patch: int
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}.{self.patch}"
+
+    def bumped(self, bump: Bump) -> Version:
+        """The lowest version that is that far from this one."""
+        if bump is Bump.MAJOR:
+            return Version(self.major + 1, 0, 0)
+        if bump is Bump.MINOR:
+            return Version(self.major, self.minor + 1, 0)
+        return self._replace(patch=self.patch + 1) if bump is Bump.PATCH else self
+
+
+# Also the version of a reference that states none.
+FIRST = Version(1, 0, 0)
+
+
+def parse_version(text: str) -> Version:
+    return Version(*map(int, text.lstrip("vV").split(".")))
 
 
 @dataclass(frozen=True)

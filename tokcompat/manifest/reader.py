@@ -11,22 +11,23 @@ from yaml import Node
 
 from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile
-from tokcompat.core.json_types import Json
+from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.options import Options
 from tokcompat.core.source import File, RankSettings
-from tokcompat.core.verdict import Verdict
+from tokcompat.core.verdict import Verdict, parse_verdict
 from tokcompat.manifest import document, paths
 from tokcompat.manifest.document import Keys
-from tokcompat.manifest.hub_models import hub_from_of, path_of
-from tokcompat.manifest.model import Entry, Manifest, Pin, Policy
-from tokcompat.manifest.runtime_keys import with_runtimes
-from tokcompat.manifest.spelling import canonical
+from tokcompat.manifest.model import FIRST, Copy, Entry, Manifest, Pin, Policy, RuntimeKey, parse_version
+from tokcompat.manifest.paths import hub_from_of, path_of
 from tokcompat.manifest.validation import problems
-from tokcompat.manifest.version import FIRST, parse_version
 
 RANK_KEYS = ("pattern", "special_tokens", "encoding")
 # YAML's parser drops comments.
 _WAIVER_COMMENT = re.compile(r"""finding: +["']?([0-9a-f]{12})\b[^#\r\n]{0,500} #+ *([^\r\n]+)""")
+
+
+# A key with nothing under it, as is left when the last item is deleted, says no more than an absent key.
+_MAY_BE_EMPTY = ("tokenizers", "waivers", "policy", "rules", "readers", "corpus", "copies", "exclude")
 
 
 def content_of(file: File) -> bytes:
@@ -45,7 +46,7 @@ def read(content: bytes, path: str) -> Manifest:
         first = min(found, key=lambda problem: document.position(root, problem.keys))
         raise BrokenFile(first.cause, first.fix, path, *document.position(root, first.keys))
     manifest = replace(_manifest(data, path, root), waiver_comments=dict(_WAIVER_COMMENT.findall(text)))
-    return with_runtimes(manifest, data)
+    return _with_runtimes(manifest, data)
 
 
 def salvage(content: bytes, path: str) -> Manifest:
@@ -61,7 +62,7 @@ def salvage(content: bytes, path: str) -> Manifest:
             _complete_versions(data.get("tokenizers"))
             while found := problems(data):
                 data = _without(data, {problem.keys for problem in found})
-            return with_runtimes(_manifest(data, path, root), data)
+            return _with_runtimes(_manifest(data, path, root), data)
     return Manifest(path)
 
 
@@ -139,3 +140,54 @@ def _policy(shared: dict[str, Json], own: dict[str, Json]) -> Policy:
     )
     floor, allow = Verdict[data.get("floor", "INCOMPATIBLE")], Verdict[data.get("allow", "COMPATIBLE")]
     return Policy(floor, options, data.get("waivers", "merged"), allow)
+
+
+def canonical(value: Json, keys: Keys = ()) -> Json:
+    if isinstance(value, dict):
+        present = (
+            key for key in value if value[key] is not None or key not in _MAY_BE_EMPTY or keys == ("tokenizers",)
+        )
+        return {key: canonical(value[key], (*keys, key)) for key in present}
+    if isinstance(value, list):
+        return [canonical(each, (*keys, index)) for index, each in enumerate(value)]
+    return _scalar(value, keys) if isinstance(value, str) else value
+
+
+def _scalar(text: str, keys: Keys) -> Json:
+    match keys:
+        case ("schema",) | ("tokenizers", _, *_, "special_tokens", _):
+            return int(text) if re.fullmatch("0|[1-9][0-9]{0,17}", text) else text
+        case (*_, "policy", "floor" | "allow") | (*_, "policy", "rules", _):
+            verdict = parse_verdict(text)
+            return text if verdict is None else str(verdict)
+        case (*_, "policy", "profile") | ("waivers", _, "finding"):
+            return text.strip().lower()
+        case (*_, "policy", "waivers"):
+            return text.strip().lower().replace("_", "-")
+        case (*_, "policy", "max_token_growth") if text == "0":
+            return "0%"
+        case ("tokenizers", _, "corpus") | ("exclude",):
+            return [text]
+    return text
+
+
+def _with_runtimes(manifest: Manifest, data: JsonObject) -> Manifest:
+    """Each `runtime` and each copy keeps its line, since findings point there."""
+
+    def key_of(owner: JsonObject, *keys: str | int) -> RuntimeKey | None:
+        if "runtime" not in owner:
+            return None
+        return RuntimeKey(paths.normal(owner["runtime"].strip()), manifest.locate(*keys, "runtime"), is_shared=not keys)
+
+    def copy_of(copy: JsonObject, *keys: str | int) -> Copy:
+        path = paths.normal(copy["path"]) if "path" in copy else None
+        return Copy(path, key_of(copy, *keys), manifest.locate(*keys))
+
+    def completed(entry: Entry) -> Entry:
+        keys, written = ("tokenizers", entry.name), data["tokenizers"][entry.name]
+        copies = (copy_of(copy, *keys, "copies", index) for index, copy in enumerate(written.get("copies", ())))
+        pin = entry.pin and replace(entry.pin, runtime=key_of(written["baseline"], *keys, "baseline"))
+        return replace(entry, pin=pin, runtime=key_of(written, *keys) or shared, copies=tuple(copies))
+
+    shared = key_of(data)
+    return replace(manifest, entries={name: completed(each) for name, each in manifest.entries.items()}, runtime=shared)

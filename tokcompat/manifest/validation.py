@@ -12,10 +12,12 @@ from typing import NamedTuple
 
 from jsonschema import Draft202012Validator, ValidationError
 
+from tokcompat.core.errors import TokcompatError
 from tokcompat.core.json_types import Json
-from tokcompat.manifest import hub_models, paths
+from tokcompat.core.names import is_runtime_file
+from tokcompat.core.runtime_spec import parse_runtime
+from tokcompat.manifest import paths
 from tokcompat.manifest.document import Keys
-from tokcompat.manifest.runtime_keys import flaws
 
 _SHAPES = {"object": "a mapping of keys to values", "array": "a list"}
 _PATH_KEYS = ("path", "dir", "file", "chat_template")
@@ -77,6 +79,10 @@ def _explain(error: ValidationError) -> Iterator[Problem]:
             yield Problem((*keys, "chat_template"), cause, "`tokcompat pin` writes such a baseline.")
     elif error.validator == "const":
         yield Problem(keys, f"{where} is {_show(value)}, and this release reads only 1.", "Write 1, or upgrade.")
+    elif error.validator == "enum" and "propertyNames" in error.schema_path:
+        guess = nearest(value, schema["enum"])
+        fix = f"Did you mean `{guess}`?" if guess else "`tokcompat explain` lists the rules."
+        yield Problem((*keys, value), f"There is no rule `{value}`.", fix)
     elif error.validator == "enum":
         yield Problem(keys, f"{where} cannot be {_show(value)}.", _choose(str(value), schema["enum"]))
     elif "propertyNames" in error.schema_path:
@@ -93,29 +99,26 @@ def _explain(error: ValidationError) -> Iterator[Problem]:
 
 
 def _beyond_the_schema(data: dict[str, Json]) -> Iterator[Problem]:
-    entries = {("tokenizers", name): entry for name, entry in data.get("tokenizers", {}).items()}
-    owners: list[tuple[Keys, Json]] = [((), data), *entries.items()]
-    for keys, owner in owners:
-        for rule in owner.get("policy", {}).get("rules", {}):
-            # The rules bring the whole analyzer with them, and most manifests name none.
-            from tokcompat.rules.catalog import RULES
-
-            if rule not in RULES:
-                guess = nearest(rule, RULES)
-                fix = f"Did you mean `{guess}`?" if guess else "`tokcompat explain` lists the rules."
-                yield Problem((*keys, "policy", "rules", rule), f"There is no rule `{rule}`.", fix)
-    yield from (Problem(*flaw) for flaw in flaws(data))
-    for index, pattern in enumerate(data.get("exclude", ())):
-        if flaw := paths.flaw(pattern):
-            yield Problem(("exclude", index), f"The path {_show(pattern)} {flaw[0]}.", flaw[1])
+    entries: dict[Keys, Json] = {("tokenizers", name): entry for name, entry in data.get("tokenizers", {}).items()}
+    written: dict[Keys, str] = {("exclude", index): each for index, each in enumerate(data.get("exclude", ()))}
+    holders: dict[Keys, Json] = {(): data}
     for keys, entry in entries.items():
         yield from _about_hub_paths(keys, entry)
-        holders: dict[Keys, Json] = {(): entry} | {(key,): entry.get(key, {}) for key in ("baseline", "hub_from")}
-        written = {(*at, key): holder[key] for at, holder in holders.items() for key in _PATH_KEYS if key in holder}
-        written |= {("corpus", index): path for index, path in enumerate(entry.get("corpus", ()))}
-        for within, path in written.items():
-            if flaw := paths.flaw(path):
-                yield Problem((*keys, *within), f"The path {_show(path)} {flaw[0]}.", flaw[1])
+        holders |= {keys: entry} | {(*keys, key): entry.get(key, {}) for key in ("baseline", "hub_from")}
+        holders |= {(*keys, "copies", index): copy for index, copy in enumerate(entry.get("copies", ()))}
+        written |= {(*keys, "corpus", index): path for index, path in enumerate(entry.get("corpus", ()))}
+    for keys, holder in holders.items():
+        written |= {(*keys, key): holder[key] for key in _PATH_KEYS if key in holder}
+        if is_runtime_file(runtime := holder.get("runtime", "auto").strip()):
+            written[(*keys, "runtime")] = runtime
+            continue
+        try:
+            parse_runtime(runtime, allow_python=False)
+        except TokcompatError as error:
+            yield Problem((*keys, "runtime"), error.cause, error.fix)
+    for keys, path in written.items():
+        if flaw := paths.flaw(path):
+            yield Problem(keys, f"The path {_show(path)} {flaw[0]}.", flaw[1])
 
 
 def _not_one_place(keys: Keys, entry: dict[str, Json]) -> Problem:
@@ -127,9 +130,9 @@ def _not_one_place(keys: Keys, entry: dict[str, Json]) -> Problem:
 def _about_hub_paths(keys: Keys, entry: dict[str, Json]) -> Iterator[Problem]:
     baseline = entry.get("baseline", {})
     for within, path in ((("path",), entry.get("path", "")), (("baseline", "path"), baseline.get("path", ""))):
-        if path.startswith((hub_models.PREFIX, "https://huggingface.co/")) and not hub_models.model_at(path):
+        if path.startswith((paths.PREFIX, "https://huggingface.co/")) and not paths.model_at(path):
             yield Problem((*keys, *within), f"{_show(path)} names no model on the Hub.", "Write hf:ORG/NAME@REVISION.")
-    if "git" in baseline and "path" not in baseline and (model := hub_models.model_at(entry.get("path", ""))):
+    if "git" in baseline and "path" not in baseline and (model := paths.model_at(entry.get("path", ""))):
         cause = "This baseline takes the entry's `path`, so it would follow every new revision."
         yield Problem((*keys, "baseline"), cause, f"Write `hub: {model.name}` and a `revision` in place of `git`.")
 

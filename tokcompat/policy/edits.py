@@ -7,9 +7,8 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from tokcompat.core.decision import Note
-from tokcompat.manifest.hub_models import model_at
-from tokcompat.manifest.model import Entry, Manifest, Pin, Policy
-from tokcompat.manifest.version import FIRST
+from tokcompat.manifest.model import FIRST, Entry, Manifest, Pin, Policy
+from tokcompat.manifest.paths import model_at
 
 _LATER = "This applies once merged; the change itself is checked"
 

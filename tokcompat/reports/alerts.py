@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tokcompat.core.decision import Outcome, Report
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Location, fingerprint
-from tokcompat.core.quoting import shorten, visible
+from tokcompat.core.phrasing import shorten, visible
 from tokcompat.core.verdict import Verdict
 from tokcompat.reports import listing, text, wording
 from tokcompat.reports.listing import Listed

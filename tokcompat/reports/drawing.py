@@ -8,10 +8,9 @@ from difflib import SequenceMatcher
 from itertools import cycle
 from typing import NamedTuple
 
-from tokcompat.core.amounts import counted
 from tokcompat.core.findings import Witness
 from tokcompat.core.json_types import Json
-from tokcompat.core.quoting import quoted, shorten, unquoted, visible
+from tokcompat.core.phrasing import counted, quoted, shorten, unquoted, visible
 
 _TOKENS_BEFORE, _TOKENS_SHOWN = 4, 16
 _CHARACTERS_AROUND, _CHARACTERS_CHANGED = 40, 160

@@ -6,10 +6,10 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 
-from tokcompat.canonical.added import FLAGS
-from tokcompat.canonical.pipeline import flatten
 from tokcompat.core.contract import Bundle, Contract
-from tokcompat.core.quoting import quoted, visible
+from tokcompat.core.phrasing import quoted, visible
+from tokcompat.formats.canonical.pipeline import flatten
+from tokcompat.formats.canonical.tables import FLAGS
 
 # Longer than any pattern that a person would read: a compiled normalization table.
 _LONGEST_STRING = 2000

@@ -6,13 +6,12 @@ import os
 import re
 from collections.abc import Iterator
 
-from tokcompat.core.amounts import counted
 from tokcompat.core.decision import Report
 from tokcompat.core.findings import Location
-from tokcompat.core.quoting import visible
+from tokcompat.core.phrasing import counted, visible
 from tokcompat.reports import listing
 from tokcompat.reports.alerts import alerts
-from tokcompat.reports.escape import without_log_commands
+from tokcompat.reports.markup import without_log_commands
 
 # GitHub shows ten of each kind for a step, and a step that fails adds an error of its own.
 _SHOWN = {"error": 9, "warning": 10, "notice": 10}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tokcompat.core.decision import Report
 from tokcompat.core.verdict import Verdict
 from tokcompat.reports.alerts import FALLBACK_LOCATION, Alert, alerts
-from tokcompat.reports.escape import json_text
+from tokcompat.reports.markup import json_text
 
 
 def render(report: Report) -> str:

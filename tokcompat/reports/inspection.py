@@ -6,14 +6,13 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from tokcompat.core.findings import plain_name
-from tokcompat.core.quoting import quoted, shorten, visible
-from tokcompat.reports import costs, markup
-from tokcompat.reports.escape import json_text
-from tokcompat.reports.paint import BOLD, DIM, GREEN, YELLOW, Paint, columns, plain
+from tokcompat.core.phrasing import quoted, shorten, visible
+from tokcompat.reports import impact_tables, markup
+from tokcompat.reports.markup import BOLD, DIM, GREEN, YELLOW, Paint, columns, json_text, plain
 
 if TYPE_CHECKING:
+    from tokcompat.analysis.inspection import Inspection
     from tokcompat.impact.health import Flag
-    from tokcompat.inspection import Inspection
 
 _FOOTNOTE = "Built-in samples are model-written. A word is a run of characters between spaces."
 _TEMPLATE_ALONE = "There is no tokenizer, so roles are stand-ins, and markers and token counts are not checked."
@@ -83,7 +82,7 @@ def _examples(flag: Flag) -> str:
 
 
 def _usage(found: Inspection) -> list[list[str]]:
-    measures = {"Texts": lambda usage: f"{usage.texts:,}", **costs.MEASURES}
+    measures = {"Texts": lambda usage: f"{usage.texts:,}", **impact_tables.MEASURES}
     if found.max_length:
         measures["Too long"] = lambda usage: f"{usage.too_long:,}"
     rows = [[name, *(measure(usage) for measure in measures.values())] for name, usage in found.usage.items()]

@@ -10,7 +10,7 @@ from tokcompat.core.findings import Emep, Finding, Witness
 from tokcompat.core.measures import Impact
 from tokcompat.core.version import __version__
 from tokcompat.reports import listing
-from tokcompat.reports.escape import json_text
+from tokcompat.reports.markup import json_text
 
 Data = dict[str, object]
 

@@ -1,20 +1,24 @@
-"""A report's findings as a reader wants them: each cause once, with what it means for the decision."""
+"""A report as a reader wants it: each finding once, with what it means for the decision, and the next step."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from tokcompat.core.decision import Compared, Note, Outcome, Report
+from tokcompat.core.decision import Compared, Note, Outcome, Report, Step
 from tokcompat.core.verdict import Verdict
 
 if TYPE_CHECKING:
     from tokcompat.core.findings import Comparison, Finding, Witness
 
+
 Level = Literal["error", "warning", "notice"]
 LEVELS: tuple[Level, ...] = ("error", "warning", "notice")
 Status = Literal["blocking", "declared", "allowed", "inherited", "waived", "notice"]
 _URGENCY = ("blocking", "declared", "allowed", "inherited", "waived", "notice")
+
+
+_BUMP = "tokcompat bump"
 
 
 class Listed(NamedTuple):
@@ -133,3 +137,32 @@ def _urgency(listed: Listed) -> tuple[int, bool, bool, int]:
     """What this change did comes before what earlier ones did, and a cause before its effects."""
     is_earlier = listed.against == ("baseline",)
     return _URGENCY.index(listed.status), is_earlier, not listed.is_cause, -listed.finding.verdict
+
+
+class NextStep(NamedTuple):
+    # The tokenizer's name, where several are blocked.
+    name: str | None
+    step: Step
+    # Alternatives to it, and what may follow it.
+    others: tuple[Step, ...] = ()
+
+
+def next_steps(report: Report) -> list[NextStep]:
+    """An error carries its own fix, so a tokenizer that could not be checked has none."""
+    steps = [(each, step) for each in report.tokenizers if not each.passed and (step := _first(each, report))]
+    if steps:
+        return [NextStep(each.name if len(steps) > 1 else None, step, each.way_through[1:]) for each, step in steps]
+    blocking = [note for note in all_notes(report) if note.level == "error"]
+    return [NextStep(None, Step(note.message)) for note in blocking[:1]]
+
+
+def _first(outcome: Outcome, report: Report) -> Step | None:
+    # A new version ends the block, but mends nothing. So the leading finding's own fix comes before it.
+    blocking = (each.finding for each in findings(outcome) if each.status == "blocking")
+    fix = next((finding.action.replace(f" ({_BUMP})", "") for finding in blocking), None)
+    if report.command == "diff" and fix:
+        return Step(f"{fix} To accept the change as it is, add:", f"--allow {outcome.verdict}")
+    step = next(iter(outcome.way_through), None)
+    if step and fix and _BUMP in (step.snippet or ""):
+        return Step(f"{fix} {step.text}", step.snippet)
+    return step

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from enum import IntEnum
 
-from tokcompat.core.amounts import counted
 from tokcompat.core.decision import Compared, Note, Outcome, Report, Step
 from tokcompat.core.findings import Dimension, Emep, Witness
 from tokcompat.core.measures import Impact
-from tokcompat.reports import costs, flowchart, listing, wording
+from tokcompat.core.phrasing import counted, percent
+from tokcompat.reports import impact_tables, listing, wording
 from tokcompat.reports.drawing import Excerpt, Remark, Side, Token, draw
-from tokcompat.reports.listing import Listed
+from tokcompat.reports.listing import Listed, next_steps
 from tokcompat.reports.markup import block, code, folded, prose, table, text
-from tokcompat.reports.next_steps import next_steps
 
 # GitHub drops a summary above 1 MiB whole.
 SUMMARY_BYTES = 1_000_000
@@ -29,6 +28,19 @@ _MATCHING = {
 }
 _TABLE_ROWS = 30
 _LEFT_OUT = "*Left out to fit GitHub's size limit: {}. The JSON report has everything.*"
+
+
+# Each question's node, and where "no" and "yes" lead.
+_QUESTIONS = {
+    "same-family": ("family", "normalization", "overlap"),
+    "same-normalization": ("normalization", "incompatible", "cross"),
+    "overlap-cross-family": ("cross", "incompatible", "special"),
+    "overlap-same-family": ("overlap", "conditional", "special"),
+    "same-special-tokens": ("special", "conditional", "added"),
+    "same-added-tokens": ("added", "conditional", "compatible"),
+}
+_ENDS = {"compatible": "COMPATIBLE", "conditional": "CONDITIONALLY_COMPATIBLE", "incompatible": "INCOMPATIBLE"}
+_END_COLOURS = ("#1a7f37", "#9a6700", "#cf222e")
 
 
 class _Need(IntEnum):
@@ -186,7 +198,7 @@ def _background(compared: Compared, subject: str, impact_shown: bool) -> Iterato
     if (
         comparison.impact
         and not impact_shown
-        and (sentences := "<br>".join(map(text, costs.sentences(comparison.impact))))
+        and (sentences := "<br>".join(map(text, impact_tables.sentences(comparison.impact))))
     ):
         yield "\n\n".join((f"#### Impact{subject}", sentences, *_impact_table(comparison.impact)))
     if comparison.swept:
@@ -200,7 +212,7 @@ def _background(compared: Compared, subject: str, impact_shown: bool) -> Iterato
 
 
 def _impact_table(impact: Impact) -> Iterator[str]:
-    if cells := costs.impact_table(impact):
+    if cells := impact_tables.impact_table(impact):
         header = [title.replace("/", " per ") for title in cells[0]]
         drawn = table(header, [[text(cell).replace(" → ", "&nbsp;→&nbsp;") for cell in row] for row in cells[1:]])
         # The user's own corpus is always in view. A long list of built-in samples would push the rest down.
@@ -213,10 +225,34 @@ def _flow(emep: Emep) -> Iterator[str]:
     yield prose(f"{wording.flow(emep)} {emep.reason} {emep.action or ''}")
     rows = [(text(each.name), prose(each.old), prose(each.new), _match(each)) for each in emep.dimensions]
     yield table(("Dimension", "Old", "New", ""), rows)
-    yield flowchart.mermaid(emep)
+    yield mermaid(emep)
 
 
 def _match(dimension: Dimension) -> str:
     if dimension.matches is None:
         return "*not compared*"
     return _MATCHING.get(dimension.name, "same") if dimension.matches else "**differs**"
+
+
+def mermaid(emep: Emep) -> str:
+    labels = {
+        "family": "Same family?",
+        "normalization": "Same normalization?",
+        "cross": f"Overlap at least {percent(emep.cross_family_threshold)}?",
+        "overlap": f"Overlap at least {percent(emep.same_family_threshold)}?",
+        "special": "Same special tokens?",
+        "added": "Same added tokens?",
+    }
+    edges = [(question, answer) for question in _QUESTIONS for answer in (False, True)]
+    lines = ["flowchart TD", *(f'{node}["{label}"]' for node, label in labels.items())]
+    lines += [f'{node}(["{label}"])' for node, label in _ENDS.items()]
+    for question, answer in edges:
+        node, *next_nodes = _QUESTIONS[question]
+        arrow = "==>" if (question, answer) in emep.path else "-.->"
+        lines.append(f"{node} {arrow}|{'yes' if answer else 'no'}| {next_nodes[answer]}")
+    lines += [
+        "classDef taken fill:#0969da,stroke:#0969da,color:#fff",
+        f"class {','.join(_QUESTIONS[question][0] for question, _ in emep.path)} taken",
+        f"style {list(_ENDS)[emep.verdict]} fill:{_END_COLOURS[emep.verdict]},stroke:none,color:#fff",
+    ]
+    return "```mermaid\n" + "\n  ".join(lines) + "\n```"

@@ -9,9 +9,9 @@ from urllib.parse import quote
 from tokcompat.core.decision import Report
 from tokcompat.core.findings import Location
 from tokcompat.core.version import __version__
-from tokcompat.reports import rules
+from tokcompat.reports import reference
 from tokcompat.reports.alerts import ERROR_CODE, FALLBACK_LOCATION, Alert, alerts
-from tokcompat.reports.escape import json_text
+from tokcompat.reports.markup import json_text
 from tokcompat.rules.catalog import RULES
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -40,7 +40,7 @@ def render(report: Report) -> str:
 def _rule(code: str) -> dict[str, object]:
     if rule := RULES.get(code):
         summary, why, level = rule.summary, rule.why, ("note", "warning", "error")[rule.verdict]
-        help_ = {"text": f"{rule.why} {rule.action}", "markdown": rules.section(rule)}
+        help_ = {"text": f"{rule.why} {rule.action}", "markdown": reference.section(rule)}
     else:
         failed = code == ERROR_CODE
         summary = "A tokenizer could not be checked." if failed else f"A message from the gate: {code}."

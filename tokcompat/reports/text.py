@@ -6,13 +6,11 @@ from collections.abc import Iterator, Mapping
 from itertools import cycle
 from typing import TYPE_CHECKING
 
-from tokcompat.core.amounts import counted
 from tokcompat.core.decision import Compared, Note, Outcome, Report, Step
-from tokcompat.core.quoting import visible
+from tokcompat.core.phrasing import counted, visible
 from tokcompat.reports import listing, wording
-from tokcompat.reports.listing import Listed
-from tokcompat.reports.next_steps import NextStep, next_steps
-from tokcompat.reports.paint import BOLD, CYAN, DIM, GREEN, OF_LEVEL, OF_VERDICT, RED, Paint, coloured, columns, plain
+from tokcompat.reports.listing import Listed, NextStep, next_steps
+from tokcompat.reports.markup import BOLD, CYAN, DIM, GREEN, OF_LEVEL, OF_VERDICT, RED, Paint, coloured, columns, plain
 
 if TYPE_CHECKING:
     from tokcompat.core.findings import Finding, Witness
@@ -113,14 +111,14 @@ def _witness(witness: Witness, paint: Paint) -> Iterator[str]:
 
 
 def _background(compared: Compared, outcome: Outcome, paint: Paint) -> list[str]:
-    from tokcompat.reports import costs
+    from tokcompat.reports import impact_tables
 
     comparison = compared.comparison
     lines = list(_conversations(comparison.conversations, paint)) if comparison.conversations else []
     lines += map(visible, comparison.weights)
     if comparison.impact and not listing.repeats_impact(compared, outcome):
-        table = costs.impact_table(comparison.impact)
-        lines += [visible(sentence) for sentence in costs.sentences(comparison.impact)]
+        table = impact_tables.impact_table(comparison.impact)
+        lines += [visible(sentence) for sentence in impact_tables.sentences(comparison.impact)]
         lines += [f"  {line}" for line in columns([[visible(cell) for cell in row] for row in table])]
     lines += [paint(visible(remark), DIM) for remark in wording.limits(comparison)]
     return (

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tokcompat.core.amounts import counted, percent
 from tokcompat.core.decision import Compared, Outcome, Report
+from tokcompat.core.phrasing import counted, percent
 from tokcompat.core.verdict import Verdict
 from tokcompat.reports import listing
 from tokcompat.reports.listing import Listed

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
-from tokcompat.canonical.pipeline import Step
 from tokcompat.core.contract import Contract, Spot
 from tokcompat.core.findings import Witness
 from tokcompat.core.json_types import Json
-from tokcompat.rules.draft import Draft, changes, data
+from tokcompat.formats.canonical import pipeline
+from tokcompat.formats.canonical.pipeline import Step
 from tokcompat.rules.evidence import Changed
-from tokcompat.rules.rule import Cause, Rule
-from tokcompat.views.case import Case, View
+from tokcompat.rules.model_options import effective_options
+from tokcompat.rules.rule import Cause, Draft, Rule, changes, data
+from tokcompat.runtimes.case import Case, View, with_stages_of
 
 
 class Difference(NamedTuple):
@@ -99,3 +101,40 @@ def step_changes(old: list[Step], new: list[Step]) -> tuple[str, ...]:
 def _step(step: Step) -> str:
     fields = {key: "…" if key == "precompiled_charsmap" else value for key, value in step.items() if key != "type"}
     return f"{data(step['type'])[1:-1]} {data(fields) if fields else ''}".rstrip()
+
+
+def with_only_stage(view: View, stage: str) -> Contract | None:
+    """None if the new side will do, or if the two cannot be mixed."""
+    if not _mixable(view) or (_changed_parts(view) == {stage} and not view.tokens):
+        return None
+    return with_stages_of(view.old, view.new, [stage])
+
+
+def with_only_options(view: View) -> Contract | None:
+    same_kind = view.old.algorithm == view.new.algorithm and view.old.library.has_stages
+    if not (_mixable(view) and same_kind) or _changed_parts(view) <= {"options"}:
+        return None
+    return view.old.edited(options=view.new.options)
+
+
+def with_only_model(view: View) -> Contract | None:
+    """The new merges or scores, in the old pipeline."""
+    if not _mixable(view) or _changed_parts(view) <= {"model"}:
+        return None
+    mixed = with_stages_of(view.new, view.old, ["normalizer", "pre_tokenizer"])
+    return replace(mixed, options=view.old.options) if view.old.algorithm == view.new.algorithm else mixed
+
+
+def _mixable(view: View) -> bool:
+    return not view.across and (view.old.stages.get("version") == "2.0") == (view.new.stages.get("version") == "2.0")
+
+
+def _changed_parts(view: View) -> set[str]:
+    old, new = view.old, view.new
+    differs = {
+        "normalizer": pipeline.normalizer(old) != pipeline.normalizer(new),
+        "pre_tokenizer": pipeline.pre_tokenizer(old) != pipeline.pre_tokenizer(new),
+        "options": effective_options(old) != effective_options(new),
+        "model": not view.same_merges or old.scores != new.scores,
+    }
+    return {part for part, changed in differs.items() if changed}

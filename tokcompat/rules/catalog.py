@@ -23,12 +23,12 @@ from tokcompat.rules import (
     readers,
     retirement,
     roles,
+    rule,
     scores,
     setting_flaws,
     settings,
     stages,
     templates,
-    unproven,
     vocabulary,
 )
 from tokcompat.rules.rule import Rule
@@ -51,7 +51,7 @@ _TOPICS = (
     files,
     templates,
     prompt_flaws,
-    unproven,
+    rule,
     readers,
     growth,
     id_flaws,
@@ -63,4 +63,4 @@ _TOPICS = (
     emep,
 )
 _DECLARED = (each for topic in _TOPICS for each in vars(topic).values() if isinstance(each, Rule))
-RULES = {rule.id: rule for rule in sorted(_DECLARED, key=lambda rule: -rule.verdict)}
+RULES = {each.id: each for each in sorted(_DECLARED, key=lambda each: -each.verdict)}

@@ -8,16 +8,15 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import NamedTuple
 
-from tokcompat.canonical.framing import framing
 from tokcompat.core.contract import Bundle, Spot, Template
 from tokcompat.core.verdict import Verdict
+from tokcompat.formats.canonical.framing import framing
 from tokcompat.formats.side_files import PROCESSOR_TEMPLATE
-from tokcompat.rules.draft import Draft, data, token
 from tokcompat.rules.roles import stop_ids
-from tokcompat.rules.rule import Cause, Rule
+from tokcompat.rules.rule import Cause, Draft, Rule, data, token
+from tokcompat.runtimes.case import Case
 from tokcompat.templates.conversations import ASSISTANT, USER
 from tokcompat.templates.rendering import read_template, render
-from tokcompat.views.case import Case
 
 DOUBLE_BOS = Rule(
     "double-bos",

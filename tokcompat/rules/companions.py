@@ -8,17 +8,16 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
-from tokcompat.canonical.pipeline import Step, normalizer, pre_tokenizer
 from tokcompat.core.contract import Bundle, Contract, Spot
 from tokcompat.core.findings import Witness
 from tokcompat.core.verdict import Verdict
+from tokcompat.formats.canonical.pipeline import Step, normalizer, pre_tokenizer
 from tokcompat.formats.inventory import BARE_LISTS, is_conventional
 from tokcompat.rules import conversion, file_checks, gguf, merges, scores
-from tokcompat.rules.draft import Draft, data, drafts_of, reporting
 from tokcompat.rules.evidence import Named
-from tokcompat.rules.rule import Cause, Rule
-from tokcompat.views.case import Case, View, aligned, is_unchanged
-from tokcompat.witness import probes, search, texts
+from tokcompat.rules.rule import Cause, Draft, Rule, data, drafts_of, reporting
+from tokcompat.runtimes.case import Case, View, aligned, is_unchanged
+from tokcompat.witness import search, texts
 
 FILES_DISAGREE = Rule(
     "files-disagree",
@@ -75,7 +74,7 @@ def _disagreement(case: Case, now: View, was: View | None, causes: list[Draft]) 
     if not search.runs(case, now):
         return
     shown = [draft.witness.input for draft in causes if draft.witness and draft.witness.kind == "encode"]
-    candidates = chain(_token_texts(now, was), shown, model_texts(now) if was is None else (), probes.PROBES)
+    candidates = chain(_token_texts(now, was), shown, model_texts(now) if was is None else (), texts.PROBES)
     test = _disagree(case, now)
     if was and search.runs(case, was):
         disagreed = _disagree(case, was)

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from tokcompat.core.contract import Bundle, Spot, Stated
 from tokcompat.core.json_types import Json, JsonObject
+from tokcompat.core.names import AUDIO_CONFIG, IMAGE_CONFIG, MODULES, PROMPTS_CONFIG, SENTENCE_CONFIGS, VIDEO_CONFIG
 from tokcompat.formats.side_files import CONFIG, GENERATION_CONFIG, MODEL_CONFIG, PROCESSOR_CONFIG, UNLIMITED_LENGTH
 from tokcompat.rules import config_keys
 from tokcompat.rules.config_keys import Table
 from tokcompat.runtimes.builtin import classes
-from tokcompat.sources.names import AUDIO_CONFIG, IMAGE_CONFIG, MODULES, PROMPTS_CONFIG, SENTENCE_CONFIGS, VIDEO_CONFIG
 
 Values = dict[str, Stated]
 

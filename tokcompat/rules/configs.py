@@ -9,10 +9,9 @@ from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict
 from tokcompat.rules.config_keys import RECUTS, Effect, effect_of
 from tokcompat.rules.config_readings import Settings, readings
-from tokcompat.rules.draft import Draft, changes
 from tokcompat.rules.evidence import KeyChanged
-from tokcompat.rules.unproven import UNPROVEN_CHANGE
-from tokcompat.views.case import Case
+from tokcompat.rules.rule import UNPROVEN_CHANGE, Draft, changes
+from tokcompat.runtimes.case import Case
 
 _ACTION = "Restore the setting, or evaluate the model with the new one and declare it (tokcompat bump)."
 # Lists whose order means nothing.

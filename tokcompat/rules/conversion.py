@@ -8,25 +8,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
-from tokcompat.canonical import pipeline
-from tokcompat.canonical.pipeline import Step
-from tokcompat.core.amounts import counted
 from tokcompat.core.contract import Spot
 from tokcompat.core.json_types import JsonObject
+from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats import ranks
+from tokcompat.formats.canonical import pipeline
+from tokcompat.formats.canonical.pipeline import Step
 from tokcompat.rules import merges
 from tokcompat.rules.aspects import step_changes
 from tokcompat.rules.decoding import DECODER_CHANGED
-from tokcompat.rules.draft import Draft, Swept, changes, data, reporting
 from tokcompat.rules.evidence import Changed
-from tokcompat.rules.flag_diff import is_promoted_word
+from tokcompat.rules.flags import is_promoted_word
 from tokcompat.rules.model import MODEL_CHANGED
 from tokcompat.rules.model_options import effective_options
-from tokcompat.rules.rule import Cause, Rule
-from tokcompat.rules.vocabulary_causes import is_retrained
-from tokcompat.views.case import CUTTING_PARTS, Case, View, can_lend, lone_pattern
-from tokcompat.witness import probes, search, texts
+from tokcompat.rules.rule import Cause, Draft, Rule, Swept, changes, data, reporting
+from tokcompat.rules.vocabulary import is_retrained
+from tokcompat.runtimes.case import CUTTING_PARTS, Case, View, can_lend, lone_pattern
+from tokcompat.witness import search, texts
 
 CONVERSION_DIFFERS = Rule(
     "conversion-differs",
@@ -62,7 +61,7 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft | Swept]:
         return
     if view.same_format:
         # The canonical forms are equal, so this should find nothing. If it does, the library is right.
-        witness = search.find_cut(case, view, probes.PROBES)
+        witness = search.find_cut(case, view, texts.PROBES)
         message = "The library cuts text differently, though no single part of the file accounts for it."
         yield from [Draft(MODEL_CHANGED, message, _evidence(view), Spot(view.new.file), witness)] if witness else ()
         return
@@ -79,8 +78,8 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft | Swept]:
     if view.across:
         what = "the built-in probes, the vocabulary's tokens, short mixed strings and every character"
         stages = [pipeline.normalizer(side) + pipeline.pre_tokenizer(side) for side in (view.old, view.new)]
-        characters = (part for chunk in probes.every_character() for part in _comparable_parts(view, chunk))
-        candidates = chain(candidates, texts.for_steps(*stages), probes.short_strings(), characters)
+        characters = (part for chunk in texts.every_character() for part in _comparable_parts(view, chunk))
+        candidates = chain(candidates, texts.for_steps(*stages), texts.short_strings(), characters)
     witness = search.find_cut(case, view, counting(comparable(view, candidates)))
     if witness is None:
         if drafts := _merged_otherwise_by_the_class(case):
@@ -154,7 +153,7 @@ def _patterns_apart(case: Case, view: View) -> list[Draft]:
     if ranked is None or old is None or new is None or old == new:
         return []
     apart = View(*(ranked.edited(stages=ranks.stages(pattern)) for pattern in (old, new)))
-    witness = search.find_cut(case, apart, comparable(view, chain(probes.PROBES, probes.short_strings())))
+    witness = search.find_cut(case, apart, comparable(view, chain(texts.PROBES, texts.short_strings())))
     if witness is None:
         return []
     message = f"The two patterns cut {data(witness.input)} differently in tiktoken, though not in this tokenizers."
@@ -168,7 +167,7 @@ def _decoding(case: Case, view: View) -> list[Draft]:
         return []
     unknown = {side.ids.get(side.options.get("unk_token") or "") for side in (view.old, view.new)}
     encoded = case.pool.engine(view.old).encode(
-        [text for text in islice(comparable(view, probes.PROBES), 100) if text == text.strip()]
+        [text for text in islice(comparable(view, texts.PROBES), 100) if text == text.strip()]
     )
     sequences = [ids for ids in encoded if isinstance(ids, list) and ids and unknown.isdisjoint(ids)]
     for ids, (old, new) in zip(sequences, case.decode(view, sequences, False), strict=True):

@@ -13,22 +13,21 @@ from datetime import datetime
 from functools import partial, reduce
 from itertools import chain, islice
 
-from tokcompat.core.amounts import counted
 from tokcompat.core.contract import Bundle, Spot
 from tokcompat.core.findings import Witness
+from tokcompat.core.names import is_template_name
+from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats import gguf as gguf_format
 from tokcompat.formats.side_files import CONFIG
 from tokcompat.rules import conversion, gguf, id_flaws, observed
 from tokcompat.rules.companions import model_texts
-from tokcompat.rules.draft import Draft, by_count, data, table, token
 from tokcompat.rules.evidence import Changed, Evidence, KeyChanged, Named
 from tokcompat.rules.roles import stop_ids
-from tokcompat.rules.rule import Rule
-from tokcompat.sources.names import is_template_name
+from tokcompat.rules.rule import Draft, Rule, by_count, data, table, token
+from tokcompat.runtimes.case import Case, View, aligned
 from tokcompat.templates.portability import is_alike, mismatches
-from tokcompat.views.case import Case, View, aligned
-from tokcompat.witness import probes, search, texts
+from tokcompat.witness import search, texts
 from tokcompat.witness.sweep import Sweep
 
 COPY_DISAGREES = Rule(
@@ -81,7 +80,7 @@ def of_cutting(
         if earlier:
             tests.append(_agreeing(earlier, _views(earlier)[index:][:1] or _views(earlier)))
         if by_files:
-            tests.append(_is_no_quirk(by_files, {*hints, *texts.common(case, view)}.difference(probes.PROBES)))
+            tests.append(_is_no_quirk(by_files, {*hints, *texts.common(case, view)}.difference(texts.PROBES)))
         chosen = partial(_candidates, chain(hints, model_texts(view)), also_in_ascii=by_files is not None)
         if witness := Sweep(case, view).cutting(chosen, reduce(search.both, tests)):
             return _draft(case, "gives a text other IDs", witness)

@@ -7,11 +7,10 @@ from itertools import chain, islice
 
 from tokcompat.core.contract import Spot
 from tokcompat.core.verdict import Verdict
-from tokcompat.rules.draft import Draft, data, reporting
-from tokcompat.rules.rule import Cause, Rule
+from tokcompat.rules.rule import Cause, Draft, Rule, data, reporting
+from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.interface import Engine, Text
-from tokcompat.views.case import Case
-from tokcompat.witness import probes, search
+from tokcompat.witness import search, texts
 
 COVERAGE_LOST = Rule(
     "coverage-lost",
@@ -41,7 +40,7 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
         ]
 
     newcomers = (each.text for each in view.new.added if each.text in view.tokens.fresh and each.matched)
-    text = search.first(chain(islice(newcomers, 500), probes.PROBES), lost)
+    text = search.first(chain(islice(newcomers, 500), texts.PROBES), lost)
     if text is not None:
         text = search.shrink(text, lost)
         (back,) = _round_trips(new, [text])

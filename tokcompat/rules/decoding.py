@@ -6,16 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
-from tokcompat.canonical import pipeline
 from tokcompat.core.contract import Spot
 from tokcompat.core.findings import Witness
 from tokcompat.core.verdict import Verdict
+from tokcompat.formats.canonical import pipeline
 from tokcompat.rules.aspects import Difference, changes_in, draft_of, shown, step_changes
-from tokcompat.rules.draft import Draft
 from tokcompat.rules.evidence import KeyChanged
-from tokcompat.rules.rule import Cause, Rule
-from tokcompat.views.case import Case
-from tokcompat.witness import probes, search, texts
+from tokcompat.rules.rule import Cause, Draft, Rule
+from tokcompat.runtimes.case import Case
+from tokcompat.witness import search, texts
 
 DECODER_CHANGED = Rule(
     "decoder-changed",
@@ -63,9 +62,7 @@ def _witness(case: Case, change: Difference) -> Witness | None:
     if not search.runs(case, view):
         return None
     unsteady = {*view.tokens.gone.values(), *view.tokens.new_id_of}
-    encoded = case.pool.engine(view.old).encode(
-        [*probes.PROBES, *islice(texts.for_steps(change.old, change.new), 3000)]
-    )
+    encoded = case.pool.engine(view.old).encode([*texts.PROBES, *islice(texts.for_steps(change.old, change.new), 3000)])
     steady = [id for id in islice(view.old.tokens, _TRIED_IDS) if id not in unsteady]
     from_texts = [[id for id in ids if id not in unsteady] for ids in encoded if isinstance(ids, list)]
     sequences = chain(

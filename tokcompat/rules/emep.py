@@ -6,18 +6,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from tokcompat.canonical import pipeline
-from tokcompat.canonical.spelling import distinct_entries, speller
-from tokcompat.core.amounts import counted, percent
 from tokcompat.core.contract import Added, Bundle, Contract, Spot
 from tokcompat.core.findings import Dimension, Emep
+from tokcompat.core.phrasing import counted, percent
 from tokcompat.core.verdict import Verdict
-from tokcompat.rules.draft import Draft, token
+from tokcompat.formats.canonical import pipeline
+from tokcompat.formats.canonical.spelling import distinct_entries, speller
 from tokcompat.rules.evidence import Changed, Evidence, KeyChanged
 from tokcompat.rules.roles import stated_roles
-from tokcompat.rules.rule import Cause, Rule
-from tokcompat.views.case import Case, View
-from tokcompat.views.token_diff import states_added_tokens
+from tokcompat.rules.rule import Cause, Draft, Rule, token
+from tokcompat.runtimes.case import Case, View, states_added_tokens
 
 EMEP_NORMALIZATION = Rule(
     "emep-normalization",

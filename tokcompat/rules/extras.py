@@ -8,19 +8,17 @@ from typing import NamedTuple
 
 from tokcompat.core.contract import Contract, Spot
 from tokcompat.core.json_types import Json, JsonObject
-from tokcompat.formats import gguf_names
+from tokcompat.formats import gguf
 from tokcompat.rules.decoding import DECODER_CHANGED
-from tokcompat.rules.draft import Draft, changes
 from tokcompat.rules.evidence import KeyChanged
 from tokcompat.rules.framing import FRAMING_CHANGED
 from tokcompat.rules.leftovers import is_harmless
 from tokcompat.rules.model import MODEL_CHANGED
 from tokcompat.rules.roles import ROLE_CHANGED, STOP_IDS_CHANGED
-from tokcompat.rules.rule import Rule
+from tokcompat.rules.rule import UNPROVEN_CHANGE, Draft, Rule, changes
 from tokcompat.rules.stages import NORMALIZER_CHANGED, PRE_TOKENIZER_CHANGED
 from tokcompat.rules.templates import CHAT_TEMPLATE_CHANGED
-from tokcompat.rules.unproven import UNPROVEN_CHANGE
-from tokcompat.views.case import Case, View
+from tokcompat.runtimes.case import Case, View
 
 
 class _Meaning(NamedTuple):
@@ -84,8 +82,8 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     view = case.own
     if not view.same_format:
         # Without a name, llama.cpp splits byte-level text by a pattern of its own choosing.
-        if view.new.format == "GGUF" and view.new.algorithm == "BPE" and gguf_names.KEY not in view.new.extras:
-            rows = [KeyChanged(gguf_names.KEY, "stated in the file", None)]
+        if view.new.format == "GGUF" and view.new.algorithm == "BPE" and gguf.KEY not in view.new.extras:
+            rows = [KeyChanged(gguf.KEY, "stated in the file", None)]
             yield _draft(view.new, rows, rows)
         return
     stated = _differences(view, view.old.extras, view.new.extras)
@@ -96,7 +94,7 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
 
 def _differences(view: View, old: JsonObject, new: JsonObject) -> list[KeyChanged]:
     # Other rules compare what two known names stand for.
-    understood = {gguf_names.KEY} if all(map(gguf_names.has_known_pattern, (view.old, view.new))) else set()
+    understood = {gguf.KEY} if all(map(gguf.has_known_pattern, (view.old, view.new))) else set()
     keys = sorted((old.keys() | new.keys()) - understood)
     return [KeyChanged(key, old.get(key), new.get(key)) for key in keys if old.get(key) != new.get(key)]
 
@@ -112,7 +110,7 @@ def obeyed_by_reader(contract: Contract) -> dict[str, Json]:
             keys[newer] = keys.pop(older)
     defaults = {"pre": "default", "add_space_prefix": False, "remove_extra_whitespaces": False}
     # The default of add_sep_token goes by the pre-tokenizer's name.
-    if contract.algorithm != "BPE" or gguf_names.has_known_pattern(contract):
+    if contract.algorithm != "BPE" or gguf.has_known_pattern(contract):
         defaults["add_sep_token"] = keys["model"] == "bert"
     return {_PREFIX + key: value for key, value in keys.items() if value != defaults.get(key)}
 
@@ -124,7 +122,7 @@ def _draft(new: Contract, obeyed: list[KeyChanged], stated: list[KeyChanged]) ->
         for key, _, _ in obeyed
         if re.fullmatch(meaning.keys, key.removeprefix(_PREFIX), re.S)
     )
-    names_pattern = any(row.key == gguf_names.KEY for row in stated)
+    names_pattern = any(row.key == gguf.KEY for row in stated)
     return Draft(
         meaning.rule,
         meaning.message,

@@ -23,8 +23,8 @@ from tokcompat.rules import (
     templates,
     vocabulary,
 )
-from tokcompat.rules.draft import Conversations, Draft, drafts_of
-from tokcompat.views.case import Case
+from tokcompat.rules.rule import Conversations, Draft, drafts_of
+from tokcompat.runtimes.case import Case
 
 # An echo folds into the first draft that explains it, so this order is part of released fingerprints. Add at the end.
 _TOPICS = (

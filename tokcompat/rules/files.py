@@ -8,13 +8,11 @@ from collections.abc import Iterator, Sequence
 from tokcompat.core.contract import Spot
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.inventory import is_conventional
-from tokcompat.rules.draft import Draft, data, table
 from tokcompat.rules.evidence import Changed, KeyChanged, Named
-from tokcompat.rules.rule import Cause, Rule
-from tokcompat.rules.unproven import UNPROVEN_CHANGE
+from tokcompat.rules.rule import UNPROVEN_CHANGE, Cause, Draft, Rule, data, table
 from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.builtin.lookup import decoys, finds_vocabulary, needed_files
-from tokcompat.views.case import Case
+from tokcompat.runtimes.case import Case
 
 FILE_RENAMED = Rule(
     "file-renamed",

@@ -7,20 +7,21 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
-from tokcompat.canonical import pipeline
-from tokcompat.core.amounts import counted
+from tokcompat.core.contract import Added, Contract
 from tokcompat.core.findings import Witness
+from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
+from tokcompat.formats.canonical import pipeline
+from tokcompat.formats.canonical.tables import FLAGS
 from tokcompat.formats.side_files import TOKEN_LISTS
 from tokcompat.formats.vocab_files import WHITESPACE
 from tokcompat.rules.aspects import Difference, shown
-from tokcompat.rules.draft import Draft, by_count, data, table, token
 from tokcompat.rules.evidence import Named
-from tokcompat.rules.flag_diff import Flags, flag_changes
 from tokcompat.rules.framing import OFFSETS_CHANGED
-from tokcompat.rules.rule import Cause, Rule
-from tokcompat.views.case import Case, View
-from tokcompat.witness import probes, search, texts
+from tokcompat.rules.rule import Cause, Draft, Rule, by_count, data, table, token
+from tokcompat.rules.vocabulary import is_retrained
+from tokcompat.runtimes.case import Case, View
+from tokcompat.witness import search, texts
 
 WORD_MATCHING_CHANGED = Rule(
     "word-matching-changed",
@@ -48,6 +49,13 @@ _MARKER = re.compile(r"\s*▁?(<.+>|\[.+\]|__.+__)\s*", re.S)
 _TRIED_TOKENS = 30
 # None of these turns whitespace into anything but whitespace.
 _KEEP_WHITESPACE = re.compile(r"CleanText|SpaceChinese|Strip(Marks|Accents)?|Lowercase|NFK?[CD]|Nmt|Precompiled")
+
+
+Flags = dict[str, bool]
+
+_NAMES = ("matched", *FLAGS)
+# The argument takes quadratic time, and is not attempted past these.
+_LONGEST_ARGUED, _MOST_ARGUED = 256, 4000
 
 
 def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
@@ -152,7 +160,7 @@ def _witness(case: Case, change: Difference) -> Witness | None:
     promoted = [text for text in tried if _is_ordinary_on_one_side(view, text)]
     matched = [text for text in tried if text in promoted or change.old[text].keys() - {"special", "control"}]
     candidates = chain(
-        (each for text in matched for each in probes.around(text)),
+        (each for text in matched for each in texts.around(text)),
         texts.reaching(view.old, promoted),
         (each for text in promoted for each in texts.reaching(view.old, islice(_overlapping(view, text), 100))),
         # Where two added tokens overlap, flags decide which is cut out first.
@@ -215,3 +223,72 @@ def _split_special(case: Case) -> Iterator[Draft]:
             witness,
             unproven=witness is None,
         )
+
+
+def flag_changes(case: Case) -> list[Difference]:
+    """For each view, the flags by token that no earlier view has shown to differ."""
+    found, seen = [], set()
+    for view in case.views if not is_retrained(case.own) else ():
+        old: dict[str, Flags] = {}
+        new: dict[str, Flags] = {}
+        for text in {**view.old.added_by_text, **view.new.added_by_text}:
+            before, after = view.old.added_by_text.get(text), view.new.added_by_text.get(text)
+            names = _differing(view, text, before, after) if text in view.old.ids and text in view.new.ids else []
+            key = text, tuple((name, _flag(after, name)) for name in names)
+            if names and key not in seen:
+                seen.add(key)
+                old[text], new[text] = ({name: _flag(side, name) for name in names} for side in (before, after))
+        found += [Difference(view, old, new)] if old else []
+    return found
+
+
+def differing_flags(contract: Contract, one: Added | None, other: Added | None) -> list[str]:
+    """The flags in which two entries for one token differ. None is an ordinary token, with every flag off."""
+    names = [name for name in _NAMES if _flag(one, name) != _flag(other, name)]
+    entry = one or other
+    if entry and "normalized" in names and not pipeline.normalizer(contract) and not _order_shows(contract, entry.text):
+        names.remove("normalized")
+    return names
+
+
+def is_promoted_word(text: str, other: Contract) -> bool:
+    """Whether an added token is a word that `other` holds as an ordinary one. Only markers differ so by convention."""
+    return text in other.vocab and text not in other.added_by_text and text.strip(" ▁").isalnum()
+
+
+def _flag(entry: Added | None, name: str) -> bool:
+    return bool(entry and getattr(entry, name))
+
+
+def _differing(view: View, text: str, before: Added | None, after: Added | None) -> list[str]:
+    if view.across and is_promoted_word(text, view.new if before else view.old):
+        return ["matched"]
+    if not view.states("added"):
+        return []
+    if not view.across and (view.old.format == "tekken.json") == (view.new.format == "tekken.json"):
+        # Asked of the new pipeline alone, since a changed normalizer has a finding of its own.
+        return differing_flags(view.new, before, after)
+    # Formats differ in what they can say of a token, so only the loss of what both can say counts.
+    if before and not after:
+        return ["special"] if before.special else ["matched"]
+    # A rank file calls every added token special, and llama.cpp's converter any that looks like a marker.
+    meant = view.new.library.has_stages and view.old.format not in ("rank file", "GGUF")
+    return ["special"] if meant and _flag(before, "special") and not _flag(after, "special") else []
+
+
+def _order_shows(contract: Contract, text: str) -> bool:
+    """Tokens that are not normalized are cut out first. That shows only where two can claim the same text, or where
+    one token's flags look at the edge of another."""
+    if len(text) > _LONGEST_ARGUED or len(contract.added) > _MOST_ARGUED:
+        return True
+    edges = "".join(each.text[0] + each.text[-1] for each in contract.added if each.text)
+    if any(each.single_word for each in contract.added) and re.search(r"\w|[^ -~]", edges):
+        return True
+    if any(each.lstrip or each.rstrip for each in contract.added) and re.search(r"\s", edges):
+        return True
+    cuts = range(1, len(text))
+    endings, beginnings = tuple(text[cut:] for cut in cuts), tuple(text[:cut] for cut in cuts)
+    others = (other for other in contract.added_by_text if other != text)
+    return any(
+        text in other or other in text or other.startswith(endings) or other.endswith(beginnings) for other in others
+    )

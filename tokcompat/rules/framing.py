@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from tokcompat.canonical.framing import Frame, framing, offset_trimming
 from tokcompat.core.contract import Contract, Spot
 from tokcompat.core.findings import Witness
 from tokcompat.core.verdict import Verdict
+from tokcompat.formats.canonical.framing import Frame, framing, offset_trimming
 from tokcompat.rules.aspects import Difference, changes_in, draft_of, shown
-from tokcompat.rules.draft import Draft, changes, token
 from tokcompat.rules.evidence import KeyChanged
-from tokcompat.rules.rule import Cause, Rule
+from tokcompat.rules.rule import Cause, Draft, Rule, changes, token
 from tokcompat.runtimes.builtin import classes
-from tokcompat.views.case import Case, View
+from tokcompat.runtimes.case import Case, View
 from tokcompat.witness import search
 
 FRAMING_CHANGED = Rule(

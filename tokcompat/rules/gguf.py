@@ -7,17 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from tokcompat.core.amounts import counted
 from tokcompat.core.contract import Bundle, Contract, Spot
 from tokcompat.core.json_types import Json
-from tokcompat.formats import gguf, gguf_names
+from tokcompat.core.phrasing import counted
+from tokcompat.formats import gguf
 from tokcompat.rules.conversion import CONVERSION_DIFFERS
-from tokcompat.rules.draft import Draft, changes, table, token
 from tokcompat.rules.evidence import KeyChanged, Named
-from tokcompat.rules.flag_diff import is_promoted_word
-from tokcompat.rules.flags import TOKEN_FLAGS_CHANGED
+from tokcompat.rules.flags import TOKEN_FLAGS_CHANGED, is_promoted_word
 from tokcompat.rules.roles import ROLE_CHANGED
-from tokcompat.views.case import Case, View
+from tokcompat.rules.rule import Draft, changes, table, token
+from tokcompat.runtimes.case import Case, View
 from tokcompat.witness import search
 
 # llama.cpp's converter types these CONTROL whatever the folder says.
@@ -91,13 +90,13 @@ def _prints_differently(contract: Contract, rows: list[tuple[str, str, str]]) ->
 
 def _stripping(case: Case) -> Iterator[Draft]:
     old, new = case.own.old, case.own.new
-    before, after = gguf_names.stripping(old), gguf_names.stripping(new)
+    before, after = gguf.stripping(old), gguf.stripping(new)
     shared = (text for text in new.added_by_text if text in old.added_by_text)
     rows = [(text, before.get(text), after.get(text)) for text in shared if before.get(text) != after.get(text)]
     if not rows:
         return
     view = View(_with_flags(old, before), _with_flags(new, after))
-    names = [(key, old.metadata.get(key), new.metadata.get(key)) for key in gguf_names.STRIPPING_KEYS]
+    names = [(key, old.metadata.get(key), new.metadata.get(key)) for key in gguf.STRIPPING_KEYS]
     # A word does not stand beside the token, where it could be cut differently for another reason.
     candidates = [f"{text} \n" if "rstrip" in flags else f"\n {text}" for text, *flags in rows[:20]]
     yield Draft(

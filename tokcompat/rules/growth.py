@@ -7,13 +7,12 @@ from fractions import Fraction
 
 from tokcompat.core.contract import Spot
 from tokcompat.core.measures import Impact
-from tokcompat.core.quoting import visible
+from tokcompat.core.phrasing import visible
 from tokcompat.core.verdict import Verdict
 from tokcompat.impact import costs
-from tokcompat.rules.draft import Draft, table
 from tokcompat.rules.evidence import Changed
-from tokcompat.rules.rule import Rule
-from tokcompat.views.case import Case
+from tokcompat.rules.rule import Draft, Rule, table
+from tokcompat.runtimes.case import Case
 
 TOKEN_GROWTH = Rule(
     "token-growth",

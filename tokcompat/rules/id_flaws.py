@@ -6,16 +6,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tokcompat.canonical.framing import framing
-from tokcompat.canonical.spelling import is_reserved
-from tokcompat.core.amounts import counted
 from tokcompat.core.contract import Bundle, Contract, Spot
+from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
+from tokcompat.formats.canonical.framing import framing
+from tokcompat.formats.canonical.spelling import is_reserved
 from tokcompat.formats.side_files import MODEL_CONFIG
-from tokcompat.rules.draft import Draft, data, table, token
 from tokcompat.rules.evidence import KeyChanged
-from tokcompat.rules.rule import Cause, Rule
-from tokcompat.views.case import Case
+from tokcompat.rules.rule import Cause, Draft, Rule, data, table, token
+from tokcompat.runtimes.case import Case
 
 IDS_EXCEED_EMBEDDING = Rule(
     "ids-exceed-embedding",

@@ -5,17 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from tokcompat.canonical.merge_lists import splits
 from tokcompat.core.contract import ByToken, Contract, Spot
 from tokcompat.core.json_types import Json, JsonObject
+from tokcompat.formats.canonical.tables import splits
 from tokcompat.rules import scores
-from tokcompat.rules.draft import Draft, changes, data, reporting
 from tokcompat.rules.evidence import KeyChanged, Named
 from tokcompat.rules.observed import ENCODING_CHANGED
-from tokcompat.rules.rule import Cause
-from tokcompat.rules.unproven import UNPROVEN_CHANGE
-from tokcompat.rules.vocabulary_causes import is_retrained
-from tokcompat.views.case import Case, View
+from tokcompat.rules.rule import UNPROVEN_CHANGE, Cause, Draft, changes, data, reporting
+from tokcompat.rules.vocabulary import is_retrained
+from tokcompat.runtimes.case import Case, View
 
 # The closed list of harmless fields, as patterns. tests/formats/test_every_field.py holds it to the real readers.
 _HARMLESS = {

@@ -9,11 +9,10 @@ from tokcompat.core.contract import Bundle, Contract, Spot
 from tokcompat.core.findings import Witness
 from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict
-from tokcompat.rules.draft import Draft, changes
 from tokcompat.rules.evidence import KeyChanged
-from tokcompat.rules.rule import Cause, Rule
+from tokcompat.rules.rule import Cause, Draft, Rule, changes
 from tokcompat.runtimes.builtin import classes
-from tokcompat.views.case import Case
+from tokcompat.runtimes.case import Case
 from tokcompat.witness import search
 
 LENGTH_CHANGED = Rule(

@@ -6,17 +6,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
-from tokcompat.canonical.merge_lists import joined, merge_pairs
-from tokcompat.canonical.spelling import speller
-from tokcompat.core.amounts import counted
 from tokcompat.core.contract import Contract, Pair, Spot
+from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
-from tokcompat.rules.draft import Draft, table, token
-from tokcompat.rules.isolation import with_only_model
-from tokcompat.rules.rule import Cause, Rule
+from tokcompat.formats.canonical.spelling import speller
+from tokcompat.formats.canonical.tables import joined, merge_pairs
+from tokcompat.rules.aspects import with_only_model
+from tokcompat.rules.rule import Cause, Draft, Rule, table, token
 from tokcompat.rules.scores import SCORES_CHANGED
-from tokcompat.rules.vocabulary_causes import is_retrained
-from tokcompat.views.case import Case, View
+from tokcompat.rules.vocabulary import is_retrained
+from tokcompat.runtimes.case import Case, View
 from tokcompat.witness import search, texts
 from tokcompat.witness.bpe import MergeDiff, Table
 

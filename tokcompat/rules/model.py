@@ -6,17 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
-from tokcompat.canonical.merge_lists import merge_pairs
 from tokcompat.core.contract import Contract
 from tokcompat.core.findings import Witness
 from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict
-from tokcompat.rules.aspects import Difference, changes_in, draft_of, shown
-from tokcompat.rules.draft import Draft, changes
-from tokcompat.rules.isolation import with_only_options
+from tokcompat.formats.canonical.tables import merge_pairs
+from tokcompat.rules.aspects import Difference, changes_in, draft_of, shown, with_only_options
 from tokcompat.rules.model_options import effective_options, is_affixed
-from tokcompat.rules.rule import Cause, Rule
-from tokcompat.views.case import Case, View
+from tokcompat.rules.rule import Cause, Draft, Rule, changes
+from tokcompat.runtimes.case import Case, View
 from tokcompat.witness import bpe, search, texts
 
 MODEL_CHANGED = Rule(

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tokcompat.canonical import pipeline
-from tokcompat.canonical.spelling import ALPHABET, TEXT_BYTES
 from tokcompat.core.contract import Contract
 from tokcompat.core.json_types import Json
+from tokcompat.formats.canonical import pipeline
+from tokcompat.formats.canonical.spelling import ALPHABET, TEXT_BYTES
 
 _FALLBACK_TOKENS = [f"<0x{byte:02X}>" for byte in TEXT_BYTES]
 

@@ -13,15 +13,14 @@ from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.verdict import Verdict
 from tokcompat.rules.conversion import comparable
 from tokcompat.rules.decoding import DECODER_CHANGED
-from tokcompat.rules.draft import Draft, Swept, changes, reporting
 from tokcompat.rules.evidence import Changed
 from tokcompat.rules.framing import FRAMING_CHANGED
 from tokcompat.rules.prompt_flaws import TEMPLATE_FAILS
-from tokcompat.rules.rule import Cause, Rule
+from tokcompat.rules.rule import Cause, Draft, Rule, Swept, changes, reporting
 from tokcompat.rules.templates import CHAT_TEMPLATE_CHANGED
+from tokcompat.runtimes.case import Case, View
 from tokcompat.templates.outcomes import Raised
 from tokcompat.templates.rendering import ChatTemplate
-from tokcompat.views.case import Case, View
 from tokcompat.witness.sweep import Sweep
 
 ENCODING_CHANGED = Rule(

@@ -7,22 +7,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from tokcompat.core.amounts import counted
 from tokcompat.core.findings import Hunk, Witness
+from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
-from tokcompat.rules.draft import Draft, data
 from tokcompat.rules.evidence import Evidence
-from tokcompat.rules.rule import Cause, Rule
+from tokcompat.rules.rule import Cause, Draft, Rule, data
 from tokcompat.rules.template_witnesses import TemplatePair, in_words, with_tokens, witness_of, witnesses
 from tokcompat.templates import flaws
-from tokcompat.templates.conversations import KINDS, Audience
+from tokcompat.templates.conversations import KINDS, Audience, Realism
 from tokcompat.templates.difference import TemplateDifference
 from tokcompat.templates.flaws import FlawType, PromptFlaw
-from tokcompat.templates.outcomes import KindOutcome, Raised
-from tokcompat.templates.prompt_diff import common_length, prompt_hunks
-from tokcompat.templates.realism import Realism
+from tokcompat.templates.outcomes import KindOutcome, Parsed, Raised, common_length, prompt_hunks
 from tokcompat.templates.rendering import ChatTemplate
-from tokcompat.templates.trace import Parsed
 
 _OR_DECLARE = "If it is meant, declare it (tokcompat bump)."
 

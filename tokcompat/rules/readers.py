@@ -6,16 +6,15 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tokcompat.canonical.pipeline import flatten
 from tokcompat.core.contract import Bundle, Contract, Spot
+from tokcompat.core.names import TEMPLATE_FOLDER
 from tokcompat.core.verdict import Verdict
+from tokcompat.formats.canonical.pipeline import flatten
 from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, TEMPLATE_FILE, count_sentinels
-from tokcompat.rules.draft import Draft
 from tokcompat.rules.evidence import Named
-from tokcompat.rules.rule import Rule
+from tokcompat.rules.rule import Draft, Rule
 from tokcompat.runtimes.builtin import classes
-from tokcompat.sources.names import TEMPLATE_FOLDER
-from tokcompat.views.case import Case
+from tokcompat.runtimes.case import Case
 
 READER_TOO_OLD = Rule(
     "reader-too-old",

@@ -7,13 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from tokcompat.core.contract import ROLES, Bundle, Contract, Spot
 from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict
-from tokcompat.formats.gguf_names import comparable_roles
+from tokcompat.formats.gguf import comparable_roles
 from tokcompat.formats.side_files import GENERATION_CONFIG, MODEL_CONFIG
-from tokcompat.rules.draft import Draft, changes, data, table, token
 from tokcompat.rules.evidence import Changed, KeyChanged
 from tokcompat.rules.model_options import can_meet_unknown
-from tokcompat.rules.rule import Cause, Rule
-from tokcompat.views.case import Case, View
+from tokcompat.rules.rule import Cause, Draft, Rule, changes, data, table, token
+from tokcompat.runtimes.case import Case, View
 
 ROLE_CHANGED = Rule(
     "role-changed",

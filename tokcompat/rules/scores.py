@@ -7,17 +7,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice, product
 
-from tokcompat.canonical.scores import loaded_apart
-from tokcompat.canonical.spelling import speller
-from tokcompat.core.amounts import counted
+from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
-from tokcompat.rules.draft import Draft, table, token
+from tokcompat.formats.canonical.spelling import speller
+from tokcompat.formats.canonical.tables import loaded_apart
+from tokcompat.rules.aspects import with_only_model
 from tokcompat.rules.evidence import Changed, Named
-from tokcompat.rules.isolation import with_only_model
-from tokcompat.rules.rule import Cause, Rule
-from tokcompat.rules.vocabulary_causes import is_retrained
-from tokcompat.views.case import Case, View
-from tokcompat.witness import probes, search, texts
+from tokcompat.rules.rule import Cause, Draft, Rule, table, token
+from tokcompat.rules.vocabulary import is_retrained
+from tokcompat.runtimes.case import Case, View
+from tokcompat.witness import search, texts
 from tokcompat.witness.unigram import Lattice, tied_runs
 
 SCORES_CHANGED = Rule(
@@ -107,7 +106,7 @@ def changed_scores(view: View) -> dict[str, tuple[float, float]]:
 def suspect_texts(view: View, changed: dict[str, tuple[float, float]]) -> Iterator[str]:
     yield from texts.reaching(view.old, islice(changed, 200))
     old, spell = view.old, speller(view.old)
-    yield from (text for piece in islice(changed, 200) if piece in old.added_by_text for text in probes.around(piece))
+    yield from (text for piece in islice(changed, 200) if piece in old.added_by_text for text in texts.around(piece))
     scores = old.scores or ()
     lattice = Lattice(
         {

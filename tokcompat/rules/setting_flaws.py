@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tokcompat.canonical import added
 from tokcompat.core.contract import ROLES, Bundle, Spot
 from tokcompat.core.verdict import Verdict
+from tokcompat.formats.canonical import tables
 from tokcompat.formats.side_files import CONFIG, GENERATION_CONFIG, MODEL_CONFIG, TOKEN_MAP, model_values, text_of
-from tokcompat.rules.draft import Draft, data, token
-from tokcompat.rules.flag_diff import differing_flags
+from tokcompat.rules.flags import differing_flags
 from tokcompat.rules.roles import as_ids, stop_ids
-from tokcompat.rules.rule import Cause, Rule
-from tokcompat.views.case import Case
+from tokcompat.rules.rule import Cause, Draft, Rule, data, token
+from tokcompat.runtimes.case import Case
 
 SETTINGS_DISAGREE = Rule(
     "settings-disagree",
@@ -107,7 +106,7 @@ def _on_flags(bundle: Bundle) -> Disagreements:
         else {}
     )
     for id, entry in entries.items():
-        listed = added.from_entry(entry, Spot(CONFIG, ("added_tokens_decoder", id)))
+        listed = tables.from_entry(entry, Spot(CONFIG, ("added_tokens_decoder", id)))
         in_file = own.added_by_text.get(listed.text)
         for flag in differing_flags(own, in_file, listed) if in_file else ():
             # transformers has no way to write format 2.0's control flag.

@@ -10,13 +10,11 @@ from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.side_files import MODEL_CONFIG, TOKEN_LISTS, text_of
 from tokcompat.rules import length
-from tokcompat.rules.draft import Draft, changes, data
 from tokcompat.rules.evidence import Changed, KeyChanged
-from tokcompat.rules.rule import Cause, Rule
-from tokcompat.rules.unproven import UNPROVEN_CHANGE
+from tokcompat.rules.rule import UNPROVEN_CHANGE, Cause, Draft, Rule, changes, data
 from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.builtin.recipes import recipe_for
-from tokcompat.views.case import Case
+from tokcompat.runtimes.case import Case
 
 CLASS_CHANGED = Rule(
     "class-changed",

@@ -6,14 +6,12 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 
-from tokcompat.canonical import pipeline
 from tokcompat.core.findings import Witness
 from tokcompat.core.verdict import Verdict
-from tokcompat.rules.aspects import Difference, changes_in, draft_of, shown, step_changes
-from tokcompat.rules.draft import Draft
-from tokcompat.rules.isolation import with_only_stage
-from tokcompat.rules.rule import Cause, Rule
-from tokcompat.views.case import Case
+from tokcompat.formats.canonical import pipeline
+from tokcompat.rules.aspects import Difference, changes_in, draft_of, shown, step_changes, with_only_stage
+from tokcompat.rules.rule import Cause, Draft, Rule
+from tokcompat.runtimes.case import Case
 from tokcompat.witness import search, texts
 
 NORMALIZER_CHANGED = Rule(

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tokcompat.core.amounts import counted
+from tokcompat.analysis.running import blaming
 from tokcompat.core.contract import Spot
 from tokcompat.core.errors import BrokenFile
+from tokcompat.core.phrasing import counted
 from tokcompat.formats import tekken
 from tokcompat.formats.documents import RESAVE
 from tokcompat.rules.decoding import DECODER_CHANGED
-from tokcompat.rules.draft import Draft, data, table
 from tokcompat.rules.evidence import Named
-from tokcompat.views.case import Case
-from tokcompat.views.loading import blaming
+from tokcompat.rules.rule import Draft, data, table
+from tokcompat.runtimes.case import Case
 
 
 def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:

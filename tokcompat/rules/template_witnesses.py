@@ -7,17 +7,26 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
-from tokcompat.canonical.spelling import display
 from tokcompat.core.contract import Spot
 from tokcompat.core.findings import Hunk, Witness
 from tokcompat.core.json_types import Json
-from tokcompat.templates.conversations import Audience, Conversation, kinds_of
-from tokcompat.templates.outcomes import NO_TEMPLATE, Divergence, KindOutcome, Rendered, outcome_of
-from tokcompat.templates.prompt_diff import common_length, edit_of, hunks, joined, prompt_hunks
-from tokcompat.templates.realism import Realism
+from tokcompat.formats.canonical.spelling import display
+from tokcompat.runtimes.case import Case
+from tokcompat.templates.conversations import Audience, Conversation, Realism, kinds_of
+from tokcompat.templates.outcomes import (
+    NO_TEMPLATE,
+    Divergence,
+    KindOutcome,
+    Parsed,
+    Rendered,
+    common_length,
+    edit_of,
+    hunks,
+    joined,
+    outcome_of,
+    prompt_hunks,
+)
 from tokcompat.templates.rendering import ChatTemplate
-from tokcompat.templates.trace import Parsed
-from tokcompat.views.case import Case
 from tokcompat.witness.search import chat_witness
 
 _MOST_PASSAGES = 3

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from tokcompat.core.contract import Bundle, Template
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats import lone_template
 from tokcompat.formats.side_files import CONFIG, PROCESSOR_TEMPLATE, has_processor
-from tokcompat.rules import generation_marks, prompt_flaws
-from tokcompat.rules.draft import Conversations, Draft, by_count, data
+from tokcompat.rules import prompt_flaws
 from tokcompat.rules.evidence import KeyChanged, Named
 from tokcompat.rules.framing import OFFSETS_CHANGED
-from tokcompat.rules.rule import Cause, Rule
+from tokcompat.rules.rule import Cause, Conversations, Draft, Rule, by_count, data
 from tokcompat.rules.template_witnesses import TemplatePair, in_words, replayed, witnesses
+from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.pool import Pool
-from tokcompat.templates.conversations import KINDS, Audience
+from tokcompat.templates.conversations import KINDS, Audience, Conversation, Realism
 from tokcompat.templates.difference import TemplateDifference, continued, difference, searched
+from tokcompat.templates.flaws import contents_in
 from tokcompat.templates.outcomes import KindOutcome, Searched, gravest
-from tokcompat.templates.realism import Realism
 from tokcompat.templates.rendering import ChatTemplate, read_template
-from tokcompat.views.case import Case
 
 CHAT_TEMPLATE_CHANGED = Rule(
     "chat-template-changed",
@@ -153,7 +153,7 @@ def _arrived_or_gone(
 def _edited(pair: TemplatePair, evidence: KeyChanged) -> Iterator[Draft | TemplateDifference]:
     case, label = pair.case, _label(pair.name)
     old, new, before, after = pair.old, pair.new, pair.before, pair.after
-    same_marks = generation_marks.are_the_same(pair)
+    same_marks = are_the_same(pair)
     same_tokens = case.old.template_variables == case.new.template_variables
     found = difference(old, new, pair.audience)
     moved = not same_marks and bool(before and before.mark_lines and after.mark_lines)
@@ -166,7 +166,7 @@ def _edited(pair: TemplatePair, evidence: KeyChanged) -> Iterator[Draft | Templa
 
     # A conversation overrules a proof: that may be wrong, or the runtime may give the template another meaning.
     same_prompts = not (found.divergences and same_tokens) and pair.has_same_prompts
-    marks = None if same_marks and not found.searched.marks_moved else generation_marks.change(pair, found)
+    marks = None if same_marks and not found.searched.marks_moved else change(pair, found)
     if marks and same_prompts:
         yield _marks_alone(pair, marks, evidence)
     if same_prompts and not found.divergences:
@@ -206,7 +206,7 @@ def _control_tokens(pair: TemplatePair) -> Iterator[Draft]:
         yield Draft(CHAT_TEMPLATE_CHANGED, message, KeyChanged(pair.name, had, has), pair.spot(None), action=action)
 
 
-def _with_marks(draft: Draft, pair: TemplatePair, marks: generation_marks.MarksChange) -> Draft:
+def _with_marks(draft: Draft, pair: TemplatePair, marks: MarksChange) -> Draft:
     draft = replace(draft, samples=(*draft.samples, *marks.samples))
     if draft.unproven and pair.before and pair.before.mark_lines:
         message = f"{_label(pair.name)} {marks.words}. No conversation was found that gets another prompt."
@@ -214,7 +214,7 @@ def _with_marks(draft: Draft, pair: TemplatePair, marks: generation_marks.MarksC
     return replace(draft, message=f"{draft.message} It also {marks.words}.")
 
 
-def _marks_alone(pair: TemplatePair, marks: generation_marks.MarksChange, evidence: KeyChanged) -> Draft:
+def _marks_alone(pair: TemplatePair, marks: MarksChange, evidence: KeyChanged) -> Draft:
     line = pair.after.mark_lines[0] if pair.before and not pair.before.mark_lines else None
     message = f"{_label(pair.name)} renders the same prompts, but {marks.words}."
     draft = Draft(CHAT_TEMPLATE_CHANGED, message, evidence, pair.spot(line), samples=marks.samples)
@@ -258,3 +258,46 @@ def _unreached(search: Searched) -> tuple[str, ...]:
     listed = [*map(str, lines[:_MOST_LINES]), *[f"{len(lines) - _MOST_LINES:,} more"] * (len(lines) > _MOST_LINES)]
     place = f"{by_count(len(lines), 'line', 'lines')} {in_words(listed)} of {whose}"
     return (f"No conversation reached the change in {place}.",)
+
+
+class MarksChange(NamedTuple):
+    # What follows "The chat template".
+    words: str
+    samples: tuple[str, ...] = ()
+    # Whether the loss mask is known to differ.
+    shown: bool = True
+
+
+def are_the_same(pair: TemplatePair) -> bool:
+    before, after = pair.before, pair.after
+    if before is None or before.marked_form == after.marked_form or not (before.mark_lines or after.mark_lines):
+        return True
+    return pair.has_same_prompts and pair.old.is_equivalent_to(pair.new, pair.constants, with_marks=True)
+
+
+def change(pair: TemplatePair, found: TemplateDifference) -> MarksChange:
+    listed = list(filter(None, (pair.audience.sends(conversations[0]) for conversations in KINDS.values())))
+    if pair.before and not pair.before.mark_lines:
+        words = "gains {% generation %} marks, which set the loss mask for training"
+        marked = [each for each in _marked(pair.new, listed) if each]
+        return MarksChange(words, tuple(f"Marked as the assistant's: {data(each)}" for each in marked[:1]))
+    if not pair.after.mark_lines:
+        return MarksChange("loses its {% generation %} marks, so the loss mask for training is empty")
+    moved = found.searched.marks_moved
+    tried = [moved] if moved else listed
+    for before, after in zip(_marked(pair.old, tried), _marked(pair.new, tried), strict=True):
+        # Where the prompts differ too, only the conversation's own texts can be held against each other.
+        if before is not None and after is not None and (moved or contents_in(str(before)) != contents_in(str(after))):
+            words = "moves its {% generation %} marks, so the loss mask for training covers other text"
+            return MarksChange(words, (f"Marked before: {data(before)}", f"Marked now:    {data(after)}"))
+    return MarksChange("has other {% generation %} marks, though no conversation shows another loss mask", shown=False)
+
+
+def _marked(template: ChatTemplate, conversations: list[Conversation]) -> list[list[str] | None]:
+    """The marked texts of each conversation that renders."""
+    return [
+        [trace.rendered[start:end] for start, end in trace.marked_spans()]
+        if trace and isinstance(trace.rendered, str)
+        else None
+        for trace in template.trace(conversations)
+    ]

@@ -8,19 +8,16 @@ from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
-from tokcompat.canonical.merge_lists import joined
-from tokcompat.canonical.spelling import display
-from tokcompat.core.amounts import counted
 from tokcompat.core.contract import Contract, Spot
 from tokcompat.core.findings import Witness
+from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
+from tokcompat.formats.canonical.spelling import display, is_reserved
+from tokcompat.formats.canonical.tables import joined
 from tokcompat.rules import id_flaws
-from tokcompat.rules.draft import SAMPLES, Draft, by_count, table, token
 from tokcompat.rules.evidence import Changed
-from tokcompat.rules.rule import Cause, Rule
-from tokcompat.rules.vocabulary_causes import is_retrained, sort_by_cause
-from tokcompat.views.case import Case, View
-from tokcompat.views.token_diff import TokenDiff
+from tokcompat.rules.rule import SAMPLES, Cause, Draft, Rule, by_count, table, token
+from tokcompat.runtimes.case import Case, TokenDiff, View
 from tokcompat.witness import search, texts
 
 TOKEN_MOVED = Rule(
@@ -346,3 +343,60 @@ def _witness(case: Case, view: View, holder: Contract, tokens: Mapping[str, int]
 def _sorted(tokens: Mapping[str, Ids]) -> list[tuple[str, Ids]]:
     # In a file that lists tokens by ID, this is the order that they are already in.
     return sorted(tokens.items(), key=itemgetter(1, 0))
+
+
+class Causes(NamedTuple):
+    """Tokens by text, with their IDs; but what changed in place by ID, with its old and new text."""
+
+    moved: dict[str, tuple[int, int]]
+    # What came or went below the moved tokens, and so moved them.
+    inserted: dict[str, int]
+    dropped: dict[str, int]
+    replaced: dict[int, tuple[str, str]]
+    renamed_slots: dict[int, tuple[str, str]]
+    removed: dict[str, int]
+    appended: dict[str, int]
+
+
+def sort_by_cause(old: Contract, diff: TokenDiff) -> Causes:
+    moved, gone, fresh = dict(diff.moved), dict(diff.gone), dict(diff.fresh)
+    newcomers = {id: text for text, id in fresh.items()}
+    if any(is_reserved(text) and id in newcomers for text, id in gone.items()):
+        # Naming one reserved slot often renumbers the names of those after it, which is still only renaming.
+        for text, (old_id, new_id) in diff.moved.items():
+            if is_reserved(text) and is_reserved(old.tokens.get(new_id, "")):
+                del moved[text]
+                gone[text], fresh[text], newcomers[new_id] = old_id, new_id, text
+    in_place = {id: (text, newcomers[id]) for text, id in gone.items() if id in newcomers}
+    slots = {id: names for id, names in in_place.items() if _is_slot(old, names[0])}
+    gone, fresh = ({text: id for text, id in tokens.items() if id not in in_place} for tokens in (gone, fresh))
+    old_ids, new_ids = ({ids[side] for ids in moved.values()} if gone or fresh else set() for side in (0, 1))
+    inserted, dropped = _displacing(fresh, old_ids, new_ids), _displacing(gone, new_ids, old_ids)
+    return Causes(
+        moved,
+        inserted,
+        dropped,
+        {id: names for id, names in in_place.items() if id not in slots},
+        slots,
+        {text: id for text, id in gone.items() if text not in dropped},
+        {text: id for text, id in fresh.items() if text not in inserted},
+    )
+
+
+def _displacing(tokens: dict[str, int], ids_without: set[int], ids_with: set[int]) -> dict[str, int]:
+    """The tokens that push the moved ones along. The sets are the moved ones' IDs without them, and with them."""
+    if ids_without.isdisjoint(tokens.values()):
+        return {}
+    end = max(ids_with)
+    return {text: id for text, id in tokens.items() if id < end or id in ids_without}
+
+
+def is_retrained(view: View) -> bool:
+    """So much went and came that listing merges or scores as well would only repeat it."""
+    diff, size = view.tokens, len(view.old.ids)
+    ordinary = sum(not _is_slot(view.old, text) for text in diff.gone)
+    return min(ordinary, len(diff.fresh)) >= max(10, size / 20) and len(diff.moved) + ordinary > size / 4
+
+
+def _is_slot(contract: Contract, text: str) -> bool:
+    return is_reserved(text) or (text in contract.added_by_text and contract.added_by_text[text].special)

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from tokcompat.core.errors import TokcompatError, Unavailable
-from tokcompat.core.source import File, Source
-from tokcompat.sources.names import (
+from tokcompat.core.names import (
     FROM_ABOVE,
     MODULES,
     TEMPLATE_FOLDER,
@@ -17,6 +16,7 @@ from tokcompat.sources.names import (
     other_half,
     suggests_tokenizer,
 )
+from tokcompat.core.source import File, Source
 
 
 def from_path(path: Path) -> Source:

@@ -19,11 +19,10 @@ from huggingface_hub.utils import build_hf_headers, disable_progress_bars, loggi
 
 from tokcompat.core import limits
 from tokcompat.core.errors import NotOnHub, TokcompatError, Unavailable, is_disk_full, unwritable
+from tokcompat.core.names import SIDE_FILES, may_matter, other_half
 from tokcompat.core.source import File, Source
-from tokcompat.sources.headers import open_header
+from tokcompat.sources.downloads import HttpFailure, open_header, with_retries
 from tokcompat.sources.history import is_full_id, short
-from tokcompat.sources.names import SIDE_FILES, may_matter, other_half
-from tokcompat.sources.retries import HttpFailure, with_retries
 
 T = TypeVar("T")
 _CONFIG = "tokenizer_config.json"

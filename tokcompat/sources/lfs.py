@@ -22,8 +22,8 @@ from tokcompat.core import limits
 from tokcompat.core.errors import Unavailable
 from tokcompat.core.scratch import scratch_folder
 from tokcompat.core.source import File
+from tokcompat.sources.downloads import open_header
 from tokcompat.sources.git import Repository, to_system
-from tokcompat.sources.headers import open_header
 from tokcompat.sources.snapshot import Snapshot
 
 _POINTER = re.compile(

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tokcompat.core.errors import BrokenFile
-from tokcompat.sources.names import FROM_ABOVE, TEMPLATE_FOLDER, is_module_folder, may_matter, other_half
+from tokcompat.core.names import FROM_ABOVE, TEMPLATE_FOLDER, is_module_folder, may_matter, other_half
 from tokcompat.sources.snapshot import Item, Snapshot, join, parent
 
 

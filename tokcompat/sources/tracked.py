@@ -10,11 +10,11 @@ from typing import IO
 
 from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile, TokcompatError
+from tokcompat.core.names import FROM_ABOVE, is_surely_read
 from tokcompat.core.source import File, RankSettings, Source
 from tokcompat.sources.folder import disk_file
 from tokcompat.sources.git import Repository
 from tokcompat.sources.members import Member, Members, members
-from tokcompat.sources.names import FROM_ABOVE, is_surely_read
 from tokcompat.sources.snapshot import Snapshot, join, parent
 
 _READ_WHOLE_BYTES = 256 * 1024

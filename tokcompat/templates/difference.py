@@ -7,9 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from tokcompat.core.source import File
 from tokcompat.formats import corpus
-from tokcompat.templates.conversations import CONTINUED, KINDS, Audience, Conversation, kinds_of
+from tokcompat.templates.conversations import CONTINUED, KINDS, Audience, Conversation, Realism, kinds_of
 from tokcompat.templates.outcomes import NO_TEMPLATE, Divergence, KindOutcome, Raised, Searched, gravest, outcome_of
-from tokcompat.templates.realism import Realism
 from tokcompat.templates.rendering import ChatTemplate
 from tokcompat.witness.search import batches
 

@@ -7,11 +7,11 @@ from datetime import datetime
 from typing import NamedTuple
 
 from tokcompat.core.json_types import Json, JsonObject
-from tokcompat.core.quoting import quoted
+from tokcompat.core.phrasing import quoted
+from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.interface import Text
 from tokcompat.templates.conversations import KINDS, Conversation, kinds_of
 from tokcompat.templates.rendering import render
-from tokcompat.views.case import Case
 
 # llama-server reads a request into its own types, which hold these and no more.
 _ROLES = ("system", "user", "assistant", "tool")

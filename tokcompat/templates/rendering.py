@@ -16,10 +16,9 @@ from tokcompat.runtimes.child import ChildFailed
 from tokcompat.runtimes.interface import Text
 from tokcompat.runtimes.pool import Pool
 from tokcompat.templates.conversations import Audience, Conversation
-from tokcompat.templates.outcomes import Raised, Rendered, Searched
-from tokcompat.templates.trace import Parsed, Trace
+from tokcompat.templates.outcomes import Parsed, Raised, Rendered, Searched, Trace
 
-_TASKS = "tokcompat.templates.child.tasks"
+_TASKS = "tokcompat.templates.tasks"
 
 
 class BrokenTemplate(BrokenFile):

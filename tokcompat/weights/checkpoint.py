@@ -14,7 +14,7 @@ from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.source import Source
 from tokcompat.formats.documents import read_object
 from tokcompat.weights.architectures import architecture, known, short_name
-from tokcompat.weights.configs import is_near, stated_rows
+from tokcompat.weights.model_configs import is_near, stated_rows
 from tokcompat.weights.safetensors import FLOAT_BYTES, INTEGER_BYTES, Shard, Tensor, read_shard
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tokcompat.core.errors import TokcompatError
-from tokcompat.core.quoting import quoted
-from tokcompat.weights import configs
+from tokcompat.core.phrasing import quoted
+from tokcompat.weights import model_configs
 from tokcompat.weights.architectures import Architecture, architecture
 from tokcompat.weights.checkpoint import Checkpoint, TokenTensor, hashed_tensors
 from tokcompat.weights.remapping import Renumbering
@@ -23,10 +23,10 @@ def obstacles(
     old: Checkpoint, new_config: Mapping[str, Any], moving: Sequence[TokenTensor], moves: Renumbering, is_vouched: bool
 ) -> list[TokcompatError]:
     """Those that this renumbering runs into. Raises if the model's code is unknown, so that there may be others."""
-    tables = [table for table in configs.tables(old.config, moves.old_rows) if table.vocabulary == "text"]
+    tables = [table for table in model_configs.tables(old.config, moves.old_rows) if table.vocabulary == "text"]
     found = [*_in_tensors(old, moving, moves)]
     for table in tables:
-        found += _in_code(table, configs.at(new_config, [*table.path, "pad_token_id"]), moves)
+        found += _in_code(table, model_configs.at(new_config, [*table.path, "pad_token_id"]), moves)
     text_part = architecture((architecture(tables[0].kind) or Architecture()).parts.get("text_config"))
     is_stated = old.config.get("text_config") or "vocab_size" in old.config
     if not found and text_part and "vocab_size" in text_part.defaults and not is_stated and moves.disturbs(0):
@@ -38,7 +38,7 @@ def obstacles(
     return [TokcompatError(cause, fix, old.source.path) for cause, fix in found]
 
 
-def _unknown_code(table: configs.ConfigTable) -> str | None:
+def _unknown_code(table: model_configs.ConfigTable) -> str | None:
     if "AutoModel" in str(table.values.get("auto_map")):
         return "the code that auto_map names"
     facts = architecture(table.kind)
@@ -55,7 +55,7 @@ def _in_tensors(checkpoint: Checkpoint, moving: Sequence[TokenTensor], moves: Re
         yield f"{hashed[0].name} is indexed by a hash of token IDs, so its rows cannot be moved.", _KEEP
     longest, shortest = moving[0], moving[-1]
     # The code adds the difference to the stated size, and gives those rows a meaning by their place.
-    stated = configs.stated_rows(checkpoint.config) or longest.rows
+    stated = model_configs.stated_rows(checkpoint.config) or longest.rows
     facts = architecture(checkpoint.config.get("model_type"))
     limit = min(shortest.rows, stated)
     if facts and facts.is_uneven and limit < longest.rows and moves.disturbs(limit):
@@ -63,7 +63,7 @@ def _in_tensors(checkpoint: Checkpoint, moving: Sequence[TokenTensor], moves: Re
         yield cause, f"Leave the IDs from {limit:,} on as they are, and add no token there."
 
 
-def _in_code(table: configs.ConfigTable, new_pad: Any, moves: Renumbering) -> Iterator[tuple[str, str]]:
+def _in_code(table: model_configs.ConfigTable, new_pad: Any, moves: Renumbering) -> Iterator[tuple[str, str]]:
     facts, model, settings = architecture(table.kind) or Architecture(), f"The {table.kind} architecture", table.values
     if facts.fixed and moves.disturbs(0):
         yield f"{model} {facts.fixed}.", _KEEP

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
-from tokcompat.canonical.pipeline import is_byte_level
-from tokcompat.canonical.spelling import display, piece_reader, speller
 from tokcompat.core.contract import Bundle, Contract
+from tokcompat.formats.canonical.pipeline import is_byte_level
+from tokcompat.formats.canonical.spelling import display, piece_reader, speller
 from tokcompat.runtimes.interface import Engine
 from tokcompat.runtimes.pool import Pool
 

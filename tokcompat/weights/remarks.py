@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from tokcompat.core.errors import TokcompatError
-from tokcompat.core.quoting import visible
+from tokcompat.core.phrasing import visible
 from tokcompat.core.source import Source
-from tokcompat.views.case import Case
+from tokcompat.runtimes.case import Case
 
 _SAMPLES = 2
 
@@ -15,10 +15,9 @@ def on_weights(case: Case) -> tuple[str, ...]:
     old, new = case.old.source, case.new.source
     if not (_has_weights(old) and _has_weights(new) and any(view.tokens.moved for view in case.views)):
         return ()
-    from tokcompat.weights import wording
     from tokcompat.weights.checkpoint import TensorChoice, open_checkpoint
     from tokcompat.weights.remapping import match_bundles
-    from tokcompat.weights.verify import verify
+    from tokcompat.weights.verify import check_sentence, stray_phrase, verify
 
     try:
         checkpoints = open_checkpoint(old), open_checkpoint(new)
@@ -27,7 +26,7 @@ def on_weights(case: Case) -> tuple[str, ...]:
         return (f"The weights were not checked. {error.cause}",)
     remarks = []
     for check in found.tensors:
-        sentence, samples = wording.check_sentence(check), map(wording.stray_phrase, check.samples[:_SAMPLES])
+        sentence, samples = check_sentence(check), map(stray_phrase, check.samples[:_SAMPLES])
         remarks.append(f"{sentence.removesuffix('.')}: {'; '.join(samples)}." if check.samples else sentence)
     return (*remarks, *map(visible, found.faults))
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Literal, TypeVar
 
-from tokcompat.canonical.spelling import display
 from tokcompat.core.contract import Contract, Program
 from tokcompat.core.findings import Witness
 from tokcompat.core.json_types import Json, JsonObject
+from tokcompat.formats.canonical.spelling import display
+from tokcompat.runtimes.case import Case, View
 from tokcompat.runtimes.child import ChildFailed
-from tokcompat.views.case import Case, View
 
 Item = TypeVar("Item")
 Text = TypeVar("Text", str, list[int])

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from itertools import chain, islice
 
-from tokcompat.canonical import pipeline
-from tokcompat.core.amounts import counted
 from tokcompat.core.contract import Bundle
 from tokcompat.core.findings import Witness
 from tokcompat.core.json_types import Json
+from tokcompat.core.phrasing import counted
+from tokcompat.formats.canonical import pipeline
+from tokcompat.runtimes.case import CUTTING_PARTS, Case, View
 from tokcompat.templates.conversations import KINDS, WELL_FORMED
 from tokcompat.templates.rendering import render
-from tokcompat.views.case import CUTTING_PARTS, Case, View
-from tokcompat.witness import probes, search, texts
+from tokcompat.witness import search, texts
 from tokcompat.witness.unigram import tied_runs
 
 _MARKERS_TRIED, _MARKERS_IN_CONTEXT = 2000, 24
@@ -81,7 +81,7 @@ class Sweep:
             return self._vanishing_token(counts(False) if counts else None)
         changed = {*view.tokens.gone.values(), *view.tokens.new_id_of}
         from_the_files = islice(texts.for_steps(*(pipeline.decoder(side.own) for side in self._sides)), 3000)
-        tried = [*probes.PROBES, *islice(self._markers(), 300), *from_the_files]
+        tried = [*texts.PROBES, *islice(self._markers(), 300), *from_the_files]
         encoded = case.pool.engine(view.old).encode(tried, framed=True)
         steady = ([id for id in ids if id not in changed] for ids in encoded if isinstance(ids, list))
         sequences = list(filter(None, steady))
@@ -133,7 +133,7 @@ class Sweep:
         if is_described and view.same_format and view.old.run_by == view.new.run_by:
             return
         # One character that both sides refuse would hide all the rest of a probe.
-        yield from dict.fromkeys(word for text in probes.PROBES for word in text.split())
+        yield from dict.fromkeys(word for text in texts.PROBES for word in text.split())
         yield from chain(_short_strings(1, 2), _joined(_short_strings(3)))
         steps = [pipeline.normalizer(side) + pipeline.pre_tokenizer(side) for side in (view.old, view.new)]
         # Two releases that describe one pipeline over the same merges draw no boundary inside a token apart.
@@ -146,12 +146,12 @@ class Sweep:
             yield from _joined(_short_strings(4))
             # Two different programs each know the Unicode of their own year, so rare characters always differ.
             if len(programs) == 1 and not is_described:
-                yield from map("".join, _groups(probes.varied_characters(), 8))
+                yield from map("".join, _groups(texts.varied_characters(), 8))
 
     def _markers(self) -> Iterator[str]:
         markers = list(dict.fromkeys(each.text for side in (self.view.old, self.view.new) for each in side.added))
         yield from (f"a {text} b{text}c" for text in markers[:_MARKERS_TRIED])
-        yield from (text for marker in markers[:_MARKERS_IN_CONTEXT] for text in probes.around(marker)[:11])
+        yield from (text for marker in markers[:_MARKERS_IN_CONTEXT] for text in texts.around(marker)[:11])
 
     def _from_the_files(self) -> Iterator[str]:
         files = [side.own for side in self._sides]
@@ -168,7 +168,7 @@ class Sweep:
 
 
 def _short_strings(*lengths: int) -> Iterator[str]:
-    return (text for text in probes.short_strings() if len(text) in lengths)
+    return (text for text in texts.short_strings() if len(text) in lengths)
 
 
 def _joined(candidates: Iterable[str]) -> Iterator[str]:

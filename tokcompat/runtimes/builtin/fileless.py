@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tokcompat.canonical import components
-from tokcompat.canonical.spelling import ALPHABET
 from tokcompat.core.contract import TOKENIZERS, Algorithm, Contract, Spot, Stated
 from tokcompat.core.json_types import Json
+from tokcompat.formats.canonical import stand_ins
+from tokcompat.formats.canonical.spelling import ALPHABET
 from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, SideFiles, text_of
 from tokcompat.formats.vocab_files import UNSTATED
 from tokcompat.runtimes.builtin import classes
@@ -35,7 +35,7 @@ def load(files: SideFiles, settings: Mapping[str, Stated]) -> Contract | None:
         # The config's list of added tokens, where there is one, has the last word on these three IDs.
         listed = files.get(CONFIG, {}).get("added_tokens_decoder", {})
         first = [text_of(listed.get(str(id))) or text for id, text in enumerate(first)]
-        stages = {**components.byte_level(), "pre_tokenizer": components.byte_level_step(use_regex=False)}
+        stages = {**stand_ins.byte_level(), "pre_tokenizer": stand_ins.byte_level_step(use_regex=False)}
         vocab = {token: id for id, token in enumerate([*first, *ALPHABET])}
         return contract("bytes", "BPE", vocab, stages=stages, unknown=UNSTATED, family="Byte")
     if name == "CanineTokenizer":
@@ -45,7 +45,7 @@ def load(files: SideFiles, settings: Mapping[str, Stated]) -> Contract | None:
             "WordLevel",
             vocab,
             options={"unk_token": "\0"},
-            stages=components.characters(),
+            stages=stand_ins.characters(),
             unknown=UNSTATED,
             family="Character",
         )

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from tokcompat.canonical.pipeline import is_byte_level
 from tokcompat.core import limits
 from tokcompat.core.contract import Bundle, Contract, Stated
 from tokcompat.core.errors import BrokenFile, NoTokenizer
+from tokcompat.core.names import SIDE_FILES, other_half
 from tokcompat.core.source import RankSettings, Source
 from tokcompat.formats import (
     gguf,
@@ -22,12 +22,11 @@ from tokcompat.formats import (
     tokenizer_json,
     vocab_files,
 )
-from tokcompat.formats.accidents import reject_accidents
-from tokcompat.formats.documents import parse_object, read
+from tokcompat.formats.canonical.pipeline import is_byte_level
+from tokcompat.formats.documents import parse_object, read, reject_accidents
 from tokcompat.formats.embedding import read_embedding
 from tokcompat.runtimes.builtin import classes, fileless, lookup, resolve
 from tokcompat.runtimes.builtin.recipes import recipe_for
-from tokcompat.sources.names import SIDE_FILES, other_half
 
 # Told the main file's format and bytes before they are parsed, so that its library can load them meanwhile.
 HeadStart = Callable[[str, bytes], None]

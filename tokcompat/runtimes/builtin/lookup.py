@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tokcompat.core.contract import Bundle
+from tokcompat.core.names import VOCABULARY_PATTERN
 from tokcompat.runtimes.builtin import classes
-from tokcompat.sources.names import VOCABULARY_PATTERN
 
 # Every class tries these before its own names.
 _COMMON = ("tokenizer.json", "tekken.json", "tokenizer.model", "tiktoken.model")

@@ -6,12 +6,11 @@ import base64
 
 import msgspec
 
-from tokcompat.canonical.added import FLAGS
-from tokcompat.canonical.merge_lists import merge_pairs
-from tokcompat.canonical.pipeline import flatten
-from tokcompat.canonical.spelling import from_alphabet
 from tokcompat.core.contract import Contract
 from tokcompat.core.json_types import Json
+from tokcompat.formats.canonical.pipeline import flatten
+from tokcompat.formats.canonical.spelling import from_alphabet
+from tokcompat.formats.canonical.tables import FLAGS, merge_pairs
 from tokcompat.formats.sentencepiece_model import SPACE_OPTIONS
 
 

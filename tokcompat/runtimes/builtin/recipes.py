@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from tokcompat.canonical import components, framing, patterns
-from tokcompat.canonical.components import ModelOptions, Stages
-from tokcompat.canonical.framing import added_bos_and_eos
-from tokcompat.canonical.pipeline import Step, flatten
 from tokcompat.core.contract import Contract
 from tokcompat.core.json_types import JsonObject
+from tokcompat.formats.canonical import framing, stand_ins
+from tokcompat.formats.canonical.framing import added_bos_and_eos
+from tokcompat.formats.canonical.pipeline import Step, flatten
+from tokcompat.formats.canonical.stand_ins import ModelOptions, Stages
 from tokcompat.runtimes.builtin import classes
 
 Values = JsonObject
@@ -18,7 +18,7 @@ Ids = Mapping[str, int]
 Pipeline = tuple[ModelOptions, Stages]
 Builder = Callable[[Values, Contract], Pipeline]
 _BPE = ("BPE", "ScoredBPE")
-_QWEN35 = patterns.QWEN2.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
+_QWEN35 = stand_ins.QWEN2.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 
 
 class Recipe(NamedTuple):
@@ -31,15 +31,15 @@ class Recipe(NamedTuple):
 
 
 def _bert(values: Values, _: Contract) -> Pipeline:
-    stages = components.bert(
+    stages = stand_ins.bert(
         bool(values["do_lower_case"]), values.get("strip_accents"), bool(values["tokenize_chinese_chars"])
     )
-    return components.wordpiece_options(values["unk_token"]), stages
+    return stand_ins.wordpiece_options(values["unk_token"]), stages
 
 
 def _byte_level(normalizer: str | None = None, pattern: str | None = None) -> Builder:
     def build(values: Values, _: Contract) -> Pipeline:
-        stages = components.byte_level(bool(values.get("add_prefix_space")), pattern)
+        stages = stand_ins.byte_level(bool(values.get("add_prefix_space")), pattern)
         return {}, {**stages, "normalizer": {"type": normalizer} if normalizer else None}
 
     return build
@@ -50,7 +50,7 @@ def _unigram(unknown_id: int, obeys_prefix: bool) -> Builder:
         maps = (step.get("precompiled_charsmap") for step in flatten(own.stages.get("normalizer")))
         prefix = bool(values.get("add_prefix_space")) or not obeys_prefix
         unknown = next((token for token, id in own.vocab.items() if id == unknown_id), None)
-        return {"unk_token": unknown}, components.marked_words(next(filter(None, maps), None), prefix)
+        return {"unk_token": unknown}, stand_ins.marked_words(next(filter(None, maps), None), prefix)
 
     return build
 
@@ -59,9 +59,9 @@ def _llama(values: Values, _: Contract) -> Pipeline:
     prefix = values.get("add_prefix_space") is not False
     scheme = "never" if not prefix else "always" if values["legacy"] else "first"
     stages = {
-        **components.spaces_as_marks(prefix),
+        **stand_ins.spaces_as_marks(prefix),
         "normalizer": None,
-        "pre_tokenizer": components.metaspace(scheme, split=False),
+        "pre_tokenizer": stand_ins.metaspace(scheme, split=False),
     }
     return {"fuse_unk": True, "byte_fallback": True}, stages
 
@@ -69,11 +69,11 @@ def _llama(values: Values, _: Contract) -> Pipeline:
 def _gemma(values: Values, _: Contract) -> Pipeline:
     split = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}
     options = {"fuse_unk": True, "byte_fallback": True, "unk_token": str(values["unk_token"])}
-    return options, {**components.spaces_as_marks(prefix=False), "pre_tokenizer": split}
+    return options, {**stand_ins.spaces_as_marks(prefix=False), "pre_tokenizer": split}
 
 
 def _characters(values: Values, _: Contract) -> Pipeline:
-    stages = components.characters(str(values["word_delimiter_token"]), values["pad_token"])
+    stages = stand_ins.characters(str(values["word_delimiter_token"]), values["pad_token"])
     return {"unk_token": str(values["unk_token"])}, stages
 
 
@@ -126,7 +126,7 @@ RECIPES = {
     "RobertaTokenizer": Recipe(_BPE, _byte_level(), _roberta_frame),
     "WhisperTokenizer": Recipe(_BPE, _byte_level(), _whisper_frame),
     "GPTNeoXTokenizer": Recipe(_BPE, _byte_level("NFC"), added_bos_and_eos),
-    "Qwen2Tokenizer": Recipe(_BPE, _byte_level("NFC", patterns.QWEN2)),
+    "Qwen2Tokenizer": Recipe(_BPE, _byte_level("NFC", stand_ins.QWEN2)),
     "Qwen3_5Tokenizer": Recipe(_BPE, _byte_level("NFC", _QWEN35)),
     "LlamaTokenizer": Recipe(_BPE, _llama),
     "GemmaTokenizer": Recipe(_BPE, _gemma),

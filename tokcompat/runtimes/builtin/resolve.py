@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tokcompat.canonical import components, framing
-from tokcompat.canonical.framing import added_bos_and_eos
-from tokcompat.canonical.pipeline import flatten
 from tokcompat.core.contract import TOKENIZERS, Contract, Reader, Spot, Stated
 from tokcompat.core.json_types import JsonObject
+from tokcompat.formats.canonical import framing, stand_ins
+from tokcompat.formats.canonical.framing import added_bos_and_eos
+from tokcompat.formats.canonical.pipeline import flatten
 from tokcompat.formats.side_files import CONFIG, SideFiles, text_of
 from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.builtin.recipes import RECIPES, recipe_for
@@ -140,7 +140,7 @@ def _converted(own: Contract, name: str, values: JsonObject) -> Contract:
     )
 
 
-def _patched(own: Contract, name: str, values: JsonObject) -> components.Stages:
+def _patched(own: Contract, name: str, values: JsonObject) -> stand_ins.Stages:
     stages = dict(own.stages)
     normalizer, pre_tokenizer = own.stage("normalizer"), own.stage("pre_tokenizer")
     prefix = values.get("add_prefix_space")
@@ -157,12 +157,12 @@ def _patched(own: Contract, name: str, values: JsonObject) -> components.Stages:
         # These classes then rebuild the pipeline from the .model file, and only then obey `legacy`.
         scheme = "never" if not prefix else "first" if values.get("legacy") is False else "always"
         steps = [
-            components.metaspace(scheme, step.get("split") is not False) if step["type"] == "Metaspace" else step
+            stand_ins.metaspace(scheme, step.get("split") is not False) if step["type"] == "Metaspace" else step
             for step in flatten(pre_tokenizer)
         ]
-        stages["pre_tokenizer"] = components.sequence("pretokenizers", *steps) if steps else None
+        stages["pre_tokenizer"] = stand_ins.sequence("pretokenizers", *steps) if steps else None
         if not prefix and normalizer:
-            stages["normalizer"] = components.sequence(
+            stages["normalizer"] = stand_ins.sequence(
                 "normalizers", *(step for step in flatten(normalizer) if step["type"] != "Prepend")
             )
     return stages

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 
-from tokcompat.canonical import added
-from tokcompat.canonical.spelling import is_reserved
 from tokcompat.core import limits
 from tokcompat.core.contract import ROLES, Added, Contract, Spot, Stated
 from tokcompat.formats import side_files
+from tokcompat.formats.canonical import tables
+from tokcompat.formats.canonical.spelling import is_reserved
 from tokcompat.formats.side_files import TOKEN_LISTS, TOKEN_MAP, SideFiles, as_special, text_of
 from tokcompat.runtimes.builtin import classes
 
@@ -54,7 +54,7 @@ def with_tokens(
     size = max(len(own.scores or own.vocab), max(fixed.values(), default=0) + 1)
     return replace(
         own,
-        added=added.numbered([*kept, *tokens], {**own.vocab, **fixed} if fixed else own.vocab, size),
+        added=tables.numbered([*kept, *tokens], {**own.vocab, **fixed} if fixed else own.vocab, size),
         roles=dict.fromkeys(ROLES) | {role: token.text for role, token in roles.items()},
         extra_special=frozenset(token.text for token in extras),
         unknown=own.unknown - {"added"} if tokens else own.unknown,

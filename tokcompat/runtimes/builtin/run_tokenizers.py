@@ -40,7 +40,7 @@ def _load(data: bytes) -> tuple[tokenizers.Tokenizer, tokenizers.Tokenizer]:
         return loaded, loaded.compile()
     except ValueError:
         # Release 1 does not look inside nested sequences of pre-tokenizers, which mean the same when laid flat.
-        from tokcompat.canonical.pipeline import flatten
+        from tokcompat.formats.canonical.pipeline import flatten
 
         document = json.loads(data)
         steps = list(flatten(document.get("pre_tokenizer")))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tokcompat.canonical.framing import framing
-from tokcompat.canonical.scores import loaded_apart
 from tokcompat.core.contract import Contract
 from tokcompat.core.json_types import JsonObject
+from tokcompat.formats.canonical.framing import framing
+from tokcompat.formats.canonical.tables import loaded_apart
 
 _AFFIXES = ("continuing_subword_prefix", "end_of_word_suffix")
 

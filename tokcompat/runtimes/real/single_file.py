@@ -8,7 +8,7 @@ from tokcompat.core.contract import Bundle, Contract, Reader, Spot, Template
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.source import Source
 from tokcompat.formats.documents import read
-from tokcompat.formats.gguf_stub import tokenizer_only
+from tokcompat.formats.gguf_container import tokenizer_only
 from tokcompat.formats.side_files import CONFIG, embedded_templates, has_processor
 from tokcompat.runtimes.builtin.load import load
 from tokcompat.runtimes.real.running import Opened, Running

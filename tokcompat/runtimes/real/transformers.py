@@ -6,12 +6,13 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tokcompat.canonical import added
 from tokcompat.core.contract import ROLES, TOKENIZERS, Added, Bundle, Contract, Reader, Spot, Stated, Template
 from tokcompat.core.errors import BrokenFile, CannotLoad
 from tokcompat.core.json_types import JsonObject
+from tokcompat.core.names import SIDE_FILES, suggests_tokenizer
 from tokcompat.core.source import Source
 from tokcompat.formats import inventory, side_files, tokenizer_json
+from tokcompat.formats.canonical import tables
 from tokcompat.formats.documents import read
 from tokcompat.formats.embedding import read_embedding
 from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, PROCESSOR_TEMPLATE
@@ -19,7 +20,6 @@ from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.builtin import load as builtin
 from tokcompat.runtimes.real.running import Opened, Running
 from tokcompat.runtimes.real.single_file import IN_CODE, by_mistral_common
-from tokcompat.sources.names import SIDE_FILES, suggests_tokenizer
 
 
 def load(running: Running, source: Source) -> tuple[Bundle, Opened]:
@@ -135,7 +135,7 @@ def _in_python(guess: Contract, said: JsonObject) -> Contract:
     vocab: dict[str, int] = said["vocab"]
     # wav2vec2's word delimiter is an added token in one release and not in the other, to no effect on text.
     entries = (entry for entry in said["added"] if entry["content"] != said["roles"].get("word_delimiter"))
-    tokens = [replace(added.from_entry(entry, Spot(CONFIG)), id=entry["id"]) for entry in entries]
+    tokens = [replace(tables.from_entry(entry, Spot(CONFIG)), id=entry["id"]) for entry in entries]
     scores = None
     if guess.scores:
         by_id = {vocab[text]: guess.scores[id] for text, id in guess.vocab.items() if text in vocab}

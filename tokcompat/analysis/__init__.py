@@ -1,0 +1,63 @@
+"""Two sources to a comparison. The rules are imported late, while the library is loading the new side."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tokcompat.analysis.opening import open_both, open_side
+from tokcompat.analysis.running import blaming
+from tokcompat.core.errors import CannotLoad
+from tokcompat.core.findings import Comparison, Finding
+from tokcompat.core.options import Options
+from tokcompat.core.source import Source
+from tokcompat.formats.lone_template import is_lone_template
+from tokcompat.runtimes.pool import Pool
+from tokcompat.runtimes.programs import Programs
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Parsing makes a million small objects and no cycles, and the collector would walk them again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+# As a decorator it ends only once both sides are freed, so the collector has nothing to catch up on.
+@_collector_paused()
+def compare(old: Source, new: Source, options: Options, programs: Programs | None = None) -> Comparison:
+    """Raises a TokcompatError, with its `side` set, if either tokenizer cannot be read or run."""
+    if is_lone_template(old) or is_lone_template(new):
+        from tokcompat.analysis import lone_changes
+
+        return lone_changes.compare(old, new, options, programs)
+    with Pool(options, programs) as pool:
+        if options.progress:
+            options.progress("Loading both tokenizers")
+        try:
+            sides = open_both(old, new, options, pool)
+        except CannotLoad as refusal:
+            from tokcompat.analysis import changes, upgrades
+
+            if refusal.side == "old" or not upgrades.is_upgrade(options):
+                raise
+            return upgrades.refused(refusal, old, new, options, pool, changes.judge)
+        from tokcompat.analysis import changes
+
+        return changes.in_full(*sides, options, pool)
+
+
+def validate(source: Source, options: Options, programs: Programs | None = None) -> tuple[Finding, ...]:
+    """The defects of a tokenizer that has nothing to be compared with. Raises unless it loads and runs."""
+    from tokcompat.analysis import changes, lone_changes
+
+    with Pool(options, programs) as pool, blaming("new", source):
+        if is_lone_template(source):
+            return lone_changes.validate(source, options, pool)
+        return changes.defects_of(open_side(source, options.new_runtime, pool), options, pool)

@@ -1,0 +1,116 @@
+"""Two open sides to a comparison: run the flow and the rules, and finish their drafts."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TypeVar
+
+from tokcompat.analysis import upgrades
+from tokcompat.analysis.findings import finish, with_cause
+from tokcompat.analysis.handover import hand_over
+from tokcompat.analysis.not_compared import no_longer_stated, not_compared
+from tokcompat.analysis.running import explaining_failures, require_running_alone, requiring_running
+from tokcompat.core.contract import Bundle
+from tokcompat.core.findings import Comparison, Emep, Finding
+from tokcompat.core.measures import Impact
+from tokcompat.core.options import Options
+from tokcompat.core.verdict import Verdict
+from tokcompat.rules import (
+    chat_flaws,
+    companions,
+    configs,
+    conversion,
+    coverage,
+    emep,
+    file_checks,
+    growth,
+    id_flaws,
+    leftovers,
+    observed,
+    templates,
+)
+from tokcompat.rules.rule import Conversations, Draft, Swept, drafts_of
+from tokcompat.runtimes.case import Case
+from tokcompat.runtimes.pool import Pool
+from tokcompat.weights.remarks import on_weights
+
+# A check yields drafts, and may yield a section of the report beside them.
+Result = Draft | Emep | Swept | Impact | Conversations
+Section = TypeVar("Section", Emep, Swept, Impact, Conversations)
+_AFTER_THE_FILES = (conversion, observed, companions, chat_flaws, coverage, configs, leftovers)
+
+
+def in_full(old: Bundle, new: Bundle, options: Options, pool: Pool) -> Comparison:
+    """With what the weights show, and what an upgrade caused."""
+    case, unjudged = hand_over(Case(old, new, options, pool))
+    comparison = judge(case, unjudged)
+    with explaining_failures(pool, {"old": case.old, "new": case.new}):
+        comparison = replace(comparison, weights=on_weights(case))
+    return upgrades.explained(case, comparison, judge) if upgrades.is_upgrade(options) else comparison
+
+
+def judge(case: Case, unjudged: Draft | None = None) -> Comparison:
+    with explaining_failures(case.pool, {"old": case.old, "new": case.new}):
+        if not case.own.is_observed:
+            case.pool.engine(case.old.own)
+        # This comes first, while the library is still loading.
+        flow = list(emep.check(case, ()))
+        with requiring_running(case):
+            results = _strict(case, unjudged) if case.options.profile == "strict" else []
+        results += [*flow, *growth.check(case, drafts_of(results))]
+    swept, conversations = _section(results, Swept), _section(results, Conversations)
+    findings = finish(drafts_of(results), case.new, case.options)
+    comparison = Comparison(
+        findings,
+        _section(results, Emep),
+        not_compared(case, {finding.rule for finding in findings}),
+        swept.summary if swept else None,
+        _section(results, Impact),
+        no_longer_stated(case),
+        finish(_shared_defects(case, drafts_of(results)), case.new, case.options),
+        conversations.outcomes if conversations else None,
+    )
+    return with_cause(case, comparison)
+
+
+def defects_of(bundle: Bundle, options: Options, pool: Pool) -> tuple[Finding, ...]:
+    with explaining_failures(pool, {"new": bundle}):
+        require_running_alone(bundle, pool)
+        if options.profile != "strict":
+            return ()
+        alone = Case(replace(bundle, companions={}), bundle, options, pool)
+        drafts = [*id_flaws.brought_in(None, bundle), *companions.check(alone, ()), *templates.crashes(bundle, pool)]
+    return finish((draft for draft in drafts if draft.rule.defect), bundle, options)
+
+
+def _strict(case: Case, unjudged: Draft | None) -> list[Result]:
+    results: list[Result] = [
+        each
+        for each in file_checks.run(case)
+        if not (isinstance(each, Draft) and observed.left_to_the_sweep(case, each))
+    ]
+    for topic in _AFTER_THE_FILES:
+        results += topic.check(case, drafts_of(results))
+    return _at_worst(results, unjudged) if unjudged else results
+
+
+def _at_worst(results: list[Result], unjudged: Draft) -> list[Result]:
+    """A change that is unproven already keeps its finding, and so its waiver."""
+    for index, each in enumerate(results):
+        if isinstance(each, Draft) and each.rule is unjudged.rule and not each.apart:
+            message = f"{each.message} {unjudged.message}"
+            graver = replace(each, message=message, at_worst=unjudged.at_worst, action=unjudged.action)
+            return [*results[:index], graver, *results[index + 1 :]]
+    is_a_break = any(draft.rule.verdict is Verdict.INCOMPATIBLE and not draft.unproven for draft in drafts_of(results))
+    return results if is_a_break else [*results, unjudged]
+
+
+def _shared_defects(case: Case, found: list[Draft]) -> list[Draft]:
+    """Only those in the IDs, which take no search to find."""
+    reported = {draft.rule for draft in found}
+    flaws = id_flaws.brought_in(None, case.new) if case.options.profile == "strict" else ()
+    return [draft for draft in flaws if draft.rule not in reported]
+
+
+def _section(results: list[Result], kind: type[Section]) -> Section | None:
+    return next((each for each in results if isinstance(each, kind)), None)

@@ -1,0 +1,251 @@
+"""An entry and one of its copies to their disagreements: the new ones, and those that were there before."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
+
+from tokcompat.analysis.findings import finish
+from tokcompat.analysis.lone_changes import open_template
+from tokcompat.analysis.opening import open_alone
+from tokcompat.analysis.running import blaming, explaining_failures
+from tokcompat.core.contract import Bundle
+from tokcompat.core.errors import BrokenFile, CannotLoad
+from tokcompat.core.findings import Finding, Location, Witness, fingerprint
+from tokcompat.core.names import CALLERS_CONFIGS
+from tokcompat.core.options import Options
+from tokcompat.core.runtime_spec import RuntimeSpec
+from tokcompat.core.source import Source
+from tokcompat.formats.lone_template import is_lone_template
+from tokcompat.formats.side_files import CONFIG, GENERATION_CONFIG, MODEL_CONFIG, PROCESSOR_CONFIG
+from tokcompat.rules import (
+    companions,
+    configs,
+    copies,
+    extras,
+    file_checks,
+    leftovers,
+    length,
+    readers,
+    roles,
+    setting_flaws,
+    settings,
+    templates,
+)
+from tokcompat.rules.evidence import Named, serialize
+from tokcompat.rules.rule import Cause, Draft, drafts_of
+from tokcompat.runtimes.case import Case
+from tokcompat.runtimes.pool import Pool
+
+# Every program, or the code that calls it, obeys what these compare.
+_SETTINGS = (roles, length, setting_flaws, configs)
+# An export may be saved by another release, under another class. Its outputs show whether that matters.
+_OF_SAVING = (readers.READER_TOO_OLD, settings.CLASS_CHANGED)
+
+
+class Copied(NamedTuple):
+    entry: Source
+    entry_runtime: RuntimeSpec
+    copy: Source
+    copy_runtime: RuntimeSpec
+
+
+class Disagreements(NamedTuple):
+    """The new ones, which block; those that the target has; and a program's quirks with files that are faithful."""
+
+    new: tuple[Finding, ...] = ()
+    earlier: tuple[Finding, ...] = ()
+    quirks: tuple[Finding, ...] = ()
+
+
+def disagreements(
+    now: Copied, before: Copied | None, changed: Sequence[Witness], pool: Pool, options: Options
+) -> Disagreements:
+    """`before` is `now` itself if neither changed. It is opened only once there is a disagreement to look for in it."""
+    if options.progress:
+        options.progress(f"Comparing {now.copy.path} under {now.copy_runtime} with its entry")
+    case = _open(now, options, pool)
+
+    @cache
+    def on_target() -> Case | CannotLoad | None:
+        with suppress(BrokenFile):
+            return case if before is now else before and _open(before, options, pool)
+        return None
+
+    if isinstance(case, CannotLoad):
+        refused = (_refusal(now, case, options),)
+        return Disagreements(earlier=refused) if isinstance(on_target(), CannotLoad) else Disagreements(refused)
+    new, earlier, quirks = list[Draft](), list[Draft](), list[Draft]()
+    in_files = _in_files(now, case, before)
+    changed = (*changed, *in_files.witnesses)
+    cutting, prompts = partial(copies.of_cutting, changed=changed), partial(copies.of_prompts, changed=changed)
+    of_text = (
+        copies.of_tokens,
+        copies.of_conversion,
+        cutting,
+        copies.of_framing,
+        copies.of_decoding,
+        copies.of_stopping,
+    )
+    with explaining_failures(pool, {"new": case.new}):
+        for check in (*(of_text if _cuts_text(now, case) else ()), copies.of_ids, prompts, copies.of_template_file):
+            # One cause would show in each of the checks of text.
+            found = None if new and check in of_text else check(case, None)
+            if found is None:
+                continue
+            then = on_target()
+            if isinstance(then, Case):
+                fresh = None if then is case else check(case, then)
+                (new if fresh else earlier).append(fresh or found)
+            elif check is cutting and case.new.judge:
+                fresh = cutting(case, None, by_files=replace(case, new=pool.load(now.copy)))
+                (new if fresh else quirks).append(fresh or found)
+            else:
+                new.append(found)
+        stated = list(in_files.certain)
+        # Where text is cut differently, the files' other differences would only repeat that.
+        if before and before is not now and not new:
+            stated += [*in_files.if_new, *brought_into_conversion(case, before.entry, before.copy)]
+        if stated and before and isinstance(then := on_target(), Case):
+            known = in_files if then is case else _in_files(before, then, None)
+            fresh = copies.of_settings(case, stated, (*known.certain, *known.if_new))
+            (new if fresh else earlier).extend(filter(None, [fresh or copies.of_settings(case, in_files.certain, ())]))
+        elif found := copies.of_settings(case, in_files.certain, ()):
+            new.append(found)
+    return Disagreements(*(finish(drafts, case.new, options) for drafts in (new, earlier, quirks)))
+
+
+def _open(copied: Copied, options: Options, pool: Pool) -> Case | CannotLoad:
+    # Both programs start before either is waited for.
+    for spec in (copied.entry_runtime, copied.copy_runtime):
+        pool.runtime(spec)
+    tokenizers = [source for source in (copied.entry, copied.copy) if not is_lone_template(source)]
+
+    def opened(source: Source, runtime: RuntimeSpec) -> Bundle:
+        with blaming("new", source):
+            if len(tokenizers) == 2:
+                return open_alone(source, runtime, pool)
+            return open_template(source, next(iter(tokenizers), None), runtime, pool)
+
+    entry = opened(copied.entry, copied.entry_runtime)
+    try:
+        return Case(entry, opened(copied.copy, copied.copy_runtime), options, pool)
+    except CannotLoad as refusal:
+        return refusal
+
+
+def _in_files(copied: Copied, case: Case, before: Copied | None) -> Differences:
+    if copied.copy is copied.entry:
+        return Differences()
+    return differences(case, before.copy.files if before else ())
+
+
+def _cuts_text(copied: Copied, case: Case) -> bool:
+    only_renders = copied.copy is copied.entry and copied.copy_runtime.name == "minijinja"
+    sides = (case.old, case.new)
+    return not only_renders and not any(
+        is_lone_template(each.source) or "vocabulary" in each.own.unknown for each in sides
+    )
+
+
+def _refusal(copied: Copied, refusal: CannotLoad, options: Options) -> Finding:
+    rule, path = copies.COPY_DISAGREES, copied.copy.path
+    verdict = options.rules.get(rule.id, rule.verdict)
+    return Finding(
+        rule.id,
+        verdict,
+        f"{copies.described(path, copied.copy_runtime)} does not load: {refusal.reason}.",
+        rule.action,
+        fingerprint(options.name, rule.id, serialize(Named(f"{path} {copied.copy_runtime.name}", refusal.reason))),
+        Location(path),
+        defects=(rule.id,) if verdict else (),
+    )
+
+
+class Differences(NamedTuple):
+    # No faithful export has one of these.
+    certain: tuple[Draft, ...] = ()
+    # An export may have these from the start, so they count only when a change brings them.
+    if_new: tuple[Draft, ...] = ()
+    # Inputs on which the files differ, for the real programs to try.
+    witnesses: tuple[Witness, ...] = ()
+
+
+def differences(opened: Case, had: Container[str] = ()) -> Differences:
+    """`opened` holds the entry and the copy in their runtimes. `had` names the copy's files on the target."""
+    entry, copy = opened.old, opened.new
+    if is_lone_template(entry.source) or is_lone_template(copy.source):
+        return Differences(witnesses=_witnesses(_tried(opened, templates_only=True)))
+    case = replace(opened, old=_as_filed(opened, entry, copy.source), new=_as_filed(opened, copy, entry.source, had))
+    if copy.is_judged_alone and copy.effective.reader_name != "tokenizers":
+        # Only that library obeys the truncation and padding that a tokenizer.json stores.
+        unstated = replace(case.new.own, unknown=case.new.own.unknown | {"length"})
+        case = replace(case, new=replace(case.new, own=unstated))
+    is_converted = not case.own.same_format
+    stated = [draft for topic in _SETTINGS for draft in drafts_of(topic.check(case, ())) if draft.rule.verdict]
+    found = _tried(case, templates_only=is_converted)
+    # The sweeps run only the main vocabulary file.
+    unswept = [each for each in found if _shows_in_no_sweep(each) or each.spot.file in case.new.companions]
+    others = [] if copy.is_judged_alone else [each for each in unswept if each.rule.verdict]
+    certain = [] if is_converted else [draft for draft in stated if not draft.unproven]
+    return Differences(
+        tuple(certain),
+        tuple(draft for draft in (*stated, *others) if draft not in certain),
+        _witnesses(found),
+    )
+
+
+def brought_into_conversion(opened: Case, entry_before: Source, copy_before: Source) -> list[Draft]:
+    """Another format has keys that the entry's lacks, so the rules compare those with the copy on the target."""
+    pool, entry, copy = opened.pool, opened.old, opened.new
+    if entry.own.format == copy.own.format or is_lone_template(copy.source):
+        return []
+    with suppress(BrokenFile):
+        case = replace(opened, old=pool.load(copy_before, runs_soon=False), new=pool.load(copy.source, runs_soon=False))
+        of_keys = drafts_of(extras.check(case, ())) if case.own.same_format else []
+        if copies.stops_worse(opened, case.old):
+            return of_keys
+        # A program shows what the other keys do. Under builtin, only a new vocabulary in the entry explains them.
+        if not copy.is_judged_alone and pool.load(entry_before, runs_soon=False).own.data == entry.own.data:
+            unproven = [each for each in _tried(case, False) if each.unproven and _shows_in_no_sweep(each)]
+            return unproven or [each for each in of_keys if each.rule is not roles.STOP_IDS_CHANGED]
+    return []
+
+
+def _as_filed(case: Case, side: Bundle, other: Source, had: Container[str] = ()) -> Bundle:
+    """Both sides are read alike, by builtin. An export need not carry every config, so it borrows those it lacks."""
+    source = side.source
+    names = {CONFIG, MODEL_CONFIG, PROCESSOR_CONFIG, *CALLERS_CONFIGS}
+    # Without a generation config, generation obeys config.json.
+    names |= set() if MODEL_CONFIG in source.files else {GENERATION_CONFIG}
+    lent = {name: other.files[name] for name in names & other.files.keys() if name not in had}
+    if source.only is None and side.own.format != "GGUF":
+        source = replace(source, files={**lent, **source.files})
+    if side.effective.run_by or source.files.keys() != side.source.files.keys():
+        # A class may keep its vocabulary in a form that only transformers reads.
+        with suppress(BrokenFile):
+            return case.pool.load(source, runs_soon=False)
+    return side
+
+
+def _tried(case: Case, templates_only: bool) -> list[Draft]:
+    # A copy may hold what only its own program can run, such as a template for that engine.
+    with suppress(BrokenFile), explaining_failures(case.pool, {"new": case.new}):
+        if templates_only:
+            return drafts_of(templates.check(case, ()))
+        found = drafts_of(file_checks.run(case))
+        return [*found, *companions.check(case, found), *leftovers.check(case, found)]
+    return []
+
+
+def _shows_in_no_sweep(draft: Draft) -> bool:
+    is_of_text = draft.rule.reports & Cause.VOCABULARY or (draft.rule.reports & Cause.CUTTING and not draft.unproven)
+    is_of_prompts = draft.rule is templates.CHAT_TEMPLATE_CHANGED or (draft.witness and draft.witness.kind == "chat")
+    return not (is_of_text or is_of_prompts or draft.rule.defect or draft.rule in _OF_SAVING)
+
+
+def _witnesses(drafts: list[Draft]) -> tuple[Witness, ...]:
+    return tuple(witness for draft in drafts for witness in (draft.witness, *draft.more_witnesses) if witness)

@@ -1,0 +1,194 @@
+"""A comparison across two runtimes: which findings the runtime caused, and an edit to the files that undoes them."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from tokcompat.analysis.opening import open_side
+from tokcompat.core.contract import Bundle
+from tokcompat.core.errors import BrokenFile, CannotLoad, TokcompatError
+from tokcompat.core.findings import Comparison, Finding, Location, fingerprint
+from tokcompat.core.json_types import JsonObject
+from tokcompat.core.options import Options
+from tokcompat.core.source import File, Source
+from tokcompat.core.verdict import Verdict
+from tokcompat.formats import inventory, side_files
+from tokcompat.formats.canonical import pipeline
+from tokcompat.formats.documents import read
+from tokcompat.formats.side_files import CONFIG
+from tokcompat.rules import observed
+from tokcompat.rules.evidence import Changed, serialize
+from tokcompat.rules.rule import data
+from tokcompat.runtimes.builtin import classes
+from tokcompat.runtimes.case import Case
+from tokcompat.runtimes.pool import Pool
+
+Judge = Callable[[Case], Comparison]
+
+_GENERIC = {"tokenizer_class": classes.GENERIC_IN_ANY_RELEASE}
+_CLEAN_UP_BPE = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"
+_FROM_THE_CLASS = {"normalizer-changed", "pre-tokenizer-changed", "model-changed", "encoding-changed"}
+
+
+class Remedy(NamedTuple):
+    """Keys for the config, and what is still found once they are set."""
+
+    edit: JsonObject
+    remaining: frozenset[str]
+
+
+def is_upgrade(options: Options) -> bool:
+    old, new = options.old_runtime, options.new_runtime
+    return (old.is_real or new.is_real) and not old.same_program(new)
+
+
+def explained(case: Case, comparison: Comparison, judge: Judge) -> Comparison:
+    if not comparison.findings:
+        return comparison
+    caused = _caused_by_runtime(case, comparison, judge)
+    blocking = {finding.rule for finding in comparison.findings if finding.rule in caused and _blocks(finding)}
+    remedy = _best_remedy(case.old, case.new.source, case.options, case.pool, judge, blocking) if blocking else None
+    releases = _releases(case.old, case.new)
+
+    def reworded(finding: Finding) -> Finding:
+        cause = _class_cause(case) if finding.rule in _FROM_THE_CLASS else ()
+        return replace(
+            finding,
+            message=f"{releases}: {finding.message}",
+            samples=(*finding.samples, *cause),
+            action=_action(finding.rule, case.old, remedy) if _blocks(finding) else finding.action,
+            location=case.options.new_runtime.origin or finding.location,
+        )
+
+    findings = (reworded(finding) if finding.rule in caused else finding for finding in comparison.findings)
+    return replace(comparison, findings=tuple(findings))
+
+
+def refused(refusal: CannotLoad, old: Source, new: Source, options: Options, pool: Pool, judge: Judge) -> Comparison:
+    """The old runtime loads the old files, and the new one does not load the new."""
+    reference = open_side(old, options.old_runtime, pool)
+    rule = observed.LOAD_FAILS
+    remedy = _best_remedy(reference, new, options, pool, judge, {rule.id})
+    evidence = Changed(observed.side(reference), [str(options.new_runtime), _digests(new)])
+    finding = Finding(
+        rule.id,
+        options.rules.get(rule.id, rule.verdict),
+        f"{reference.judge or 'builtin'} loads the tokenizer, but {refusal.cause}",
+        _action(rule.id, reference, remedy) if remedy else rule.action,
+        fingerprint(options.name, rule.id, serialize(evidence)),
+        options.new_runtime.origin or Location(new.files[CONFIG].path if CONFIG in new.files else new.path),
+    )
+    return Comparison((finding,))
+
+
+def _digests(source: Source) -> dict[str, str]:
+    names = (name for name in inventory.tokenizer_files(source) if not name.endswith((".safetensors", ".gguf")))
+    files = {name: source.files[name] for name in names}
+    files |= {"override": source.chat_template} if source.chat_template else {}
+    return {name: hashlib.sha256(read(file).replace(b"\r\n", b"\n")).hexdigest() for name, file in files.items()}
+
+
+def _blocks(finding: Finding) -> bool:
+    return finding.verdict is not Verdict.COMPATIBLE
+
+
+def _caused_by_runtime(case: Case, comparison: Comparison, judge: Judge) -> set[str]:
+    """The rules that find something when only the runtime changes."""
+    old, new = case.old, case.new
+    if _digests(old.source) == _digests(new.source) and "GGUF" not in (old.own.format, new.own.format):
+        return {finding.rule for finding in comparison.findings}
+    try:
+        unchanged = open_side(old.source, case.options.new_runtime, case.pool)
+    except TokcompatError:
+        return set()
+    return {
+        finding.rule for finding in judge(Case(old, unchanged, replace(case.options, corpus=()), case.pool)).findings
+    }
+
+
+def _releases(old: Bundle, new: Bundle) -> str:
+    before, after = old.judge, new.judge
+    if not (before and after and before.name == after.name):
+        return f"From {before or 'builtin'} to {after or 'builtin'}"
+    if before.version == after.version:
+        package, was, now = "tokenizers", before.tokenizers, after.tokenizers
+        if was == now:
+            package, was, now = "mistral-common", before.mistral_common, after.mistral_common
+        return f"From {package} {was or 'unpinned'} to {now or 'unpinned'}, under {after}"
+    return f"From {before} to {after.version}"
+
+
+def _class_cause(case: Case) -> tuple[str, ...]:
+    """Release 4 runs the pipeline in tokenizer.json, and release 5 the one in the class's code."""
+    for side in (case.new, case.old):
+        built, written = (
+            pipeline.normalizer(each) + pipeline.pre_tokenizer(each) for each in (side.effective, side.own)
+        )
+        if side.own.format == "tokenizer.json" and side.tokenizer_class != classes.GENERIC and built != written:
+            return (
+                f"In {side.judge}, the class {data(side.tokenizer_class)} builds its own pipeline, not the file's.",
+            )
+    return ()
+
+
+def _action(rule: str, old: Bundle, remedy: Remedy | None) -> str:
+    if remedy is None or rule in remedy.remaining:
+        return f"Stay with {old.judge or 'the old runtime'}, or check the model and declare it (tokcompat bump)."
+    keys = json.dumps(remedy.edit, ensure_ascii=False)[1:-1]
+    return f"Set {keys} in {CONFIG}: tried, that keeps the old behaviour."
+
+
+def _best_remedy(
+    old: Bundle, new: Source, options: Options, pool: Pool, judge: Judge, found: set[str]
+) -> Remedy | None:
+    """The smallest edit that leaves the fewest findings and brings no new one."""
+    if new.only is not None or not (old.judge and old.judge.name == options.new_runtime.name == "transformers"):
+        return None
+    config = side_files.read_all(new).get(CONFIG, {})
+    quietly = replace(options, corpus=(), max_token_growth=None)
+    best = Remedy({}, frozenset(found))
+    for keys in _edits(old, config, found):
+        edit = {**best.edit, **{key: value for key, value in keys.items() if config.get(key) != value}}
+        if edit == best.edit or not best.remaining:
+            continue
+        if options.progress:
+            options.progress(f"Trying an edit to {CONFIG}")
+        try:
+            edited = open_side(_with_config(new, {**config, **edit}), options.new_runtime, pool)
+            remaining = {each.rule for each in judge(Case(old, edited, quietly, pool)).findings if _blocks(each)}
+        except BrokenFile:
+            continue
+        if remaining < best.remaining or ("load-fails" in best.remaining and not remaining):
+            best = Remedy(edit, frozenset(remaining))
+    return best if best.edit else None
+
+
+def _edits(old: Bundle, config: JsonObject, found: set[str]) -> Iterator[JsonObject]:
+    view = old.effective
+    if "load-fails" in found and isinstance(listed := config.get("extra_special_tokens"), list):
+        # Release 5 writes this list where release 4 wants a table.
+        yield {"extra_special_tokens": {}, "additional_special_tokens": listed}
+    held = {f"{role}_token": text for role, text in view.roles.items() if text}
+    roles = {key: text for key, text in held.items() if key not in old.settings}
+    input_names = {"model_input_names": old.settings["model_input_names"].value}
+    if "role-changed" in found:
+        yield roles
+    if old.own.format == "tokenizer.json" and found - {"decoder-changed"}:
+        # The generic class runs the file as it is, but has no defaults.
+        yield {**_GENERIC, **roles}
+        yield {**_GENERIC, **roles, **input_names}
+    if "decoder-changed" in found:
+        yield {_CLEAN_UP_BPE: True} if view.clean_up else {"clean_up_tokenization_spaces": False}
+    if "framing-changed" in found:
+        yield input_names
+
+
+def _with_config(source: Source, config: JsonObject) -> Source:
+    content = json.dumps(config).encode()
+    file = File(f"{source.path}/{CONFIG}", len(content), lambda: io.BytesIO(content))
+    return replace(source, files={**source.files, CONFIG: file})

@@ -1,0 +1,1 @@
+"""Conversations that tell two templates apart. All but `seeds` runs in the child that has Jinja."""

@@ -1,0 +1,96 @@
+"""What the parent asks of the child. Each task takes the child's runner first."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+from jinja2 import TemplateError, nodes
+
+from tokcompat.runtimes.builtin.run_jinja import REASONING_FIELDS, JinjaRunner
+from tokcompat.runtimes.worker import describe
+from tokcompat.templates.conversations import Audience, Conversation
+from tokcompat.templates.equivalence.canonical import canonical_form
+from tokcompat.templates.equivalence.form import serial_forms, unset_names
+from tokcompat.templates.equivalence.inference import passes_macro_on
+from tokcompat.templates.outcomes import Parsed, Raised, Searched, Trace
+from tokcompat.templates.search.steering import Coverage
+from tokcompat.templates.search.tracing import TracedTemplate
+from tokcompat.templates.search.walk import CauseFinder, Search
+from tokcompat.templates.syntax import is_generation_mark, walk
+
+# A template's text, and the variables that hold its tokenizer's special tokens.
+Given = tuple[str, Mapping[str, str]]
+# Python's own limits on nesting show as the last two.
+_DOES_NOT_COMPILE = (TemplateError, SyntaxError, RecursionError)
+
+
+def read(runner: JinjaRunner, template: str, constants: Mapping[str, str]) -> Parsed | Raised:
+    try:
+        runner.compile(template)
+        tree = runner.environment.parse(template)
+        marked_form, form = serial_forms(tree, constants)
+        spelled = repr(tree)
+    except _DOES_NOT_COMPILE as error:
+        return Raised(
+            describe(error), line=getattr(error, "lineno", None) if isinstance(error, TemplateError) else None
+        )
+    everything = list(walk([tree]))
+    texts = [node.data for node in everything if isinstance(node, nodes.TemplateData)]
+    texts += [node.value for node in everything if isinstance(node, nodes.Const) and isinstance(node.value, str)]
+    marks = tuple(node.lineno for node in everything if is_generation_mark(node))
+    # The form renames macros, and one that is used as a value can show its name.
+    form = _with_unnamed_fields(spelled if passes_macro_on(everything) else form, template)
+    return Parsed(marked_form, form, spelled, tuple(sorted(unset_names(tree))), tuple(dict.fromkeys(texts)), marks)
+
+
+def are_equivalent(runner: JinjaRunner, old: str, new: str, constants: Mapping[str, str], with_marks: bool) -> bool:
+    try:
+        before, after = (canonical_form(runner.environment.parse(each), constants, with_marks) for each in (old, new))
+    except RecursionError:
+        return False
+    return bool(before and after and _with_unnamed_fields(before, old) == _with_unnamed_fields(after, new))
+
+
+def _with_unnamed_fields(form: str, source: str) -> str:
+    """transformers cannot continue a field that the template reads without naming it, as in `m['think' ~ 'ing']`."""
+    return (
+        f"{form} {[field for field in ('content', *REASONING_FIELDS) if repr(field) in form and field not in source]}"
+    )
+
+
+def search(
+    runner: JinjaRunner, old: Given, new: Given, audience: Audience, real: Sequence[Conversation], proven: bool
+) -> Searched:
+    """Templates that are `proven` the same get a short search, as a check on the proof."""
+    before, after = _traced(old), _traced(new)
+    if before is None or after is None:
+        return Searched()
+    sides = [
+        Coverage(traced, sorted(unset_names(runner.environment.parse(text))))
+        for traced, (text, _) in ((before, old), (after, new))
+    ]
+    searching, causes = Search(sides[0], sides[1], audience, short=proven), CauseFinder(before, after, audience, real)
+    for tried in searching.at_the_changes(real):
+        causes.add(*tried)
+    for tried in () if proven or causes.any_well_formed() else searching.everywhere():
+        causes.add(*tried)
+    unreached_in_old, unreached = map(searching.unreached, sides)
+    return Searched(tuple(causes.distinct()), searching.first_change, unreached, unreached_in_old, causes.marks_moved)
+
+
+def trace(runner: JinjaRunner, conversations: Sequence[Conversation], template: Given) -> list[Trace | None]:
+    traced = _traced(template)
+    return [traced.trace(conversation) if traced else None for conversation in conversations]
+
+
+def _traced(template: Given) -> TracedTemplate | None:
+    return _compiled(template[0], tuple(template[1].items()))
+
+
+@lru_cache(maxsize=4)
+def _compiled(text: str, variables: tuple[tuple[str, str], ...]) -> TracedTemplate | None:
+    try:
+        return TracedTemplate(text, dict(variables))
+    except _DOES_NOT_COMPILE:
+        return None
