@@ -52,7 +52,7 @@ test-docker: .venv/ready
 
 # Installs a dozen old releases of tokenizers and transformers, to check the reader rule's thresholds.
 test-readers: .venv/ready
-	$(DEV)/python -m pytest -m installs tests/formats/test_old_releases.py $(ARGS)
+	$(DEV)/python -m pytest -m installs tests/rules/test_old_releases.py $(ARGS)
 
 # Needs llama.cpp's llama-tokenize on PATH.
 test-llama: .venv/ready
@@ -61,7 +61,7 @@ test-llama: .venv/ready
 # Edits every key of the real folders' configs, and every field of a small file in each format, and holds the verdicts
 # to the real readers. Takes minutes.
 test-keys: .venv/ready
-	$(DEV)/python $(PYTEST) -m exhaustive tests/formats/test_every_key.py tests/formats/test_every_field.py
+	$(DEV)/python $(PYTEST) -m exhaustive tests/rules/test_every_key.py tests/formats/test_every_field.py
 
 # Downloads 1 GB of published checkpoints, and runs them with torch before and after `remap --apply`.
 test-weights: .venv-torch/ready

@@ -23,6 +23,7 @@ needs_tokenizers_1 = pytest.mark.skipif(not HAS_TOKENIZERS_1, reason="needs toke
 GONE = object()
 # For tests of what builtin says where `auto` would hand over.
 UNDER_BUILTIN = {"old_runtime": BUILTIN, "new_runtime": BUILTIN}
+OPPOSITES = {"left": "right", "right": "left"}
 
 
 def compared(old, new, ranks=(None, None), programs=None, **options):
@@ -67,6 +68,19 @@ def edited(data, *changes):
         else:
             holder[last] = value(holder[last]) if callable(value) else value
     return data
+
+
+def another(value):
+    """A different value of the same kind."""
+    if value is None or isinstance(value, bool):
+        return not value
+    if isinstance(value, int | float):
+        return value * 2 or type(value)(1)
+    if isinstance(value, str):
+        return OPPOSITES.get(value, f"x{value}")
+    if isinstance(value, list):
+        return value[:-1]
+    return {**value, "content": "<x>"} if "content" in value else dict(list(value.items())[:-1])
 
 
 def sequence(key, *steps):

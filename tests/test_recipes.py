@@ -8,10 +8,10 @@ import sys
 import pytest
 
 from tests import tiny
-from tests.gate.hub_server import serving_hub
 from tests.manual import blocks, follow, page, section
 from tests.runtimes.programs import V4, V5, runtime
 from tests.scratch import EXAMPLE, commit, copy, guarded_repository, run, swap, swapped_copy
+from tests.sources.hub_server import serving_hub
 from tests.weights import checkpoints
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")

@@ -15,8 +15,7 @@ import pytest
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from tests import tiny
-from tests.comparing import GONE, compared, edited, in_folder, vocab_and_merges, vocab_txt
-from tests.formats.test_every_key import another
+from tests.comparing import GONE, another, compared, edited, in_folder, vocab_and_merges, vocab_txt
 from tests.formats.writers import gguf, gguf_keys, tekken
 from tests.runtimes.programs import runtime
 from tokcompat.analysis.cache_key import cache_key

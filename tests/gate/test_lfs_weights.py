@@ -8,8 +8,8 @@ import pytest
 from tests import tiny
 from tests.comparing import edited
 from tests.formats.writers import gguf, gguf_keys
-from tests.gate.lfs_server import TOKEN, serving
 from tests.gate.repos import CHAT, Repo, expect
+from tests.sources.lfs_server import TOKEN, serving
 from tokcompat.core.limits import MIB
 
 BPE = tiny.byte_bpe()

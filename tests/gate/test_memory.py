@@ -10,8 +10,8 @@ import pytest
 
 import tokcompat
 from tests import scratch
-from tests.gate.hub_server import serving_hub
 from tests.gate.repos import CHAT, TEMPLATE, expect
+from tests.sources.hub_server import serving_hub
 from tokcompat import gate, reports
 from tokcompat.core import limits
 from tokcompat.core.runtime_spec import BUILTIN

@@ -8,9 +8,9 @@ import yaml
 from tests import tiny
 from tests.downloads import HUB, real
 from tests.formats.writers import gguf, gguf_keys
-from tests.gate.hub_server import serving_hub
 from tests.gate.repos import CHAT, TEMPLATE, expect
 from tests.scratch import tokcompat
+from tests.sources.hub_server import serving_hub
 
 FIRST, RESAVED, SWAPPED, TWICE_SWAPPED, MISSING = (digit * 40 for digit in "12345")
 VALUES, OVERRIDE = "deploy/values.yaml", "templates/chat.jinja"

@@ -9,10 +9,10 @@ import pytest
 
 from tests import downloads, tiny
 from tests.comparing import edited
+from tests.folders import MISTRAL, MISTRAL_SWAPPED
 from tests.gate.repos import CHAT, codes, expect
 from tests.manual import blocks
 from tests.runtimes.programs import V4, V5, runtime
-from tests.runtimes.test_pinned_releases import MISTRAL, SWAPPED
 from tests.scratch import ROOT, run
 
 pytestmark = pytest.mark.programs
@@ -244,5 +244,5 @@ def test_after_init_transformers_reads_tekken_json_beside_a_pinned_mistral_commo
     bare.commit()
     command(bare, "init")
     bare.commit()
-    tiny.write(bare.root / CHAT, SWAPPED)
+    tiny.write(bare.root / CHAT, MISTRAL_SWAPPED)
     expect(bare.check(), 1, "token-moved")

@@ -6,6 +6,7 @@ from tokcompat.core.decision import Compared, Note, Outcome, Report, Step
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.findings import Comparison, Dimension, Emep, Finding, Location, Witness, fingerprint
 from tokcompat.core.measures import EmbeddingCost, Impact, ImpactRow, Usage
+from tokcompat.core.phrasing import quoted, visible
 from tokcompat.core.verdict import Bump, Verdict
 from tokcompat.rules.catalog import RULES
 
@@ -110,3 +111,31 @@ REPORTS = {
     "blocked": blocked(SWAP, TEMPLATE),
     "mixed": _mixed(),
 }
+
+
+def saturated(text):
+    """A report with `text` wherever users' files, names or paths can reach."""
+    where = Location(f"models/{text}", 3, 4, 5)
+    witnesses = [
+        Witness("encode", "tokenizers", text, [1], [2], (text,), (text,), labels=(f"a{text}", f"b{text}")),
+        Witness("decode", "tokenizers", [1], f"old{text}", {"error": f"a{text}a"}),
+        Witness("chat", "transformers", {"messages": [{"role": text, "content": text}], text: text}, text, "\1"),
+    ]
+    message = f"{quoted(text)} moved."
+    findings = [
+        finding("token-moved", f"{message} {each.kind}", location=where, samples=(quoted(text),), witness=each)
+        for each in witnesses
+    ]
+    flow = replace(FLOW, dimensions=(Dimension("special tokens", quoted(text), quoted(text), False),))
+    impact = Impact((ImpactRow(f"a{text}", False, USAGE, USAGE, 1, 0),))
+    comparison = Comparison(tuple(findings), flow, (message,), message, impact)
+    judged = Compared(("target",), f"a{text}", comparison, False, waived=((findings[1].fingerprint, quoted(text)),))
+    steps = (*[Step(message, f"entry:\n  path: {text}")] * 2, Step(message, f"bump {visible(text)}"))
+    outcome = Outcome(f"a{text}a", f"a{text}", False, (judged,), way_through=steps)
+    error = BrokenFile(message, "Fix it.", f"a{text}")
+    notes = (Note("new-waiver", "warning", message, where, leads=True),)
+    return report_of(outcome, Outcome("other", "other", False, error=error), notes=notes)
+
+
+LONG = "😀|" * 5000
+HUGE = [finding("token-moved", f"{number} {LONG}", samples=(LONG,) * 8) for number in range(60)]

@@ -8,8 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from tests import runner
-from tests.reports.examples import REPORTS
-from tests.reports.test_limits import HUGE, blocked
+from tests.reports.examples import HUGE, REPORTS, blocked
 from tests.scratch import EXAMPLE, swapped_copy
 from tokcompat.cli import comment, main
 from tokcompat.core import limits

@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import replace
 from html.parser import HTMLParser
 
 import cmarkgfm
@@ -11,12 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import runner
-from tests.reports.examples import FLOW, USAGE, finding, report_of
+from tests.reports.examples import saturated
 from tokcompat import reports
-from tokcompat.core.decision import Compared, Note, Outcome, Step
-from tokcompat.core.errors import BrokenFile
-from tokcompat.core.findings import Comparison, Dimension, Location, Witness
-from tokcompat.core.measures import Impact, ImpactRow
 from tokcompat.core.phrasing import quoted, visible
 from tokcompat.reports import github, markup
 from tokcompat.reports.markup import without_log_commands
@@ -29,30 +24,6 @@ HOSTILE = [
     *("\x1b[2J", "\x9b2J", "\x00", "\u202e", "\u2028", "\x85", "\u200b", "\u3164", "\ud800"),
 ]
 texts = st.lists(st.sampled_from([*HOSTILE, " ", "a", "é"]), min_size=1, max_size=4).map("".join)
-
-
-def saturated(text):
-    """A report with `text` wherever users' files, names or paths can reach."""
-    where = Location(f"models/{text}", 3, 4, 5)
-    witnesses = [
-        Witness("encode", "tokenizers", text, [1], [2], (text,), (text,), labels=(f"a{text}", f"b{text}")),
-        Witness("decode", "tokenizers", [1], f"old{text}", {"error": f"a{text}a"}),
-        Witness("chat", "transformers", {"messages": [{"role": text, "content": text}], text: text}, text, "\1"),
-    ]
-    message = f"{quoted(text)} moved."
-    findings = [
-        finding("token-moved", f"{message} {each.kind}", location=where, samples=(quoted(text),), witness=each)
-        for each in witnesses
-    ]
-    flow = replace(FLOW, dimensions=(Dimension("special tokens", quoted(text), quoted(text), False),))
-    impact = Impact((ImpactRow(f"a{text}", False, USAGE, USAGE, 1, 0),))
-    comparison = Comparison(tuple(findings), flow, (message,), message, impact)
-    judged = Compared(("target",), f"a{text}", comparison, False, waived=((findings[1].fingerprint, quoted(text)),))
-    steps = (*[Step(message, f"entry:\n  path: {text}")] * 2, Step(message, f"bump {visible(text)}"))
-    outcome = Outcome(f"a{text}a", f"a{text}", False, (judged,), way_through=steps)
-    error = BrokenFile(message, "Fix it.", f"a{text}")
-    notes = (Note("new-waiver", "warning", message, where, leads=True),)
-    return report_of(outcome, Outcome("other", "other", False, error=error), notes=notes)
 
 
 class Page(HTMLParser):

@@ -6,8 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests import runner
-from tests.reports.examples import NOTICE, SWAP, TEMPLATE, blocked, checked, finding, report_of
-from tests.reports.test_hostile_text import saturated
+from tests.reports.examples import HUGE, NOTICE, SWAP, TEMPLATE, blocked, checked, report_of, saturated
 from tokcompat import reports
 from tokcompat.core.decision import Outcome, Report
 from tokcompat.core.errors import TokcompatError
@@ -15,9 +14,6 @@ from tokcompat.core.findings import Location, Witness
 from tokcompat.core.phrasing import percent
 from tokcompat.reports import github, markdown
 from tokcompat.reports.drawing import draw
-
-LONG = "😀|" * 5000
-HUGE = [finding("token-moved", f"{number} {LONG}", samples=(LONG,) * 8) for number in range(60)]
 
 
 def annotations(report, workspace=None):

@@ -6,26 +6,20 @@ from dataclasses import replace
 import pytest
 
 from tests import tiny
-from tests.comparing import compared, edited, only, rules
-from tests.formats.writers import tekken_v3
+from tests.comparing import compared, only, rules
+from tests.folders import MISTRAL, MISTRAL_SWAPPED
 from tests.runtimes.programs import V4, V5, runtime
 from tokcompat.core.runtime_spec import RuntimeSpec, parse_runtime
 
 pytestmark = pytest.mark.programs
 
 BPE = tiny.byte_bpe()
-TEKKEN = tekken_v3(BPE)
-MISTRAL = {"tokenizer.json": BPE, "tekken.json": TEKKEN, "config.json": {"model_type": "mistral"}}
-ONE, OTHER = (TEKKEN["vocab"][rank]["token_bytes"] for rank in (260, 261))
-SWAPPED = MISTRAL | {
-    "tekken.json": edited(TEKKEN, ("vocab", 260, "token_bytes", OTHER), ("vocab", 261, "token_bytes", ONE))
-}
 
 
 @pytest.mark.parametrize(("release", "mistral_common"), [(V5, "1.13.1"), (V4, "1.8.5")])
 def test_beside_mistral_common_it_reads_tekken_json_in_place_of_tokenizer_json(under, release, mistral_common):
     compare = under(replace(parse_runtime(release), mistral_common=mistral_common))
-    finding = only(compare(MISTRAL, SWAPPED))
+    finding = only(compare(MISTRAL, MISTRAL_SWAPPED))
     assert (finding.rule, finding.witness.old, finding.witness.new) == ("token-moved", [290], [291])
     assert finding.location.path.endswith("tekken.json")
     assert rules(compare(MISTRAL, MISTRAL | {"tokenizer.json": tiny.swapped(BPE, "a", "b")})) == []
@@ -35,7 +29,7 @@ def test_the_arrival_of_mistral_common_changes_only_a_mistral_model(under):
     compare = under(V5, replace(parse_runtime(V5), mistral_common="1.13.1"))
     assert "token-moved" in rules(compare(MISTRAL, MISTRAL))
     assert rules(compare(tiny.chat_folder(), tiny.chat_folder())) == []
-    assert rules(under(V5)(MISTRAL, SWAPPED)) == []
+    assert rules(under(V5)(MISTRAL, MISTRAL_SWAPPED)) == []
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="their tokenizers has no wheels for later Pythons")
@@ -50,4 +44,4 @@ def test_an_early_release_is_run(under, release, tokenizers):
 def test_a_mistral_common_that_is_installed_and_not_pinned_plays_no_part(programs, monkeypatch):
     plain = runtime(V5)
     monkeypatch.syspath_prepend(programs.provide(runtime(replace(plain, mistral_common="1.13.1"))).packages)
-    assert rules(compared(MISTRAL, SWAPPED, old_runtime=plain, new_runtime=plain)) == []
+    assert rules(compared(MISTRAL, MISTRAL_SWAPPED, old_runtime=plain, new_runtime=plain)) == []

@@ -40,7 +40,7 @@ MPNET = in_folder(
     mask_token="[MASK]",
 )
 IN_PYTHON = {"prophetnet.tokenizer": vocab_txt(BERT) + "[X_SEP]\n", CONFIG: {"tokenizer_class": "ProphetNetTokenizer"}}
-# tests/formats/test_transformers.py holds these to their outputs.
+# tests/runtimes/test_transformers_model.py holds these to their outputs.
 IN_PYTHON_ALONE = ("Wav2Vec2CTCTokenizer", "ByT5Tokenizer", "CanineTokenizer")
 BYTES = {CONFIG: {"tokenizer_class": "PerceiverTokenizer"}}
 

@@ -6,14 +6,13 @@ import pytest
 
 from tests import tiny
 from tests.comparing import GONE, UNDER_BUILTIN, compared, edited, only, rules, vocab_and_merges, vocab_txt
-from tests.formats.test_transformers import BERT, BPE, CONFIG, FOLDERS, LIKE_LLAMA, MAP, ask, named
+from tests.folders import BERT, BPE, CONFIG, FOLDERS, GENERATION, GPT2, JSON, LIKE_LLAMA, MAP, MODEL, edit, named
+from tests.runtimes.programs import ask
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.verdict import Verdict
 
 needs_transformers = pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="needs transformers")
 
-JSON, MODEL, GENERATION = "tokenizer.json", "config.json", "generation_config.json"
-GPT2 = {**named(BPE, "GPT2", model_max_length=512), MODEL: {"model_type": "gpt2", "vocab_size": 512}}
 LISTING = edited(GPT2, (CONFIG, "additional_special_tokens", ["<|start|>", "<|end|>"]))
 WORDS = {"vocab.txt": vocab_txt(BERT), CONFIG: {"tokenizer_class": "BertTokenizer"}}
 LABELLED = {**WORDS, "label_vocab.txt": "O\nB-PER\nI-PER\n"}
@@ -28,10 +27,6 @@ UNTYPED = {"content": "<|endoftext|>"}
 
 def rename(folder, old, new):
     return folder, {new if name == old else name: content for name, content in folder.items()}
-
-
-def edit(folder, *changes):
-    return folder, edited(folder, *changes)
 
 
 # The two folders, and the rule that blocks the change, "error", or None for a harmless one.

@@ -4,8 +4,7 @@ import pytest
 
 from tests import tiny
 from tests.comparing import GONE, UNDER_BUILTIN, compared, edited, only, rules
-from tests.formats.test_folders import GENERATION, GPT2, JSON, MODEL, edit
-from tests.formats.test_transformers import BERT, BPE, CONFIG, FOLDERS, named
+from tests.folders import BERT, BPE, CONFIG, FOLDERS, GENERATION, GPT2, JSON, MODEL, edit, named
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.verdict import Verdict
 

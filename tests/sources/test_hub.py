@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from tests.downloads import HUB, real
-from tests.gate.hub_server import serving_hub
 from tests.gate.repos import CHAT
 from tests.scratch import environment, run, tokcompat
+from tests.sources.hub_server import serving_hub
 
 COMMIT = "a" * 40
 

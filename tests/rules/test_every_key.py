@@ -5,29 +5,15 @@ import os
 
 import pytest
 
-from tests.comparing import GONE, compared, edited
+from tests.comparing import GONE, another, compared, edited
 from tests.downloads import HUB, real
-from tests.formats.test_transformers import ask
+from tests.runtimes.programs import ask
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.verdict import Verdict
 
 pytestmark = [pytest.mark.real, pytest.mark.exhaustive]
 
 VERSIONS = (5, 4) if os.environ.get("TOKCOMPAT_TRANSFORMERS4_PYTHON") else (5,)
-OPPOSITES = {"left": "right", "right": "left"}
-
-
-def another(value):
-    """A different value of the same kind."""
-    if value is None or isinstance(value, bool):
-        return not value
-    if isinstance(value, int | float):
-        return value * 2 or type(value)(1)
-    if isinstance(value, str):
-        return OPPOSITES.get(value, f"x{value}")
-    if isinstance(value, list):
-        return value[:-1]
-    return {**value, "content": "<x>"} if "content" in value else dict(list(value.items())[:-1])
 
 
 def edits(folder):
