@@ -162,7 +162,7 @@ def corpus_files(corpus: Corpus, limited: bool = False) -> tuple[File, ...]:
 
 def is_unknown_rule(id: str) -> bool:
     # Most runs name no rule, and start the library before they import them all.
-    from tokcompat.rules.catalog import RULES
+    from tokcompat.rules.registry import RULES
 
     return id not in RULES
 

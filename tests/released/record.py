@@ -23,7 +23,7 @@ from tests.rules import pairs, test_emep
 from tests.runtimes.programs import V4, V5
 from tests.runtimes.test_transformers import SMOL
 from tokcompat.formats.canonical import stand_ins
-from tokcompat.rules.catalog import RULES
+from tokcompat.rules.registry import RULES
 
 HERE = Path(__file__).parent
 BPE, CHAT = tiny.byte_bpe(), tiny.chat_folder()

@@ -8,7 +8,7 @@ import pytest
 
 from tests.released.repositories import check, fields, findings, pull_request
 from tests.runtimes.programs import runtime
-from tokcompat.rules.catalog import RULES
+from tokcompat.rules.registry import RULES
 
 HERE = Path(__file__).parent
 RELEASES = ("c13b830", "b3529f2")

@@ -8,7 +8,7 @@ from tokcompat.core.findings import Comparison, Dimension, Emep, Finding, Locati
 from tokcompat.core.measures import EmbeddingCost, Impact, ImpactRow, Usage
 from tokcompat.core.phrasing import quoted, visible
 from tokcompat.core.verdict import Bump, Verdict
-from tokcompat.rules.catalog import RULES
+from tokcompat.rules.registry import RULES
 
 FILE = "models/chat/tokenizer.json"
 FLOW = Emep(

@@ -17,7 +17,7 @@ from tokcompat.core.runtime_spec import BUILTIN
 from tokcompat.core.verdict import Verdict
 from tokcompat.reports import github, text
 from tokcompat.reports import reference as reference
-from tokcompat.rules.catalog import RULES
+from tokcompat.rules.registry import RULES
 
 JSON, CONFIG = "tokenizer.json", "tokenizer_config.json"
 CHAT, BPE, LLAMA = tiny.chat_folder(), tiny.byte_bpe(), tiny.metaspace_bpe()

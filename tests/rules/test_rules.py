@@ -10,7 +10,7 @@ from tests.rules.pairs import BERT, BPE, FLAWS, IDS, JSON, PAIRS, TRUNCATION, UN
 from tests.scratch import ROOT
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical import stand_ins
-from tokcompat.rules.catalog import RULES
+from tokcompat.rules.registry import RULES
 
 # With no two tokenizers to compare, these are tested with the gate.
 IN_THE_GATE = {"copy-disagrees", "tokenizer-deleted", "entry-dropped"}

@@ -16,28 +16,19 @@ from tokcompat.core.measures import Impact
 from tokcompat.core.options import Options
 from tokcompat.core.verdict import Verdict
 from tokcompat.rules import (
-    chat_flaws,
     companions,
-    configs,
-    conversion,
-    coverage,
     emep,
-    file_checks,
     growth,
     id_flaws,
-    leftovers,
-    observed,
+    registry,
     templates,
 )
-from tokcompat.rules.rule import Conversations, Draft, Swept, drafts_of
+from tokcompat.rules.rule import Conversations, Draft, Result, Swept, drafts_of
 from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.pool import Pool
 from tokcompat.weights.remarks import on_weights
 
-# A check yields drafts, and may yield a section of the report beside them.
-Result = Draft | Emep | Swept | Impact | Conversations
 Section = TypeVar("Section", Emep, Swept, Impact, Conversations)
-_AFTER_THE_FILES = (conversion, observed, companions, chat_flaws, coverage, configs, leftovers)
 
 
 def in_full(old: Bundle, new: Bundle, options: Options, pool: Pool) -> Comparison:
@@ -54,10 +45,10 @@ def judge(case: Case, unjudged: Draft | None = None) -> Comparison:
         if not case.own.is_observed:
             case.pool.engine(case.old.own)
         # This comes first, while the library is still loading.
-        flow = list(emep.check(case, ()))
+        flow = list(emep.check(case))
         with requiring_running(case):
             results = _strict(case, unjudged) if case.options.profile == "strict" else []
-        results += [*flow, *growth.check(case, drafts_of(results))]
+        results += [*flow, *growth.follow_up(case, drafts_of(results))]
     swept, conversations = _section(results, Swept), _section(results, Conversations)
     findings = finish(drafts_of(results), case.new, case.options)
     comparison = Comparison(
@@ -79,18 +70,16 @@ def defects_of(bundle: Bundle, options: Options, pool: Pool) -> tuple[Finding, .
         if options.profile != "strict":
             return ()
         alone = Case(replace(bundle, companions={}), bundle, options, pool)
-        drafts = [*id_flaws.brought_in(None, bundle), *companions.check(alone, ()), *templates.crashes(bundle, pool)]
+        drafts = [
+            *id_flaws.brought_in(None, bundle),
+            *companions.follow_up(alone, (), registry.compare_files),
+            *templates.crashes(bundle, pool),
+        ]
     return finish((draft for draft in drafts if draft.rule.defect), bundle, options)
 
 
 def _strict(case: Case, unjudged: Draft | None) -> list[Result]:
-    results: list[Result] = [
-        each
-        for each in file_checks.run(case)
-        if not (isinstance(each, Draft) and observed.left_to_the_sweep(case, each))
-    ]
-    for topic in _AFTER_THE_FILES:
-        results += topic.check(case, drafts_of(results))
+    results = registry.run(case)
     return _at_worst(results, unjudged) if unjudged else results
 
 

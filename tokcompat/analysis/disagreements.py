@@ -26,10 +26,10 @@ from tokcompat.rules import (
     configs,
     copies,
     extras,
-    file_checks,
     leftovers,
     length,
     readers,
+    registry,
     roles,
     setting_flaws,
     settings,
@@ -185,7 +185,7 @@ def differences(opened: Case, had: Container[str] = ()) -> Differences:
         unstated = replace(case.new.own, unknown=case.new.own.unknown | {"length"})
         case = replace(case, new=replace(case.new, own=unstated))
     is_converted = not case.own.same_format
-    stated = [draft for topic in _SETTINGS for draft in drafts_of(topic.check(case, ())) if draft.rule.verdict]
+    stated = [draft for topic in _SETTINGS for draft in drafts_of(topic.check(case)) if draft.rule.verdict]
     found = _tried(case, templates_only=is_converted)
     # The sweeps run only the main vocabulary file.
     unswept = [each for each in found if _shows_in_no_sweep(each) or each.spot.file in case.new.companions]
@@ -205,7 +205,7 @@ def brought_into_conversion(opened: Case, entry_before: Source, copy_before: Sou
         return []
     with suppress(BrokenFile):
         case = replace(opened, old=pool.load(copy_before, runs_soon=False), new=pool.load(copy.source, runs_soon=False))
-        of_keys = drafts_of(extras.check(case, ())) if case.own.same_format else []
+        of_keys = drafts_of(extras.check(case)) if case.own.same_format else []
         if copies.stops_worse(opened, case.old):
             return of_keys
         # A program shows what the other keys do. Under builtin, only a new vocabulary in the entry explains them.
@@ -235,9 +235,9 @@ def _tried(case: Case, templates_only: bool) -> list[Draft]:
     # A copy may hold what only its own program can run, such as a template for that engine.
     with suppress(BrokenFile), explaining_failures(case.pool, {"new": case.new}):
         if templates_only:
-            return drafts_of(templates.check(case, ()))
-        found = drafts_of(file_checks.run(case))
-        return [*found, *companions.check(case, found), *leftovers.check(case, found)]
+            return drafts_of(templates.check(case))
+        found = drafts_of(registry.compare_files(case))
+        return [*found, *companions.follow_up(case, found, registry.compare_files), *leftovers.follow_up(case, found)]
     return []
 
 

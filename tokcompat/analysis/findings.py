@@ -12,8 +12,8 @@ from tokcompat.core.verdict import Verdict
 from tokcompat.formats.documents import read
 from tokcompat.formats.locate import locate
 from tokcompat.formats.side_files import CONFIG
-from tokcompat.rules.catalog import RULES
 from tokcompat.rules.evidence import Folded, serialize
+from tokcompat.rules.registry import RULES
 from tokcompat.rules.rule import UNPROVEN_CHANGE, Draft, Rule, data
 from tokcompat.rules.settings import CLASS_CHANGED
 from tokcompat.runtimes.case import Case

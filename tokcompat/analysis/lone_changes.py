@@ -52,8 +52,8 @@ def _judge(old: Source, new: Source, case: Case) -> Comparison:
     has_tokenizer = not (is_lone_template(old) and is_lone_template(new))
     with explaining_failures(case.pool, {"old": case.old, "new": case.new}):
         require_compiling(case.new, case.pool)
-        results: list[Draft | Conversations | Swept] = list(templates.check(case, ()))
-        results += (chat_flaws if has_tokenizer else observed).check(case, drafts_of(results))
+        results: list[Draft | Conversations | Swept] = list(templates.check(case))
+        results += (chat_flaws if has_tokenizer else observed).follow_up(case, drafts_of(results))
     return Comparison(
         finish(drafts_of(results), case.new, case.options),
         not_compared=(*_BESIDE_A_TOKENIZER, *uncached(old, new)) if has_tokenizer else _WITHOUT_A_TOKENIZER,

@@ -10,7 +10,7 @@ from tokcompat.cli import terminal
 from tokcompat.core.errors import TokcompatError
 from tokcompat.reports import reference
 from tokcompat.reports.markup import json_text
-from tokcompat.rules.catalog import RULES
+from tokcompat.rules.registry import RULES
 from tokcompat.rules.rule import Rule
 
 _FIELDS = ("id", "verdict", "summary", "why", "before", "after", "action", "defect")

@@ -14,7 +14,7 @@ from tokcompat.core.errors import TokcompatError
 from tokcompat.core.phrasing import counted, visible
 from tokcompat.core.source import Source
 from tokcompat.reports.markup import json_text
-from tokcompat.rules.catalog import RULES
+from tokcompat.rules.registry import RULES
 from tokcompat.rules.rule import Cause
 from tokcompat.weights import remapping
 from tokcompat.weights.checkpoint import TensorChoice, open_checkpoint

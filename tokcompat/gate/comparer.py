@@ -111,7 +111,7 @@ class Comparer:
 
     def finding(self, rule_id: str, evidence: str, message: str, location: Location) -> Finding:
         """One that the gate makes itself. Its evidence is the tokenizer's path, with whatever else it is about."""
-        from tokcompat.rules.catalog import RULES
+        from tokcompat.rules.registry import RULES
 
         rule, identity = RULES[rule_id], fingerprint(self.options.name, rule_id, encode(evidence))
         return Finding(rule_id, self.options.rules.get(rule_id, rule.verdict), message, rule.action, identity, location)

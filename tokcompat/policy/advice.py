@@ -37,7 +37,7 @@ def way_through(
     name: str, facts: Facts, decision: Decision, manifest: Manifest, versioning: Versioning
 ) -> Iterator[Step]:
     if decision.defects:
-        from tokcompat.rules.catalog import RULES
+        from tokcompat.rules.registry import RULES
 
         rules = dict.fromkeys(rule for finding in decision.defects for rule in finding.defects)
         fixes = " ".join(RULES[rule].action for rule in rules)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tokcompat.core.verdict import Verdict
-from tokcompat.rules.catalog import RULES
+from tokcompat.rules.registry import RULES
 from tokcompat.rules.rule import Rule
 
 _INTRODUCTION = """\

@@ -12,7 +12,7 @@ from tokcompat.core.version import __version__
 from tokcompat.reports import reference
 from tokcompat.reports.alerts import ERROR_CODE, FALLBACK_LOCATION, Alert, alerts
 from tokcompat.reports.markup import json_text
-from tokcompat.rules.catalog import RULES
+from tokcompat.rules.registry import RULES
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _LEVELS = {"error": "error", "warning": "warning", "notice": "note"}

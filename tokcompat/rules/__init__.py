@@ -1,4 +1,5 @@
-"""One module a topic. It declares its rules, and has `check(case, found)`, which yields drafts of their findings.
+"""One module a topic. Each declares its rules, and yields drafts of their findings.
 
-`found` holds the drafts of the checks that ran before.
+A `check(case)` compares one part of two sides and sees no other check's drafts. A `follow_up(case, found)` runs
+inputs through both sides, guided by the drafts so far. `registry` lists the rules and runs both kinds.
 """

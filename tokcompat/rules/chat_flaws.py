@@ -59,7 +59,7 @@ class Flaw(NamedTuple):
     spot: Spot
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def follow_up(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     """These flaws follow from things that other rules watch, so without a finding there is no new one."""
     if not found or case.old.templates is None:
         return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
@@ -13,9 +13,9 @@ from tokcompat.core.findings import Witness
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical.pipeline import Step, normalizer, pre_tokenizer
 from tokcompat.formats.inventory import BARE_LISTS, is_conventional
-from tokcompat.rules import conversion, file_checks, gguf, merges, scores
+from tokcompat.rules import conversion, gguf, merges, scores
 from tokcompat.rules.evidence import Named
-from tokcompat.rules.rule import Cause, Draft, Rule, data, drafts_of, reporting
+from tokcompat.rules.rule import Cause, Draft, Result, Rule, data, drafts_of, reporting
 from tokcompat.runtimes.case import Case, View, aligned, is_unchanged
 from tokcompat.witness import search, texts
 
@@ -40,7 +40,7 @@ class _Disagreement(NamedTuple):
     steps: list[list[Step]]
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def follow_up(case: Case, found: Sequence[Draft], compare_files: Callable[[Case], list[Result]]) -> Iterator[Draft]:
     """`found` is what changed in the main file."""
     for name, companion in case.new.companions.items():
         before = case.old.own if name == case.old.own.file else case.old.companions.get(name)
@@ -50,7 +50,7 @@ def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
                 Bundle(side.source, each, templates=each.templates)
                 for side, each in ((case.old, before), (case.new, companion))
             )
-            changed = drafts_of(file_checks.run(replace(case, old=old, new=new)))
+            changed = drafts_of(compare_files(replace(case, old=old, new=new)))
             yield from (replace(draft, repeats=True) for draft in changed)
         # A pair of files that was there before can only have come to disagree through a change that has a finding.
         causes = reporting((*found, *changed), FILES_DISAGREE.folds_into | Cause.FLAGS)

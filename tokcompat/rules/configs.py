@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 
 from tokcompat.core.contract import Spot
 from tokcompat.core.json_types import Json
@@ -20,7 +20,7 @@ _SETS = ("stop_strings", "suppress_tokens", "begin_suppress_tokens", "bad_words_
 _PAIRS = {"forced_decoder_ids": 1, "sequence_bias": 0}
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case) -> Iterator[Draft]:
     if case.old.source.only is not None or case.new.source.only is not None:
         return
     by_effect: dict[Effect, list[tuple[KeyChanged, Spot]]] = {}

@@ -50,7 +50,7 @@ class _Pipeline(NamedTuple):
     options: JsonObject
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft | Swept]:
+def follow_up(case: Case, found: Sequence[Draft]) -> Iterator[Draft | Swept]:
     view = case.own
     if (
         is_retrained(view)

@@ -25,7 +25,7 @@ COVERAGE_LOST = Rule(
 )
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def follow_up(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     view = case.own
     # Tokens that only trade IDs spell the same texts as before.
     suspects = reporting(found, (COVERAGE_LOST.folds_into | Cause.ADDITION) & ~Cause.MOVE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -32,7 +32,7 @@ _SPELLINGS = "normalizer.json"
 _TRIED_IDS = 300_000
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case) -> Iterator[Draft]:
     if differences := changes_in(case, "decoder", pipeline.decoder):
         showing = shown(differences, lambda change: _witness(case, change))
         messages = ("The same IDs decode to other text.", "The decoder changed, and no IDs were found that show it.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -90,7 +90,7 @@ class _Row(NamedTuple):
     spot: Spot
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Emep | Draft]:
+def check(case: Case) -> Iterator[Emep | Draft]:
     """The flow's result, and its outcome as a finding unless that is COMPATIBLE."""
     old, new, options = case.own.old, case.own.new, case.options
     gone, fresh, shared = _vocabulary_difference(case.own)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tokcompat.core.contract import Contract, Spot
@@ -78,7 +78,7 @@ _OLDER_KEYS = {
 }
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case) -> Iterator[Draft]:
     view = case.own
     if not view.same_format:
         # Without a name, llama.cpp splits byte-level text by a pattern of its own choosing.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tokcompat.core.contract import Spot
 from tokcompat.core.verdict import Verdict
@@ -25,7 +25,7 @@ FILE_RENAMED = Rule(
 )
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case) -> Iterator[Draft]:
     if case.resolved and not case.is_judged_alone:
         yield from _renamed_file(case)
         yield from _missing_files(case)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -58,7 +58,7 @@ _NAMES = ("matched", *FLAGS)
 _LONGEST_ARGUED, _MOST_ARGUED = 256, 4000
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case) -> Iterator[Draft]:
     roles = {text for view in case.views for side in (view.old, view.new) for text in side.roles.values()}
     offsets, rest = _partition(flag_changes(case), lambda change, text: _moves_only_offsets(case, change, text))
     words, markers = _partition(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tokcompat.core.contract import Contract, Spot
@@ -50,7 +50,7 @@ SETTINGS = (
 _PAIR = ("a", "b")
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case) -> Iterator[Draft]:
     differences = changes_in(case, "framing", framing) + _converted_to_gguf(case)
     differences = [
         change for change in differences if _followed(change.old, change.view.tokens.new_id_of) != change.new

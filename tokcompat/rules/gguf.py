@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
@@ -26,7 +26,7 @@ _AS_TEXT, _AS_BYTE, _AS_NOTHING = "its text", "a byte", "nothing"
 _PRINTED = {gguf.NORMAL: _AS_TEXT, gguf.USER_DEFINED: _AS_TEXT, gguf.BYTE: _AS_BYTE}
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case) -> Iterator[Draft]:
     old, new = case.old.own, case.new.own
     if old.format == new.format == "GGUF":
         yield from _retyped(old, new)

@@ -25,7 +25,7 @@ TOKEN_GROWTH = Rule(
 )
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Impact | Draft]:
+def follow_up(case: Case, found: Sequence[Draft]) -> Iterator[Impact | Draft]:
     strict = case.options.profile == "strict"
     if strict and not case.options.corpus and not any(draft.rule.verdict for draft in found):
         return

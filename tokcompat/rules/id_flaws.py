@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tokcompat.core.contract import Bundle, Contract, Spot
@@ -58,7 +58,7 @@ class _PastLastRow(NamedTuple):
     ids: list[int]
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case) -> Iterator[Draft]:
     return brought_in(case.old, case.new)
 
 

@@ -38,7 +38,7 @@ _HARMLESS = {
 _READ_BY_V4 = {"is_control", "unused entries", "trailing whitespace", "lines that transformers 4 misreads"}
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def follow_up(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     if any(draft.rule is ENCODING_CHANGED for draft in found):
         # The sweep has shown the change, and its fingerprint holds the files whole.
         return

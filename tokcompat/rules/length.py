@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tokcompat.core.contract import Bundle, Contract, Spot
@@ -39,7 +39,7 @@ class _Lengths(NamedTuple):
     settings: list[KeyChanged]
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case) -> Iterator[Draft]:
     view = case.own
     stored = []
     if view.states("length"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -30,7 +30,7 @@ MODEL_CHANGED = Rule(
 )
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case) -> Iterator[Draft]:
     differences = [change for each in changes_in(case, "options", _described) if (change := _what_matters(each))]
     if not differences:
         return

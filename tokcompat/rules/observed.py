@@ -82,7 +82,7 @@ def left_to_the_sweep(case: Case, draft: Draft) -> bool:
     return is_respelled or not view.states("pre_tokenizer")
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft | Swept]:
+def follow_up(case: Case, found: Sequence[Draft]) -> Iterator[Draft | Swept]:
     view = case.resolved or case.own
     if not (view.is_observed or case.old.judge or case.new.judge):
         return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tokcompat.core.contract import Bundle, Contract, Spot
@@ -43,7 +43,7 @@ class Requirement(NamedTuple):
     spot: Spot
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case) -> Iterator[Draft]:
     if case.own.across:
         return
     old, new = list(needs(case.old)), list(needs(case.new))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from tokcompat.core.contract import ROLES, Bundle, Contract, Spot
 from tokcompat.core.json_types import Json
@@ -53,7 +53,7 @@ _STOP = "eos_token_id"
 _STEERING = ("decoder_start_token_id", "forced_bos_token_id", "forced_eos_token_id")
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case) -> Iterator[Draft]:
     yield from _roles(case)
     if case.resolved:
         yield from _stop_ids(case, case.resolved)

@@ -10,7 +10,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from tokcompat.core.contract import Contract, Spot
-from tokcompat.core.findings import Witness
+from tokcompat.core.findings import Emep, Witness
+from tokcompat.core.measures import Impact
 from tokcompat.core.phrasing import quoted, shorten, visible
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical.spelling import display
@@ -109,8 +110,11 @@ class Conversations(NamedTuple):
     outcomes: dict[str, str]
 
 
-def drafts_of(results: Iterable[object]) -> list[Draft]:
-    """A check may yield a section of the report beside its drafts."""
+# A check yields drafts, and may yield a section of the report beside them.
+Result = Draft | Emep | Swept | Impact | Conversations
+
+
+def drafts_of(results: Iterable[Result]) -> list[Draft]:
     return [each for each in results if isinstance(each, Draft)]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice, product
 
@@ -33,7 +33,7 @@ SCORES_CHANGED = Rule(
 _DEEP_SEARCHES = 6
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case) -> Iterator[Draft]:
     if changed := changed_scores(case.own):
         yield _draft(case, case.own, changed, suspect_texts(case.own, changed))
 

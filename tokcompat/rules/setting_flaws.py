@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tokcompat.core.contract import ROLES, Bundle, Spot
 from tokcompat.core.verdict import Verdict
@@ -37,7 +37,7 @@ PAD_IS_EOS = Rule(
 Disagreements = dict[tuple[str, str], tuple[str, Spot]]
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case) -> Iterator[Draft]:
     if case.resolved:
         old, new = disagreements(case.old), disagreements(case.new)
         if fresh := {key: each for key, each in new.items() if key not in old}:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tokcompat.core.contract import Bundle, Spot
@@ -73,7 +73,7 @@ _SLOW_DEFAULTS = {
 }
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case) -> Iterator[Draft]:
     if case.resolved:
         # A runtime that judges alone shows all that a class does.
         yield from () if case.is_judged_alone else _tokenizer_class(case)

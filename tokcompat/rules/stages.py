@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 
@@ -49,7 +49,7 @@ _STAGES = (
 )
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case) -> Iterator[Draft]:
     for rule, stage, name, describe, effect in _STAGES:
         if differences := changes_in(case, stage, describe):
             case.progress(f"Searching for a text that shows the change to the {name}")

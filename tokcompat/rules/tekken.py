@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from tokcompat.analysis.running import blaming
 from tokcompat.core.contract import Spot
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.phrasing import counted
@@ -16,14 +15,14 @@ from tokcompat.rules.rule import Draft, data, table
 from tokcompat.runtimes.case import Case
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case) -> Iterator[Draft]:
     old, new = case.old.own, case.new.own
     if old.format == new.format == "tekken.json" and old.data != new.data:
         causes = tekken.refusals(new)
         if causes and (causes := causes - tekken.refusals(old)):
-            with blaming("new", case.new.source):
-                path = case.new.source.files[new.file].path
-                raise BrokenFile(f"mistral-common cannot load the file: {min(causes)}.", RESAVE, path)
+            error = BrokenFile(f"mistral-common cannot load the file: {min(causes)}.", RESAVE, case.new.path_of(new))
+            error.side, error.revision = "new", case.new.source.revision
+            raise error
     wrong = tekken.misdecoded(old), tekken.misdecoded(new)
     if not any(wrong):
         return

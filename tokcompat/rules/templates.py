@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -53,7 +53,7 @@ _EFFECTS = {
 }
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft | Conversations]:
+def check(case: Case) -> Iterator[Draft | Conversations]:
     old, new = case.old.templates, case.new.templates
     if old is None or new is None or (case.own.old.format != case.own.new.format and not _both_can_say(case)):
         return

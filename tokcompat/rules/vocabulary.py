@@ -115,7 +115,7 @@ class _Newcomers(NamedTuple):
     how_built: _HowBuilt
 
 
-def check(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+def check(case: Case) -> Iterator[Draft]:
     reported: set[str] = set()
     for view in case.views:
         if view is not case.own and (view.old.vocab, view.new.vocab) == (case.own.old.vocab, case.own.new.vocab):

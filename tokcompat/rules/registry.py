@@ -1,0 +1,153 @@
+"""Every rule, and every check in the order in which it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+from tokcompat.rules import (
+    chat_flaws,
+    companions,
+    configs,
+    conversion,
+    copies,
+    coverage,
+    decoding,
+    emep,
+    extras,
+    files,
+    flags,
+    framing,
+    gguf,
+    growth,
+    id_flaws,
+    leftovers,
+    length,
+    merges,
+    model,
+    observed,
+    prompt_flaws,
+    readers,
+    retirement,
+    roles,
+    rule,
+    scores,
+    setting_flaws,
+    settings,
+    stages,
+    tekken,
+    templates,
+    vocabulary,
+)
+from tokcompat.rules.rule import Draft, Result, drafts_of
+from tokcompat.runtimes.case import Case
+
+# In the order in which reports and the reference list them, the gravest first.
+RULES = {
+    each.id: each
+    for each in (
+        vocabulary.TOKEN_MOVED,
+        vocabulary.TOKEN_REMOVED,
+        vocabulary.TOKEN_REPLACED,
+        vocabulary.VOCABULARY_REPLACED,
+        retirement.TOKENIZER_DELETED,
+        retirement.ENTRY_DROPPED,
+        scores.SCORES_CHANGED,
+        merges.MERGES_CHANGED,
+        model.MODEL_CHANGED,
+        stages.NORMALIZER_CHANGED,
+        stages.PRE_TOKENIZER_CHANGED,
+        flags.WORD_MATCHING_CHANGED,
+        conversion.CONVERSION_DIFFERS,
+        prompt_flaws.TEMPLATE_FAILS,
+        observed.ENCODING_CHANGED,
+        observed.LOAD_FAILS,
+        id_flaws.IDS_EXCEED_EMBEDDING,
+        id_flaws.ID_CONFLICT,
+        id_flaws.VOCAB_SIZE_MISMATCH,
+        companions.FILES_DISAGREE,
+        copies.COPY_DISAGREES,
+        emep.EMEP_NORMALIZATION,
+        emep.EMEP_CROSS_FAMILY_OVERLAP,
+        vocabulary.TOKEN_ADDED,
+        vocabulary.SLOT_RENAMED,
+        roles.ROLE_CHANGED,
+        roles.STOP_IDS_CHANGED,
+        flags.TOKEN_FLAGS_CHANGED,
+        decoding.DECODER_CHANGED,
+        framing.FRAMING_CHANGED,
+        templates.CHAT_TEMPLATE_CHANGED,
+        length.LENGTH_CHANGED,
+        rule.UNPROVEN_CHANGE,
+        settings.CLASS_CHANGED,
+        files.FILE_RENAMED,
+        prompt_flaws.PROMPT_PREFIX_BROKEN,
+        prompt_flaws.PROMPT_DROPS_CONTENT,
+        prompt_flaws.PROMPT_LEAKS_REPR,
+        prompt_flaws.MARKERS_UNBALANCED,
+        readers.READER_TOO_OLD,
+        growth.TOKEN_GROWTH,
+        setting_flaws.SETTINGS_DISAGREE,
+        setting_flaws.PAD_IS_EOS,
+        chat_flaws.DOUBLE_BOS,
+        chat_flaws.MARKER_NOT_A_TOKEN,
+        chat_flaws.STOP_MISSES_TURN_END,
+        coverage.COVERAGE_LOST,
+        emep.EMEP_OVERLAP,
+        emep.EMEP_SPECIAL_TOKENS,
+        emep.EMEP_ADDED_TOKENS,
+        roles.STOP_IDS_UNSTATED,
+        framing.OFFSETS_CHANGED,
+        templates.GENERATION_MARKS_ADDED,
+        readers.READER_RAISED,
+    )
+}
+
+# These compare any two vocabulary files: the main ones, or two versions of a companion.
+_FILE_CHECKS: tuple[Callable[[Case], Iterable[Result]], ...] = (
+    vocabulary.check,
+    merges.check,
+    scores.check,
+    model.check,
+    stages.check,
+    flags.check,
+    roles.check,
+    framing.check,
+    decoding.check,
+    length.check,
+    extras.check,
+    gguf.check,
+    tekken.check,
+    settings.check,
+    files.check,
+    templates.check,
+    readers.check,
+    id_flaws.check,
+    setting_flaws.check,
+)
+
+
+def compare_files(case: Case) -> list[Result]:
+    return [result for check in _FILE_CHECKS for result in check(case)]
+
+
+# These run after the file checks, and get the drafts so far, which say where to search and whether to.
+_FOLLOW_UPS: tuple[Callable[[Case, Sequence[Draft]], Iterable[Result]], ...] = (
+    conversion.follow_up,
+    observed.follow_up,
+    partial(companions.follow_up, compare_files=compare_files),
+    chat_flaws.follow_up,
+    coverage.follow_up,
+    lambda case, _: configs.check(case),
+    leftovers.follow_up,
+)
+
+
+def run(case: Case) -> list[Result]:
+    """The drafts and the report's sections that the strict profile finds."""
+    results = [
+        each for each in compare_files(case) if not (isinstance(each, Draft) and observed.left_to_the_sweep(case, each))
+    ]
+    for follow_up in _FOLLOW_UPS:
+        results += follow_up(case, drafts_of(results))
+    return results
