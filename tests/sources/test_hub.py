@@ -75,7 +75,8 @@ def test_offline_a_cache_that_another_program_filled_is_not_taken_for_the_whole_
 
     (cache / "trees").mkdir(exist_ok=True)
     for names, status in ((["tokenizer.json"], 0), (["tokenizer.json", "generation_config.json"], 2)):
-        sizes = {name: {"size": len(origin.read(f"{CHAT}/tokenizer.json")) - 1} for name in names}
+        entry = {"size": len(origin.read(f"{CHAT}/tokenizer.json")) - 1, "blob_id": COMMIT}
+        sizes = dict.fromkeys(names, entry)
         (cache / "trees" / f"{COMMIT}.json").write_text(json.dumps({"format_version": 1, "files": sizes}))
         assert ("generation_config.json" in check(origin, hub, status, HF_HUB_OFFLINE=1)) == bool(status)
 

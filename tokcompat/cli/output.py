@@ -76,8 +76,6 @@ def _to_standard_streams(report: Report, args: Namespace) -> None:
     if format_ in reports.FORMATS and format_ != "text":
         terminal.emit(reports.render(report, format_))
     elif not _is_only_an_error(report):
-        from tokcompat.reports import text
-
         colour, flow = terminal.wants_colour(), getattr(args, "flow", False)
         is_old_news = report.is_remembered and report.passed and not flow
         terminal.show(

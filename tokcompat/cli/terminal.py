@@ -17,8 +17,6 @@ from tokcompat.reports.markup import without_log_commands
 
 # Stand-ins for the signs that reports draw with. Anything else that the terminal lacks becomes an escape.
 _ASCII = {"→": "->", "│": "|", "·": "_", "…": "...", "█": "#", "░": "-", "×": "x"}
-
-
 _QUIET_SECONDS, _REDRAW_SECONDS = 0.7, 0.2
 
 

@@ -13,7 +13,9 @@ from typing import IO, NamedTuple, TypeVar
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
+import huggingface_hub
 from huggingface_hub import HfApi, constants, errors, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import build_hf_headers, disable_progress_bars, logging  # type: ignore[attr-defined]
 
@@ -71,33 +73,39 @@ def commit_of(name: str, revision: str | None) -> str:
 
 
 def _listing(name: str, revision: str, offline: bool) -> _Listing:
-    cache = Path(constants.HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
     # The cache holds whichever files someone once asked for, so the whole list is kept beside it.
-    lists = Path(constants.HF_ASSETS_CACHE, "tokcompat", cache.name)
-    commit = revision
-    if offline and not is_full_id(revision):
-        with suppress(OSError, ValueError):
-            commit = (cache / "refs" / revision).read_text("ascii").strip()
+    folder = repo_folder_name(repo_id=name, repo_type="model")
+    lists = Path(constants.HF_ASSETS_CACHE, "tokcompat", folder)
+    snapshot = _cached_snapshot(name, revision) if offline else None
+    commit = snapshot.name if snapshot else revision
     if is_full_id(commit):
         with suppress(OSError, ValueError):
             return _Listing(commit, json.loads((lists / f"{commit}.json").read_bytes()))
         # Recent releases of huggingface_hub keep one too, when they download a whole repository.
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            tree = json.loads((cache / "trees" / f"{commit}.json").read_bytes())["files"]
-            return _Listing(commit, {path: tree[path]["size"] for path in tree})
-    if offline:
-        snapshot = cache / "snapshots" / commit
-        if not is_full_id(commit) or not snapshot.is_dir():
-            raise _not_cached(f"hf:{name}@{revision}")
+        with suppress(Exception):
+            tree = huggingface_hub.get_cached_repo_tree(name, revision=commit)
+            return _Listing(commit, {each.path: each.size for each in tree})
+    if snapshot:
         cached = [each for each in snapshot.rglob("*") if each.is_file()]
         sizes = {each.relative_to(snapshot).as_posix(): each.stat().st_size for each in cached}
         return _Listing(commit, sizes, is_whole=False)
+    if offline:
+        raise _not_cached(f"hf:{name}@{revision}")
     commit, sizes = _request(partial(_ask, name, revision), f"hf:{name}@{revision}", limits.REMOTE_ANSWER_SECONDS)
     if is_full_id(commit):
         _remember(lists / f"{commit}.json", json.dumps(sizes))
+        # Files are downloaded by commit, so the library never learns what the branch stands for.
         if not commit.startswith(revision) and ".." not in revision:
-            _remember(cache / "refs" / revision, commit)
+            _remember(Path(constants.HF_HUB_CACHE, folder, "refs", revision), commit)
     return _Listing(commit, sizes)
+
+
+def _cached_snapshot(name: str, revision: str) -> Path | None:
+    with suppress(OSError, ValueError):
+        return Path(
+            huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=[], local_files_only=True)
+        )
+    return None
 
 
 def _is_unknown(name: str, commit: str, path: str) -> bool:
