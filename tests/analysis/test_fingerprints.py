@@ -7,7 +7,7 @@ import pytest
 from tests import tiny
 from tests.comparing import GONE, compared, edited
 from tests.rules.pairs import with_merge
-from tokcompat.rules.evidence import Changed, Folded, KeyChanged, serialize
+from tokcompat.core.fingerprints import Changed, Folded, KeyChanged, serialize
 
 BPE, BERT, CHAT = tiny.byte_bpe(), tiny.wordpiece(), tiny.chat_folder()
 SWAPPED = tiny.swapped(BPE, "Ġcat", "Ġdog")

@@ -20,13 +20,14 @@ from tokcompat.core.source import Source
 from tokcompat.formats import gguf
 from tokcompat.formats.canonical import pipeline
 from tokcompat.formats.canonical.framing import framing
+from tokcompat.formats.canonical.options import effective_options
 from tokcompat.formats.canonical.tables import as_loaded
 from tokcompat.formats.sentencepiece_model import SPACE_OPTIONS
 from tokcompat.formats.side_files import TOKEN_LISTS
-from tokcompat.rules import config_readings, extras, length, settings
+from tokcompat.rules import config_readings, leftovers, settings
 from tokcompat.rules.flags import differing_flags
+from tokcompat.rules.framing import limits_of, stored_in
 from tokcompat.rules.leftovers import unexplained
-from tokcompat.rules.model_options import effective_options
 from tokcompat.runtimes.pool import Pool
 
 # Raise it with any edit after which a key could be one that another tokenizer had before.
@@ -60,7 +61,7 @@ def _bundle_form(bundle: Bundle) -> Form:
         "roles": {role: text for role, text in usual.roles.items() if text is not None},
         "templates": templates,
         "lists": [bundle.settings[key].value for key in TOKEN_LISTS if key in bundle.settings and reads_lists],
-        "lengths": length.limits_of(bundle),
+        "lengths": limits_of(bundle),
         "class": settings.unmodelled(bundle),
         "callers": config_readings.acting_on_input(bundle),
         "code": dict(bundle.opaque),
@@ -81,9 +82,9 @@ def _form(contract: Contract) -> Form:
         "added": {each.text: [each.id, differing_flags(contract, each, None)] for each in contract.added},
         "split_special": contract.split_special,
         "framing": framing(contract),
-        "stored_lengths": length.stored_in(contract),
+        "stored_lengths": stored_in(contract),
         "unstated": sorted(contract.unknown - {"framing", "length"}),
-        "extras": extras.obeyed_by_reader(contract),
+        "extras": leftovers.obeyed_by_reader(contract),
         "leftovers": _leftovers(contract),
         "gguf": [gguf.stripping(contract), gguf.token_types(contract)] if contract.format == "GGUF" else None,
     }

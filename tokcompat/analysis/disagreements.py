@@ -15,6 +15,7 @@ from tokcompat.analysis.running import blaming, explaining_failures
 from tokcompat.core.contract import Bundle
 from tokcompat.core.errors import BrokenFile, CannotLoad
 from tokcompat.core.findings import Finding, Location, Witness, fingerprint
+from tokcompat.core.fingerprints import Named, serialize
 from tokcompat.core.names import CALLERS_CONFIGS
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import RuntimeSpec
@@ -25,9 +26,8 @@ from tokcompat.rules import (
     companions,
     configs,
     copies,
-    extras,
+    framing,
     leftovers,
-    length,
     readers,
     registry,
     roles,
@@ -35,13 +35,12 @@ from tokcompat.rules import (
     settings,
     templates,
 )
-from tokcompat.rules.evidence import Named, serialize
 from tokcompat.rules.rule import Cause, Draft, drafts_of
 from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.pool import Pool
 
 # Every program, or the code that calls it, obeys what these compare.
-_SETTINGS = (roles, length, setting_flaws, configs)
+_SETTINGS = (roles.check, framing.check_length, setting_flaws.check, configs.check)
 # An export may be saved by another release, under another class. Its outputs show whether that matters.
 _OF_SAVING = (readers.READER_TOO_OLD, settings.CLASS_CHANGED)
 
@@ -185,7 +184,7 @@ def differences(opened: Case, had: Container[str] = ()) -> Differences:
         unstated = replace(case.new.own, unknown=case.new.own.unknown | {"length"})
         case = replace(case, new=replace(case.new, own=unstated))
     is_converted = not case.own.same_format
-    stated = [draft for topic in _SETTINGS for draft in drafts_of(topic.check(case)) if draft.rule.verdict]
+    stated = [draft for check in _SETTINGS for draft in check(case) if draft.rule.verdict]
     found = _tried(case, templates_only=is_converted)
     # The sweeps run only the main vocabulary file.
     unswept = [each for each in found if _shows_in_no_sweep(each) or each.spot.file in case.new.companions]
@@ -205,7 +204,7 @@ def brought_into_conversion(opened: Case, entry_before: Source, copy_before: Sou
         return []
     with suppress(BrokenFile):
         case = replace(opened, old=pool.load(copy_before, runs_soon=False), new=pool.load(copy.source, runs_soon=False))
-        of_keys = drafts_of(extras.check(case)) if case.own.same_format else []
+        of_keys = drafts_of(leftovers.check(case)) if case.own.same_format else []
         if copies.stops_worse(opened, case.old):
             return of_keys
         # A program shows what the other keys do. Under builtin, only a new vocabulary in the entry explains them.

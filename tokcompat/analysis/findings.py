@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from tokcompat.core.contract import Bundle, Spot
 from tokcompat.core.findings import Comparison, Finding, Location, Witness, fingerprint
+from tokcompat.core.fingerprints import Folded, serialize
 from tokcompat.core.options import Options
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.documents import read
 from tokcompat.formats.locate import locate
 from tokcompat.formats.side_files import CONFIG
-from tokcompat.rules.evidence import Folded, serialize
 from tokcompat.rules.registry import RULES
 from tokcompat.rules.rule import UNPROVEN_CHANGE, Draft, Rule, data
 from tokcompat.rules.settings import CLASS_CHANGED

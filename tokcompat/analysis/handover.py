@@ -6,11 +6,11 @@ from tokcompat.analysis.opening import handed_over, is_unmodelled
 from tokcompat.analysis.running import blaming
 from tokcompat.core.contract import Bundle
 from tokcompat.core.errors import CannotLoad, MissingPackage, TokcompatError, Unavailable
+from tokcompat.core.fingerprints import Changed
 from tokcompat.core.runtime_spec import AUTO, TRANSFORMERS
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats import side_files
 from tokcompat.rules import observed, settings
-from tokcompat.rules.evidence import Changed
 from tokcompat.rules.rule import UNPROVEN_CHANGE, Draft, data
 from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.case import Case, View

@@ -13,6 +13,7 @@ from tokcompat.analysis.opening import open_side
 from tokcompat.core.contract import Bundle
 from tokcompat.core.errors import BrokenFile, CannotLoad, TokcompatError
 from tokcompat.core.findings import Comparison, Finding, Location, fingerprint
+from tokcompat.core.fingerprints import Changed, serialize
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.options import Options
 from tokcompat.core.source import File, Source
@@ -22,7 +23,6 @@ from tokcompat.formats.canonical import pipeline
 from tokcompat.formats.documents import read
 from tokcompat.formats.side_files import CONFIG
 from tokcompat.rules import observed
-from tokcompat.rules.evidence import Changed, serialize
 from tokcompat.rules.rule import data
 from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.case import Case

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from tokcompat.core.contract import Bundle, Contract, Spot
 from tokcompat.core.findings import Witness
+from tokcompat.core.fingerprints import Named
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical.pipeline import Step, normalizer, pre_tokenizer
 from tokcompat.formats.inventory import BARE_LISTS, is_conventional
-from tokcompat.rules import conversion, gguf, merges, scores
-from tokcompat.rules.evidence import Named
+from tokcompat.rules import conversion, model, readers
 from tokcompat.rules.rule import Cause, Draft, Result, Rule, data, drafts_of, reporting
 from tokcompat.runtimes.case import Case, View, aligned, is_unchanged
 from tokcompat.witness import search, texts
@@ -60,7 +60,7 @@ def follow_up(case: Case, found: Sequence[Draft], compare_files: Callable[[Case]
             was = aligned(case.old.own, before) if before and paired_before else None
             yield from _disagreement(case, aligned(case.new.own, companion), was, causes)
         if not paired_before and companion.format == "GGUF" != case.new.own.format:
-            for draft in gguf.conversion_flaws(case, case.new, companion):
+            for draft in readers.conversion_flaws(case, case.new, companion):
                 yield replace(draft, rule=FILES_DISAGREE) if draft.rule is conversion.CONVERSION_DIFFERS else draft
 
 
@@ -144,10 +144,10 @@ def _token_texts(now: View, was: View | None) -> Iterator[str]:
 
 
 def model_texts(view: View) -> Iterator[str]:
-    if diff := merges.merge_diff(view):
-        yield from merges.suspect_texts(view, diff)
-    if changed := scores.changed_scores(view):
-        yield from scores.suspect_texts(view, changed)
+    if diff := model.merge_diff(view):
+        yield from model.merge_suspects(view, diff)
+    if changed := model.changed_scores(view):
+        yield from model.score_suspects(view, changed)
 
 
 def _split_marker(case: Case, now: View, was: View | None) -> Witness | None:

@@ -10,13 +10,11 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from tokcompat.rules.decoding import DECODER_CHANGED
-from tokcompat.rules.framing import FRAMING_CHANGED
-from tokcompat.rules.length import LENGTH_CHANGED
+from tokcompat.rules.framing import FRAMING_CHANGED, LENGTH_CHANGED
 from tokcompat.rules.roles import ROLE_CHANGED, STOP_IDS_CHANGED
 from tokcompat.rules.rule import UNPROVEN_CHANGE, Rule
 from tokcompat.rules.settings import CLASS_CHANGED
-from tokcompat.rules.stages import NORMALIZER_CHANGED
+from tokcompat.rules.stages import DECODER_CHANGED, NORMALIZER_CHANGED
 
 
 class Effect(NamedTuple):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 
 from tokcompat.core.contract import Spot
+from tokcompat.core.fingerprints import KeyChanged
 from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict
 from tokcompat.rules.config_keys import RECUTS, Effect, effect_of
 from tokcompat.rules.config_readings import Settings, readings
-from tokcompat.rules.evidence import KeyChanged
 from tokcompat.rules.rule import UNPROVEN_CHANGE, Draft, changes
 from tokcompat.runtimes.case import Case
 

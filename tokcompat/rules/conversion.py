@@ -9,20 +9,19 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from tokcompat.core.contract import Spot
+from tokcompat.core.fingerprints import Changed
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats import ranks
 from tokcompat.formats.canonical import pipeline
+from tokcompat.formats.canonical.options import effective_options
 from tokcompat.formats.canonical.pipeline import Step
-from tokcompat.rules import merges
-from tokcompat.rules.aspects import step_changes
-from tokcompat.rules.decoding import DECODER_CHANGED
-from tokcompat.rules.evidence import Changed
+from tokcompat.rules import model
 from tokcompat.rules.flags import is_promoted_word
 from tokcompat.rules.model import MODEL_CHANGED
-from tokcompat.rules.model_options import effective_options
 from tokcompat.rules.rule import Cause, Draft, Rule, Swept, changes, data, reporting
+from tokcompat.rules.stages import DECODER_CHANGED, step_changes
 from tokcompat.rules.vocabulary import is_retrained
 from tokcompat.runtimes.case import CUTTING_PARTS, Case, View, can_lend, lone_pattern
 from tokcompat.witness import search, texts
@@ -134,8 +133,8 @@ def _merged_otherwise_by_the_class(case: Case) -> list[Draft]:
     view = case.resolved
     if view is None or "ScoredBPE" not in (case.own.old.algorithm, case.own.new.algorithm) or view.across:
         return []
-    diff = merges.merge_diff(view)
-    witness = search.find_cut(case, view, merges.suspect_texts(view, diff)) if diff else None
+    diff = model.merge_diff(view)
+    witness = search.find_cut(case, view, model.merge_suspects(view, diff)) if diff else None
     if witness is None:
         return []
     message = (

@@ -15,14 +15,14 @@ from itertools import chain, islice
 
 from tokcompat.core.contract import Bundle, Spot
 from tokcompat.core.findings import Witness
+from tokcompat.core.fingerprints import Changed, Evidence, KeyChanged, Named
 from tokcompat.core.names import is_template_name
 from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats import gguf as gguf_format
 from tokcompat.formats.side_files import CONFIG
-from tokcompat.rules import conversion, gguf, id_flaws, observed
+from tokcompat.rules import conversion, id_flaws, observed, readers
 from tokcompat.rules.companions import model_texts
-from tokcompat.rules.evidence import Changed, Evidence, KeyChanged, Named
 from tokcompat.rules.roles import stop_ids
 from tokcompat.rules.rule import Draft, Rule, by_count, data, table, token
 from tokcompat.runtimes.case import Case, View, aligned
@@ -175,7 +175,7 @@ def of_template_file(case: Case, earlier: Case | None) -> Draft | None:
 def of_conversion(case: Case, earlier: Case | None) -> Draft | None:
     def flaws(of: Case) -> list[Draft]:
         is_converted = of.new.own.format == "GGUF" != of.old.own.format
-        return list(gguf.conversion_flaws(of, of.old, of.new.own)) if is_converted else []
+        return list(readers.conversion_flaws(of, of.old, of.new.own)) if is_converted else []
 
     known = [flaw.evidence for flaw in flaws(earlier)] if earlier else []
     for flaw in flaws(case):

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from tokcompat.core.contract import Added, Bundle, Contract, Spot
 from tokcompat.core.findings import Dimension, Emep
+from tokcompat.core.fingerprints import Changed, Evidence, KeyChanged
 from tokcompat.core.phrasing import counted, percent
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical import pipeline
 from tokcompat.formats.canonical.spelling import distinct_entries, speller
-from tokcompat.rules.evidence import Changed, Evidence, KeyChanged
 from tokcompat.rules.roles import stated_roles
 from tokcompat.rules.rule import Cause, Draft, Rule, token
 from tokcompat.runtimes.case import Case, View, states_added_tokens

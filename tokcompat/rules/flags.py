@@ -9,16 +9,16 @@ from itertools import chain, islice
 
 from tokcompat.core.contract import Added, Contract
 from tokcompat.core.findings import Witness
+from tokcompat.core.fingerprints import Named
 from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical import pipeline
 from tokcompat.formats.canonical.tables import FLAGS
 from tokcompat.formats.side_files import TOKEN_LISTS
 from tokcompat.formats.vocab_files import WHITESPACE
-from tokcompat.rules.aspects import Difference, shown
-from tokcompat.rules.evidence import Named
 from tokcompat.rules.framing import OFFSETS_CHANGED
 from tokcompat.rules.rule import Cause, Draft, Rule, by_count, data, table, token
+from tokcompat.rules.stages import Difference, shown
 from tokcompat.rules.vocabulary import is_retrained
 from tokcompat.runtimes.case import Case, View
 from tokcompat.witness import search, texts

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 from tokcompat.core.contract import Spot
+from tokcompat.core.fingerprints import Changed
 from tokcompat.core.measures import Impact
 from tokcompat.core.phrasing import visible
 from tokcompat.core.verdict import Verdict
 from tokcompat.impact import costs
-from tokcompat.rules.evidence import Changed
 from tokcompat.rules.rule import Draft, Rule, table
 from tokcompat.runtimes.case import Case
 

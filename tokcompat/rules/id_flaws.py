@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tokcompat.core.contract import Bundle, Contract, Spot
+from tokcompat.core.fingerprints import KeyChanged
 from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical.framing import framing
 from tokcompat.formats.canonical.spelling import is_reserved
 from tokcompat.formats.side_files import MODEL_CONFIG
-from tokcompat.rules.evidence import KeyChanged
 from tokcompat.rules.rule import Cause, Draft, Rule, data, table, token
 from tokcompat.runtimes.case import Case
 

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from tokcompat.core.contract import Bundle, Contract, Spot
 from tokcompat.core.findings import Witness
+from tokcompat.core.fingerprints import Changed
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.verdict import Verdict
 from tokcompat.rules.conversion import comparable
-from tokcompat.rules.decoding import DECODER_CHANGED
-from tokcompat.rules.evidence import Changed
 from tokcompat.rules.framing import FRAMING_CHANGED
 from tokcompat.rules.prompt_flaws import TEMPLATE_FAILS
 from tokcompat.rules.rule import Cause, Draft, Rule, Swept, changes, reporting
+from tokcompat.rules.stages import DECODER_CHANGED
 from tokcompat.rules.templates import CHAT_TEMPLATE_CHANGED
 from tokcompat.runtimes.case import Case, View
 from tokcompat.templates.outcomes import Raised

@@ -8,9 +8,9 @@ from dataclasses import replace
 from datetime import datetime
 
 from tokcompat.core.findings import Hunk, Witness
+from tokcompat.core.fingerprints import Evidence
 from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
-from tokcompat.rules.evidence import Evidence
 from tokcompat.rules.rule import Cause, Draft, Rule, data
 from tokcompat.rules.template_witnesses import TemplatePair, in_words, with_tokens, witness_of, witnesses
 from tokcompat.templates import flaws

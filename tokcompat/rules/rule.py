@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from tokcompat.core.contract import Contract, Spot
 from tokcompat.core.findings import Emep, Witness
+from tokcompat.core.fingerprints import Evidence
 from tokcompat.core.measures import Impact
 from tokcompat.core.phrasing import quoted, shorten, visible
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical.spelling import display
-from tokcompat.rules.evidence import Evidence
 
 SAMPLES = 5
 

@@ -1,18 +1,21 @@
-"""The tokenizer's class, and everything that no other rule understands, compared as data."""
+"""The tokenizer's class, the files that it looks for, and the keys of the configs around it."""
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
 
 from tokcompat.core.contract import Bundle, Spot
+from tokcompat.core.fingerprints import Changed, KeyChanged, Named
 from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict
+from tokcompat.formats.inventory import is_conventional
 from tokcompat.formats.side_files import MODEL_CONFIG, TOKEN_LISTS, text_of
-from tokcompat.rules import length
-from tokcompat.rules.evidence import Changed, KeyChanged
-from tokcompat.rules.rule import UNPROVEN_CHANGE, Cause, Draft, Rule, changes, data
+from tokcompat.rules import framing
+from tokcompat.rules.rule import UNPROVEN_CHANGE, Cause, Draft, Rule, changes, data, table
 from tokcompat.runtimes.builtin import classes
+from tokcompat.runtimes.builtin.lookup import decoys, finds_vocabulary, needed_files
 from tokcompat.runtimes.builtin.recipes import recipe_for
 from tokcompat.runtimes.case import Case
 
@@ -27,6 +30,15 @@ CLASS_CHANGED = Rule(
     reports=Cause.CLASS,
     folds_into=Cause.RETRAINING,
 )
+FILE_RENAMED = Rule(
+    "file-renamed",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="A folder with configs keeps its vocabulary under a name that transformers does not look for.",
+    why="Loading the folder fails, or silently gives a tokenizer with no vocabulary.",
+    before="tokenizer.json stands beside tokenizer_config.json",
+    after="it is called chat.json",
+    action="Restore the file's name, or point every reader at the new one and declare it (tokcompat bump).",
+)
 
 _READ_BY_OTHER_RULES = {
     "tokenizer_class",
@@ -38,7 +50,7 @@ _READ_BY_OTHER_RULES = {
     "model_specific_special_tokens",
     *("from_slow", "errors", "processor_class"),
     *TOKEN_LISTS,
-    *length.SETTINGS,
+    *framing.LENGTH_SETTINGS,
 }
 # Where a tokenizer was saved from and how it was last called, and settings of the processor around it.
 _NOTES = {
@@ -78,6 +90,7 @@ def check(case: Case) -> Iterator[Draft]:
         # A runtime that judges alone shows all that a class does.
         yield from () if case.is_judged_alone else _tokenizer_class(case)
         yield from _unknown_settings(case)
+    yield from _files(case)
 
 
 def may_change_text(case: Case) -> bool:
@@ -87,7 +100,7 @@ def may_change_text(case: Case) -> bool:
 
 
 def is_alike_in_any_class(key: str) -> bool:
-    return key in _NOTES or key in (*length.SETTINGS, "chat_template", "processor_class")
+    return key in _NOTES or key in (*framing.LENGTH_SETTINGS, "chat_template", "processor_class")
 
 
 def has_known_pipeline(bundle: Bundle) -> bool:
@@ -206,3 +219,67 @@ def _effective(bundle: Bundle, key: str) -> Json:
     defaults = {**_SLOW_DEFAULTS, "unk_id": bundle.own.role_ids.get("unk"), **classes.defaults(bundle.tokenizer_class)}
     value = bundle.settings[key].value if key in bundle.settings else defaults.get(key)
     return None if value in ({}, []) else value
+
+
+def _files(case: Case) -> Iterator[Draft]:
+    if case.resolved and not case.is_judged_alone:
+        yield from _renamed_file(case)
+        yield from _missing_files(case)
+        yield from _decoys(case)
+    if case.old.source.only is None and case.new.source.only is None and not _is_swept(case):
+        yield from _opaque_files(case)
+
+
+def _is_swept(case: Case) -> bool:
+    """A class in Python alone reads its own files, and a sweep of the real one shows what it makes of them."""
+    view = case.resolved
+    is_custom = any(classes.has_custom_code(side.side_files) for side in (case.old, case.new))
+    return bool(view and view.old.run_by and view.new.run_by and not view.states("pre_tokenizer") and not is_custom)
+
+
+def _decoys(case: Case) -> Iterator[Draft]:
+    if finds_vocabulary(case.new) and (names := sorted(decoys(case.new) - decoys(case.old))):
+        message = (
+            f"With no tokenizer.json, transformers picks the vocabulary by a pattern that {data(names[0])} also "
+            f"matches, so it may not load {data(case.new.own.file)}."
+        )
+        action = "Delete or rename that file, or save a tokenizer.json beside it."
+        yield Draft(FILE_RENAMED, message, names, Spot(names[0]), count=len(names), action=action, apart=True)
+
+
+def _renamed_file(case: Case) -> Iterator[Draft]:
+    old, new = case.old.own.file, case.new.own.file
+    if new.endswith(".gguf") or case.changed_settings(["fast_tokenizer_files"]):
+        return
+    if classes.has_custom_code(case.new.side_files):
+        is_lost = old not in case.new.source.files
+    elif finds_vocabulary(case.old):
+        is_lost = not finds_vocabulary(case.new)
+    else:
+        is_lost = is_conventional(old) and not is_conventional(new) and not finds_vocabulary(case.new)
+    if is_lost:
+        moved = "" if old == new else f", not {data(old)}"
+        message = f"The vocabulary is in {data(new)}{moved}. transformers does not look for this kind under that name."
+        yield Draft(
+            FILE_RENAMED, message, Changed(old, new), Spot(new), caused_by=Cause.CLASS if old == new else Cause.NONE
+        )
+
+
+def _missing_files(case: Case) -> Iterator[Draft]:
+    had = case.old.companions.keys() - case.new.source.files.keys()
+    for name in sorted(had.intersection(needed_files(case.new))):
+        message = f"{data(name)} is gone, and {data(case.new.tokenizer_class)} may not load without it."
+        yield Draft(UNPROVEN_CHANGE, message, Named(name, None), case.setting_spot("tokenizer_class"), unproven=True)
+
+
+def _opaque_files(case: Case) -> Iterator[Draft]:
+    old, new = (
+        {name: hashlib.sha256(content).hexdigest() for name, content in side.opaque.items()}
+        for side in (case.old, case.new)
+    )
+    if names := sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name)):
+        rows = ((data(name), "removed" if name not in new else "changed" if name in old else "new") for name in names)
+        message = "The tokenizer's own code, or a file that only that code can read, changed. tokcompat never runs it."
+        spot = Spot(names[0]) if names[0] in new else case.setting_spot("auto_map")
+        evidence = [KeyChanged(name, old.get(name), new.get(name)) for name in names]
+        yield Draft(UNPROVEN_CHANGE, message, evidence, spot, samples=table(rows), count=len(names), unproven=True)

@@ -1,17 +1,23 @@
-"""The normalizer and the pre-tokenizer."""
+"""The normalizer, the pre-tokenizer and the decoder, and how any stage is compared in each view."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
+from typing import NamedTuple
 
+from tokcompat.core.contract import Contract, Spot
 from tokcompat.core.findings import Witness
+from tokcompat.core.fingerprints import Changed, KeyChanged
+from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical import pipeline
-from tokcompat.rules.aspects import Difference, changes_in, draft_of, shown, step_changes, with_only_stage
-from tokcompat.rules.rule import Cause, Draft, Rule
-from tokcompat.runtimes.case import Case
+from tokcompat.formats.canonical.options import effective_options
+from tokcompat.formats.canonical.pipeline import Step
+from tokcompat.rules.rule import Cause, Draft, Rule, changes, data
+from tokcompat.runtimes.case import Case, View, with_stages_of
 from tokcompat.witness import search, texts
 
 NORMALIZER_CHANGED = Rule(
@@ -34,8 +40,18 @@ PRE_TOKENIZER_CHANGED = Rule(
     action="Restore the pre-tokenizer, or fine-tune with the new one and declare it (tokcompat bump).",
     reports=Cause.PRE_TOKENIZER,
 )
+DECODER_CHANGED = Rule(
+    "decoder-changed",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="The same IDs decode to other text, through the decoder, a config or a GGUF key.",
+    why="The model is unaffected, but users and output parsers see other text.",
+    before='"clean_up_tokenization_spaces": false decodes to "a ."',
+    after='"clean_up_tokenization_spaces": true decodes the same IDs to "a."',
+    action="Restore the decoder, or check what reads the output and declare it (tokcompat bump).",
+    reports=Cause.DECODER,
+)
 
-SETTINGS = (
+_STAGE_SETTINGS = (
     "do_lower_case",
     "strip_accents",
     "tokenize_chinese_chars",
@@ -49,6 +65,11 @@ _STAGES = (
 )
 
 
+_DECODER_SETTINGS = ("clean_up_tokenization_spaces", "add_prefix_space", "word_delimiter_token", "pad_token")
+_SPELLINGS = "normalizer.json"
+_TRIED_IDS = 300_000
+
+
 def check(case: Case) -> Iterator[Draft]:
     for rule, stage, name, describe, effect in _STAGES:
         if differences := changes_in(case, stage, describe):
@@ -59,7 +80,7 @@ def check(case: Case) -> Iterator[Draft]:
                 f"The {name} changed, and no text was found that shows it.",
             )
             yield draft_of(
-                case, rule, differences, showing, messages, (stage,), SETTINGS, step_changes(*showing[0][1:])
+                case, rule, differences, showing, messages, (stage,), _STAGE_SETTINGS, step_changes(*showing[0][1:])
             )
 
 
@@ -67,3 +88,176 @@ def _witness(case: Case, stage: str, change: Difference) -> Witness | None:
     view = change.view
     candidates = chain(texts.common(case, view), texts.for_steps(change.old, change.new), texts.everything(view.old))
     return search.find_cut(case, view, candidates, with_only_stage(view, stage))
+
+
+def check_decoder(case: Case) -> Iterator[Draft]:
+    if differences := changes_in(case, "decoder", pipeline.decoder):
+        showing = shown(differences, lambda change: _decoder_witness(case, change))
+        messages = ("The same IDs decode to other text.", "The decoder changed, and no IDs were found that show it.")
+        draft = draft_of(
+            case,
+            DECODER_CHANGED,
+            differences,
+            showing,
+            messages,
+            ("decoder",),
+            _DECODER_SETTINGS,
+            step_changes(*showing[0][1:]),
+        )
+        # add_prefix_space sets the pre-tokenizer and the decoder together.
+        together = case.changed_settings(["add_prefix_space"]) and not case.changed_settings(_DECODER_SETTINGS[:1])
+        causes = Cause.RETRAINING | (Cause.PRE_TOKENIZER if together else Cause.NONE)
+        yield replace(draft, caused_by=draft.caused_by | causes)
+    old, new = (side.side_files.get(_SPELLINGS) for side in (case.old, case.new))
+    if case.resolved and old is not None and old != new:
+        effect = (
+            "is gone, so normalizing decoded text fails" if new is None else "changed, so words in transcripts change"
+        )
+        message = f"{_SPELLINGS} {effect}."
+        yield Draft(
+            DECODER_CHANGED,
+            message,
+            KeyChanged(_SPELLINGS, old, new),
+            Spot(case.own.new.file if new is None else _SPELLINGS),
+        )
+
+
+def _decoder_witness(case: Case, change: Difference) -> Witness | None:
+    view = change.view
+    if not search.runs(case, view):
+        return None
+    unsteady = {*view.tokens.gone.values(), *view.tokens.new_id_of}
+    encoded = case.pool.engine(view.old).encode([*texts.PROBES, *islice(texts.for_steps(change.old, change.new), 3000)])
+    steady = [id for id in islice(view.old.tokens, _TRIED_IDS) if id not in unsteady]
+    from_texts = [[id for id in ids if id not in unsteady] for ids in encoded if isinstance(ids, list)]
+    sequences = chain(
+        from_texts,
+        (steady[start : start + 32] for start in range(0, len(steady), 32)),
+        ([id, id] for id in steady[:5000]),
+    )
+    found = search.find_decoding(case, view, filter(None, sequences))
+    # Leaving out special tokens brings other ones side by side.
+    return found or search.find_decoding(case, view, filter(None, from_texts), skip_special=True)
+
+
+class Difference(NamedTuple):
+    view: View
+    old: Json
+    new: Json
+
+    @property
+    def evidence(self) -> Changed:
+        return Changed(self.old, self.new)
+
+
+def changes_in(case: Case, part: str, describe: Callable[[Contract], object]) -> list[Difference]:
+    """The distinct ways in which an aspect's canonical form changed."""
+    found: list[Difference] = []
+    for view in case.views:
+        if view.states(part) and not view.across:
+            old, new = describe(view.old), describe(view.new)
+            is_new = old != new and all((old, new) != (seen.old, seen.new) for seen in found)
+            if is_new and (found or not _rests_on_a_conversion(view, part)):
+                found.append(Difference(view, old, new))
+    return found
+
+
+def _rests_on_a_conversion(view: View, part: str) -> bool:
+    """How a past release converts another format is not known, only the settings that it applies around the result."""
+    is_a_setting = part == "framing" or (part == "decoder" and view.old.clean_up != view.new.clean_up)
+    return view.is_legacy and not view.same_format and not is_a_setting
+
+
+def shown(found: list[Difference], find: Callable[[Difference], Witness | None]) -> tuple[Difference, Witness | None]:
+    """The first change that has a witness."""
+    for change in found:
+        if witness := find(change):
+            return change, witness
+    return found[0], None
+
+
+def draft_of(
+    case: Case,
+    rule: Rule,
+    found: list[Difference],
+    showing: tuple[Difference, Witness | None],
+    messages: tuple[str, str],
+    keys: tuple[str, ...],
+    settings: Iterable[str],
+    samples: tuple[str, ...],
+) -> Draft:
+    """`messages` are for a proven and an unproven change. It lies at `keys`, unless `settings` caused it."""
+    change, witness = showing
+    switches = sorted(key for key in case.new.shown_settings if not key.endswith("_token"))
+    causes = case.changed_settings(dict.fromkeys((*settings, *switches))) if change.view.new.reader else []
+    by_class = change.view.new.reader and case.old.tokenizer_class != case.new.tokenizer_class
+    spot = Spot(change.view.new.file, keys if change.view.new.format.startswith("tokenizer.json") else ())
+    if causes or by_class:
+        spot = case.setting_spot(causes[0][0] if causes else "tokenizer_class")
+    is_unproven = witness is None and not change.view.is_legacy
+    only = f"Only {change.view.new.reader_name} obeys this change. " if change.view.is_legacy else ""
+    return Draft(
+        rule,
+        only + messages[is_unproven],
+        [each.evidence for each in found],
+        spot,
+        witness,
+        changes(causes) or samples,
+        unproven=is_unproven,
+        caused_by=Cause.CLASS if by_class and not causes else Cause.NONE,
+    )
+
+
+def step_changes(old: list[Step], new: list[Step]) -> tuple[str, ...]:
+    """The steps that went and came, as a diff."""
+    lines = [
+        f"{sign} {_step(step)}"
+        for sign, ours, theirs in (("-", old, new), ("+", new, old))
+        for step in ours
+        if step not in theirs
+    ]
+    return tuple(lines[:6]) or tuple(
+        f"{sign} {', '.join(step['type'] for step in steps)}" for sign, steps in (("-", old), ("+", new))
+    )
+
+
+def _step(step: Step) -> str:
+    fields = {key: "…" if key == "precompiled_charsmap" else value for key, value in step.items() if key != "type"}
+    return f"{data(step['type'])[1:-1]} {data(fields) if fields else ''}".rstrip()
+
+
+def with_only_stage(view: View, stage: str) -> Contract | None:
+    """None if the new side will do, or if the two cannot be mixed."""
+    if not _mixable(view) or (_changed_parts(view) == {stage} and not view.tokens):
+        return None
+    return with_stages_of(view.old, view.new, [stage])
+
+
+def with_only_options(view: View) -> Contract | None:
+    same_kind = view.old.algorithm == view.new.algorithm and view.old.library.has_stages
+    if not (_mixable(view) and same_kind) or _changed_parts(view) <= {"options"}:
+        return None
+    return view.old.edited(options=view.new.options)
+
+
+def with_only_model(view: View) -> Contract | None:
+    """The new merges or scores, in the old pipeline."""
+    if not _mixable(view) or _changed_parts(view) <= {"model"}:
+        return None
+    mixed = with_stages_of(view.new, view.old, ["normalizer", "pre_tokenizer"])
+    return replace(mixed, options=view.old.options) if view.old.algorithm == view.new.algorithm else mixed
+
+
+def _mixable(view: View) -> bool:
+    return not view.across and (view.old.stages.get("version") == "2.0") == (view.new.stages.get("version") == "2.0")
+
+
+def _changed_parts(view: View) -> set[str]:
+    old, new = view.old, view.new
+    differs = {
+        "normalizer": pipeline.normalizer(old) != pipeline.normalizer(new),
+        "pre_tokenizer": pipeline.pre_tokenizer(old) != pipeline.pre_tokenizer(new),
+        "options": effective_options(old) != effective_options(new),
+        "model": not view.same_merges or old.scores != new.scores,
+    }
+    return {part for part, changed in differs.items() if changed}

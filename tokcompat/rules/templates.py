@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tokcompat.core.contract import Bundle, Template
+from tokcompat.core.fingerprints import KeyChanged, Named
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats import lone_template
 from tokcompat.formats.side_files import CONFIG, PROCESSOR_TEMPLATE, has_processor
 from tokcompat.rules import prompt_flaws
-from tokcompat.rules.evidence import KeyChanged, Named
 from tokcompat.rules.framing import OFFSETS_CHANGED
 from tokcompat.rules.rule import Cause, Conversations, Draft, Rule, by_count, data
 from tokcompat.rules.template_witnesses import TemplatePair, in_words, replayed, witnesses

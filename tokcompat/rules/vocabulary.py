@@ -1,4 +1,4 @@
-"""Tokens that moved, went, were replaced or are new."""
+"""Tokens that moved, went, were replaced or are new. The gate reports a whole tokenizer or entry that is gone."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from typing import NamedTuple, TypeVar
 
 from tokcompat.core.contract import Contract, Spot
 from tokcompat.core.findings import Witness
+from tokcompat.core.fingerprints import Changed
 from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical.spelling import display, is_reserved
 from tokcompat.formats.canonical.tables import joined
 from tokcompat.rules import id_flaws
-from tokcompat.rules.evidence import Changed
 from tokcompat.rules.rule import SAMPLES, Cause, Draft, Rule, by_count, table, token
 from tokcompat.runtimes.case import Case, TokenDiff, View
 from tokcompat.witness import search, texts
@@ -80,6 +80,24 @@ SLOT_RENAMED = Rule(
     after='ID 8 is "covid"',
     action="Train the rows, update whatever spells the old names, and declare it (tokcompat bump).",
     reports=Cause.RENAMED_SLOT,
+)
+TOKENIZER_DELETED = Rule(
+    "tokenizer-deleted",
+    Verdict.INCOMPATIBLE,
+    summary="The tokenizer's files are gone.",
+    why="Weights cannot be used without the tokenizer that they were trained with.",
+    before="models/chat holds tokenizer.json",
+    after="models/chat holds no tokenizer, and its entry is still there",
+    action="Restore the files. To retire the tokenizer, drop its manifest entry too and waive that finding.",
+)
+ENTRY_DROPPED = Rule(
+    "entry-dropped",
+    Verdict.INCOMPATIBLE,
+    summary="A tokenizer's entry, or the whole manifest, is gone.",
+    why="Without its entry a tokenizer is no longer guarded, so dropping one must be a visible decision.",
+    before="tokcompat.yaml lists chat and search",
+    after="tokcompat.yaml lists only search",
+    action="Restore the entry, or retire the tokenizer with a waiver for this finding.",
 )
 
 _TRIED_TOKENS = 24
