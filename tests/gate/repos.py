@@ -10,9 +10,10 @@ import yaml
 
 from tests.scratch import environment
 from tokcompat import gate
+from tokcompat.gate.change import find_change
 from tokcompat.gate.manifests import read_manifests
 from tokcompat.gate.pairing import listed_pairs
-from tokcompat.gate.target import find_change, find_target, open_checkout
+from tokcompat.gate.target import open_checkout
 from tokcompat.reports import text
 from tokcompat.sources.git import Repository
 
@@ -152,7 +153,7 @@ class Repo:
 def only_pair(repo):
     with closing(Repository(repo.root, environment())) as repository:
         checkout = open_checkout(repository, {}, staged=False, manifest=None)
-        change = find_change(checkout, find_target(checkout, None))
+        change = find_change(checkout, None)
         (pair,) = listed_pairs(change, read_manifests(change))
         yield pair
 

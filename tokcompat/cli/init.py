@@ -18,12 +18,12 @@ from tokcompat.core.runtime_spec import AUTO, OLDEST_TRANSFORMERS, TRANSFORMERS
 from tokcompat.core.verdict import Verdict
 from tokcompat.core.version import __version__
 from tokcompat.formats import side_files
+from tokcompat.gate.change import Change, find_change
 from tokcompat.gate.dependencies import Dependencies, installed_by
 from tokcompat.gate.discovery import every_tokenizer, searched_paths
 from tokcompat.gate.files import TokenizerFiles, files_at
 from tokcompat.gate.lone_templates import templates_among
 from tokcompat.gate.pairing import paths_in, templates_in
-from tokcompat.gate.target import Change, find_change, find_target
 from tokcompat.manifest import DEFAULT_PATH, paths, reader
 from tokcompat.manifest.editor import Value, block, edit, inline
 from tokcompat.manifest.model import FIRST, Manifest
@@ -75,7 +75,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     with editing.opened(args) as checkout:
-        change = find_change(checkout, find_target(checkout, args.target))
+        change = find_change(checkout, args.target)
         repository, path = checkout.repository, checkout.manifest_path
         if os.path.lexists(repository.on_disk(path)) and not args.add:
             raise TokcompatError(

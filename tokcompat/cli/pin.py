@@ -9,9 +9,9 @@ from dataclasses import replace
 from tokcompat.cli import editing, terminal
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.phrasing import visible
+from tokcompat.gate.change import Change, find_change
 from tokcompat.gate.files import TokenizerFiles, can_move, files_of, is_unmerged, pinned_files
 from tokcompat.gate.pairs import at_pin, programs_of
-from tokcompat.gate.target import Change, find_change, find_target
 from tokcompat.manifest.editor import Edits, Value, edit
 from tokcompat.manifest.model import Entry, Pin
 from tokcompat.manifest.paths import HubModel, model_at
@@ -30,7 +30,7 @@ def run(args: Namespace) -> int:
     edits: dict[tuple[str, ...], Value | None] = {}
     pinned, refusals = [], []
     with editing.opened(args) as checkout:
-        change = find_change(checkout, find_target(checkout, args.target))
+        change = find_change(checkout, args.target)
         content, entries = editing.load_entries(checkout, args.name)
         for entry in entries.values():
             if len(entries) > 1 and _is_up_to_date(change, entry):

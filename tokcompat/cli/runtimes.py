@@ -10,11 +10,11 @@ from tokcompat.cli.terminal import showing_progress
 from tokcompat.core.errors import Unavailable
 from tokcompat.core.phrasing import visible
 from tokcompat.core.runtime_spec import AUTO, TRANSFORMERS, RuntimeSpec
+from tokcompat.gate.change import Change, find_change
 from tokcompat.gate.copies import copy_files
 from tokcompat.gate.manifests import read_manifests
 from tokcompat.gate.pairing import listed_pairs
 from tokcompat.gate.pairs import resolve
-from tokcompat.gate.target import Change, find_change, find_target
 from tokcompat.runtimes.environments import provide
 from tokcompat.runtimes.releases import resolved, why_unpublished
 
@@ -32,7 +32,7 @@ def run(args: Namespace) -> int:
     needed: list[tuple[RuntimeSpec, str]] = [(spec, "") for spec in args.runtimes]
     if not needed:
         with editing.opened(args) as checkout:
-            found = _needed(find_change(checkout, find_target(checkout, args.target)))
+            found = _needed(find_change(checkout, args.target))
             needed = [(resolved(spec, args.offline), user) for spec, user in found if not why_unpublished(spec)]
     status = 0
     for title in dict.fromkeys(_title(spec) for spec, _ in needed):

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from tokcompat.core.decision import Report
 from tokcompat.core.errors import TokcompatError
+from tokcompat.gate.change import Change, find_change
 from tokcompat.gate.quick import pass_if_unrelated, within_reach
-from tokcompat.gate.target import Change, find_change, find_target, open_checkout
+from tokcompat.gate.target import open_checkout
 from tokcompat.sources.git import Repository
 
 if TYPE_CHECKING:
@@ -35,8 +36,7 @@ def check(
         with closing(Repository(cwd, env)) as repository:
             checkout = open_checkout(repository, env, staged=staged, manifest=manifest)
             checkout = checkout._replace(runtime=runtime, offline=offline)
-            base = find_target(checkout, target)
-            change = find_change(checkout, base)
+            change = find_change(checkout, target)
             reach = within_reach(change)
             if report := pass_if_unrelated(change, reach):
                 return report

@@ -15,9 +15,9 @@ from tokcompat.core.names import (
     is_vendored,
 )
 from tokcompat.formats import inventory
+from tokcompat.gate.change import Change
 from tokcompat.gate.files import TokenizerFiles, files_at
 from tokcompat.gate.quick import worth_a_search
-from tokcompat.gate.target import Change
 from tokcompat.manifest.paths import is_within
 from tokcompat.sources.members import could_be_custom_code, files_under, module_folders
 from tokcompat.sources.snapshot import Snapshot, join, parent

@@ -16,9 +16,9 @@ from tokcompat.core.names import is_template_name, is_usual_member
 from tokcompat.core.runtime_spec import AUTO, RuntimeSpec
 from tokcompat.core.source import File, RankSettings, Source
 from tokcompat.formats import embedding, inventory
+from tokcompat.gate.change import Change
 from tokcompat.gate.dependencies import Dependencies, Moves, moves
 from tokcompat.gate.deploy_files import deployed
-from tokcompat.gate.target import Change
 from tokcompat.manifest.model import Entry, Manifest, Pin
 from tokcompat.manifest.paths import HubFrom, HubModel, model_at
 from tokcompat.sources.git import Repository

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from tokcompat.core import limits
 from tokcompat.core.names import TEMPLATE_FOLDER, is_template_name, is_vendored, is_worth_reading
-from tokcompat.gate.target import Change
+from tokcompat.gate.change import Change
 from tokcompat.sources.snapshot import Snapshot, parent
 from tokcompat.sources.tracked import head_at
 

@@ -9,8 +9,8 @@ from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.names import is_runtime_file
 from tokcompat.formats.dependency_files import text_of
+from tokcompat.gate.change import Change
 from tokcompat.gate.dependencies import Dependencies, Moves, moves
-from tokcompat.gate.target import Change
 from tokcompat.manifest import DEFAULT_PATH, reader
 from tokcompat.manifest.model import Manifest
 from tokcompat.sources.snapshot import Snapshot

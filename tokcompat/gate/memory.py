@@ -19,7 +19,7 @@ from typing import NamedTuple
 from tokcompat.core import limits
 from tokcompat.core.decision import Report
 from tokcompat.core.errors import Transient
-from tokcompat.gate.target import Change
+from tokcompat.gate.change import Change
 from tokcompat.sources.history import boundary
 
 # On a runner, a pull request's own code may have run in this clone.

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from tokcompat.core import limits
 from tokcompat.core.decision import NotChecked
 from tokcompat.core.names import is_named_like_tokenizer_file, is_vendored, suggests_tokenizer
+from tokcompat.gate.change import Change
 from tokcompat.gate.lone_templates import holds_chat_template
-from tokcompat.gate.target import Change
 from tokcompat.sources.git import decode
 from tokcompat.sources.members import followed
 from tokcompat.sources.snapshot import Item, Snapshot

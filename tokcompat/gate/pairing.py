@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from tokcompat.core.decision import Note
 from tokcompat.gate import discovery
+from tokcompat.gate.change import Change
 from tokcompat.gate.copies import touches_a_copy
 from tokcompat.gate.files import TokenizerFiles, files_at, files_of
 from tokcompat.gate.lone_templates import changed_templates
 from tokcompat.gate.manifests import Manifests
 from tokcompat.gate.pairs import Pair
-from tokcompat.gate.target import Change
 from tokcompat.manifest.model import FIRST, Entry, Manifest
 from tokcompat.manifest.paths import flaw, is_within, normal
 from tokcompat.sources.snapshot import Snapshot, join

@@ -15,6 +15,7 @@ from tokcompat.core.decision import Note
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.names import is_runtime_file
 from tokcompat.core.runtime_spec import AUTO, RuntimeSpec, parse_runtime
+from tokcompat.gate.change import Change
 from tokcompat.gate.dependencies import Dependencies, Moves, installed_by
 from tokcompat.gate.files import (
     TokenizerFiles,
@@ -26,7 +27,6 @@ from tokcompat.gate.files import (
     pinned_snapshot,
 )
 from tokcompat.gate.manifests import Manifests
-from tokcompat.gate.target import Change
 from tokcompat.manifest.model import Entry, Pin, RuntimeKey
 from tokcompat.runtimes.releases import why_unpublished
 from tokcompat.sources.snapshot import Snapshot

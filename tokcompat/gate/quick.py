@@ -28,7 +28,7 @@ from tokcompat.core.names import (
     is_usual_member,
     why_unread,
 )
-from tokcompat.gate.target import Change
+from tokcompat.gate.change import Change
 from tokcompat.manifest import DEFAULT_PATH, document, paths
 from tokcompat.manifest.paths import HubFrom, hub_from_of, path_of
 from tokcompat.sources.members import Member, Members, could_be_custom_code, followed, members

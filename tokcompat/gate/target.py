@@ -1,19 +1,15 @@
-"""Finds the target, which is the commit that a change builds on, and the change itself."""
+"""Finds the target: the commit that a change builds on, as far as the clone and its remote tell."""
 
 from __future__ import annotations
 
 import os
-import posixpath
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from tokcompat.core.errors import TokcompatError, Unavailable
-from tokcompat.core.names import may_matter
 from tokcompat.manifest import DEFAULT_PATH, paths
-from tokcompat.sources import snapshot
 from tokcompat.sources.git import Repository, from_system
 from tokcompat.sources.history import (
-    boundary,
     find_commit,
     is_ancestor,
     is_full_id,
@@ -22,7 +18,6 @@ from tokcompat.sources.history import (
     remote_refs,
     short,
 )
-from tokcompat.sources.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from tokcompat.core.runtime_spec import RuntimeSpec
@@ -30,9 +25,6 @@ if TYPE_CHECKING:
 
 _DEFAULT_NAMES = ("main", "master", "trunk", "develop")
 _NAME_IT = "Name the branch that this work builds on with --target; `--target HEAD` says that it is this one."
-
-
-_CI_MARKS = ("GITHUB_EVENT_NAME", "GITLAB_CI", "CI_MERGE_REQUEST_DIFF_BASE_SHA", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME")
 
 
 class Target(NamedTuple):
@@ -172,54 +164,3 @@ def _manifest_path(repository: Repository, given: str) -> str:
     if paths.flaw(path):
         raise TokcompatError("The manifest is not inside the repository.", "Commit it, so that it has a past.", given)
     return paths.normal(path)
-
-
-class Change(NamedTuple):
-    checkout: Checkout
-    target: Snapshot
-    candidate: Snapshot
-    # The target commit and how it was chosen.
-    description: str
-    # False if all that differs is what a job leaves lying about: untracked files, or anything on a scheduled run.
-    is_proposed: bool
-    # As in `Target`.
-    lost: TokcompatError | None
-
-
-def find_target(checkout: Checkout, named: str | None) -> Target:
-    if named := named or checkout.env.get("PRE_COMMIT_FROM_REF"):
-        return fork_from(checkout, from_system(named))
-    if checkout.heads and any(map(checkout.env.get, _CI_MARKS)):
-        from tokcompat.gate.events import event_target
-
-        return event_target(checkout)
-    target = target_in_clone(checkout)
-    if (target.is_guess or target.lost) and _is_everyday_commit(checkout):
-        return target._replace(lost=None)
-    return confirmed(checkout, target)
-
-
-def find_change(checkout: Checkout, target: Target) -> Change:
-    repository, untracked = checkout.repository, frozenset[str]()
-    if checkout.pushed:
-        candidate = snapshot.commit_over(repository, target.commit, checkout.pushed)
-    elif checkout.staged:
-        candidate = snapshot.index(repository, target.commit)
-    else:
-        candidate, untracked = snapshot.working_tree(repository, target.commit)
-    is_same = checkout.is_at(target) and not candidate.changes
-    how = f"{target.how}; nothing differs from it" if is_same else target.how
-    description = f"{short(target.commit)} ({how})" if target.commit else how
-    # With the target lost, a file that an earlier step rewrote must not pass for the change.
-    edits_count = not target.scheduled and (checkout.staged or not target.lost)
-    is_proposed = edits_count and len(candidate.changes) > len(untracked)
-    return Change(checkout, Snapshot(repository, target.commit), candidate, description, is_proposed, target.lost)
-
-
-def _is_everyday_commit(checkout: Checkout) -> bool:
-    """Whether the staged files are so plainly no tokenizer's that the target is not worth a call to the remote."""
-    if not checkout.staged or checkout.pushed or boundary(checkout.repository):
-        return False
-    changed = snapshot.index(checkout.repository, checkout.heads[0]).changes
-    names = (posixpath.basename(path) for path in changed if not path.endswith(".py"))
-    return bool(changed) and checkout.manifest_path not in changed and not any(map(may_matter, names))
