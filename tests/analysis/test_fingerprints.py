@@ -7,7 +7,7 @@ import pytest
 from tests import tiny
 from tests.comparing import GONE, compared, edited
 from tests.rules.pairs import with_merge
-from tokcompat.core.fingerprints import Changed, Folded, KeyChanged, serialize
+from tokcompat.core.fingerprints import Changed, KeyChanged, serialize
 
 BPE, BERT, CHAT = tiny.byte_bpe(), tiny.wordpiece(), tiny.chat_folder()
 SWAPPED = tiny.swapped(BPE, "Ġcat", "Ġdog")
@@ -21,7 +21,7 @@ def fingerprints(old, new, name="chat"):
 
 
 def test_the_serial_form_of_evidence_is_the_documented_one():
-    evidence = Folded([KeyChanged("é\n", {"b": 0.1, "a": 1e-7}, None)], "rule", Changed(True, (1, 2.0, 1e21)))
+    evidence = ([KeyChanged("é\n", {"b": 0.1, "a": 1e-7}, None)], "rule", Changed(True, (1, 2.0, 1e21)))
     assert serialize(evidence) == '[[["é\\n",{"a":1e-7,"b":0.1},null]],"rule",[true,[1,2.0,1e21]]]'.encode()
 
 

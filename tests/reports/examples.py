@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from tokcompat.core.decision import Compared, Note, Outcome, Report, Step
 from tokcompat.core.errors import BrokenFile
-from tokcompat.core.findings import Comparison, Dimension, Emep, Finding, Location, Witness, fingerprint
+from tokcompat.core.findings import Comparison, Dimension, Emep, Finding, Location, Witness
+from tokcompat.core.fingerprints import fingerprint
 from tokcompat.core.measures import EmbeddingCost, Impact, ImpactRow, Usage
 from tokcompat.core.phrasing import quoted, visible
 from tokcompat.core.verdict import Bump, Verdict

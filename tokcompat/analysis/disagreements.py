@@ -8,14 +8,14 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
-from tokcompat.analysis.findings import finish
+from tokcompat.analysis.findings import finding_at, finish
 from tokcompat.analysis.lone_changes import open_template
 from tokcompat.analysis.opening import open_alone
 from tokcompat.analysis.running import blaming, explaining_failures
 from tokcompat.core.contract import Bundle
 from tokcompat.core.errors import BrokenFile, CannotLoad
-from tokcompat.core.findings import Finding, Location, Witness, fingerprint
-from tokcompat.core.fingerprints import Named, serialize
+from tokcompat.core.findings import Finding, Location, Witness
+from tokcompat.core.fingerprints import Named
 from tokcompat.core.names import CALLERS_CONFIGS
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import RuntimeSpec
@@ -151,17 +151,10 @@ def _cuts_text(copied: Copied, case: Case) -> bool:
 
 
 def _refusal(copied: Copied, refusal: CannotLoad, options: Options) -> Finding:
-    rule, path = copies.COPY_DISAGREES, copied.copy.path
-    verdict = options.rules.get(rule.id, rule.verdict)
-    return Finding(
-        rule.id,
-        verdict,
-        f"{copies.described(path, copied.copy_runtime)} does not load: {refusal.reason}.",
-        rule.action,
-        fingerprint(options.name, rule.id, serialize(Named(f"{path} {copied.copy_runtime.name}", refusal.reason))),
-        Location(path),
-        defects=(rule.id,) if verdict else (),
-    )
+    path = copied.copy.path
+    message = f"{copies.described(path, copied.copy_runtime)} does not load: {refusal.reason}."
+    evidence = Named(f"{path} {copied.copy_runtime.name}", refusal.reason)
+    return finding_at(Location(path), copies.COPY_DISAGREES, message, evidence, options)
 
 
 class Differences(NamedTuple):

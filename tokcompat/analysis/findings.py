@@ -1,46 +1,68 @@
-"""Drafts to findings: a verdict from policy, one finding for each cause, a fingerprint and a line."""
+"""Drafts to findings: each echo folds into its cause, and what is left gets a verdict, a fingerprint and a line."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 from tokcompat.core.contract import Bundle, Spot
-from tokcompat.core.findings import Comparison, Finding, Location, Witness, fingerprint
-from tokcompat.core.fingerprints import Folded, serialize
+from tokcompat.core.findings import Comparison, Finding, Location, Witness
+from tokcompat.core.fingerprints import Echo, Evidence, can_hash_echo, fingerprint
 from tokcompat.core.options import Options
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.documents import read
 from tokcompat.formats.locate import locate
 from tokcompat.formats.side_files import CONFIG
 from tokcompat.rules.registry import RULES
-from tokcompat.rules.rule import UNPROVEN_CHANGE, Draft, Rule, data
+from tokcompat.rules.rule import UNPROVEN_CHANGE, Cause, Draft, Rule, data
 from tokcompat.rules.settings import CLASS_CHANGED
 from tokcompat.runtimes.case import Case
 from tokcompat.witness.search import CAVEAT
 
 _RULE_ORDER = {rule: index for index, rule in enumerate(RULES)}
+_CLASS_KEY = "tokenizer_class"
 
 
-_KEY = "tokenizer_class"
+class _Folded(NamedTuple):
+    """A draft, and the echoes that have become part of it."""
+
+    draft: Draft
+    echoes: tuple[_Folded, ...] = ()
+
+    @property
+    def rules(self) -> list[Rule]:
+        return [self.draft.rule, *(rule for echo in self.echoes for rule in echo.rules)]
 
 
 def finish(drafts: Iterable[Draft], new: Bundle, options: Options) -> tuple[Finding, ...]:
-    """Policy has no say in what folds, since fingerprints would then depend on it.
+    """One finding for each cause, the gravest first.
 
-    An override that relaxes a rule reaches its echoes too. One that tightens an echo's own rule has it reported as
-    well, and waivers may then know its host by the fingerprint that it has without that echo.
+    Policy has no say in what folds, since fingerprints would then depend on it. An override that relaxes a rule reaches
+    its echoes too. One that tightens an echo's own rule has it reported as well, and waivers may then know its host by
+    the fingerprint that it has without that echo.
     """
 
-    def stays_apart(host: Draft, echo: Draft) -> bool:
+    def is_tightened(host: Draft, echo: Draft) -> bool:
         return echo.rule.id in options.rules and _verdict(echo, options) > _verdict(host, options)
 
-    by_place = dict(enumerate(drafts))
-    folded, tightened = _without_echoes(by_place, lambda *_: False), _without_echoes(by_place, stays_apart)
-    findings = [
-        _finding(draft, tightened.get(place, draft), new, options) for place, draft in (tightened | folded).items()
-    ]
+    drafts = list(drafts)
+    folded, less_folded = _without_echoes(drafts, lambda *_: False), _without_echoes(drafts, is_tightened)
+    findings = []
+    for place, each in (less_folded | folded).items():
+        finding, other = _finding(each, _location(new, each.draft.spot), options), less_folded.get(place, each)
+        if other.rules != each.rules:
+            finding = replace(finding, also_known_as=_fingerprint(other, options))
+        findings.append(finding)
     return tuple(sorted(findings, key=lambda finding: (-finding.verdict, _RULE_ORDER[finding.rule])))
+
+
+def finding_at(
+    location: Location, rule: Rule, message: str, evidence: Evidence, options: Options, action: str | None = None
+) -> Finding:
+    """A finding about a side that could not be opened, or about the manifest, so that no check has drafted it."""
+    draft = Draft(rule, message, evidence, Spot(location.path), action=action or rule.action)
+    return _finding(_Folded(draft), location, options)
 
 
 def _default_verdict(draft: Draft) -> Verdict:
@@ -53,71 +75,71 @@ def _verdict(draft: Draft, options: Options) -> Verdict:
     return options.rules.get(draft.rule.id, fallback)
 
 
-def _without_echoes(drafts: Mapping[int, Draft], stays_apart: Callable[[Draft, Draft], bool]) -> dict[int, Draft]:
-    """An echo leaves its evidence with the finding that it folds into, so that a waiver cannot stretch over it."""
-    kept = dict(drafts)
-    for place in reversed(list(kept)):
-        echo = kept[place]
-        hosts = (at for at, host in kept.items() if at != place and _explains(host, echo))
-        if (host := next((at for at in hosts if not stays_apart(kept[at], echo)), None)) is not None:
-            kept[host] = _folded(kept[host], kept.pop(place))
+def _without_echoes(drafts: list[Draft], stays_apart: Callable[[Draft, Draft], bool]) -> dict[int, _Folded]:
+    """The drafts that remain, by their place. From the last on, each folds into the first draft that explains it."""
+    kept = {place: _Folded(draft) for place, draft in enumerate(drafts)}
+    for place, echo in reversed(list(enumerate(drafts))):
+        hosts = (at for at in kept if at != place and _explains(drafts[at], echo) and not stays_apart(drafts[at], echo))
+        if (host := next(hosts, None)) is not None:
+            kept[host] = _fold(kept[host], kept.pop(place))
     return kept
 
 
 def _explains(host: Draft, echo: Draft) -> bool:
-    is_cause = bool(host.rule.reports & (echo.rule.folds_into | echo.caused_by))
-    is_repeated = echo.repeats and host.rule is echo.rule
-    return (is_cause or is_repeated) and _default_verdict(host) >= _default_verdict(echo) and not host.apart
+    reports = host.rule.reports | (Cause.SAME_RULE if host.rule is echo.rule else Cause.NONE)
+    if host.apart or not reports & (echo.rule.folds_into | echo.caused_by):
+        return False
+    # A waiver of the host must not stretch over evidence that its fingerprint lacks.
+    is_covered = echo.rule.only_restates or can_hash_echo(host.rule.id, echo.rule.id)
+    return is_covered and _default_verdict(host) >= _default_verdict(echo)
 
 
-def _folded(host: Draft, echo: Draft) -> Draft:
-    restates = echo.rule.only_restates
-    asides = (
-        (echo.aside,)
-        if echo.aside
-        else echo.samples[:2]
-        if echo.rule == host.rule and echo.samples != host.samples
-        else ()
-    )
-    return replace(
+def _fold(into: _Folded, folded: _Folded) -> _Folded:
+    host, echo = into.draft, folded.draft
+    asides = (echo.aside,) if echo.aside else echo.samples[:2] if echo.rule == host.rule else ()
+    shown = replace(
         host,
-        evidence=host.evidence if restates else Folded(host.evidence, echo.rule.id, echo.evidence),
         samples=(*host.samples, *(aside for aside in asides if aside not in host.samples)),
-        folded=(*host.folded, echo.rule, *echo.folded),
-        witness=host.witness or (None if host.unproven or restates else echo.witness),
+        witness=host.witness or (None if host.unproven or echo.rule.only_restates else echo.witness),
     )
+    return _Folded(shown, (*into.echoes, folded))
 
 
-def _finding(draft: Draft, less_folded: Draft, new: Bundle, options: Options) -> Finding:
+def _finding(folded: _Folded, location: Location, options: Options) -> Finding:
+    draft = folded.draft
     witness, samples = draft.witness, draft.samples
     if witness and CAVEAT in dict(witness.options):
         # A witness is promised to replay, so this one is only described.
         samples, witness = (*samples, _in_words(witness)), None
-    defects = _defects(draft, options)
+    defects = _defects(folded, options)
     return Finding(
         rule=draft.rule.id,
         verdict=_verdict(draft, options),
         message=draft.message,
-        fingerprint=_fingerprint(draft, options),
+        fingerprint=_fingerprint(folded, options),
         action=draft.action or _action(draft, defects),
-        location=_location(new, draft.spot),
+        location=location,
         witness=witness,
         samples=samples,
         count=draft.count,
         unproven=draft.unproven,
         defects=tuple(rule.id for rule in defects),
-        also_known_as=None if less_folded.folded == draft.folded else _fingerprint(less_folded, options),
         more_witnesses=draft.more_witnesses,
     )
 
 
-def _fingerprint(draft: Draft, options: Options) -> str:
-    return fingerprint(options.name, (draft.fingerprint_rule or draft.rule).id, serialize(draft.evidence))
+def _fingerprint(folded: _Folded, options: Options) -> str:
+    return fingerprint(options.name, *_as_echo(folded))
 
 
-def _defects(draft: Draft, options: Options) -> tuple[Rule, ...]:
+def _as_echo(folded: _Folded) -> Echo:
+    echoes = [_as_echo(echo) for echo in folded.echoes if not echo.draft.rule.only_restates]
+    return Echo(folded.draft.rule.id, folded.draft.evidence, echoes)
+
+
+def _defects(folded: _Folded, options: Options) -> tuple[Rule, ...]:
     """A policy that makes a rule a notice turns it off as a defect too."""
-    rules = dict.fromkeys((draft.rule, *draft.folded))
+    rules = dict.fromkeys(folded.rules)
     return tuple(rule for rule in rules if rule.defect and options.rules.get(rule.id) is not Verdict.COMPATIBLE)
 
 
@@ -150,16 +172,16 @@ def _location(bundle: Bundle, spot: Spot) -> Location:
 
 
 def with_cause(case: Case, comparison: Comparison) -> Comparison:
-    """Only words change. Advice to restore a part that nobody edited gives way to advice on the class."""
-    old, new = (side.side_files.get(CONFIG, {}).get(_KEY) for side in (case.old, case.new))
+    """Say so where an edit of the class alone caused several findings, and advise on the class in each of them."""
+    old, new = (side.side_files.get(CONFIG, {}).get(_CLASS_KEY) for side in (case.old, case.new))
     if old == new or len(comparison.findings) < 2 or _all_else(case.old) != _all_else(case.new):
         return comparison
-    cause = f"One edit causes {len(comparison.findings)} findings: {_KEY} went from {data(old)} to {data(new)}."
+    cause = f"One edit causes {len(comparison.findings)} findings: {_CLASS_KEY} went from {data(old)} to {data(new)}."
     return replace(comparison, cause=cause, findings=tuple(map(_pointing_to_the_class, comparison.findings)))
 
 
 def _all_else(side: Bundle) -> object:
-    config = {key: value for key, value in side.side_files.get(CONFIG, {}).items() if key != _KEY}
+    config = {key: value for key, value in side.side_files.get(CONFIG, {}).items() if key != _CLASS_KEY}
     files = [
         (each.file, each.data, each.vocab, each.merges and each.merges.pairs)
         for each in (side.own, *side.companions.values())

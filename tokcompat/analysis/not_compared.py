@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 
 from tokcompat.core.contract import Contract
 from tokcompat.core.findings import plain_name
+from tokcompat.core.fingerprints import PART_NAMES
 from tokcompat.core.source import Source
 from tokcompat.formats import gguf
 from tokcompat.formats.canonical.tables import loaded_apart
@@ -15,19 +16,6 @@ from tokcompat.rules.settings import has_known_pipeline
 from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.case import Case, states_added_tokens
 
-# Fingerprints hold these words, so they never change.
-_PARTS = {
-    "vocabulary": "the vocabulary",
-    "merges": "merges",
-    "added": "added and special tokens",
-    "flags": "added tokens' flags",
-    "normalizer": "the normalizer",
-    "pre_tokenizer": "the pre-tokenizer (split pattern)",
-    "options": "model options",
-    "decoder": "the decoder",
-    "framing": "framing",
-    "length": "truncation and padding",
-}
 # A rule that has found a change in a part has plainly compared it.
 _RULE_OF = {
     "merges": "merges-changed",
@@ -62,7 +50,7 @@ def uncached(*sources: Source) -> Iterator[str]:
 
 def no_longer_stated(case: Case) -> tuple[str, ...]:
     view = case.resolved or case.own
-    lost = [name for part, name in _PARTS.items() if part in _unseen(view.new) - view.old.unknown]
+    lost = [name for part, name in PART_NAMES.items() if part in _unseen(view.new) - view.old.unknown]
     if case.old.side_files and case.resolved is None:
         lost.append("roles and settings")
     if case.old.templates and not case.new.templates and case.resolved is None:
@@ -95,8 +83,8 @@ def _gaps(case: Case, seen: set[str], found: set[str]) -> Iterator[str]:
     yield from uncached(case.old.source, case.new.source)
     view = case.resolved or case.own
     for side, other in ((view.old, view.new), (view.new, view.old)):
-        for part in (part for part in _PARTS if part in _unseen(side) - seen):
-            yield f"{plain_name(_PARTS[part])}: the {side.format} {_what_it_says(side, part)}"
+        for part in (part for part in PART_NAMES if part in _unseen(side) - seen):
+            yield f"{plain_name(PART_NAMES[part])}: the {side.format} {_what_it_says(side, part)}"
         if "added" not in side.unknown and not states_added_tokens(side, other):
             yield f"added tokens beyond the model's own pieces: the {side.format} does not say"
     if case.own.old.library.has_typed_pieces != case.own.new.library.has_typed_pieces:

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from tokcompat.analysis.findings import finding_at
 from tokcompat.analysis.opening import open_side
 from tokcompat.core.contract import Bundle
 from tokcompat.core.errors import BrokenFile, CannotLoad, TokcompatError
-from tokcompat.core.findings import Comparison, Finding, Location, fingerprint
-from tokcompat.core.fingerprints import Changed, serialize
+from tokcompat.core.findings import Comparison, Finding, Location
+from tokcompat.core.fingerprints import Changed
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.options import Options
 from tokcompat.core.source import File, Source
@@ -75,15 +76,10 @@ def refused(refusal: CannotLoad, old: Source, new: Source, options: Options, poo
     rule = observed.LOAD_FAILS
     remedy = _best_remedy(reference, new, options, pool, judge, {rule.id})
     evidence = Changed(observed.side(reference), [str(options.new_runtime), _digests(new)])
-    finding = Finding(
-        rule.id,
-        options.rules.get(rule.id, rule.verdict),
-        f"{reference.judge or 'builtin'} loads the tokenizer, but {refusal.cause}",
-        _action(rule.id, reference, remedy) if remedy else rule.action,
-        fingerprint(options.name, rule.id, serialize(evidence)),
-        options.new_runtime.origin or Location(new.files[CONFIG].path if CONFIG in new.files else new.path),
-    )
-    return Comparison((finding,))
+    place = options.new_runtime.origin or Location(new.files[CONFIG].path if CONFIG in new.files else new.path)
+    message = f"{reference.judge or 'builtin'} loads the tokenizer, but {refusal.cause}"
+    action = _action(rule.id, reference, remedy) if remedy else None
+    return Comparison((finding_at(place, rule, message, evidence, options, action),))
 
 
 def _digests(source: Source) -> dict[str, str]:

@@ -154,12 +154,3 @@ class Comparison:
 def plain_name(part: str) -> str:
     """A part of a tokenizer as reports call it. Fingerprints and JSON keep the name that was released."""
     return "post-processing" if part == "framing" else part.replace("_", "-")
-
-
-def fingerprint(name: str, rule: str, evidence: bytes) -> str:
-    """Identify a finding by its tokenizer, rule and complete evidence. Waivers store this, so it must never change."""
-    import hashlib
-
-    digest = hashlib.sha256(f"{name}\0{rule}\0".encode("utf-8", "surrogatepass"))
-    digest.update(evidence)
-    return digest.hexdigest()[:12]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from tokcompat.core.decision import NotChecked
 from tokcompat.core.errors import BrokenFile, CannotLoad, MissingPackage, NoTokenizer, NoWheels, TokcompatError
-from tokcompat.core.findings import Comparison, Finding, Location, fingerprint
+from tokcompat.core.findings import Comparison, Finding, Location
 from tokcompat.core.names import is_side_file, suggests_tokenizer
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import (
@@ -111,10 +111,10 @@ class Comparer:
 
     def finding(self, rule_id: str, evidence: str, message: str, location: Location) -> Finding:
         """One that the gate makes itself. Its evidence is the tokenizer's path, with whatever else it is about."""
+        from tokcompat.analysis.findings import finding_at
         from tokcompat.rules.registry import RULES
 
-        rule, identity = RULES[rule_id], fingerprint(self.options.name, rule_id, encode(evidence))
-        return Finding(rule_id, self.options.rules.get(rule_id, rule.verdict), message, rule.action, identity, location)
+        return finding_at(location, RULES[rule_id], message, encode(evidence), self.options)
 
     def _across(self, upgrade: Upgrade, old: TokenizerFiles, new: TokenizerFiles) -> Comparison | None:
         """None where that cannot be judged. Files that the old release cannot load were never its to read."""

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from tokcompat.core.decision import Outcome, Report
 from tokcompat.core.errors import TokcompatError
-from tokcompat.core.findings import Location, fingerprint
+from tokcompat.core.findings import Location
+from tokcompat.core.fingerprints import fingerprint
 from tokcompat.core.phrasing import shorten, visible
 from tokcompat.core.verdict import Verdict
 from tokcompat.reports import listing, text, wording

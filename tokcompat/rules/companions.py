@@ -51,7 +51,7 @@ def follow_up(case: Case, found: Sequence[Draft], compare_files: Callable[[Case]
                 for side, each in ((case.old, before), (case.new, companion))
             )
             changed = drafts_of(compare_files(replace(case, old=old, new=new)))
-            yield from (replace(draft, repeats=True) for draft in changed)
+            yield from (replace(draft, caused_by=draft.caused_by | Cause.SAME_RULE) for draft in changed)
         # A pair of files that was there before can only have come to disagree through a change that has a finding.
         causes = reporting((*found, *changed), FILES_DISAGREE.folds_into | Cause.FLAGS)
         paired_before = before is not None and case.old.own.file == case.new.own.file

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tokcompat.core.contract import ByToken, Contract, Spot
-from tokcompat.core.fingerprints import KeyChanged, Named
+from tokcompat.core.fingerprints import FileKeys, KeyChanged, Named
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.formats import gguf
 from tokcompat.formats.canonical.tables import splits
@@ -146,17 +146,15 @@ def _extras_draft(new: Contract, obeyed: list[KeyChanged], stated: list[KeyChang
         for key, _, _ in obeyed
         if re.fullmatch(meaning.keys, key.removeprefix(_PREFIX), re.S)
     )
-    names_pattern = any(row.key == gguf.KEY for row in stated)
     return Draft(
         meaning.rule,
         meaning.message,
-        stated,
+        FileKeys(stated),
         Spot(new.file, tuple(key.split(".")) if new.file.endswith(".json") else ()),
         samples=changes(stated),
         count=len(stated),
         unproven=meaning in (_UNKNOWN, _PATTERN_NAME),
         apart=meaning not in (_UNKNOWN, _PATTERN_NAME),
-        fingerprint_rule=(_PATTERN_NAME if names_pattern else _UNKNOWN).rule,
     )
 
 

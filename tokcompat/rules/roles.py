@@ -186,7 +186,7 @@ def _model_ids(case: Case, view: View) -> Iterator[Draft]:
             spot,
             samples=changes(rows),
             count=len(rows),
-            repeats=True,
+            caused_by=Cause.SAME_RULE,
         )
 
 

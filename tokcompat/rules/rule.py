@@ -43,6 +43,8 @@ class Cause(Flag):
     DECODER = auto()
     CLASS = auto()
     STRAY_MARKER = auto()
+    # Another draft of the same rule, which may have said of one file or view what this one says of another.
+    SAME_RULE = auto()
 
     OLD_TOKENS = MOVE | REMOVAL | REPLACEMENT | RETRAINING | RENAMED_SLOT
     VOCABULARY = OLD_TOKENS | ADDITION
@@ -83,18 +85,13 @@ class Draft:
     at_worst: Verdict | None = None
     # Causes that explain this draft in particular, beside those that its rule always folds into.
     caused_by: Cause = Cause.NONE
-    # Whether it says of another file or reader what a draft of the same rule may have said already.
-    repeats: bool = False
     # What the finding that it folds into should then add.
     aside: str | None = None
-    # The rule that goes into the fingerprint, where released waivers know this finding under another.
-    fingerprint_rule: Rule | None = None
     # What to do, where the rule's own advice would not fit.
     action: str | None = None
     # Whether it has a cause of its own, so that no echo folds into it.
     apart: bool = False
-    # The rules of the drafts that have folded into this one.
-    folded: tuple[Rule, ...] = ()
+    # One for each further cause, where a chat template has changed in several ways.
     more_witnesses: tuple[Witness, ...] = ()
 
 

@@ -12,7 +12,6 @@ from tokcompat.core.verdict import Verdict
 from tokcompat.formats import lone_template
 from tokcompat.formats.side_files import CONFIG, PROCESSOR_TEMPLATE, has_processor
 from tokcompat.rules import prompt_flaws
-from tokcompat.rules.framing import OFFSETS_CHANGED
 from tokcompat.rules.rule import Cause, Conversations, Draft, Rule, by_count, data
 from tokcompat.rules.template_witnesses import TemplatePair, in_words, replayed, witnesses
 from tokcompat.runtimes.case import Case
@@ -219,7 +218,7 @@ def _marks_alone(pair: TemplatePair, marks: MarksChange, evidence: KeyChanged) -
     message = f"{_label(pair.name)} renders the same prompts, but {marks.words}."
     draft = Draft(CHAT_TEMPLATE_CHANGED, message, evidence, pair.spot(line), samples=marks.samples)
     if pair.before and not pair.before.mark_lines:
-        return replace(draft, rule=GENERATION_MARKS_ADDED, fingerprint_rule=OFFSETS_CHANGED)
+        return replace(draft, rule=GENERATION_MARKS_ADDED)
     return replace(draft, unproven=not marks.shown)
 
 

@@ -143,7 +143,9 @@ def check(case: Case) -> Iterator[Draft]:
                 continue
         diff = _without(view.tokens, reported)
         for draft in _drafts(case, view, diff):
-            yield (draft if view is case.own else replace(draft, repeats=True, caused_by=Cause.MOVE | Cause.RETRAINING))
+            yield (
+                draft if view is case.own else replace(draft, caused_by=Cause.SAME_RULE | Cause.MOVE | Cause.RETRAINING)
+            )
         if view is not case.views[-1]:
             reported |= {*diff.moved, *diff.gone, *diff.fresh}
 
