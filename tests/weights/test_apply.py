@@ -29,7 +29,7 @@ from tests.weights.checkpoints import (
 from tokcompat.api import match_tokens
 from tokcompat.cli import main
 from tokcompat.sources.folder import from_path
-from tokcompat.weights import applying
+from tokcompat.weights import applying, writing
 from tokcompat.weights.checkpoint import TensorChoice
 
 ORDER = old_id_of(BPE, SHUFFLED)
@@ -233,7 +233,7 @@ def test_an_interrupt_leaves_nothing(tmp_path):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        applying.write(planned(tmp_path, decoder(SIZE)), tmp_path / "out", interrupt)
+        writing.write(planned(tmp_path, decoder(SIZE)), tmp_path / "out", interrupt)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new", "old"]
 
 
@@ -271,7 +271,7 @@ def test_what_a_kill_leaves_is_no_model_and_is_swept(tmp_path, name):
 def test_other_tensors_are_streamed(tmp_path):
     folder = planned(tmp_path, {**decoder(SIZE), OTHER: normal(2048, 2048)})
     tracemalloc.start()
-    applying.write(folder, tmp_path / "out", None)
+    writing.write(folder, tmp_path / "out", None)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2048 * 2048

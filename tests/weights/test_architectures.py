@@ -16,7 +16,7 @@ from tests.weights.checkpoints import words
 from tokcompat.api import match_tokens
 from tokcompat.core.errors import TokcompatError
 from tokcompat.sources.folder import from_path
-from tokcompat.weights import applying
+from tokcompat.weights import applying, writing
 from tokcompat.weights.architectures import architecture, known
 from tokcompat.weights.checkpoint import TensorChoice, open_checkpoint
 from tokcompat.weights.verify import verify
@@ -120,7 +120,7 @@ def test_the_old_model_or_a_refusal(kind, changes, outcomes, tmp_path):
             print(f"{kind} was not {outcome}: {refusal.cause}")
             assert kind not in ORDINARY.split()
             continue
-        applying.write(plan.folder, tmp_path / "out", None)
+        writing.write(plan.folder, tmp_path / "out", None)
         before, after = (type(model).from_pretrained(tmp_path / name).float() for name in ("old", "out"))
         assert_same_model(before, after, order)
         moved = open_checkpoint(from_path(tmp_path / "out"))

@@ -24,7 +24,7 @@ from tests.weights.checkpoints import (
 from tokcompat.api import match_tokens
 from tokcompat.core.errors import TokcompatError
 from tokcompat.sources.folder import from_path
-from tokcompat.weights import applying
+from tokcompat.weights import applying, writing
 from tokcompat.weights.checkpoint import TensorChoice, open_checkpoint
 from tokcompat.weights.verify import verify
 
@@ -57,7 +57,7 @@ def remap(sides, tmp_path):
         old = from_path(model(tmp_path / "old", BPE, {EMBEDDING: normal(SIZE, WIDTH), **(tensors or {})}, files=files))
         new = tiny.write(tmp_path / "new", {"tokenizer.json": NEW_TOKENIZERS[change], "config.json": theirs or {}})
         plan = applying.plan(old, from_path(new), TensorChoice(**choice), lambda *_: sides[change])
-        applying.write(plan.folder, out := tmp_path / "out", None)
+        writing.write(plan.folder, out := tmp_path / "out", None)
         checkpoints = open_checkpoint(old), open_checkpoint(from_path(out))
         assert verify(sides[change], *checkpoints, TensorChoice(**choice), None).passed
         return load(out), json.loads((out / "config.json").read_bytes())

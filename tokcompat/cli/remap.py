@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tokcompat import api
 from tokcompat.cli import terminal, values
 from tokcompat.cli.terminal import showing_progress
 from tokcompat.core.errors import TokcompatError
-from tokcompat.core.phrasing import counted, visible
+from tokcompat.core.phrasing import counted, shorten, visible
 from tokcompat.core.source import Source
 from tokcompat.reports.markup import json_text
 from tokcompat.rules.registry import RULES
 from tokcompat.rules.rule import Cause
 from tokcompat.weights import remapping
 from tokcompat.weights.checkpoint import TensorChoice, open_checkpoint
+
+if TYPE_CHECKING:
+    from tokcompat.weights.applying import Plan
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -57,15 +61,14 @@ def _match(old: Source, new: Source) -> remapping.Matched:
 
 
 def _apply(old: Source, new: Source, choice: TensorChoice, args: Namespace) -> int:
-    from tokcompat.weights import applying
-    from tokcompat.weights.verify import plan_lines
+    from tokcompat.weights import applying, writing
 
-    applying.require_free(Path(args.apply), old, new)
+    writing.require_free(Path(args.apply), old, new)
     with showing_progress() as progress:
         plan = applying.plan(old, new, choice, _match)
         recut = _recutting(old, new, plan.remap)
-        applying.write(plan.folder, Path(args.apply), progress)
-    lines = [f"Wrote {visible(args.apply)}", *(f"  {line}" for line in plan_lines(plan))]
+        writing.write(plan.folder, Path(args.apply), progress)
+    lines = [f"Wrote {visible(args.apply)}", *(f"  {line}" for line in _plan_lines(plan))]
     if recut:
         lines.append(f"Text is also cut differently ({', '.join(recut)}), so the model still needs training.")
     if plan.started:
@@ -80,6 +83,19 @@ def _apply(old: Source, new: Source, choice: TensorChoice, args: Namespace) -> i
     }
     _publish(args, lines, data)
     return 0
+
+
+def _plan_lines(plan: Plan) -> Iterator[str]:
+    from tokcompat.weights.verify import shown
+
+    for each in plan.folder.moving:
+        yield f"{visible(each.tensor.name)}: {each.rows:,} → {plan.folder.rows.rows_for(each):,} rows"
+    moved = sum(old_id not in (None, id) for id, old_id in enumerate(plan.remap.old_id_of))
+    yield f"Tokens: {moved:,} moved, {plan.started:,} new, {len(plan.remap.dropped_ids):,} dropped"
+    for file, key, old, new in plan.settings:
+        yield f"{file}: {visible(key)} {shown(old)} → {shown(new)}"
+    if plan.left_out:
+        yield f"Not copied: {visible(shorten(', '.join(plan.left_out), 400))}"
 
 
 def _recutting(old: Source, new: Source, mapping: remapping.Remap) -> list[str]:
