@@ -18,7 +18,7 @@ from tokcompat.core.errors import TokcompatError
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import TRANSFORMERS, parse_runtime
 from tokcompat.core.verdict import Verdict
-from tokcompat.runtimes.programs import Programs
+from tokcompat.runtimes.child import Children
 from tokcompat.sources.folder import from_path
 
 RELEASES = ("4.45.2", "4.57.6", "5.3.0", "5.27.1")
@@ -30,7 +30,7 @@ def main():
     parser.add_argument("--only", default="", metavar="REGEX", help="some classes or folders, by name")
     wanted = re.compile(parser.parse_args().only).search
     os.environ.update(TOKENIZERS_PARALLELISM="false", TRANSFORMERS_VERBOSITY="error")
-    with Programs() as programs, tempfile.TemporaryDirectory() as scratch:
+    with Children() as programs, tempfile.TemporaryDirectory() as scratch:
         columns = {
             "Every class, under `auto`": sum(_every_class(programs, Path(scratch), wanted), Counter()),
             "Upgrades of real folders": sum(_upgrades(programs, wanted), Counter()),

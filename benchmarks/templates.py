@@ -20,7 +20,7 @@ from tests.templates import rewrites
 from tests.templates.spelling import source_of
 from tokcompat import Verdict, compare
 from tokcompat.formats.lone_template import STAND_INS
-from tokcompat.runtimes.builtin.run_jinja import new_environment
+from tokcompat.runtimes.runners.run_jinja import new_environment
 from tokcompat.templates.equivalence.form import unset_names
 from tokcompat.templates.search.seeds import seeds
 from tokcompat.templates.search.steering import Coverage

@@ -1,4 +1,4 @@
-"""Rewrite tokcompat/runtimes/builtin/class_facts.json from the installed transformers 5.
+"""Rewrite tokcompat/runtimes/transformers_model/class_facts.json from the installed transformers 5.
 
 tokcompat never imports transformers, so it carries what it must know of each tokenizer class as data.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tokcompat.rules.config_keys import PROCESSOR, effect_of
 
-FACTS = Path(__file__).parent.parent / "tokcompat" / "runtimes" / "builtin" / "class_facts.json"
+FACTS = Path(__file__).parent.parent / "tokcompat" / "runtimes" / "transformers_model" / "class_facts.json"
 FILE_ARGUMENTS = ("vocab", "merges", "_spm_precompiled_charsmap")
 EVERY_CLASS = ("tokenizer.json", "tokenizer.model", "tokenizer_config.json")
 

@@ -119,7 +119,7 @@ def match_tokens(old: Source, new: Source) -> Matched:
         with blaming("new", new):
             after = open_alone(new, AUTO, pool)
         with explaining_failures(pool, {"old": before, "new": after}):
-            if not after.own.run_by:
+            if not after.own.shows_unstated:
                 try_out(after, pool)
             matched = match_bundles(before, after, pool)
     doubts = tuple(

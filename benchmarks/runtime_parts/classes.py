@@ -9,7 +9,7 @@ import transformers
 
 from tests import tiny
 from tests.comparing import vocab_and_merges, vocab_txt
-from tokcompat.runtimes.builtin import classes
+from tokcompat.runtimes.transformers_model import classes
 
 CONFIG = "tokenizer_config.json"
 _MARKERS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "__unk__"]

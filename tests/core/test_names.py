@@ -1,5 +1,5 @@
 from tokcompat.core.names import CLASS_FILES
-from tokcompat.runtimes.builtin import classes
+from tokcompat.runtimes.transformers_model import classes
 
 
 def test_every_file_that_a_class_reads_is_known_by_name():

@@ -7,7 +7,7 @@ import pytest
 from tests import tiny
 from tests.comparing import compared, in_folder, rules, vocab_txt
 from tokcompat.rules.id_flaws import brought_in
-from tokcompat.runtimes.builtin.load import load
+from tokcompat.runtimes.load import load
 from tokcompat.sources.folder import from_path
 
 CONFIG = "tokenizer_config.json"

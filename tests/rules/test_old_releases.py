@@ -12,7 +12,7 @@ from tests import tiny
 from tests.comparing import GONE, edited
 from tests.downloads import CACHE
 from tokcompat.rules.readers import needs
-from tokcompat.runtimes.builtin.load import load
+from tokcompat.runtimes.load import load
 from tokcompat.sources.folder import from_path
 
 pytestmark = pytest.mark.installs

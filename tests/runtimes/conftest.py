@@ -2,12 +2,12 @@ import pytest
 
 from tests.comparing import compared
 from tests.runtimes.programs import runtime
-from tokcompat.runtimes.programs import Programs
+from tokcompat.runtimes.child import Children
 
 
 @pytest.fixture(scope="session")
 def programs():
-    with Programs() as shared:
+    with Children() as shared:
         yield shared
 
 

@@ -10,7 +10,6 @@ from tests.scratch import EXAMPLE, NO_COVERAGE, run
 from tokcompat.api import corpus_files
 from tokcompat.core.errors import BrokenFile
 from tokcompat.runtimes.child import Children
-from tokcompat.runtimes.programs import Programs
 
 BPE = tiny.byte_bpe()
 SWAPPED = tiny.swapped(BPE, "Ġcat", "Ġdog")
@@ -51,14 +50,14 @@ def test_a_rank_file_that_both_sides_have_is_loaded_once(started):
 def test_a_candidate_is_loaded_once_for_all_of_its_references(started):
     candidate = tiny.chat_folder("Hello" + tiny.CHAT_TEMPLATE)
     references = tiny.chat_folder(), tiny.chat_folder("Goodbye" + tiny.CHAT_TEMPLATE)
-    with Programs() as programs:
+    with Children() as programs:
         found = [rules(compared(each, candidate, programs=programs)) for each in references]
     assert found == [["chat-template-changed"]] * 2
     assert started == ["Tokenizers", "Jinja"]
 
 
 def test_another_candidate_is_not_run_as_the_one_that_is_kept():
-    with Programs() as programs:
+    with Children() as programs:
         compared(BPE, BPE, programs=programs)
         (finding,) = compared(BPE, LOWERCASING, programs=programs).findings
     assert [finding.witness.new] == encoded(LOWERCASING, [finding.witness.input])
@@ -67,7 +66,7 @@ def test_another_candidate_is_not_run_as_the_one_that_is_kept():
 def test_a_child_that_one_reference_broke_is_not_kept_for_the_next():
     endless = tiny.chat_folder("{% for _ in range(9999) %}{{ 'x' * 9999 }}{% endfor %}")
     candidate = tiny.chat_folder("Hello" + tiny.CHAT_TEMPLATE)
-    with Programs() as programs:
+    with Children() as programs:
         with pytest.raises(BrokenFile) as error:
             compared(endless, candidate, programs=programs)
         assert error.value.side == "old"
@@ -78,7 +77,7 @@ def test_a_child_that_one_reference_broke_is_not_kept_for_the_next():
 @pytest.mark.parametrize("lengths", [(512.0, 512), (512, 512.0)])
 def test_each_reference_is_loaded_or_refused_on_its_own(lengths):
     truncation = {"direction": "Right", "strategy": "LongestFirst", "stride": 0}
-    with Programs() as programs:
+    with Children() as programs:
         for length in lengths:
             reference = edited(BPE, ("truncation", {**truncation, "max_length": length}))
             if isinstance(length, float):

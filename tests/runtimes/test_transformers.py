@@ -18,7 +18,7 @@ from tokcompat.core.errors import BrokenFile
 from tokcompat.core.findings import Location
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.verdict import Verdict
-from tokcompat.runtimes.builtin.recipes import RECIPES
+from tokcompat.runtimes.transformers_model.recipes import RECIPES
 
 pytestmark = pytest.mark.programs
 

@@ -15,10 +15,10 @@ from tests.folders import FOLDERS
 from tests.runtimes.programs import TEXTS, ask
 from tokcompat.core.names import CALLERS_CONFIGS
 from tokcompat.core.verdict import Verdict
-from tokcompat.runtimes.builtin import classes
-from tokcompat.runtimes.builtin.load import load
-from tokcompat.runtimes.builtin.run_jinja import FROZEN_NOW, JinjaRunner
+from tokcompat.runtimes.load import load
 from tokcompat.runtimes.pool import Pool
+from tokcompat.runtimes.runners.run_jinja import FROZEN_NOW, JinjaRunner
+from tokcompat.runtimes.transformers_model import classes
 from tokcompat.sources.folder import from_path
 from tokcompat.templates.search.seeds import seeds
 

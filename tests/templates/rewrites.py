@@ -6,7 +6,7 @@ from copy import copy
 from jinja2 import nodes
 
 from tests.templates.spelling import source_of
-from tokcompat.runtimes.builtin.run_jinja import new_environment
+from tokcompat.runtimes.runners.run_jinja import new_environment
 
 
 class NoPlace(Exception):

@@ -11,7 +11,7 @@ from jinja2 import nodes
 from tests.templates import rewrites
 from tests.templates.generated import random_template, template_with_a_variable, template_with_calls
 from tests.templates.spelling import source_of
-from tokcompat.runtimes.builtin.run_jinja import JinjaRunner, new_environment
+from tokcompat.runtimes.runners.run_jinja import JinjaRunner, new_environment
 from tokcompat.templates.equivalence import form, variables
 from tokcompat.templates.equivalence.canonical import is_understood, normalize
 from tokcompat.templates.equivalence.inference import ONLY_TEXT
@@ -326,7 +326,7 @@ def test_a_name_that_may_not_be_that_macro_keeps_its_arguments(template):
 def test_the_serial_form_is_the_released_one():
     template = "{% with a = 1 %}{% generation %}{{ a.b }}{% endgeneration %}{% endwith %}{{ x | f(y=-1) }}"
     tree = new_environment().parse(template)
-    inner = ascii(tree.body[0]).replace("runtimes.builtin.run_jinja", "engines.run_jinja")
+    inner = ascii(tree.body[0]).replace("runtimes.runners.run_jinja", "engines.run_jinja")
     assert form.serial_forms(tree, {})[0] == ascii(
         [
             ("statement", inner, [("a", ""), ("a", "")]),

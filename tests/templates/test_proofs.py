@@ -6,7 +6,7 @@ from tests import tiny
 from tests.comparing import compared, only
 from tests.templates.examples import SOUND, between, edit
 from tokcompat.core.verdict import Verdict
-from tokcompat.runtimes.builtin.run_jinja import JinjaRunner
+from tokcompat.runtimes.runners.run_jinja import JinjaRunner
 from tokcompat.templates.conversations import CONTINUED, USER
 from tokcompat.templates.rendering import ChatTemplate
 from tokcompat.templates.tasks import are_equivalent

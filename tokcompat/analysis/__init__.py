@@ -13,8 +13,8 @@ from tokcompat.core.findings import Comparison, Finding
 from tokcompat.core.options import Options
 from tokcompat.core.source import Source
 from tokcompat.formats.lone_template import is_lone_template
+from tokcompat.runtimes.child import Children
 from tokcompat.runtimes.pool import Pool
-from tokcompat.runtimes.programs import Programs
 
 
 @contextmanager
@@ -31,13 +31,13 @@ def _collector_paused() -> Iterator[None]:
 
 # As a decorator it ends only once both sides are freed, so the collector has nothing to catch up on.
 @_collector_paused()
-def compare(old: Source, new: Source, options: Options, programs: Programs | None = None) -> Comparison:
+def compare(old: Source, new: Source, options: Options, children: Children | None = None) -> Comparison:
     """Raises a TokcompatError, with its `side` set, if either tokenizer cannot be read or run."""
     if is_lone_template(old) or is_lone_template(new):
         from tokcompat.analysis import lone_changes
 
-        return lone_changes.compare(old, new, options, programs)
-    with Pool(options, programs) as pool:
+        return lone_changes.compare(old, new, options, children)
+    with Pool(options, children) as pool:
         if options.progress:
             options.progress("Loading both tokenizers")
         try:
@@ -53,11 +53,11 @@ def compare(old: Source, new: Source, options: Options, programs: Programs | Non
         return changes.in_full(*sides, options, pool)
 
 
-def validate(source: Source, options: Options, programs: Programs | None = None) -> tuple[Finding, ...]:
+def validate(source: Source, options: Options, children: Children | None = None) -> tuple[Finding, ...]:
     """The defects of a tokenizer that has nothing to be compared with. Raises unless it loads and runs."""
     from tokcompat.analysis import changes, lone_changes
 
-    with Pool(options, programs) as pool, blaming("new", source):
+    with Pool(options, children) as pool, blaming("new", source):
         if is_lone_template(source):
             return lone_changes.validate(source, options, pool)
         return changes.defects_of(open_side(source, options.new_runtime, pool), options, pool)

@@ -24,7 +24,8 @@ from tokcompat.formats.canonical.options import effective_options
 from tokcompat.formats.canonical.tables import as_loaded
 from tokcompat.formats.sentencepiece_model import SPACE_OPTIONS
 from tokcompat.formats.side_files import TOKEN_LISTS
-from tokcompat.rules import config_readings, leftovers, settings
+from tokcompat.rules import leftovers, settings
+from tokcompat.rules.config_keys import effect_of
 from tokcompat.rules.flags import differing_flags
 from tokcompat.rules.framing import limits_of, stored_in
 from tokcompat.rules.leftovers import unexplained
@@ -39,14 +40,14 @@ Form = dict[str, Json]
 def cache_key(source: Source, runtime: RuntimeSpec = AUTO, offline: bool = False) -> str:
     """A runtime that is named adds its release."""
     with Pool(Options(offline=offline)) as pool, blaming(None, source):
-        form = _bundle_form(pool.load(source, runs_soon=False))
+        form = _bundle_form(pool.load(source, runs_soon=False), pool)
         if runtime.is_real:
             running = pool.load(source, pool.runtime(runtime))
-            form["runtime"] = [runtime.name, runtime.version, running.judge, running.rendered_by]
+            form["runtime"] = [runtime.name, runtime.version, running.runtime, running.rendered_by]
     return hashlib.sha256(msgspec.json.encode([_SCHEME, form], order="deterministic")).hexdigest()
 
 
-def _bundle_form(bundle: Bundle) -> Form:
+def _bundle_form(bundle: Bundle, pool: Pool) -> Form:
     """Other readers and files count by how they differ from the usual one, so a copy that agrees may come and go."""
     usual = bundle.effective
     form = _form(usual)
@@ -63,7 +64,12 @@ def _bundle_form(bundle: Bundle) -> Form:
         "lists": [bundle.settings[key].value for key in TOKEN_LISTS if key in bundle.settings and reads_lists],
         "lengths": limits_of(bundle),
         "class": settings.unmodelled(bundle),
-        "callers": config_readings.acting_on_input(bundle),
+        "callers": {
+            prefix + key: each.value
+            for kind, prefix, values in pool.input_settings(bundle)
+            for key, each in values.items()
+            if effect_of(kind, key)
+        },
         "code": dict(bundle.opaque),
     }
 

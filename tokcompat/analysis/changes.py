@@ -42,7 +42,7 @@ def in_full(old: Bundle, new: Bundle, options: Options, pool: Pool) -> Compariso
 
 def judge(case: Case, unjudged: Draft | None = None) -> Comparison:
     with explaining_failures(case.pool, {"old": case.old, "new": case.new}):
-        if not case.own.is_observed:
+        if not case.own.shows_unstated:
             case.pool.engine(case.old.own)
         # This comes first, while the library is still loading.
         flow = list(emep.check(case))

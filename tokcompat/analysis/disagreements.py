@@ -99,7 +99,7 @@ def disagreements(
             if isinstance(then, Case):
                 fresh = None if then is case else check(case, then)
                 (new if fresh else earlier).append(fresh or found)
-            elif check is cutting and case.new.judge:
+            elif check is cutting and case.new.runtime:
                 fresh = cutting(case, None, by_files=replace(case, new=pool.load(now.copy)))
                 (new if fresh else quirks).append(fresh or found)
             else:
@@ -172,7 +172,7 @@ def differences(opened: Case, had: Container[str] = ()) -> Differences:
     if is_lone_template(entry.source) or is_lone_template(copy.source):
         return Differences(witnesses=_witnesses(_tried(opened, templates_only=True)))
     case = replace(opened, old=_as_filed(opened, entry, copy.source), new=_as_filed(opened, copy, entry.source, had))
-    if copy.is_judged_alone and copy.effective.reader_name != "tokenizers":
+    if copy.has_one_reader and copy.effective.reader_name != "tokenizers":
         # Only that library obeys the truncation and padding that a tokenizer.json stores.
         unstated = replace(case.new.own, unknown=case.new.own.unknown | {"length"})
         case = replace(case, new=replace(case.new, own=unstated))
@@ -181,7 +181,7 @@ def differences(opened: Case, had: Container[str] = ()) -> Differences:
     found = _tried(case, templates_only=is_converted)
     # The sweeps run only the main vocabulary file.
     unswept = [each for each in found if _shows_in_no_sweep(each) or each.spot.file in case.new.companions]
-    others = [] if copy.is_judged_alone else [each for each in unswept if each.rule.verdict]
+    others = [] if copy.has_one_reader else [each for each in unswept if each.rule.verdict]
     certain = [] if is_converted else [draft for draft in stated if not draft.unproven]
     return Differences(
         tuple(certain),
@@ -201,7 +201,7 @@ def brought_into_conversion(opened: Case, entry_before: Source, copy_before: Sou
         if copies.stops_worse(opened, case.old):
             return of_keys
         # A program shows what the other keys do. Under builtin, only a new vocabulary in the entry explains them.
-        if not copy.is_judged_alone and pool.load(entry_before, runs_soon=False).own.data == entry.own.data:
+        if not copy.has_one_reader and pool.load(entry_before, runs_soon=False).own.data == entry.own.data:
             unproven = [each for each in _tried(case, False) if each.unproven and _shows_in_no_sweep(each)]
             return unproven or [each for each in of_keys if each.rule is not roles.STOP_IDS_CHANGED]
     return []
@@ -216,7 +216,7 @@ def _as_filed(case: Case, side: Bundle, other: Source, had: Container[str] = ())
     lent = {name: other.files[name] for name in names & other.files.keys() if name not in had}
     if source.only is None and side.own.format != "GGUF":
         source = replace(source, files={**lent, **source.files})
-    if side.effective.run_by or source.files.keys() != side.source.files.keys():
+    if side.effective.shows_unstated or source.files.keys() != side.source.files.keys():
         # A class may keep its vocabulary in a form that only transformers reads.
         with suppress(BrokenFile):
             return case.pool.load(source, runs_soon=False)

@@ -193,7 +193,7 @@ def _all_else(side: Bundle) -> object:
         files,
         templates,
         side.opaque,
-        side.judge,
+        side.runtime,
         side.embedding.rows,
     )
 

@@ -12,7 +12,6 @@ from tokcompat.core.verdict import Verdict
 from tokcompat.formats import side_files
 from tokcompat.rules import observed, settings
 from tokcompat.rules.rule import UNPROVEN_CHANGE, Draft, data
-from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.case import Case, View
 
 
@@ -42,9 +41,9 @@ def hand_over(case: Case) -> tuple[Case, Draft | None]:
 
 def _needs_transformers(case: Case) -> bool:
     old, new = case.old, case.new
-    if any(classes.has_custom_code(side.side_files) or side.own.format == "GGUF" for side in (old, new)):
+    if any(side.loader.is_custom or side.own.format == "GGUF" for side in (old, new)):
         return False
-    if old.judge or new.judge or settings.may_change_text(case):
+    if old.runtime or new.runtime or settings.may_change_text(case):
         return True
     return (is_unmodelled(old) or is_unmodelled(new)) and (
         _class_inputs(old) != _class_inputs(new) or _merges_differ(case)

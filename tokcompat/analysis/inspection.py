@@ -72,9 +72,9 @@ def inspect(source: Source, options: Options) -> Inspection:
     with Pool(options) as pool, blaming(None, source):
         bundle = open_alone(source, options.new_runtime, pool)
         effective = bundle.effective
-        own = effective if bundle.is_judged_alone else bundle.own
+        own = effective if bundle.has_one_reader else bundle.own
         with explaining_failures(pool, {None: bundle}):
-            if not own.run_by:
+            if not own.shows_unstated:
                 try_out(bundle, pool)
             usage = _usage(bundle, own, options, pool)
             flags = (
@@ -102,7 +102,7 @@ def inspect(source: Source, options: Options) -> Inspection:
         not_stated=tuple(sorted(own.unknown)),
         flags=flags,
         usage=usage,
-        runtime=str(bundle.judge or effective.run_by or "builtin"),
+        runtime=bundle.runtime_name,
     )
 
 

@@ -20,8 +20,8 @@ from tokcompat.formats.lone_template import is_lone_template
 from tokcompat.rules import chat_flaws, observed, templates
 from tokcompat.rules.rule import Conversations, Draft, Swept, drafts_of
 from tokcompat.runtimes.case import Case
+from tokcompat.runtimes.child import Children
 from tokcompat.runtimes.pool import Pool
-from tokcompat.runtimes.programs import Programs
 
 _WITHOUT_A_TOKENIZER = (
     "token IDs, stop IDs and whether markers are tokens: there is no tokenizer",
@@ -32,10 +32,10 @@ _BESIDE_A_TOKENIZER = (
 )
 
 
-def compare(old: Source, new: Source, options: Options, programs: Programs | None) -> Comparison:
+def compare(old: Source, new: Source, options: Options, children: Children | None) -> Comparison:
     """Every profile applies the templates' rules, since the EMEP flow has nothing to look at."""
     tokenizer = next((side for side in (old, new) if not is_lone_template(side)), None)
-    with Pool(options, programs) as pool:
+    with Pool(options, children) as pool:
         sides = {"old": (old, options.old_runtime), "new": (new, options.new_runtime)}
         opened: dict[str | None, Bundle] = {}
         # The tokenizer comes first, so that a fault in it is blamed on its own side.
@@ -77,7 +77,7 @@ def open_template(source: Source, tokenizer: Source | None, runtime: RuntimeSpec
         if not runtime.is_real:
             return alone
         loaded = open_side(lone_template.stand_in_tokenizer(source), runtime, pool)
-        return replace(alone, judge=loaded.judge, rendered_by=loaded.rendered_by, rendered_with=loaded)
+        return replace(alone, runtime=loaded.runtime, rendered_with=loaded)
     loaded = open_side(tokenizer, runtime, pool)
     own = (loaded if source is tokenizer else lone_template.load(source)).templates or {}
     return replace(

@@ -10,10 +10,7 @@ from tokcompat.core.fingerprints import PART_NAMES
 from tokcompat.core.source import Source
 from tokcompat.formats import gguf
 from tokcompat.formats.canonical.tables import loaded_apart
-from tokcompat.rules import config_readings
 from tokcompat.rules.rule import data
-from tokcompat.rules.settings import has_known_pipeline
-from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.case import Case, states_added_tokens
 
 # A rule that has found a change in a part has plainly compared it.
@@ -60,13 +57,13 @@ def no_longer_stated(case: Case) -> tuple[str, ...]:
 
 def _unseen(side: Contract) -> frozenset[str]:
     """What a real program does not state, a sweep of its outputs has seen."""
-    return frozenset() if side.run_by else side.unknown
+    return frozenset() if side.shows_unstated else side.unknown
 
 
 def _rounded_away(case: Case) -> bool:
     """As when transformers 4 saves the scores that it loaded, which are not quite those that the file spelled."""
     view = case.resolved
-    if view is None or view.is_observed or not (view.old.scores and view.new.scores and case.own.same_format):
+    if view is None or view.shows_unstated or not (view.old.scores and view.new.scores and case.own.same_format):
         return False
     return view.new.format == "tokenizer.json" and bool(loaded_apart(view.old, view.new))
 
@@ -106,11 +103,11 @@ def _gaps(case: Case, seen: set[str], found: set[str]) -> Iterator[str]:
     if (case.old.templates is None) != (case.new.templates is None) and "templates" not in seen:
         yield "chat templates: one side has nowhere to keep them"
     for bundle in (case.old, case.new) if case.resolved else ():
-        if classes.has_custom_code(bundle.side_files):
+        if bundle.loader.is_custom:
             yield "the behaviour of custom code (auto_map): it is compared as bytes and never run"
-        elif bundle.tokenizer_class != classes.GENERIC and not has_known_pipeline(bundle):
+        elif not bundle.loader.is_generic and not bundle.has_known_pipeline:
             yield f"the pipeline of the class {data(bundle.tokenizer_class)}: its settings are compared as data"
-    if case.resolved and (names := config_readings.left_out(case.old, case.new)):
+    if case.resolved and (names := case.configs_left_out()):
         yield f"the settings in {', '.join(names)}: the other side has no such config"
     for bundle in (case.old, case.new):
         for name in bundle.unread:

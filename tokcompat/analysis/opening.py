@@ -6,16 +6,17 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tokcompat.analysis.running import blaming
-from tokcompat.core.contract import Bundle
+from tokcompat.core.contract import GENERIC_CLASS, Bundle
 from tokcompat.core.errors import BrokenFile, CannotLoad, MissingPackage, TokcompatError, Unavailable
 from tokcompat.core.options import Options
 from tokcompat.core.phrasing import shorten
 from tokcompat.core.runtime_spec import AUTO, TRANSFORMERS, RuntimeSpec
 from tokcompat.core.source import Source
 from tokcompat.formats import side_files, vocab_files
-from tokcompat.runtimes.builtin import classes
-from tokcompat.runtimes.builtin.recipes import RECIPES
+from tokcompat.formats.side_files import has_custom_code
 from tokcompat.runtimes.pool import Pool
+from tokcompat.runtimes.transformers_model import classes
+from tokcompat.runtimes.transformers_model.recipes import RECIPES
 
 
 def open_both(old: Source, new: Source, options: Options, pool: Pool) -> tuple[Bundle, Bundle]:
@@ -60,12 +61,12 @@ def is_unmodelled(bundle: Bundle) -> bool:
     view = bundle.resolved
     if not (view and view.reader and view.reader.caveat and bundle.side_files) or view.format == "GGUF":
         return False
-    return bundle.tokenizer_class != classes.GENERIC and not classes.has_custom_code(bundle.side_files)
+    return not bundle.loader.is_generic and not bundle.loader.is_custom
 
 
 def handed_over(bundle: Bundle, pool: Pool) -> Bundle:
     """builtin's reading, with the real transformers in place of its model."""
-    if bundle.judge:
+    if bundle.runtime:
         return bundle
     real = pool.load(bundle.source, pool.runtime(TRANSFORMERS))
     # A bare vocabulary has no pipeline of its own: the class's is the one that runs it.
@@ -107,5 +108,5 @@ def _as_named(old: Source, new: Source, options: Options, pool: Pool) -> tuple[B
 def _names_another_class(source: Source) -> bool:
     files = side_files.read_all(source)
     name = classes.in_v5(files, byte_level=False)
-    is_own_class = name != classes.GENERIC and name not in RECIPES and not classes.has_custom_code(files)
+    is_own_class = name != GENERIC_CLASS and name not in RECIPES and not has_custom_code(files)
     return is_own_class and "tokenizer.json" not in source.files

@@ -13,7 +13,6 @@ from tokcompat.core.source import Source
 from tokcompat.formats.diagnosis import diagnose
 from tokcompat.formats.documents import RESAVE
 from tokcompat.formats.inventory import is_foreign
-from tokcompat.runtimes.builtin.refusals import reject_new_refusals
 from tokcompat.runtimes.case import Case, is_unchanged
 from tokcompat.runtimes.child import ChildFailed
 from tokcompat.runtimes.engines import runs_in
@@ -140,7 +139,7 @@ def _tokenizers_version() -> str:
 def require_running_alone(bundle: Bundle, pool: Pool) -> None:
     for error in filter(None, bundle.unread.values()):
         raise error
-    for contract in () if bundle.is_judged_alone else (bundle.own, *bundle.companions.values()):
+    for contract in () if bundle.has_one_reader else (bundle.own, *bundle.companions.values()):
         if panics := [
             each
             for each in try_out(bundle, pool, contract)
@@ -187,11 +186,11 @@ def _prepare_while_loading(case: Case) -> None:
 def _require_running(case: Case) -> None:
     """Only what newly fails counts."""
     old, new, pool = case.old, case.new, case.pool
-    if case.is_judged_alone:
+    if case.has_one_reader:
         # It has loaded both sides, and a text that it newly refuses is a witness like any other.
         return
     with blaming("new", new.source):
-        reject_new_refusals(old, new)
+        case.reject_new_refusals()
         _require_same_files_readable(old, new)
         for contract in (new.own, *new.companions.values()):
             before = old.own if contract is new.own else old.companions.get(contract.file)

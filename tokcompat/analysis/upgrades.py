@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tokcompat.analysis.findings import finding_at
 from tokcompat.analysis.opening import open_side
-from tokcompat.core.contract import Bundle
+from tokcompat.core.contract import GENERIC_IN_ANY_RELEASE, Bundle
 from tokcompat.core.errors import BrokenFile, CannotLoad, TokcompatError
 from tokcompat.core.findings import Comparison, Finding, Location
 from tokcompat.core.fingerprints import Changed
@@ -25,13 +25,12 @@ from tokcompat.formats.documents import read
 from tokcompat.formats.side_files import CONFIG
 from tokcompat.rules import observed
 from tokcompat.rules.rule import data
-from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.pool import Pool
 
 Judge = Callable[[Case], Comparison]
 
-_GENERIC = {"tokenizer_class": classes.GENERIC_IN_ANY_RELEASE}
+_GENERIC = {"tokenizer_class": GENERIC_IN_ANY_RELEASE}
 _CLEAN_UP_BPE = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"
 _FROM_THE_CLASS = {"normalizer-changed", "pre-tokenizer-changed", "model-changed", "encoding-changed"}
 
@@ -77,7 +76,7 @@ def refused(refusal: CannotLoad, old: Source, new: Source, options: Options, poo
     remedy = _best_remedy(reference, new, options, pool, judge, {rule.id})
     evidence = Changed(observed.side(reference), [str(options.new_runtime), _digests(new)])
     place = options.new_runtime.origin or Location(new.files[CONFIG].path if CONFIG in new.files else new.path)
-    message = f"{reference.judge or 'builtin'} loads the tokenizer, but {refusal.cause}"
+    message = f"{reference.runtime or 'builtin'} loads the tokenizer, but {refusal.cause}"
     action = _action(rule.id, reference, remedy) if remedy else None
     return Comparison((finding_at(place, rule, message, evidence, options, action),))
 
@@ -108,7 +107,7 @@ def _caused_by_runtime(case: Case, comparison: Comparison, judge: Judge) -> set[
 
 
 def _releases(old: Bundle, new: Bundle) -> str:
-    before, after = old.judge, new.judge
+    before, after = old.runtime, new.runtime
     if not (before and after and before.name == after.name):
         return f"From {before or 'builtin'} to {after or 'builtin'}"
     if before.version == after.version:
@@ -125,16 +124,16 @@ def _class_cause(case: Case) -> tuple[str, ...]:
         built, written = (
             pipeline.normalizer(each) + pipeline.pre_tokenizer(each) for each in (side.effective, side.own)
         )
-        if side.own.format == "tokenizer.json" and side.tokenizer_class != classes.GENERIC and built != written:
+        if side.own.format == "tokenizer.json" and not side.loader.is_generic and built != written:
             return (
-                f"In {side.judge}, the class {data(side.tokenizer_class)} builds its own pipeline, not the file's.",
+                f"In {side.runtime}, the class {data(side.tokenizer_class)} builds its own pipeline, not the file's.",
             )
     return ()
 
 
 def _action(rule: str, old: Bundle, remedy: Remedy | None) -> str:
     if remedy is None or rule in remedy.remaining:
-        return f"Stay with {old.judge or 'the old runtime'}, or check the model and declare it (tokcompat bump)."
+        return f"Stay with {old.runtime or 'the old runtime'}, or check the model and declare it (tokcompat bump)."
     keys = json.dumps(remedy.edit, ensure_ascii=False)[1:-1]
     return f"Set {keys} in {CONFIG}: tried, that keeps the old behaviour."
 
@@ -143,7 +142,7 @@ def _best_remedy(
     old: Bundle, new: Source, options: Options, pool: Pool, judge: Judge, found: set[str]
 ) -> Remedy | None:
     """The smallest edit that leaves the fewest findings and brings no new one."""
-    if new.only is not None or not (old.judge and old.judge.name == options.new_runtime.name == "transformers"):
+    if new.only is not None or not (old.runtime and old.runtime.name == options.new_runtime.name == "transformers"):
         return None
     config = side_files.read_all(new).get(CONFIG, {})
     quietly = replace(options, corpus=(), max_token_growth=None)

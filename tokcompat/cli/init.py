@@ -18,6 +18,7 @@ from tokcompat.core.runtime_spec import AUTO, OLDEST_TRANSFORMERS, TRANSFORMERS
 from tokcompat.core.verdict import Verdict
 from tokcompat.core.version import __version__
 from tokcompat.formats import side_files
+from tokcompat.formats.side_files import has_custom_code
 from tokcompat.gate.change import Change, find_change
 from tokcompat.gate.dependencies import Dependencies, installed_by
 from tokcompat.gate.discovery import every_tokenizer, searched_paths
@@ -27,7 +28,6 @@ from tokcompat.gate.pairing import paths_in, templates_in
 from tokcompat.manifest import DEFAULT_PATH, paths, reader
 from tokcompat.manifest.editor import Value, block, edit, inline
 from tokcompat.manifest.model import FIRST, Manifest
-from tokcompat.runtimes.builtin.classes import has_custom_code
 from tokcompat.runtimes.releases import ceiling, is_exact
 from tokcompat.sources.git import encode, from_system
 from tokcompat.sources.snapshot import parent

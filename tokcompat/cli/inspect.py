@@ -11,7 +11,7 @@ from tokcompat.cli.terminal import showing_progress
 from tokcompat.core.options import Options
 from tokcompat.reports import dump, inspection, markup
 from tokcompat.reports.markup import without_log_commands
-from tokcompat.runtimes.builtin.load import load
+from tokcompat.runtimes.load import load
 
 
 def add_arguments(parser: ArgumentParser) -> None:

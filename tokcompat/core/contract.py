@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from tokcompat.core.errors import Unavailable
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.limits import MIB
+from tokcompat.core.runtime_spec import TRAITS, Traits, release_numbers
 from tokcompat.core.source import Source
 
 _ABSENT = -(2**63)
@@ -23,6 +24,9 @@ Algorithm = Literal["BPE", "RankedBPE", "ScoredBPE", "Unigram", "WordPiece", "Wo
 Pair = tuple[str, str]
 
 ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
+# The class of transformers 5 that runs a tokenizer.json as it is, and a name for it that every release knows.
+GENERIC_CLASS = "TokenizersBackend"
+GENERIC_IN_ANY_RELEASE = "PreTrainedTokenizerFast"
 
 
 @dataclass(frozen=True)
@@ -135,6 +139,15 @@ class Program(NamedTuple):
     # The releases of tokenizers and mistral-common beside it, where a lock file chose them.
     tokenizers: str | None = None
     mistral_common: str | None = None
+
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.name]
+
+    @property
+    def renders(self) -> bool:
+        since = self.traits.renders_since
+        return since is not None and release_numbers(self.version or "") >= release_numbers(since)
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}" if self.version else self.name
@@ -258,6 +271,11 @@ class Contract:
     numberings: dict[int, Numbering] = field(default_factory=dict, repr=False)
 
     @property
+    def shows_unstated(self) -> bool:
+        """Whether its outputs also show the parts in `unknown`, because a real program gives them and no stand-in."""
+        return self.run_by is not None
+
+    @property
     def reader_name(self) -> str:
         return (self.run_by or self.reader or self.library).name
 
@@ -338,6 +356,31 @@ class Embedding:
 
 
 @dataclass(frozen=True, eq=False)
+class Loader:
+    """How transformers loads a folder. A lone file has the defaults."""
+
+    # The class that release 5 picks, the one that release 4 picks, and the one that the configs name.
+    name: str | None = None
+    name_in_v4: str = GENERIC_CLASS
+    declared: str | None = None
+    # The value of each setting that the folder leaves out.
+    defaults: JsonObject = field(default_factory=dict)
+    # Whether the folder brings its own code (auto_map), which tokcompat never runs.
+    is_custom: bool = False
+    # Whether builtin knows the pipeline that the class builds.
+    is_modelled: bool = False
+    # Whether the class would open the main vocabulary file, and as the format that it is in.
+    finds_vocabulary: bool = False
+    # The files that the class may not load without, and those whose names may lead it to another vocabulary.
+    needed_files: frozenset[str] = frozenset()
+    decoys: frozenset[str] = frozenset()
+
+    @property
+    def is_generic(self) -> bool:
+        return self.name == GENERIC_CLASS
+
+
+@dataclass(frozen=True, eq=False)
 class Bundle:
     """Everything that one source holds."""
 
@@ -351,7 +394,7 @@ class Bundle:
     companions: Mapping[str, Contract] = field(default_factory=dict)
     # GGUF files that would be among them if their header could be read. Each has the error, if that was tried.
     unread: Mapping[str, Unavailable | None] = field(default_factory=dict)
-    tokenizer_class: str | None = None
+    loader: Loader = Loader()
     # The tokenizer's settings after precedence between side files, without class defaults.
     settings: Mapping[str, Stated] = field(default_factory=dict)
     # By name. None where the source cannot hold any.
@@ -366,19 +409,36 @@ class Bundle:
     configs: JsonObject = field(default_factory=dict)
 
     # The runtime that was named for this side. What it makes of the files is all that counts.
-    judge: Program | None = None
-    # The program that renders the templates, where builtin does not.
-    rendered_by: Program | None = None
+    runtime: Program | None = None
     # For a chat template that stands alone: the tokenizer that its runtime has open to render it with.
     rendered_with: Bundle | None = None
-    # Keys of `settings` whose whole effect shows in `resolved` and its outputs, and keys that its judge never reads.
+    # Keys of `settings` whose whole effect shows in `resolved` and its outputs, and keys that its runtime never reads.
     shown_settings: frozenset[str] = frozenset()
     unread_settings: frozenset[str] = frozenset()
 
     @property
-    def is_judged_alone(self) -> bool:
+    def has_one_reader(self) -> bool:
         """Whether `resolved` is the only view that counts."""
-        return bool(self.judge and self.resolved and self.resolved.run_by)
+        return bool(self.runtime and self.resolved and self.resolved.run_by)
+
+    @property
+    def runtime_name(self) -> str:
+        """The runtime that gives the outputs of `effective`, with its release."""
+        return str(self.runtime or self.effective.run_by or "builtin")
+
+    @property
+    def rendered_by(self) -> Program | None:
+        """The program that renders the templates, where builtin does not."""
+        return self.runtime if self.runtime and self.runtime.renders else None
+
+    @property
+    def tokenizer_class(self) -> str | None:
+        return self.loader.name
+
+    @property
+    def has_known_pipeline(self) -> bool:
+        """Whether the outputs of `effective` show all that the folder's class does."""
+        return self.effective.shows_unstated or self.loader.is_modelled
 
     @property
     def effective(self) -> Contract:

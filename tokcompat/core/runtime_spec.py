@@ -4,26 +4,66 @@ from __future__ import annotations
 
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatch
+from typing import NamedTuple
 
 from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.findings import Location
 
-# The release of each package that runs when none is named.
-LOCKED = {
-    "transformers": "5.27.1",
-    "tokenizers": "0.23.3",
-    "mistral-common": "1.13.1",
-    "minijinja": "3.1.0",
+
+class Traits(NamedTuple):
+    """How one real program differs from the others."""
+
+    # The class that drives it in a child, as "module:Class" under runtimes/runners/.
+    runner: str
+    # It reads a tokenizer that has a file with one of these names, or any tokenizer if none is listed.
+    reads: tuple[str, ...] = ()
+    # For a Python package: the release that runs when none is named, and the oldest that can run.
+    locked: str | None = None
+    oldest: str = "0"
+    # What the package leaves optional, though some tokenizers need it.
+    extras: tuple[str, ...] = ()
+    # The first release that renders conversations. None if none does.
+    renders_since: str | None = "0"
+    # False where the server around the program takes its template from tokenizer_config.json alone.
+    finds_template_files: bool = True
+    # Whether it rewrites a conversation before rendering it, and always tells the template the real date.
+    rewrites_requests: bool = False
+
+
+TRAITS = {
+    "transformers": Traits(
+        "run_transformers:TransformersRunner",
+        ("*tokenizer.json", "tokenizer_config.json", "config.json"),
+        locked="5.27.1",
+        # Jinja's sandbox had holes before this release.
+        extras=("Jinja2>=3.1.6", "protobuf", "sentencepiece", "tiktoken", "sacremoses", "rjieba"),
+        renders_since="4.34",
+    ),
+    "tokenizers": Traits(
+        "run_tokenizers:TokenizersFileRunner", ("*tokenizer.json",), locked="0.23.3", oldest="0.21", renders_since=None
+    ),
+    "mistral-common": Traits(
+        "run_mistral_common:MistralCommonRunner",
+        ("*tekken*.json", "*.model", "*.model.*"),
+        locked="1.13.1",
+        oldest="1.5",
+        extras=("sentencepiece",),
+    ),
+    "minijinja": Traits("run_minijinja:MinijinjaRunner", locked="3.1.0", oldest="2.9", finds_template_files=False),
+    "transformers.js": Traits("run_transformers_js:TransformersJsRunner", ("*tokenizer.json",)),
+    "llama.cpp": Traits("run_llama_cpp:LlamaCppRunner", ("*.gguf",), rewrites_requests=True),
 }
+LOCKED = {name: traits.locked for name, traits in TRAITS.items() if traits.locked}
 if sys.version_info < (3, 11):
     # The last that run there.
     LOCKED |= {"transformers": "5.20.2", "mistral-common": "1.12.0"}
 LAST_TRANSFORMERS_4 = "4.57.6"
 # An older release of transformers is run too, if it installs.
 OLDEST_TRANSFORMERS = "4.45"
-OLDEST = {"tokenizers": "0.21", "mistral-common": "1.5", "minijinja": "2.9"}
-NAMES = ("auto", "builtin", *LOCKED, "transformers.js", "llama.cpp")
+NAMES = ("auto", "builtin", *TRAITS)
 # A public release in its normal form. Nothing else is ever handed to an installer.
 RELEASE = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9}){0,5}((a|b|rc)[0-9]{1,9})?(\.post[0-9]{1,9})?(\.dev[0-9]{1,14})?")
 
@@ -66,6 +106,10 @@ class RuntimeSpec:
     def place(self) -> tuple[str | None, int | None]:
         return (self.origin.path, self.origin.line) if self.origin else (None, None)
 
+    def reads_any(self, file_names: Iterable[str]) -> bool:
+        patterns = TRAITS[self.name].reads if self.is_real else None
+        return not patterns or any(fnmatch(name, pattern) for name in file_names for pattern in patterns)
+
     def same_program(self, other: RuntimeSpec) -> bool:
         return (str(self), self.companions) == (str(other), other.companions)
 
@@ -94,8 +138,8 @@ def supported_release(package: str, version: str, path: str | None = None, line:
     if not RELEASE.fullmatch(version):
         cause = f"{version[:60]!r} is not the number of a published release of {package}."
         raise BrokenFile(cause, f"Name one release, such as {package}=={LOCKED[package]}.", path, line)
-    if release_numbers(version) < release_numbers(OLDEST.get(package, "0")):
-        cause = f"{package} {version} is older than {OLDEST[package]}, the oldest that tokcompat can run."
+    if release_numbers(version) < release_numbers(oldest := TRAITS[package].oldest):
+        cause = f"{package} {version} is older than {oldest}, the oldest that tokcompat can run."
         raise BrokenFile(cause, "Name a later release, or use the runtime `builtin`.", path, line)
     return version
 

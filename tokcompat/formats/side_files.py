@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from tokcompat.core import limits
-from tokcompat.core.contract import ROLES, Added, Spot, Stated, Template
+from tokcompat.core.contract import ROLES, Added, Bundle, Spot, Stated, Template
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.names import CALLERS_CONFIGS, IMAGE_CONFIG, MODULES, SIDE_FILES, TEMPLATE_FOLDER
@@ -206,3 +206,16 @@ def _expected_shape(name: str, key: str, value: Json) -> str | None:
     if key == "extra_ids":
         return None if type(value) is int and 0 <= value <= 100_000 else "a number up to 100,000"
     return None
+
+
+def has_custom_code(files: SideFiles) -> bool:
+    """Whether the config names tokenizer code in the folder."""
+    auto_map = files.get(CONFIG, {}).get("auto_map")
+    return isinstance(auto_map, list) or (isinstance(auto_map, Mapping) and "AutoTokenizer" in auto_map)
+
+
+def model_max_length(bundle: Bundle) -> Json:
+    """The most tokens that transformers allows an input. None where there is no limit."""
+    stated = [bundle.settings[key].value for key in ("model_max_length", "max_len") if key in bundle.settings]
+    length = stated[0] if stated else bundle.loader.defaults.get("model_max_length")
+    return None if isinstance(length, int | float) and length >= UNLIMITED_LENGTH else length

@@ -33,16 +33,16 @@ from tokcompat.gate.references import (
     with_more,
 )
 from tokcompat.policy.versions import Facts, Reference, decide
-from tokcompat.runtimes.programs import Programs
+from tokcompat.runtimes.child import Children
 from tokcompat.sources.history import boundary, is_id
 from tokcompat.sources.snapshot import parent
 
 
 def check_all(pairs: Sequence[Pair], progress: Callable[[str], None] | None) -> dict[Pair, PairResult]:
     """Several at once. Threads will do, since much of a check is waiting for a library in its child."""
-    programs = {pair: Programs(pair.change.checkout.offline, progress) for pair in pairs}
+    children = {pair: Children(pair.change.checkout.offline, progress) for pair in pairs}
     if len(pairs) == 1:
-        return {pair: check_pair(pair, programs[pair], progress) for pair in pairs}
+        return {pair: check_pair(pair, children[pair], progress) for pair in pairs}
     results = {pair: Future[PairResult]() for pair in pairs}
     waiting = deque(pairs)
 
@@ -50,7 +50,7 @@ def check_all(pairs: Sequence[Pair], progress: Callable[[str], None] | None) -> 
         with suppress(IndexError):
             while pair := waiting.popleft():
                 try:
-                    results[pair].set_result(check_pair(pair, programs[pair], progress))
+                    results[pair].set_result(check_pair(pair, children[pair], progress))
                 except BaseException as error:
                     results[pair].set_exception(error)
 
@@ -61,7 +61,7 @@ def check_all(pairs: Sequence[Pair], progress: Callable[[str], None] | None) -> 
         return {pair: result.result() for pair, result in results.items()}
     finally:
         waiting.clear()
-        for each in programs.values():
+        for each in children.values():
             each.close()
 
 
@@ -75,14 +75,14 @@ class PairResult(NamedTuple):
     is_fixed: bool = True
 
 
-def check_pair(pair: Pair, programs: Programs, progress: Callable[[str], None] | None) -> PairResult:
+def check_pair(pair: Pair, children: Children, progress: Callable[[str], None] | None) -> PairResult:
     offline = pair.change.checkout.offline
-    with programs:
+    with children:
         options = replace(pair.before.policy.options, name=pair.name, progress=progress, offline=offline)
-        return _check(pair, options, programs)
+        return _check(pair, options, children)
 
 
-def _check(pair: Pair, options: Options, programs: Programs) -> PairResult:
+def _check(pair: Pair, options: Options, children: Children) -> PairResult:
     if pair.kind == "dropped" and (pair.has_same_files or not pair.new.holds_tokenizer):
         # Retiring a tokenizer is one decision, whether or not its files go with it.
         return PairResult(_facts(pair, None, _with_entry_dropped(pair, None, Comparer(options))))
@@ -92,7 +92,7 @@ def _check(pair: Pair, options: Options, programs: Programs) -> PairResult:
             raise error
         corpus, about_corpus = _corpus(pair)
         options = with_pinned_readers(pair, replace(options, corpus=corpus))
-        comparer = Comparer(options, pair.manifests.after.waivers, programs)
+        comparer = Comparer(options, pair.manifests.after.waivers, children)
         target, about_target = against_target(pair, comparer)
         baseline, about_baseline = against_baseline(pair, comparer, target_is_broken=bool(about_target))
         defects, about_defects = _on_its_own(pair, comparer, baseline)

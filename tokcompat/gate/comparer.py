@@ -25,7 +25,7 @@ from tokcompat.core.runtime_spec import (
 from tokcompat.core.source import Source
 from tokcompat.gate.dependencies import Upgrade
 from tokcompat.gate.files import TokenizerFiles, moves_between
-from tokcompat.runtimes.programs import Programs
+from tokcompat.runtimes.child import Children
 from tokcompat.runtimes.releases import ceiling, is_exact, resolved, why_unpublished
 from tokcompat.sources.git import encode
 from tokcompat.sources.history import is_full_id
@@ -38,8 +38,8 @@ EntryAndCopy = tuple[TokenizerFiles, TokenizerFiles]
 
 
 class Comparer:
-    def __init__(self, options: Options, waivers: Container[str] = (), programs: Programs | None = None) -> None:
-        self.waivers, self.programs = waivers, programs
+    def __init__(self, options: Options, waivers: Container[str] = (), children: Children | None = None) -> None:
+        self.waivers, self.children = waivers, children
         # What its comparisons have had to leave out.
         self.not_checked: list[NotChecked] = []
         # Whether all that it has read is fixed by object ids and release numbers, so that the results will hold.
@@ -89,7 +89,7 @@ class Comparer:
         from tokcompat import analysis
 
         options = replace(self.options, new_runtime=self._runnable(files).runtime)
-        return analysis.validate(self._source(files, "new"), options, self.programs)
+        return analysis.validate(self._source(files, "new"), options, self.children)
 
     def disagreements(
         self, now: EntryAndCopy, before: EntryAndCopy | None, changes: Sequence[Finding]
@@ -106,7 +106,7 @@ class Comparer:
         current = copied(*now)
         earlier = before and (current if all(map(is_same, before, now)) else copied(*before))
         witnesses = [finding.witness for finding in changes if finding.witness]
-        with Pool(self.options, self.programs) as pool:
+        with Pool(self.options, self.children) as pool:
             return disagreements.disagreements(current, earlier, witnesses, pool, self.options)
 
     def finding(self, rule_id: str, evidence: str, message: str, location: Location) -> Finding:
@@ -142,9 +142,9 @@ class Comparer:
         is_pinned = not files.runtime.is_real or bool(files.runtime.packages and is_exact(files.runtime))
         self.is_fixed &= is_pinned and (files.hub_revision is None or is_full_id(files.hub_revision))
         spec = resolved(files.runtime, self.options.offline)
-        if is_reference and spec.origin and spec.packages and self.programs:
+        if is_reference and spec.origin and spec.packages and self.children:
             try:
-                self.programs.provide(spec)
+                self.children.provide(spec)
             except NoWheels as error:
                 is_release_4 = spec.name == TRANSFORMERS.name and ceiling(spec.version).major < 5
                 path, spec = spec.origin.path, RuntimeSpec(spec.name, LAST_TRANSFORMERS_4) if is_release_4 else BUILTIN
@@ -175,7 +175,7 @@ class Comparer:
         if old.override or new.override:
             before, after = replace(before, takes_override=True), replace(after, takes_override=True)
         try:
-            return analysis.compare(before, after, options, self.programs)
+            return analysis.compare(before, after, options, self.children)
         except BrokenFile as error:
             if error.side is None and any(error.path == file.path for file in self.options.corpus):
                 fix = f"{error.fix} The corpus is read from the target, so merge its repair first."

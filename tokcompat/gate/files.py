@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from fnmatch import fnmatch
 from functools import cached_property, lru_cache, partial
 from pathlib import PurePosixPath
 
@@ -26,16 +25,6 @@ from tokcompat.sources.history import find_commit, is_ancestor, is_full_id, is_i
 from tokcompat.sources.members import Member, Members, differing, files_under, followed, members
 from tokcompat.sources.snapshot import Snapshot, join
 from tokcompat.sources.tracked import file_at, from_snapshot
-
-# A program reads a tokenizer that has one of these files. Those that are not listed read any.
-_READS = {
-    "transformers": ("*tokenizer.json", "tokenizer_config.json", "config.json"),
-    "tokenizers": ("*tokenizer.json",),
-    "transformers.js": ("*tokenizer.json",),
-    "mistral-common": ("*tekken*.json", "*.model", "*.model.*"),
-    "llama.cpp": ("*.gguf",),
-}
-
 
 # Entries usually share a pin, so each is looked for once.
 _commit = lru_cache(find_commit)
@@ -148,7 +137,7 @@ class TokenizerFiles:
         if any(name.endswith(".gguf") for name in names):
             # A folder of GGUF files often keeps the original's config.json beside them.
             names = [name for name in names if name != "config.json"]
-        return spec.name not in _READS or any(fnmatch(name, each) for name in names for each in _READS[spec.name])
+        return spec.reads_any(names)
 
     def without(self, names: Container[str]) -> TokenizerFiles:
         rest = {name: member for name, member in self.by_name.items() if name not in names}

@@ -13,8 +13,8 @@ from tokcompat.core.measures import Usage
 from tokcompat.core.source import File
 from tokcompat.formats.corpus import Conversation, Record
 from tokcompat.formats.corpus import records as read_records
+from tokcompat.formats.side_files import model_max_length
 from tokcompat.impact.samples import CONVERSATIONS, SAMPLES
-from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.interface import Encoded, Engine, Text
 from tokcompat.runtimes.pool import Pool
 from tokcompat.templates import rendering
@@ -78,7 +78,7 @@ def meter(bundle: Bundle, contract: Contract, pool: Pool) -> Meter:
 
 
 def max_length(bundle: Bundle) -> int | None:
-    stated = [classes.max_length(bundle)]
+    stated = [model_max_length(bundle)]
     if isinstance(truncation := bundle.own.stages.get("truncation"), Mapping):
         stated.append(truncation.get("max_length"))
     return next(

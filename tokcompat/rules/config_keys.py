@@ -15,6 +15,7 @@ from tokcompat.rules.roles import ROLE_CHANGED, STOP_IDS_CHANGED
 from tokcompat.rules.rule import UNPROVEN_CHANGE, Rule
 from tokcompat.rules.settings import CLASS_CHANGED
 from tokcompat.rules.stages import DECODER_CHANGED, NORMALIZER_CHANGED
+from tokcompat.runtimes.interface import ConfigKind
 
 
 class Effect(NamedTuple):
@@ -65,12 +66,6 @@ GENERATION: Table = {
         max_matching_ngram_size speculation_type alignment_heads max_initial_timestamp_index no_speech_threshold
         logprob_threshold compression_ratio_threshold trust_remote_code""",
 }
-# Those that generation also takes from config.json.
-LEGACY_GENERATION = (
-    *GENERATION[_STOPS].split(),
-    *GENERATION[_STEERS].split(),
-    *("forced_decoder_ids", "force_bos_token_to_be_generated", "token_healing"),
-)
 
 _SIZES = """size crop_size *image_size *patch_size *merge_size *_pixels do_resize do_center_crop do_pad pad_size
     size_divisor do_image_splitting do_pan_and_scan image_grid_pinpoints *_patches *_tiles *_frames fps
@@ -86,11 +81,6 @@ PROCESSOR: Table = {
         return_metadata feature_size num_mel_bins mel_filters n_fft dither padding_value padding_side
         return_attention_mask""",
 }
-# These hand text to the tokenizer as it is, with no placeholders for the size of an image or a sound to multiply.
-PLAIN_PROCESSORS = frozenset(
-    f"{name}Processor"
-    for name in ("Blip", "CLIP", "Clap", "Donut", "Siglip", "Speech2Text", "SpeechT5", "TrOCR", "Wav2Vec2", "Whisper")
-)
 PLAIN_PROCESSOR: Table = {None: f"{PROCESSOR[None]} {_SIZES}"} | {
     effect: keys for effect, keys in PROCESSOR.items() if effect
 }
@@ -104,10 +94,17 @@ SENTENCE: Table = {
     None: """__version__ requirements model_type model_args model_kwargs config_args config_kwargs backend unpad_inputs
         module_output_name similarity_fn_name truncate_dim max_active_dims activation_fn keep_in_fp32_modules""",
 }
+TABLES: Mapping[ConfigKind, Table] = {
+    "tokenizer": TOKENIZER,
+    "generation": GENERATION,
+    "processor": PROCESSOR,
+    "plain processor": PLAIN_PROCESSOR,
+    "sentence": SENTENCE,
+}
 
 
-def effect_of(table: Table, key: str) -> Effect | None:
-    for effect, patterns in table.items():
+def effect_of(kind: ConfigKind, key: str) -> Effect | None:
+    for effect, patterns in TABLES[kind].items():
         if any(fnmatchcase(key, pattern) for pattern in patterns.split()):
             return effect
     return UNKNOWN

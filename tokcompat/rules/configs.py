@@ -9,9 +9,9 @@ from tokcompat.core.fingerprints import KeyChanged
 from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict
 from tokcompat.rules.config_keys import RECUTS, Effect, effect_of
-from tokcompat.rules.config_readings import Settings, readings
 from tokcompat.rules.rule import UNPROVEN_CHANGE, Draft, changes
 from tokcompat.runtimes.case import Case
+from tokcompat.runtimes.interface import ConfigReading
 
 _ACTION = "Restore the setting, or evaluate the model with the new one and declare it (tokcompat bump)."
 # Lists whose order means nothing.
@@ -24,7 +24,7 @@ def check(case: Case) -> Iterator[Draft]:
     if case.old.source.only is not None or case.new.source.only is not None:
         return
     by_effect: dict[Effect, list[tuple[KeyChanged, Spot]]] = {}
-    for reading in readings(case.old, case.new):
+    for reading in case.config_readings():
         for effect, row, spot in _changes(case, reading):
             if all(row != seen for seen, _ in by_effect.setdefault(effect, [])):
                 by_effect[effect].append((row, spot))
@@ -45,13 +45,13 @@ def check(case: Case) -> Iterator[Draft]:
         )
 
 
-def _changes(case: Case, reading: Settings) -> Iterator[tuple[Effect, KeyChanged, Spot]]:
+def _changes(case: Case, reading: ConfigReading) -> Iterator[tuple[Effect, KeyChanged, Spot]]:
     for key in sorted(reading.old.keys() | reading.new.keys()):
         old, new = (
             side[key].value if key in side else reading.defaults.get(key) for side in (reading.old, reading.new)
         )
         old, new = _canonical(key, old), _canonical(key, new)
-        if old == new or (effect := effect_of(reading.table, key)) is None:
+        if old == new or (effect := effect_of(reading.kind, key)) is None:
             continue
         follow = (case.resolved or case.own).tokens.follow
         if not (effect.names_ids and _canonical(key, _followed(old, follow, _PAIRS.get(key))) == new):

@@ -53,7 +53,7 @@ def follow_up(case: Case, found: Sequence[Draft]) -> Iterator[Draft | Swept]:
     view = case.own
     if (
         is_retrained(view)
-        or view.is_observed
+        or view.shows_unstated
         or not can_sweep(view)
         or any(draft.witness or not view.across for draft in reporting(found, Cause.CUTTING | Cause.FLAGS))
     ):

@@ -90,7 +90,7 @@ def of_cutting(
 def of_framing(case: Case, earlier: Case | None) -> Draft | None:
     def difference(of: Case) -> Witness | None:
         view = _view(of)
-        return Sweep(of, view).framing() if view.is_observed or view.states("framing") else None
+        return Sweep(of, view).framing() if view.shows_unstated or view.states("framing") else None
 
     witness, known = difference(case), earlier and difference(earlier)
     if witness is None or (known and (known.old, known.new) == (witness.old, witness.new)):
@@ -101,7 +101,7 @@ def of_framing(case: Case, earlier: Case | None) -> Draft | None:
 def of_decoding(case: Case, earlier: Case | None) -> Draft | None:
     view = _view(case)
     agreed = partial(search.decodes_alike, earlier, _view(earlier)) if earlier else None
-    witness = Sweep(case, view).decoding(agreed) if view.is_observed or view.states("decoder") else None
+    witness = Sweep(case, view).decoding(agreed) if view.shows_unstated or view.states("decoder") else None
     return _draft(case, "decodes the same IDs to other text", witness) if witness else None
 
 
@@ -161,7 +161,9 @@ def of_template_file(case: Case, earlier: Case | None) -> Draft | None:
     def unread(copy: Bundle) -> Spot | None:
         template = (copy.templates or {}).get("default")
         is_served = (
-            copy.judge and copy.judge.name == "minijinja" and not (copy.source.only or copy.source.chat_template)
+            copy.runtime
+            and not copy.runtime.traits.finds_template_files
+            and not (copy.source.only or copy.source.chat_template)
         )
         return template.spot if is_served and template and is_template_name(template.spot.file) else None
 
@@ -209,13 +211,13 @@ def _draft(case: Case, effect: str, witness: Witness | None, evidence: Evidence 
     """Without evidence of its own, a waiver holds for these very files."""
     copy = case.new
     own = Changed(observed.side(case.old), observed.side(copy)) if evidence is None else evidence
-    subject = described(copy.source.path, copy.judge)
+    subject = described(copy.source.path, copy.runtime)
     if copy.source is case.old.source:
-        subject = f"With the entry's own files, {copy.judge or 'builtin'}"
+        subject = f"With the entry's own files, {copy.runtime or 'builtin'}"
     return Draft(
         COPY_DISAGREES,
         f"{subject} {effect}.",
-        Named(f"{copy.source.path} {copy.judge.name if copy.judge else 'builtin'}", own),
+        Named(f"{copy.source.path} {copy.runtime.name if copy.runtime else 'builtin'}", own),
         Spot(copy.own.file),
         witness and replace(witness, labels=("entry", "copy")),
     )
@@ -244,7 +246,7 @@ def _views(case: Case) -> list[View]:
 
 
 def _are_two_folders(case: Case) -> bool:
-    return not case.is_judged_alone and case.own.same_format and bool(case.old.side_files and case.new.side_files)
+    return not case.has_one_reader and case.own.same_format and bool(case.old.side_files and case.new.side_files)
 
 
 def _odd_tokens(view: View) -> dict[str, tuple[int | None, int | None]]:
@@ -308,7 +310,7 @@ def _in_any_reading(case: Case, certain: set[str]) -> search.Test[str]:
 
 
 def _has_two_readings(side: Bundle) -> bool:
-    return not side.is_judged_alone and side.own is not side.effective and side.own.format == "tokenizer.json"
+    return not side.has_one_reader and side.own is not side.effective and side.own.format == "tokenizer.json"
 
 
 def _agreeing(case: Case, views: Sequence[View]) -> search.Test[str]:

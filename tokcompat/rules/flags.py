@@ -66,7 +66,7 @@ def check(case: Case) -> Iterator[Draft]:
     )
     if words:
         draft = _draft(case, words)
-        if words[0].view.is_legacy or (draft.witness and draft.witness.kind == "encode"):
+        if not words[0].view.can_run or (draft.witness and draft.witness.kind == "encode"):
             tokens = counted(draft.count, "ordinary token")
             message = f"{tokens} joined or left the added tokens, so ordinary text is cut differently."
             draft = replace(draft, rule=WORD_MATCHING_CHANGED, message=message)
@@ -123,8 +123,8 @@ def _draft(case: Case, found: list[Difference]) -> Draft:
     change, witness = shown(found, lambda each: _witness(case, each))
     count = len({text for each in found for text in each.old})
     effect = f"so text with {by_count(count, 'it', 'them')} is encoded or decoded differently"
-    is_proven = bool(witness or change.view.is_legacy)
-    effect += f" in {change.view.new.reader_name}" if change.view.is_legacy else ""
+    is_proven = bool(witness or not change.view.can_run)
+    effect += f" in {change.view.new.reader_name}" if not change.view.can_run else ""
     effect = effect if is_proven else "and no text was found that shows it"
     return Draft(
         TOKEN_FLAGS_CHANGED,

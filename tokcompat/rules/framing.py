@@ -12,9 +12,9 @@ from tokcompat.core.fingerprints import KeyChanged
 from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical.framing import Frame, framing, offset_trimming
+from tokcompat.formats.side_files import model_max_length
 from tokcompat.rules.rule import Cause, Draft, Rule, changes, token
 from tokcompat.rules.stages import Difference, changes_in, draft_of, shown
-from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.case import Case, View
 from tokcompat.witness import search
 
@@ -180,10 +180,7 @@ def _input_names(case: Case) -> Iterator[Draft]:
     key = "model_input_names"
     if case.resolved is None or not case.changed_settings([key]):
         return
-    defaults = [
-        classes.defaults(side.tokenizer_class).get(key, ["input_ids", "attention_mask"])
-        for side in (case.old, case.new)
-    ]
+    defaults = [side.loader.defaults.get(key, ["input_ids", "attention_mask"]) for side in (case.old, case.new)]
     old, new = (
         side.settings[key].value if key in side.settings else default
         for side, default in zip((case.old, case.new), defaults, strict=True)
@@ -261,14 +258,10 @@ def _stored(contract: Contract, stage: str) -> dict[str, Json] | None:
 
 
 def limits_of(bundle: Bundle) -> dict[str, Json]:
-    found = {"model_max_length": classes.max_length(bundle)}
+    found = {"model_max_length": model_max_length(bundle)}
     for stage in _STORED_DEFAULTS:
         key, stored = f"{stage}_side", _stored(bundle.own, stage)
-        default = (
-            str(stored.get("direction")).lower()
-            if stored
-            else classes.defaults(bundle.tokenizer_class).get(key, "right")
-        )
+        default = str(stored.get("direction")).lower() if stored else bundle.loader.defaults.get(key, "right")
         found[key] = bundle.settings[key].value if key in bundle.settings else default
     return found
 

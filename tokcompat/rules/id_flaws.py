@@ -156,7 +156,7 @@ def conflicts(bundle: Bundle) -> dict[tuple[str, str], tuple[str, Spot]]:
             shared = {id for id, count in Counter(contract.ids.values()).items() if count > 1}
             for text, id in contract.ids.items():
                 # A class in Python still lists the reserved piece that an added token has replaced.
-                is_replaced = contract.run_by and any(map(is_reserved, (text, contract.tokens[id])))
+                is_replaced = contract.shows_unstated and any(map(is_reserved, (text, contract.tokens[id])))
                 if id in shared and contract.tokens[id] != text and not is_replaced:
                     first, second = sorted((text, contract.tokens[id]))
                     found[first, f"shares with {second}"] = (

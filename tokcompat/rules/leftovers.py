@@ -206,7 +206,7 @@ def _marker_scores(contract: Contract) -> ByToken:
 def _same_files(case: Case) -> Iterator[View]:
     """Each vocabulary file beside its own past, whether it is the main one or a companion."""
     views = [case.own]
-    if not case.is_judged_alone:
+    if not case.has_one_reader:
         before, after = ({side.own.file: side.own, **side.companions} for side in (case.old, case.new))
         names = [name for name in after if name in before and not name == case.old.own.file == case.new.own.file]
         views += [View(before[name], after[name]) for name in names]

@@ -341,7 +341,7 @@ def _scores(case: Case) -> Iterator[Draft]:
 def last_digits(case: Case, view: View) -> Iterator[Draft]:
     """Scores that are equal as float32 but not in tokenizers. They have a finding, and a fingerprint, of their own."""
     old, new = view.old, view.new
-    if not (old.algorithm == new.algorithm == "Unigram" and old.library.has_stages and old.run_by == new.run_by):
+    if not (old.algorithm == new.algorithm == "Unigram" and old.library.has_stages and view.same_program):
         return
     apart = loaded_apart(old, new)
     coarse = changed_scores(view) if apart else {}

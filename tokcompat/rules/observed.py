@@ -59,7 +59,7 @@ class Side(NamedTuple):
 def side(bundle: Bundle) -> Side:
     contents = [*(part for each in (bundle.own, *bundle.companions.values()) for part in _contents(each))]
     return Side(
-        str(bundle.judge or ""),
+        str(bundle.runtime or ""),
         [hashlib.sha256(each.replace(b"\r\n", b"\n")).hexdigest() for each in (*contents, *bundle.opaque.values())],
         {**bundle.own.extras, **bundle.own.metadata},
         {key: stated.value for key, stated in bundle.settings.items()},
@@ -70,7 +70,7 @@ def side(bundle: Bundle) -> Side:
 def left_to_the_sweep(case: Case, draft: Draft) -> bool:
     """A difference with no witness that only a program's spelling or its hidden code can account for."""
     view = case.own
-    if not (case.is_judged_alone and draft.unproven):
+    if not (case.has_one_reader and draft.unproven):
         return False
     if not view.same_format:
         # A conversion spells everything anew.
@@ -78,18 +78,18 @@ def left_to_the_sweep(case: Case, draft: Draft) -> bool:
     if not draft.rule.reports & _PIPELINE:
         return False
     # Two releases spell one pipeline in different ways.
-    is_respelled = view.old.run_by != view.new.run_by and _as_stated(case.old.own) == _as_stated(case.new.own)
+    is_respelled = not view.same_program and _as_stated(case.old.own) == _as_stated(case.new.own)
     return is_respelled or not view.states("pre_tokenizer")
 
 
 def follow_up(case: Case, found: Sequence[Draft]) -> Iterator[Draft | Swept]:
     view = case.resolved or case.own
-    if not (view.is_observed or case.old.judge or case.new.judge):
+    if not (view.shows_unstated or case.old.runtime or case.new.runtime):
         return
     case.progress("Sweeping both sides with the same inputs")
     sweep = Sweep(case, view)
-    is_same_input = view.old.run_by == view.new.run_by and _read_for_text(case.old) == _read_for_text(case.new)
-    drafts = list(_of_text(case, view, sweep, found)) if view.is_observed and not is_same_input else []
+    is_same_input = view.same_program and _read_for_text(case.old) == _read_for_text(case.new)
+    drafts = list(_of_text(case, view, sweep, found)) if view.shows_unstated and not is_same_input else []
     drafts += _of_prompts(case, sweep, found)
     yield from drafts
     if sweep.summary and not any(draft.witness for draft in (*found, *drafts)):

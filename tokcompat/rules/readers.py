@@ -24,7 +24,6 @@ from tokcompat.rules.flags import TOKEN_FLAGS_CHANGED, is_promoted_word
 from tokcompat.rules.roles import ROLE_CHANGED
 from tokcompat.rules.rule import Draft, Rule, changes, data, table, token
 from tokcompat.rules.stages import DECODER_CHANGED
-from tokcompat.runtimes.builtin import classes
 from tokcompat.runtimes.case import Case, View
 from tokcompat.witness import search
 
@@ -66,7 +65,7 @@ def check(case: Case) -> Iterator[Draft]:
     if case.own.across:
         return
     old, new = list(needs(case.old)), list(needs(case.new))
-    names_no_class = not (classes.declared(case.new.side_files) or MODEL_CONFIG in case.new.side_files)
+    names_no_class = not (case.new.loader.declared or MODEL_CONFIG in case.new.side_files)
     if names_no_class and case.old.legacy and CONFIG in case.new.side_files and "tokenizer_class" in case.old.settings:
         new.append(Requirement("transformers", "5.0", "A folder that names no class", Spot(CONFIG)))
     for library, oldest in (
@@ -142,7 +141,7 @@ def check_gguf(case: Case) -> Iterator[Draft]:
     old, new = case.old.own, case.new.own
     if old.format == new.format == "GGUF":
         yield from _retyped(old, new)
-        yield from () if case.is_judged_alone else _stripping(case)
+        yield from () if case.has_one_reader else _stripping(case)
         yield from _decoder_start(old, new)
     elif new.format == "GGUF":
         yield from conversion_flaws(case, case.old, new)
@@ -151,7 +150,7 @@ def check_gguf(case: Case) -> Iterator[Draft]:
 def conversion_flaws(case: Case, original: Bundle, converted: Contract) -> Iterator[Draft]:
     """What a sweep cannot find, since there the GGUF borrows the original's pipeline."""
     yield from _mistyped(original, converted)
-    if not case.is_judged_alone:
+    if not case.has_one_reader:
         yield from _space_prefix(case, View(original.own, converted))
 
 

@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tokcompat.core.contract import Bundle, Spot
+from tokcompat.core.contract import GENERIC_CLASS, Bundle, Spot
 from tokcompat.core.fingerprints import Changed, KeyChanged, Named
 from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict
@@ -14,9 +14,6 @@ from tokcompat.formats.inventory import is_conventional
 from tokcompat.formats.side_files import MODEL_CONFIG, TOKEN_LISTS, text_of
 from tokcompat.rules import framing
 from tokcompat.rules.rule import UNPROVEN_CHANGE, Cause, Draft, Rule, changes, data, table
-from tokcompat.runtimes.builtin import classes
-from tokcompat.runtimes.builtin.lookup import decoys, finds_vocabulary, needed_files
-from tokcompat.runtimes.builtin.recipes import recipe_for
 from tokcompat.runtimes.case import Case
 
 CLASS_CHANGED = Rule(
@@ -88,7 +85,7 @@ _SLOW_DEFAULTS = {
 def check(case: Case) -> Iterator[Draft]:
     if case.resolved:
         # A runtime that judges alone shows all that a class does.
-        yield from () if case.is_judged_alone else _tokenizer_class(case)
+        yield from () if case.has_one_reader else _tokenizer_class(case)
         yield from _unknown_settings(case)
     yield from _files(case)
 
@@ -103,23 +100,9 @@ def is_alike_in_any_class(key: str) -> bool:
     return key in _NOTES or key in (*framing.LENGTH_SETTINGS, "chat_template", "processor_class")
 
 
-def has_known_pipeline(bundle: Bundle) -> bool:
-    if bundle.effective.run_by:
-        return True
-    generic = bundle.tokenizer_class == classes.GENERIC and classes.in_v4(bundle.side_files) in (
-        classes.GENERIC,
-        "LlamaTokenizer",
-        "GPT2Tokenizer",
-    )
-    known = recipe_for(bundle.tokenizer_class, bundle.own) or (
-        generic and bundle.own.format.startswith("tokenizer.json")
-    )
-    return bool(known) and not classes.has_custom_code(bundle.side_files)
-
-
 def unmodelled(bundle: Bundle) -> dict[str, Json]:
     """The class, and each setting whose effect does not show in the bundle's contracts."""
-    modelled = has_known_pipeline(bundle)
+    modelled = bundle.has_known_pipeline
     understood = _READ_BY_OTHER_RULES | _NOTES | (_PIPELINE_SETTINGS if modelled else set())
     unset = replace(bundle, settings={})
     found = {
@@ -130,15 +113,15 @@ def unmodelled(bundle: Bundle) -> dict[str, Json]:
         and not (key in _PATHS and _stays_in_folder(bundle, key, stated.value))
         and not (key.endswith("_token") and (stated.value is None or text_of(stated.value) is not None))
     }
-    older = None if modelled else classes.in_v4(bundle.side_files)
-    return found | {"tokenizer_class": [bundle.tokenizer_class or classes.GENERIC, older or classes.GENERIC]}
+    older = None if modelled else bundle.loader.name_in_v4
+    return found | {"tokenizer_class": [bundle.tokenizer_class or GENERIC_CLASS, older or GENERIC_CLASS]}
 
 
 def _tokenizer_class(case: Case) -> Iterator[Draft]:
     old, new = case.old.tokenizer_class, case.new.tokenizer_class
     # Saving writes out the class that was in effect, which changes nothing.
-    if old == new and classes.declared(case.new.side_files) != new:
-        old, new = classes.in_v4(case.old.side_files), classes.in_v4(case.new.side_files)
+    if old == new and case.new.loader.declared != new:
+        old, new = case.old.loader.name_in_v4, case.new.loader.name_in_v4
     if old != new:
         by_model = "tokenizer_class" not in case.new.settings and MODEL_CONFIG in case.new.side_files
         spot = Spot(MODEL_CONFIG, ("model_type",)) if by_model else case.setting_spot("tokenizer_class")
@@ -149,7 +132,7 @@ def _tokenizer_class(case: Case) -> Iterator[Draft]:
 
 
 def _unknown_settings(case: Case) -> Iterator[Draft]:
-    modelled = has_known_pipeline(case.old) and has_known_pipeline(case.new)
+    modelled = case.old.has_known_pipeline and case.new.has_known_pipeline
     changed, nulled = _unknown_rows(case)
     if changed:
         yield _unproven_settings(case, changed, modelled)
@@ -161,7 +144,7 @@ def _unknown_rows(case: Case) -> tuple[list[KeyChanged], list[KeyChanged]]:
     understood = _READ_BY_OTHER_RULES | _NOTES
     for side in (case.old, case.new):
         understood |= side.shown_settings | side.unread_settings
-    modelled = has_known_pipeline(case.old) and has_known_pipeline(case.new)
+    modelled = case.old.has_known_pipeline and case.new.has_known_pipeline
     if modelled:
         understood = understood | _PIPELINE_SETTINGS
     rows = [
@@ -178,7 +161,7 @@ def _unknown_rows(case: Case) -> tuple[list[KeyChanged], list[KeyChanged]]:
 
 def _nulled_defaults(case: Case, understood: set[str]) -> list[KeyChanged]:
     """An explicit null is not the same as no key, where the class's default is something else."""
-    defaults = classes.defaults(case.new.tokenizer_class)
+    defaults = case.new.loader.defaults
     keys = sorted((case.old.settings.keys() ^ case.new.settings.keys()) - understood)
     return [
         KeyChanged(key, _effective(case.old, key), _effective(case.new, key))
@@ -216,13 +199,13 @@ def _stays_in_folder(bundle: Bundle, key: str, value: Json) -> bool:
 
 def _effective(bundle: Bundle, key: str) -> Json:
     # Converting a SentencePiece model writes its unknown piece's ID into the config.
-    defaults = {**_SLOW_DEFAULTS, "unk_id": bundle.own.role_ids.get("unk"), **classes.defaults(bundle.tokenizer_class)}
+    defaults = {**_SLOW_DEFAULTS, "unk_id": bundle.own.role_ids.get("unk"), **bundle.loader.defaults}
     value = bundle.settings[key].value if key in bundle.settings else defaults.get(key)
     return None if value in ({}, []) else value
 
 
 def _files(case: Case) -> Iterator[Draft]:
-    if case.resolved and not case.is_judged_alone:
+    if case.resolved and not case.has_one_reader:
         yield from _renamed_file(case)
         yield from _missing_files(case)
         yield from _decoys(case)
@@ -233,12 +216,18 @@ def _files(case: Case) -> Iterator[Draft]:
 def _is_swept(case: Case) -> bool:
     """A class in Python alone reads its own files, and a sweep of the real one shows what it makes of them."""
     view = case.resolved
-    is_custom = any(classes.has_custom_code(side.side_files) for side in (case.old, case.new))
-    return bool(view and view.old.run_by and view.new.run_by and not view.states("pre_tokenizer") and not is_custom)
+    is_custom = any(side.loader.is_custom for side in (case.old, case.new))
+    return bool(
+        view
+        and view.old.shows_unstated
+        and view.new.shows_unstated
+        and not view.states("pre_tokenizer")
+        and not is_custom
+    )
 
 
 def _decoys(case: Case) -> Iterator[Draft]:
-    if finds_vocabulary(case.new) and (names := sorted(decoys(case.new) - decoys(case.old))):
+    if case.new.loader.finds_vocabulary and (names := sorted(case.new.loader.decoys - case.old.loader.decoys)):
         message = (
             f"With no tokenizer.json, transformers picks the vocabulary by a pattern that {data(names[0])} also "
             f"matches, so it may not load {data(case.new.own.file)}."
@@ -251,12 +240,12 @@ def _renamed_file(case: Case) -> Iterator[Draft]:
     old, new = case.old.own.file, case.new.own.file
     if new.endswith(".gguf") or case.changed_settings(["fast_tokenizer_files"]):
         return
-    if classes.has_custom_code(case.new.side_files):
+    if case.new.loader.is_custom:
         is_lost = old not in case.new.source.files
-    elif finds_vocabulary(case.old):
-        is_lost = not finds_vocabulary(case.new)
+    elif case.old.loader.finds_vocabulary:
+        is_lost = not case.new.loader.finds_vocabulary
     else:
-        is_lost = is_conventional(old) and not is_conventional(new) and not finds_vocabulary(case.new)
+        is_lost = is_conventional(old) and not is_conventional(new) and not case.new.loader.finds_vocabulary
     if is_lost:
         moved = "" if old == new else f", not {data(old)}"
         message = f"The vocabulary is in {data(new)}{moved}. transformers does not look for this kind under that name."
@@ -267,7 +256,7 @@ def _renamed_file(case: Case) -> Iterator[Draft]:
 
 def _missing_files(case: Case) -> Iterator[Draft]:
     had = case.old.companions.keys() - case.new.source.files.keys()
-    for name in sorted(had.intersection(needed_files(case.new))):
+    for name in sorted(had.intersection(case.new.loader.needed_files)):
         message = f"{data(name)} is gone, and {data(case.new.tokenizer_class)} may not load without it."
         yield Draft(UNPROVEN_CHANGE, message, Named(name, None), case.setting_spot("tokenizer_class"), unproven=True)
 

@@ -165,7 +165,7 @@ def changes_in(case: Case, part: str, describe: Callable[[Contract], object]) ->
 def _rests_on_a_conversion(view: View, part: str) -> bool:
     """How a past release converts another format is not known, only the settings that it applies around the result."""
     is_a_setting = part == "framing" or (part == "decoder" and view.old.clean_up != view.new.clean_up)
-    return view.is_legacy and not view.same_format and not is_a_setting
+    return not view.can_run and not view.same_format and not is_a_setting
 
 
 def shown(found: list[Difference], find: Callable[[Difference], Witness | None]) -> tuple[Difference, Witness | None]:
@@ -194,8 +194,8 @@ def draft_of(
     spot = Spot(change.view.new.file, keys if change.view.new.format.startswith("tokenizer.json") else ())
     if causes or by_class:
         spot = case.setting_spot(causes[0][0] if causes else "tokenizer_class")
-    is_unproven = witness is None and not change.view.is_legacy
-    only = f"Only {change.view.new.reader_name} obeys this change. " if change.view.is_legacy else ""
+    is_unproven = witness is None and change.view.can_run
+    only = f"Only {change.view.new.reader_name} obeys this change. " if not change.view.can_run else ""
     return Draft(
         rule,
         only + messages[is_unproven],

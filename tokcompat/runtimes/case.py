@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
@@ -16,8 +16,9 @@ from tokcompat.formats.canonical.pipeline import is_byte_level
 from tokcompat.formats.canonical.spelling import speller
 from tokcompat.formats.gguf import as_meant, has_known_pattern
 from tokcompat.formats.side_files import CONFIG
-from tokcompat.runtimes.interface import Encoded, Engine, Text
+from tokcompat.runtimes.interface import ConfigReading, Encoded, Engine, Text
 from tokcompat.runtimes.pool import Pool
+from tokcompat.runtimes.transformers_model import config_readings, refusals
 
 Output = TypeVar("Output")
 
@@ -56,18 +57,27 @@ class View:
 
     def states(self, part: str) -> bool:
         # Two GGUF files have the same stand-ins unless their own keys differ.
-        alike = self.old.format == self.new.format == "GGUF" and not self.is_observed
+        alike = self.old.format == self.new.format == "GGUF" and not self.shows_unstated
         return part not in self.old.unknown | self.new.unknown or alike
 
     @property
-    def is_legacy(self) -> bool:
-        """Whether it only says what a past release takes from the settings. Such a view is compared, and never run."""
-        return bool(self.new.reader and self.new.reader.is_past)
+    def can_run(self) -> bool:
+        """False for a view that only says what a past release takes from the settings. It can give no witness."""
+        return not (self.new.reader and self.new.reader.is_past)
 
     @property
-    def is_observed(self) -> bool:
-        """Whether a real program runs either side."""
-        return bool(self.old.run_by or self.new.run_by)
+    def same_reader(self) -> bool:
+        return self.old.reader_name == self.new.reader_name
+
+    @property
+    def same_program(self) -> bool:
+        """Whether one release of one runtime gives the outputs of both sides."""
+        return self.old.run_by == self.new.run_by
+
+    @property
+    def shows_unstated(self) -> bool:
+        """Whether the outputs of either side also show the parts that its files do not state."""
+        return self.old.shows_unstated or self.new.shows_unstated
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,13 +88,13 @@ class Case:
     pool: Pool
 
     @property
-    def is_judged_alone(self) -> bool:
-        return self.old.is_judged_alone or self.new.is_judged_alone
+    def has_one_reader(self) -> bool:
+        return self.old.has_one_reader or self.new.has_one_reader
 
     @cached_property
     def own(self) -> View:
         """Each file as its own library runs it, or as the runtime does that was named to judge it."""
-        if self.is_judged_alone:
+        if self.has_one_reader:
             return View(self.old.effective, self.new.effective)
         old, new = self.old.own, self.new.own
         if old.library != new.library:
@@ -97,12 +107,12 @@ class Case:
         old, new = self.old, self.new
         configured = bool(old.side_files) + bool(new.side_files)
         if old.resolved and new.resolved and configured >= (1 if old.own.format == new.own.format else 2):
-            return self.own if self.is_judged_alone else aligned(old.resolved, new.resolved)
+            return self.own if self.has_one_reader else aligned(old.resolved, new.resolved)
         return None
 
     @cached_property
     def views(self) -> tuple[View, ...]:
-        if self.resolved is None or self.is_judged_alone:
+        if self.resolved is None or self.has_one_reader:
             return (self.own,)
         old, new = self.old.legacy, self.new.legacy
         older = [aligned(old, new)] if old and new else []
@@ -125,6 +135,18 @@ class Case:
     def changed_settings(self, keys: Iterable[str]) -> list[tuple[str, Json, Json]]:
         before, after = ({key: stated.value for key, stated in side.settings.items()} for side in (self.old, self.new))
         return [(key, before.get(key), after.get(key)) for key in keys if before.get(key) != after.get(key)]
+
+    def config_readings(self) -> Iterator[ConfigReading]:
+        """What each reader of the configs around the tokenizer finds on the two sides."""
+        return config_readings.readings(self.old, self.new)
+
+    def configs_left_out(self) -> list[str]:
+        """The configs that only one side has, where that is not taken for a change."""
+        return config_readings.left_out(self.old, self.new)
+
+    def reject_new_refusals(self) -> None:
+        """Raises BrokenFile for a value that transformers fails on, unless it failed on the old side's too."""
+        refusals.reject_new_refusals(self.old, self.new)
 
     def setting_spot(self, key: str) -> Spot:
         if key in self.new.settings:

@@ -1,4 +1,4 @@
-"""A child process for the libraries, which panic, abort, hang and exhaust memory on bad files."""
+"""Child processes and their owner. Libraries run there, since they panic, hang and exhaust memory on bad files."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,11 +17,13 @@ from tokcompat.core import limits
 from tokcompat.core.errors import Transient
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.processes import without_working_directory
+from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.scratch import scratch_folder
 
 if TYPE_CHECKING:
     from tokcompat.runtimes.environments import Environment
 
+RUNNERS = "tokcompat.runtimes.runners"
 # -I keeps the working directory off the path: a module in the checked repository must never be imported.
 _START = "import sys; sys.path[:] = sys.argv[1:]; from tokcompat.runtimes.worker import serve; serve()"
 # Another environment gets tokcompat's own modules, and none of the packages that lie beside them.
@@ -47,14 +49,15 @@ class ChildFailed(Exception):
 
 
 class Child:
-    """Holds one runner, made from `program` by the class that `runner` names as "module:Class", and
+    """Holds one runner, made from `setup` by the class that `runner` names as "module:Class", and
     answers one call at a time.
 
     Loading starts at once, and is waited for only when an answer is needed. `size` is the input's, in bytes.
     Variants of the runner share what it has loaded. They are numbered from 1, and made when first needed.
     """
 
-    def __init__(self, runner: str, program: JsonObject, size: int = 0, environment: Environment | None = None) -> None:
+    def __init__(self, runner: str, setup: JsonObject, size: int = 0, environment: Environment | None = None) -> None:
+        self.setup, self.environment = setup, environment
         # A worker that drives a program leads a process group, so that the two end together.
         self._leads_group = bool(environment and environment.command)
         self._process = subprocess.Popen(
@@ -75,17 +78,17 @@ class Child:
         self._refusals: dict[int, str | None] = {0: None}
         memory = limits.CHILD_MEMORY_BYTES + limits.CHILD_MEMORY_PER_FILE_BYTE * size
         seconds = limits.LOAD_SECONDS + limits.LOAD_SECONDS_PER_MIB * size / limits.MIB
-        self._send(seconds, 0, "load", (runner, None if self._leads_group else memory, program))
+        self._send(seconds, 0, "load", (runner, None if self._leads_group else memory, setup))
 
     @property
     def has_failed(self) -> bool:
         return self._failure is not None
 
-    def add_variant(self, program: JsonObject) -> int:
+    def add_variant(self, setup: JsonObject) -> int:
         # By its text, since 512.0 equals 512 and 1 equals True, where the library refuses one of each.
-        if repr(program) not in self._variant_numbers:
-            self._variants.append(program)
-        return self._variant_numbers.setdefault(repr(program), len(self._variants))
+        if repr(setup) not in self._variant_numbers:
+            self._variants.append(setup)
+        return self._variant_numbers.setdefault(repr(setup), len(self._variants))
 
     def wait_until_loaded(self, variant: int = 0) -> None:
         with self._turn:
@@ -165,24 +168,59 @@ class Child:
 
 
 class Children:
-    """Every child of one job, so that none outlives it."""
+    """Owns child processes and the folders that they read. Leaving the `with` block ends them all.
 
-    def __init__(self) -> None:
+    Starting a real runtime or loading a large file takes seconds, so the comparisons of one tokenizer share a
+    `Children`. Each works in a `nested` one, which it closes sooner, and only what is `kept` outlives that.
+    """
+
+    def __init__(
+        self, offline: bool = False, progress: Callable[[str], None] | None = None, outermost: Children | None = None
+    ) -> None:
+        self._offline, self._progress, self._outermost = offline, progress, outermost or self
         self._started: list[Child] = []
+        self._nested: list[Children] = []
+        self._kept: dict[object, Child] = {}
         self._folders = ExitStack()
 
-    def new_folder(self) -> Path:
-        """For files that children read. It goes when they do."""
-        return self._folders.enter_context(scratch_folder())
+    def __enter__(self) -> Children:
+        return self
 
-    def start(self, runner: str, program: JsonObject, size: int = 0, environment: Environment | None = None) -> Child:
-        self._started.append(Child(runner, program, size, environment))
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def nested(self) -> Children:
+        """The children of one job. Another thread can end that job by closing this object."""
+        self._nested.append(Children(self._offline, self._progress, self._outermost))
+        return self._nested[-1]
+
+    def start(self, runner: str, setup: JsonObject, size: int = 0, environment: Environment | None = None) -> Child:
+        self._started.append(Child(runner, setup, size, environment))
         return self._started[-1]
+
+    def kept(self, key: object, start: Callable[[Children], Child]) -> Child:
+        """The child that all jobs share under `key`. `start` makes it, and again after it has failed."""
+        kept = self._outermost._kept
+        if key not in kept or kept[key].has_failed:
+            kept[key] = start(self._outermost)
+        return kept[key]
+
+    def new_folder(self) -> Path:
+        """A folder for a kept child to read. It is removed when that child ends."""
+        return self._outermost._folders.enter_context(scratch_folder())
+
+    def provide(self, spec: RuntimeSpec) -> Environment:
+        """Where a real runtime is, once it has been found or installed."""
+        from tokcompat.runtimes.environments import provide
+
+        return provide(spec, offline=self._offline, progress=self._progress)
 
     def close(self) -> None:
         # All are killed before any is waited for, since freeing a large vocabulary takes a moment.
         for child in self._started:
             child.kill()
+        for nested in self._nested:
+            nested.close()
         for child in self._started:
             child.close()
         self._folders.close()

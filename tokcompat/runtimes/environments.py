@@ -28,11 +28,6 @@ from tokcompat.runtimes import installers
 Progress = Callable[[str], None]
 
 NPM_PACKAGES = {"@huggingface/tokenizers": "0.2.0", "@huggingface/jinja": "0.5.13"}
-# What a package leaves optional, though some tokenizers need it. Jinja's sandbox had holes before this release.
-_EXTRAS = {
-    "transformers": ("Jinja2>=3.1.6", "protobuf", "sentencepiece", "tiktoken", "sacremoses", "rjieba"),
-    "mistral-common": ("sentencepiece",),
-}
 # Lists each file of an environment with its size.
 _CONTENTS = "tokcompat-contents.json"
 _FINDS_TRANSFORMERS = "import importlib.metadata as m; print(m.version('transformers'))"
@@ -80,7 +75,7 @@ def provide(spec: RuntimeSpec, *, offline: bool = False, progress: Progress | No
     if all(_is_installed(*release) for release in releases.items()):
         is_unpinned = spec.name == "transformers" and not spec.mistral_common
         return Environment(program, hidden=("mistral_common",) if is_unpinned else ())
-    required, extras = [f"{name}=={version}" for name, version in releases.items()], _EXTRAS.get(spec.name, ())
+    required, extras = [f"{name}=={version}" for name, version in releases.items()], program.traits.extras
     folder = cache_folder() / _folder_name(releases, f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}")
     by_hand = f"pip install {shlex.join(required)}"
     _build(folder, spec, offline, progress, lambda into: _install_with_extras(required, extras, into), by_hand)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Protocol, TypedDict, final
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypedDict, final
 
 # Children import this module, and need none of these.
 if TYPE_CHECKING:
-    from tokcompat.core.contract import Bundle, Contract, Template
-    from tokcompat.core.json_types import JsonObject
+    from tokcompat.core.contract import Bundle, Contract, Stated, Template
+    from tokcompat.core.json_types import Json, JsonObject
     from tokcompat.core.source import Source
 
 # The day on which searches run, so that runs agree. Each field differs, so that a changed format shows.
@@ -31,6 +31,17 @@ class PairEncoding(TypedDict):
 
 Encoded = list[int] | Refusal
 Text = str | Refusal
+# Whose settings a config holds. A plain processor hands text to the tokenizer as it is.
+ConfigKind = Literal["tokenizer", "generation", "processor", "plain processor", "sentence"]
+
+
+class ConfigReading(NamedTuple):
+    """What one reader of the configs finds in the old and the new folder."""
+
+    kind: ConfigKind
+    old: dict[str, Stated]
+    new: dict[str, Stated]
+    defaults: Mapping[str, Json] = {}
 
 
 class Engine(Protocol):

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from tokcompat.core.contract import Bundle, Contract
+from tokcompat.core.contract import Bundle, Contract, Stated
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import Source
 from tokcompat.runtimes.builtin.runtime import Builtin
+from tokcompat.runtimes.child import Children
 from tokcompat.runtimes.engines import take_turns
-from tokcompat.runtimes.interface import Engine, Runtime
-from tokcompat.runtimes.programs import Programs
+from tokcompat.runtimes.interface import ConfigKind, Engine, Runtime
+from tokcompat.runtimes.transformers_model import config_readings
 
 _DEFAULT = Options()
 Item = TypeVar("Item")
@@ -22,13 +23,12 @@ Result = TypeVar("Result")
 
 
 class Pool:
-    """Leaving the `with` block kills every child, but for those that `programs` keeps for the next job."""
+    """Leaving the `with` block kills every child, but for those that `shared` keeps for the next job."""
 
-    def __init__(self, options: Options = _DEFAULT, programs: Programs | None = None) -> None:
-        self._programs = programs or Programs(options.offline, options.progress)
-        self._owns_programs = programs is None
-        self.children = self._programs.new_children()
-        self.builtin = Builtin(self.children, self._programs)
+    def __init__(self, options: Options = _DEFAULT, shared: Children | None = None) -> None:
+        self._shared = shared
+        self._children = shared.nested() if shared else Children(options.offline, options.progress)
+        self.builtin = Builtin(self._children)
         self._loaded_by: dict[Bundle | Contract, Runtime] = {}
         self._engines: dict[Contract, Engine] = {}
         self._threads = ThreadPoolExecutor()
@@ -37,19 +37,20 @@ class Pool:
         return self
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
-        self.children.close()
-        # After an interrupt, a thread may still be waiting for one of them.
-        if self._owns_programs or (error is not None and not isinstance(error, Exception)):
-            self._programs.close()
+        self._children.close()
+        # After an interrupt, a thread may still be waiting for a kept child.
+        if self._shared and error is not None and not isinstance(error, Exception):
+            self._shared.close()
         self._threads.shutdown()
 
     def runtime(self, spec: RuntimeSpec) -> Runtime:
         """A real one is installed if need be, and starts at once. `auto` starts as builtin."""
         if not spec.is_real:
             return self.builtin
+        from tokcompat.runtimes.real.running import Running
         from tokcompat.runtimes.real.runtime import Real
 
-        return Real(self._programs.running(spec), self.builtin)
+        return Real(Running(spec, self._children), self.builtin)
 
     def load(self, source: Source, runtime: Runtime | None = None, runs_soon: bool = True) -> Bundle:
         runtime = runtime or self.builtin
@@ -70,6 +71,10 @@ class Pool:
         """Give a contract a child of its own if it shares one with the other, so that both can work at once."""
         if take_turns(self.engine(contract), self.engine(other)):
             self._engines[contract] = self.builtin.in_own_child(contract)
+
+    def input_settings(self, side: Bundle) -> Iterator[tuple[ConfigKind, str, Mapping[str, Stated]]]:
+        """What transformers' loader, a processor and sentence-transformers take from the configs, with key prefixes."""
+        return config_readings.input_settings(side)
 
     def started(self, contract: Contract) -> Engine | None:
         return self._engines.get(contract)

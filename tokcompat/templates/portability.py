@@ -33,7 +33,7 @@ def mismatches(case: Case, further: Sequence[Conversation], now: datetime) -> It
         return
     tried = [(kind, each) for kind in KINDS for each in KINDS[kind]]
     tried += [(kinds_of(each)[-1], each) for each in further]
-    if any(side.rendered_by and side.rendered_by.name == "llama.cpp" for side in (entry, copy)):
+    if any(side.rendered_by and side.rendered_by.traits.rewrites_requests for side in (entry, copy)):
         tried = [(kind, sent) for kind, each in tried if (sent := _as_llama_server_sends(each, now))]
     conversations = [each for _, each in tried]
     for name, template in (entry.templates or {}).items():

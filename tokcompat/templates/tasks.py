@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from jinja2 import TemplateError, nodes
 
-from tokcompat.runtimes.builtin.run_jinja import REASONING_FIELDS, JinjaRunner
+from tokcompat.runtimes.runners.run_jinja import REASONING_FIELDS, JinjaRunner
 from tokcompat.runtimes.worker import describe
 from tokcompat.templates.conversations import Audience, Conversation
 from tokcompat.templates.equivalence.canonical import canonical_form

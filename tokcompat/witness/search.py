@@ -50,7 +50,7 @@ def shrink(text: Text, test: Test[Text]) -> Text:
 
 def runs(case: Case, view: View) -> bool:
     """The files themselves are known to run by now, but an edited contract may be one that this library refuses."""
-    if view.is_legacy:
+    if not view.can_run:
         return False
     try:
         for engine in case.engines_of(view):

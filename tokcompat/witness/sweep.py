@@ -36,7 +36,7 @@ class Sweep:
     def summary(self) -> str | None:
         swept = [counted(self._texts, "text")] if self._texts else []
         swept += [counted(self._conversations, "conversation")] if self._conversations else []
-        programs = dict.fromkeys(str(side.judge or side.effective.run_by or "builtin") for side in self._sides)
+        programs = dict.fromkeys(side.runtime_name for side in self._sides)
         where = " and ".join(programs)
         return f"{' and '.join(swept)} gave the same output on both sides, in {where}." if swept else None
 
@@ -58,15 +58,11 @@ class Sweep:
         case, view = self.case, self.view
         if self._differ(*case.encode(view, [_PAIR[0]], framed=True)[0]):
             return search.encoding(case, view, _PAIR[0], framed=True)
-        if view.old.reader_name != view.new.reader_name or not view.new.library.has_stages or view.new.format == "GGUF":
+        if not view.same_reader or not view.new.library.has_stages or view.new.format == "GGUF":
             return None
         ((old, new),) = case.outputs(view, lambda engine: engine.encode_pairs([_PAIR]))
         # Where the framing is stated, its own rule knows whether the model reads type IDs.
-        retyped = (
-            view.old.run_by == view.new.run_by
-            and not view.states("framing")
-            and old.get("type_ids") != new.get("type_ids")
-        )
+        retyped = view.same_program and not view.states("framing") and old.get("type_ids") != new.get("type_ids")
         if "ids" in old and "ids" in new and (retyped or self._differ(old["ids"], new["ids"])):
             return search.witness(view, "pair", list(_PAIR), old, new)
         ((before, after),) = case.outputs(view, lambda engine: engine.encode_targets([_PAIR[0]]))
@@ -77,7 +73,7 @@ class Sweep:
     def decoding(self, counts: Callable[[bool], search.Test[list[int]]] | None = None) -> Witness | None:
         """`counts`, given whether special tokens are skipped, says of the IDs that differ whether that is news."""
         case, view = self.case, self.view
-        if view.across or view.old.reader_name != view.new.reader_name:
+        if view.across or not view.same_reader:
             return self._vanishing_token(counts(False) if counts else None)
         changed = {*view.tokens.gone.values(), *view.tokens.new_id_of}
         from_the_files = islice(texts.for_steps(*(pipeline.decoder(side.own) for side in self._sides)), 3000)
@@ -130,7 +126,7 @@ class Sweep:
         if view.old.algorithm == "Unigram" and view.old.scores != view.new.scores:
             yield from tied_runs(view.old.vocab)
         is_described = all(map(view.states, CUTTING_PARTS))
-        if is_described and view.same_format and view.old.run_by == view.new.run_by:
+        if is_described and view.same_format and view.same_program:
             return
         # One character that both sides refuse would hide all the rest of a probe.
         yield from dict.fromkeys(word for text in texts.PROBES for word in text.split())

@@ -10,16 +10,14 @@ from tokcompat.core.contract import Bundle, Contract, Template
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import Source
-from tokcompat.runtimes.builtin.load import Shared, load
 from tokcompat.runtimes.builtin.programs import program, program_without_model
 from tokcompat.runtimes.builtin.sharing import ids_in_loaded
-from tokcompat.runtimes.child import Child, Children
+from tokcompat.runtimes.child import RUNNERS, Child, Children
 from tokcompat.runtimes.engines import InChild, Renumbered
 from tokcompat.runtimes.interface import Engine, Text
-from tokcompat.runtimes.overriding import with_override
-from tokcompat.runtimes.programs import Programs
+from tokcompat.runtimes.load import Shared, load, with_override
 
-_RUNNERS = {
+_RUNNER_CLASSES = {
     "tokenizers": "TokenizersRunner",
     "sentencepiece": "SentencePieceRunner",
     "tiktoken": "TiktokenRunner",
@@ -29,8 +27,8 @@ _READS_FORMAT_2 = RuntimeSpec("tokenizers", "1.0.0")
 
 
 class Builtin:
-    def __init__(self, children: Children, programs: Programs) -> None:
-        self._children, self._programs = children, programs
+    def __init__(self, children: Children) -> None:
+        self._children = children
         # By a file's bytes where the library takes those as they are, so that two sides with one file share an engine.
         self._engines: dict[bytes | Contract, Engine] = {}
         self._shared = Shared()
@@ -57,7 +55,7 @@ class Builtin:
 
     def in_own_child(self, contract: Contract) -> InChild:
         size = max(len(contract.data), 32 * len(contract.vocab))
-        environment = self._programs.provide(_READS_FORMAT_2) if _runs_elsewhere(contract) else None
+        environment = self._children.provide(_READS_FORMAT_2) if _runs_elsewhere(contract) else None
         return InChild(self._children.start(_runner(contract.library.name), program(contract), size, environment))
 
     def render(
@@ -88,14 +86,15 @@ class Builtin:
         elif data not in self._engines and kind == "sentencepiece":
             self._engines[data] = InChild(self._kept("sentencepiece", {"proto": data}, len(data)))
 
-    def _kept(self, library: str, program: JsonObject, size: int) -> Child:
+    def _kept(self, library: str, setup: JsonObject, size: int) -> Child:
         """A candidate is compared with the target and then with the baseline, and need not load twice."""
         runner = _runner(library)
-        return self._programs.kept(runner, program, size) or self._children.start(runner, program, size)
+        child = self._children.kept(runner, lambda owner: owner.start(runner, setup, size))
+        return child if child.setup == setup else self._children.start(runner, setup, size)
 
 
 def _runner(library: str) -> str:
-    return f"{__package__}.run_{library}:{_RUNNERS[library]}"
+    return f"{RUNNERS}.run_{library}:{_RUNNER_CLASSES[library]}"
 
 
 def _runs_elsewhere(contract: Contract) -> bool:

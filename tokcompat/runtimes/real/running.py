@@ -9,39 +9,18 @@ from datetime import datetime
 from tokcompat.core import limits
 from tokcompat.core.errors import CannotLoad, MissingPackage, Unavailable
 from tokcompat.core.json_types import Json, JsonObject
-from tokcompat.core.runtime_spec import release_numbers
+from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import Source
-from tokcompat.runtimes.child import ChildFailed, Children
-from tokcompat.runtimes.environments import Environment
+from tokcompat.runtimes.child import RUNNERS, Child, ChildFailed, Children
 from tokcompat.runtimes.interface import FROZEN_NOW, Encoded, PairEncoding, Refusal, Text
-
-_RUNNERS = {
-    "transformers": "run_transformers:TransformersRunner",
-    "tokenizers": "run_tokenizers:TokenizersFileRunner",
-    "minijinja": "run_minijinja:MinijinjaRunner",
-    "mistral-common": "run_mistral_common:MistralCommonRunner",
-    "transformers.js": "run_transformers_js:TransformersJsRunner",
-    "llama.cpp": "run_llama_cpp:LlamaCppRunner",
-}
 
 
 class Running:
-    def __init__(self, environment: Environment, children: Children) -> None:
-        self.program = environment.program
-        name, release = self.program.name, release_numbers(self.program.version or "")
-        # Chat templates came with transformers 4.34.
-        self.renders = name != "tokenizers" and not (name == "transformers" and release < (4, 34))
-        self._children, self._place = children, environment.place
-        self.has_failed = False
-        setup = {
-            "runner": f"{__package__}.{_RUNNERS[self.program.name]}",
-            "command": environment.command,
-            "modules": str(environment.modules),
-            "hidden": environment.hidden,
-        }
-        self._child = children.start(
-            f"{__package__}.folders:FolderRunner", setup, limits.REAL_RUNTIME_FILE_BYTES, environment
-        )
+    def __init__(self, spec: RuntimeSpec, children: Children) -> None:
+        self._children = children
+        self._child = children.kept((str(spec), *spec.companions.items()), lambda owner: _start(spec, owner))
+        assert self._child.environment
+        self.program, self._place = self._child.environment.program, self._child.environment.place
 
     def open(self, source: Source, files: Mapping[str, bytes], main: str = ".") -> Opened:
         """The program sees these files and no others. It is told to load `main`, a file or a folder among them."""
@@ -64,7 +43,6 @@ class Running:
         try:
             return self._child.call(method, *arguments, seconds=seconds)
         except ChildFailed as failure:
-            self.has_failed = True
             reason = failure.reason.rstrip(".")
             if failure.loading:
                 raise self._damaged(reason) from None
@@ -117,3 +95,14 @@ class Opened:
         return list(
             self.running.call(self.source, "each", list(inputs), self.folder, method, *arguments) if inputs else ()
         )
+
+
+def _start(spec: RuntimeSpec, children: Children) -> Child:
+    environment = children.provide(spec)
+    setup = {
+        "runner": f"{RUNNERS}.{environment.program.traits.runner}",
+        "command": environment.command,
+        "modules": str(environment.modules),
+        "hidden": environment.hidden,
+    }
+    return children.start(f"{RUNNERS}.folders:FolderRunner", setup, limits.REAL_RUNTIME_FILE_BYTES, environment)

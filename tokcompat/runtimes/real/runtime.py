@@ -10,7 +10,7 @@ from tokcompat.core.contract import Bundle, Contract, Template
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.source import Source
 from tokcompat.runtimes.interface import Engine, Runtime, Text
-from tokcompat.runtimes.overriding import with_override
+from tokcompat.runtimes.load import with_override
 from tokcompat.runtimes.real import single_file, transformers
 from tokcompat.runtimes.real.running import Opened, Running
 
@@ -36,8 +36,7 @@ class Real:
     def load(self, source: Source, runs_soon: bool) -> Bundle:
         program = self._running.program
         bundle, opened = _LOADERS[program.name](self._running, source)
-        rendered_by = program if self._running.renders else None
-        bundle = replace(with_override(bundle, source), judge=program, rendered_by=rendered_by)
+        bundle = replace(with_override(bundle, source), runtime=program)
         self._opened[bundle] = self._opened[bundle.resolved] = opened
         return bundle
 

@@ -10,7 +10,7 @@ from tokcompat.core.source import Source
 from tokcompat.formats.documents import read
 from tokcompat.formats.gguf_container import tokenizer_only
 from tokcompat.formats.side_files import CONFIG, embedded_templates, has_processor
-from tokcompat.runtimes.builtin.load import load
+from tokcompat.runtimes.load import load
 from tokcompat.runtimes.real.running import Opened, Running
 
 # What such a program keeps in its own code, so that only its outputs show it.

@@ -6,7 +6,18 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tokcompat.core.contract import ROLES, TOKENIZERS, Added, Bundle, Contract, Reader, Spot, Stated, Template
+from tokcompat.core.contract import (
+    GENERIC_IN_ANY_RELEASE,
+    ROLES,
+    TOKENIZERS,
+    Added,
+    Bundle,
+    Contract,
+    Reader,
+    Spot,
+    Stated,
+    Template,
+)
 from tokcompat.core.errors import BrokenFile, CannotLoad
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.names import SIDE_FILES, suggests_tokenizer
@@ -16,10 +27,10 @@ from tokcompat.formats.canonical import tables
 from tokcompat.formats.documents import read
 from tokcompat.formats.embedding import read_embedding
 from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, PROCESSOR_TEMPLATE
-from tokcompat.runtimes.builtin import classes
-from tokcompat.runtimes.builtin import load as builtin
+from tokcompat.runtimes import load as builtin
 from tokcompat.runtimes.real.running import Opened, Running
 from tokcompat.runtimes.real.single_file import IN_CODE, by_mistral_common
+from tokcompat.runtimes.transformers_model import classes
 
 
 def load(running: Running, source: Source) -> tuple[Bundle, Opened]:
@@ -49,7 +60,7 @@ def _open(running: Running, source: Source, files: Mapping[str, bytes]) -> Opene
 def _files(source: Source, own: Contract | None = None) -> dict[str, bytes]:
     """No code and no weights. A tokenizer.json with no config is loaded as the generic class loads one."""
     if own and SIDE_FILES.isdisjoint(source.files) and own.format.startswith("tokenizer.json"):
-        config = {"tokenizer_class": classes.GENERIC_IN_ANY_RELEASE}
+        config = {"tokenizer_class": GENERIC_IN_ANY_RELEASE}
         return {"tokenizer.json": own.data, CONFIG: json.dumps(config).encode()}
     wanted = inventory.tokenizer_files(source) | set(filter(suggests_tokenizer, source.files))
     return {name: read(source.files[name]) for name in wanted if not name.endswith((".py", ".safetensors", ".gguf"))}
@@ -98,11 +109,11 @@ def _described(parsed: Bundle, opened: Opened) -> Bundle:
         resolved=view,
         legacy=None,
         companions={},
-        tokenizer_class=classes.canonical(said["class"]),
+        loader=classes.loader(parsed, classes.canonical(said["class"])),
         settings={**parsed.settings, **in_effect},
         shown_settings=frozenset(said["switches"]),
         unread_settings=frozenset(parsed.settings.keys() - said["attributes"] - {"auto_map"}),
-        templates=_templates(parsed, said["templates"]) if opened.running.renders else parsed.templates,
+        templates=_templates(parsed, said["templates"]) if opened.running.program.renders else parsed.templates,
     )
 
 

@@ -13,7 +13,7 @@ from jinja2.runtime import LoopContext
 from jinja2.sandbox import SandboxedEnvironment
 from jinja2.utils import Namespace
 
-from tokcompat.runtimes.builtin.run_jinja import RaisedOnPurpose, context_of, new_environment, within_limit
+from tokcompat.runtimes.runners.run_jinja import RaisedOnPurpose, context_of, new_environment, within_limit
 from tokcompat.runtimes.worker import PastLimit, describe
 from tokcompat.templates.conversations import Conversation
 from tokcompat.templates.equivalence.canonical import is_folded_wrongly

@@ -8,9 +8,9 @@ from tokcompat.core.contract import TOKENIZERS, Algorithm, Contract, Spot, State
 from tokcompat.core.json_types import Json
 from tokcompat.formats.canonical import stand_ins
 from tokcompat.formats.canonical.spelling import ALPHABET
-from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, SideFiles, text_of
+from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, SideFiles, has_custom_code, text_of
 from tokcompat.formats.vocab_files import UNSTATED
-from tokcompat.runtimes.builtin import classes
+from tokcompat.runtimes.transformers_model import classes
 
 
 def load(files: SideFiles, settings: Mapping[str, Stated]) -> Contract | None:
@@ -20,7 +20,7 @@ def load(files: SideFiles, settings: Mapping[str, Stated]) -> Contract | None:
     def contract(format: str, algorithm: Algorithm, vocab: dict[str, int], **rest: Json) -> Contract:
         return Contract(format, TOKENIZERS, file, algorithm, vocab, lambda _: Spot(file), **rest)
 
-    if classes.has_custom_code(files):
+    if has_custom_code(files):
         return contract(
             "custom code",
             "WordLevel",

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tokcompat.core import limits
-from tokcompat.core.contract import Bundle, Contract, Stated
+from tokcompat.core.contract import GENERIC_CLASS, Bundle, Contract, Stated
 from tokcompat.core.errors import BrokenFile, NoTokenizer
 from tokcompat.core.names import SIDE_FILES, other_half
 from tokcompat.core.source import RankSettings, Source
@@ -25,11 +25,16 @@ from tokcompat.formats import (
 from tokcompat.formats.canonical.pipeline import is_byte_level
 from tokcompat.formats.documents import parse_object, read, reject_accidents
 from tokcompat.formats.embedding import read_embedding
-from tokcompat.runtimes.builtin import classes, fileless, lookup, resolve
-from tokcompat.runtimes.builtin.recipes import recipe_for
+from tokcompat.formats.side_files import template_file
+from tokcompat.runtimes.transformers_model import classes, fileless, resolve
+from tokcompat.runtimes.transformers_model.recipes import recipe_for
 
 # Told the main file's format and bytes before they are parsed, so that its library can load them meanwhile.
 HeadStart = Callable[[str, bytes], None]
+
+
+# Its name among the source's files. No library looks for it there.
+_NAME = "override/chat_template.jinja"
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,7 @@ def load(source: Source, head_start: HeadStart | None = None, shared: Shared | N
     v5 = resolve.in_v5(own, files, settings, name)
     _check_lengths(v5.added_by_text, source.path)
     opaque = (custom - kinds.keys()) | _unparsed_class_files(source, name, names)
-    return Bundle(
+    bundle = Bundle(
         source,
         # A bare vocabulary has no pipeline of its own: the class's is the one that runs it.
         own=v5 if own.unknown >= vocab_files.UNSTATED and recipe_for(name, own) else own,
@@ -87,7 +92,6 @@ def load(source: Source, head_start: HeadStart | None = None, shared: Shared | N
         legacy=resolve.in_v4(own, v5, files, settings) if classes.loads_in_v4(files, own.format) else None,
         companions={other: loaded[other] for other in names[1:]},
         unread=unread,
-        tokenizer_class=name,
         settings=settings,
         templates=own.templates or side_files.templates(source, files),
         model_ids=side_files.model_values(files, r"\w+_token_(id|index)"),
@@ -96,13 +100,14 @@ def load(source: Source, head_start: HeadStart | None = None, shared: Shared | N
         configs=side_files.callers_configs(source),
         opaque={other: read(source.files[other]).replace(b"\r\n", b"\n") for other in sorted(opaque)},
     )
+    return replace(bundle, loader=classes.loader(bundle, name))
 
 
 def _vocabulary_names(
     source: Source, kinds: dict[str, str], settings: Mapping[str, Stated], tokenizer_class: str
 ) -> list[str]:
     # The generic class is also what a folder gets that is not meant for transformers at all.
-    preferred = () if tokenizer_class == classes.GENERIC else lookup.names_tried(tokenizer_class)
+    preferred = () if tokenizer_class == GENERIC_CLASS else classes.names_tried(tokenizer_class)
     names = list(inventory.in_precedence(kinds, preferred))
     chosen = settings["fast_tokenizer_files"].value if "fast_tokenizer_files" in settings else None
     versioned = sorted(name for name in names if isinstance(chosen, list) and name in chosen)
@@ -114,7 +119,7 @@ def _unparsed_class_files(source: Source, tokenizer_class: str, parsed: list[str
     understood = {*parsed, *map(other_half, parsed), *SIDE_FILES}
     # Beside a tokenizer.json, merges without their vocab.json are a leftover.
     understood |= {"merges.txt"} if "tokenizer.json" in parsed else set()
-    unparsed = source.files.keys() & set(lookup.names_tried(tokenizer_class)) - understood
+    unparsed = source.files.keys() & set(classes.names_tried(tokenizer_class)) - understood
     return {name for name in unparsed if not inventory.is_foreign(source, name)}
 
 
@@ -183,3 +188,12 @@ def _nothing_here(source: Source, kinds: dict[str, str]) -> BrokenFile:
             cause = "The file is well formed, but holds no tokenizer in a known format."
             return NoTokenizer(cause, inventory.KNOWN_FORMATS, source.files[name].path)
     return NoTokenizer("There is no tokenizer here.", f"Check the path. {inventory.KNOWN_FORMATS}", source.path)
+
+
+def with_override(bundle: Bundle, source: Source) -> Bundle:
+    if source.chat_template:
+        whole = replace(bundle.source, files={**bundle.source.files, _NAME: source.chat_template})
+        return replace(bundle, source=whole, templates={"default": template_file(whole, _NAME)})
+    if source.takes_override and bundle.templates is None:
+        return replace(bundle, templates={})
+    return bundle

@@ -11,7 +11,7 @@ from tokcompat.formats.canonical import framing, stand_ins
 from tokcompat.formats.canonical.framing import added_bos_and_eos
 from tokcompat.formats.canonical.pipeline import Step, flatten
 from tokcompat.formats.canonical.stand_ins import ModelOptions, Stages
-from tokcompat.runtimes.builtin import classes
+from tokcompat.runtimes.transformers_model import classes
 
 Values = JsonObject
 Ids = Mapping[str, int]

@@ -18,8 +18,8 @@ from tokcompat.formats.side_files import (
     count_sentinels,
     model_values,
 )
-from tokcompat.runtimes.builtin import classes
-from tokcompat.runtimes.builtin.resolve_tokens import WITH_SENTINELS
+from tokcompat.runtimes.transformers_model import classes
+from tokcompat.runtimes.transformers_model.resolve_tokens import WITH_SENTINELS
 
 
 class BadValue(NamedTuple):
@@ -30,7 +30,7 @@ class BadValue(NamedTuple):
 
 def reject_new_refusals(old: Bundle, new: Bundle) -> None:
     """A value that was refused before shows that the team reads its files in some other way."""
-    if not new.side_files or classes.has_custom_code(new.side_files):
+    if not new.side_files or new.loader.is_custom:
         return
     refusals = list(_refusals(new))
     refused_before = {each.spot for each in _refusals(old)} if refusals else set()

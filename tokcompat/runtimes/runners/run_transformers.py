@@ -12,6 +12,8 @@ from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
 
+from transformers import AutoTokenizer
+
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.runtimes.worker import attempt
 
@@ -20,11 +22,10 @@ _SETTINGS = ("model_max_length", "padding_side", "truncation_side", "model_input
 # Switches that a class takes without naming them as parameters.
 _UNNAMED_SWITCHES = ("fix_mistral_regex", "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output")
 
+
 # An existing interpreter may have these, which take long to import and play no part in tokenizing.
 sys.modules.update(dict.fromkeys(("torch", "tensorflow", "jax", "flax")))  # type: ignore[arg-type]
 os.environ.update(HF_HUB_OFFLINE="1", TRANSFORMERS_VERBOSITY="error", USE_TORCH="0", USE_TF="0", USE_FLAX="0")
-
-from transformers import AutoTokenizer  # noqa: E402
 
 
 def _description(tokenizer: Json) -> JsonObject:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tokcompat.core.contract import TOKENIZERS, Contract, Reader, Spot, Stated
+from tokcompat.core.contract import GENERIC_CLASS, TOKENIZERS, Contract, Reader, Spot, Stated
 from tokcompat.core.json_types import JsonObject
 from tokcompat.formats.canonical import framing, stand_ins
 from tokcompat.formats.canonical.framing import added_bos_and_eos
 from tokcompat.formats.canonical.pipeline import flatten
-from tokcompat.formats.side_files import CONFIG, SideFiles, text_of
-from tokcompat.runtimes.builtin import classes
-from tokcompat.runtimes.builtin.recipes import RECIPES, recipe_for
-from tokcompat.runtimes.builtin.resolve_tokens import Settings, with_tokens
+from tokcompat.formats.side_files import CONFIG, SideFiles, has_custom_code, text_of
+from tokcompat.runtimes.transformers_model import classes
+from tokcompat.runtimes.transformers_model.recipes import RECIPES, recipe_for
+from tokcompat.runtimes.transformers_model.resolve_tokens import Settings, with_tokens
 
 _V5 = Reader("transformers")
 # For a class whose pipeline is not known, so that the file's own stands in for it.
@@ -43,7 +43,7 @@ def in_v5(own: Contract, files: SideFiles, settings: Settings, name: str) -> Con
     if recipe and own.library.has_typed_pieces:
         own = _converted(own, name, values)
     # Any class but the generic one starts from the bare vocabulary, so a token listed only in the file can vanish.
-    rebuilt = name != classes.GENERIC and own.format == "tokenizer.json" and not classes.has_custom_code(files)
+    rebuilt = name != GENERIC_CLASS and own.format == "tokenizer.json" and not has_custom_code(files)
     kept = () if rebuilt else own.added
     view = with_tokens(own, kept, files, stated, name)
     if recipe:
@@ -54,7 +54,7 @@ def in_v5(own: Contract, files: SideFiles, settings: Settings, name: str) -> Con
     else:
         frame = own.stages.get("post_processor") or added_bos_and_eos(values, view.role_ids)
     # Release 5 applies another word delimiter to decoding only.
-    is_exact = (recipe or (name == classes.GENERIC and from_json)) and values.get("word_delimiter_token", "|") == "|"
+    is_exact = (recipe or (name == GENERIC_CLASS and from_json)) and values.get("word_delimiter_token", "|") == "|"
     return view.edited(
         stages={**view.stages, "post_processor": frame} if own.format != "tokenizer.json 2.0" else view.stages,
         unknown=view.unknown - {"framing", "length"},
@@ -109,7 +109,7 @@ def _as_the_class_takes_it(own: Contract, name: str) -> Contract:
 def _with_defaults(settings: Settings, name: str, own: Contract) -> dict[str, Stated]:
     """An explicit null cancels a default."""
     defaults = dict(classes.defaults(name))
-    if name == classes.GENERIC and own.format != "tokenizer.json":
+    if name == GENERIC_CLASS and own.format != "tokenizer.json":
         defaults |= {f"{role}_token": text for role, text in own.roles.items()}
     if padding := own.stage("padding"):
         defaults.setdefault("pad_token", padding.get("pad_token"))

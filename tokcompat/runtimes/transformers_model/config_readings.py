@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from tokcompat.core.contract import Bundle, Spot, Stated
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.names import AUDIO_CONFIG, IMAGE_CONFIG, MODULES, PROMPTS_CONFIG, SENTENCE_CONFIGS, VIDEO_CONFIG
 from tokcompat.formats.side_files import CONFIG, GENERATION_CONFIG, MODEL_CONFIG, PROCESSOR_CONFIG, UNLIMITED_LENGTH
-from tokcompat.rules import config_keys
-from tokcompat.rules.config_keys import Table
-from tokcompat.runtimes.builtin import classes
+from tokcompat.runtimes.interface import ConfigKind, ConfigReading
+from tokcompat.runtimes.transformers_model import classes
 
 Values = dict[str, Stated]
 
@@ -28,6 +26,14 @@ _SENTENCE_FILES = (*SENTENCE_CONFIGS, PROMPTS_CONFIG, MODULES)
 _GROUPS = ((GENERATION_CONFIG,), _PROCESSOR_FILES, _SENTENCE_FILES)
 _MISTRALS = ("mistral", "mistral3", "voxtral", "ministral", "pixtral", None)
 _AFTER_THE_MODEL = re.compile(r"sentence_transformers\..*\.(\w*Pooling|Normalize|Dense|Dropout|LayerNorm)")
+# These hand text to the tokenizer as it is, with no placeholders for the size of an image or a sound to multiply.
+_PLAIN_PROCESSORS = frozenset(
+    f"{name}Processor"
+    for name in ("Blip", "CLIP", "Clap", "Donut", "Siglip", "Speech2Text", "SpeechT5", "TrOCR", "Wav2Vec2", "Whisper")
+)
+# The keys that generation also takes from config.json.
+_LEGACY_GENERATION = """stop_strings suppress_tokens begin_suppress_tokens bad_words_ids force_words_ids sequence_bias
+    constraints forced_decoder_ids force_bos_token_to_be_generated token_healing"""
 _GENERATION_DEFAULTS = dict.fromkeys(("token_healing", "return_timestamps", "force_bos_token_to_be_generated"), False)
 _SENTENCE_DEFAULTS = {
     "do_lower_case": False,
@@ -37,21 +43,12 @@ _SENTENCE_DEFAULTS = {
 }
 
 
-class Settings(NamedTuple):
-    """What one reader finds in the old and the new folder."""
-
-    table: Table
-    old: Values
-    new: Values
-    defaults: Mapping[str, Json] = {}
-
-
-def readings(old: Bundle, new: Bundle) -> Iterator[Settings]:
+def readings(old: Bundle, new: Bundle) -> Iterator[ConfigReading]:
     yield from _tokenizer(old, new)
     if _both_can_say(old, new, GENERATION_CONFIG):
         for legacy in (False, True):
             sides = _generation(old, legacy), _generation(new, legacy)
-            yield Settings(config_keys.GENERATION, *sides, _GENERATION_DEFAULTS)
+            yield ConfigReading("generation", *sides, _GENERATION_DEFAULTS)
         yield _dropped_ids(old, new)
     if MODEL_CONFIG in old.side_files and MODEL_CONFIG in new.side_files:
         yield _model(old, new)
@@ -69,17 +66,14 @@ def left_out(old: Bundle, new: Bundle) -> list[str]:
     return sorted({name for names in groups for name in names if _has(old, name) or _has(new, name)})
 
 
-def acting_on_input(bundle: Bundle) -> dict[str, Json]:
-    """The settings by which transformers' loader, a processor or sentence-transformers may change an input's IDs."""
-    parts = {"sentences": (config_keys.SENTENCE, _sentence_settings(bundle))}
+def input_settings(bundle: Bundle) -> Iterator[tuple[ConfigKind, str, Values]]:
+    """The settings that act before the model sees an input. Each group has a prefix that keeps its keys apart."""
+    yield "tokenizer", "", {key: each for key, each in _switches(bundle).items() if each.value and key != "errors"}
+    yield "sentence", "sentences.", _sentence_settings(bundle)
     processor = _processor_itself(bundle)
-    if processor and _value(processor, "processor_class") not in tuple(config_keys.PLAIN_PROCESSORS):
-        parts["processor"] = config_keys.PROCESSOR, processor
-        parts |= {part: (config_keys.PROCESSOR, _part(bundle, part, files)) for part, files in _PARTS.items()}
-    found = {key: each.value for key, each in _switches(bundle).items() if each.value and key != "errors"}
-    for part, (table, values) in parts.items():
-        found |= {f"{part}.{key}": each.value for key, each in values.items() if config_keys.effect_of(table, key)}
-    return found
+    if processor and _value(processor, "processor_class") not in tuple(_PLAIN_PROCESSORS):
+        yield "processor", "processor.", processor
+        yield from (("processor", f"{part}.", _part(bundle, part, files)) for part, files in _PARTS.items())
 
 
 def _has(bundle: Bundle, *names: str) -> bool:
@@ -105,11 +99,11 @@ def _value(values: Mapping[str, Stated], key: str) -> Json:
     return values[key].value if key in values else None
 
 
-def _tokenizer(old: Bundle, new: Bundle) -> Iterator[Settings]:
+def _tokenizer(old: Bundle, new: Bundle) -> Iterator[ConfigReading]:
     """Switches in transformers' loader. Each is compared only where it takes effect on both sides."""
     before, after = _switches(old), _switches(new)
     shared = before.keys() & after.keys()
-    yield Settings(config_keys.TOKENIZER, *({key: side[key] for key in shared} for side in (before, after)))
+    yield ConfigReading("tokenizer", *({key: side[key] for key in shared} for side in (before, after)))
 
 
 def _switches(bundle: Bundle) -> Values:
@@ -120,7 +114,7 @@ def _switches(bundle: Bundle) -> Values:
         found[key] = Stated(value, stated[cause].spot if cause in stated else Spot(CONFIG))
 
     # These two classes discard tokenizer.json anyway once add_prefix_space is set.
-    implied = classes.in_v4(bundle.side_files) in ("LlamaTokenizer", "T5Tokenizer")
+    implied = bundle.loader.name_in_v4 in ("LlamaTokenizer", "T5Tokenizer")
     if (
         bundle.legacy
         and bundle.own.format == "tokenizer.json"
@@ -129,13 +123,9 @@ def _switches(bundle: Bundle) -> Values:
         note("from_slow", bool(_value(settings, "from_slow")), settings, "from_slow")
     if _value(settings, "fix_mistral_regex") and len(bundle.own.ids) > 100_000:
         note("fix_mistral_regex", _releases_that_fix_regex(model), model, "transformers_version")
-    if (
-        bundle.resolved
-        and (bundle.resolved.reader and bundle.resolved.reader.caveat)
-        and bundle.tokenizer_class != classes.GENERIC
-    ):
+    if bundle.resolved and (bundle.resolved.reader and bundle.resolved.reader.caveat) and not bundle.loader.is_generic:
         note("errors", _value(settings, "errors") or "replace", settings, "errors")
-    if model and classes.declared(bundle.side_files):
+    if model and bundle.loader.declared:
         name = str(_value(model, "model_name"))
         note("model_name", name if name in classes.facts()["overriding_model_types"] else None, model, "model_name")
     elif encoder := _values(bundle, MODEL_CONFIG, "encoder"):
@@ -156,14 +146,14 @@ def _releases_that_fix_regex(model: Values) -> list[str]:
 def _generation(bundle: Bundle, legacy: bool) -> Values:
     """config.json counts without a generation config, and in transformers 4 also over one that was made from it."""
     model = _values(bundle, MODEL_CONFIG, "text_config") | _values(bundle, MODEL_CONFIG)
-    known = {key: model[key] for key in config_keys.LEGACY_GENERATION if _value(model, key) is not None}
+    known = {key: model[key] for key in _LEGACY_GENERATION.split() if _value(model, key) is not None}
     if GENERATION_CONFIG not in bundle.side_files:
         return known
     own = _values(bundle, GENERATION_CONFIG)
     return own | known if legacy and _value(own, "_from_model_config") else own
 
 
-def _dropped_ids(old: Bundle, new: Bundle) -> Settings:
+def _dropped_ids(old: Bundle, new: Bundle) -> ConfigReading:
     """generate() takes no BOS or PAD from the other files, which the role rules fall back on. It pads with EOS."""
     before, after = _values(old, GENERATION_CONFIG), _values(new, GENERATION_CONFIG)
     stop = _value(after, "eos_token_id")
@@ -177,17 +167,15 @@ def _dropped_ids(old: Bundle, new: Bundle) -> Settings:
         elsewhere = _value(new.model_ids, key) if key in new.model_ids else new.effective.role_ids.get(role)
         if key in before and _value(after, key) is None and before[key].value == elsewhere:
             dropped[f"generate.{key}"] = before[key]
-    return Settings(config_keys.GENERATION, dropped, {}, defaults)
+    return ConfigReading("generation", dropped, {}, defaults)
 
 
-def _model(old: Bundle, new: Bundle) -> Settings:
+def _model(old: Bundle, new: Bundle) -> ConfigReading:
     """Prefixes that pipelines add, and the token IDs of a model's parts. All else in config.json is about weights."""
     before, after = (dict(_about_tokens(side)) for side in (old, new))
     # An ID that one side leaves out has its class's default, which saving writes out.
     kept = {key for key in {*before, *after} if key.endswith("prefix") or (key in before and key in after)}
-    return Settings(
-        config_keys.GENERATION, *({key: side[key] for key in kept & side.keys()} for side in (before, after))
-    )
+    return ConfigReading("generation", *({key: side[key] for key in kept & side.keys()} for side in (before, after)))
 
 
 def _about_tokens(bundle: Bundle, *keys: str) -> Iterator[tuple[str, Stated]]:
@@ -200,18 +188,18 @@ def _about_tokens(bundle: Bundle, *keys: str) -> Iterator[tuple[str, Stated]]:
             yield ".".join((*keys, key)), stated
 
 
-def _processor(old: Bundle, new: Bundle) -> Iterator[Settings]:
+def _processor(old: Bundle, new: Bundle) -> Iterator[ConfigReading]:
     before, after = _processor_itself(old), _processor_itself(new)
     name = str(_value(before, "processor_class"))
-    table = config_keys.PLAIN_PROCESSOR if name in config_keys.PLAIN_PROCESSORS else config_keys.PROCESSOR
-    yield Settings(table, before, after, classes.processor_defaults(name))
+    table: ConfigKind = "plain processor" if name in _PLAIN_PROCESSORS else "processor"
+    yield ConfigReading(table, before, after, classes.processor_defaults(name))
     for part, files in _PARTS.items():
         if part == "video_processor" and not any(_has_video_part(side) for side in (old, new)):
             continue
         before, after = _part(old, part, files), _part(new, part, files)
         kind = _value(before, f"{part}_type") or _value(after, f"{part}_type")
         defaults = {f"{part}_type": kind, **classes.processor_defaults(str(kind))}
-        yield Settings(table, _with_sizes(before, defaults), _with_sizes(after, defaults), defaults)
+        yield ConfigReading(table, _with_sizes(before, defaults), _with_sizes(after, defaults), defaults)
 
 
 def _processor_itself(bundle: Bundle) -> Values:
@@ -262,7 +250,7 @@ def _with_sizes(values: Values, defaults: JsonObject) -> Values:
     return found
 
 
-def _sentences(old: Bundle, new: Bundle) -> Iterator[Settings]:
+def _sentences(old: Bundle, new: Bundle) -> Iterator[ConfigReading]:
     before, after = _sentence_settings(old), _sentence_settings(new)
     modules = _value(before, "modules") or _value(after, "modules") or []
     if _has(old, MODULES) != _has(new, MODULES) and any(folder for _, folder in modules):
@@ -292,7 +280,7 @@ def _sentence_settings(bundle: Bundle) -> Values:
     return found
 
 
-def _with_lengths(old: Bundle, before: Values, new: Bundle, after: Values) -> Settings:
+def _with_lengths(old: Bundle, before: Values, new: Bundle, after: Values) -> ConfigReading:
     key = "max_seq_length"
     # If neither side states it, a change to the tokenizer's own limit has a finding already.
     own_limits = [_value(side.settings, "model_max_length") for side in (old, new)]
@@ -301,7 +289,7 @@ def _with_lengths(old: Bundle, before: Values, new: Bundle, after: Values) -> Se
             values if _value(values, key) else values | _default_length(side)
             for side, values in ((old, before), (new, after))
         )
-    return Settings(config_keys.SENTENCE, before, after, _SENTENCE_DEFAULTS)
+    return ConfigReading("sentence", before, after, _SENTENCE_DEFAULTS)
 
 
 def _default_length(bundle: Bundle) -> Values:

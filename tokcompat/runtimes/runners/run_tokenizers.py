@@ -6,15 +6,18 @@ import json
 import os
 from collections.abc import Callable, Sized
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import tokenizers
 
+from tokcompat.core.json_types import JsonObject
 from tokcompat.runtimes.worker import attempt
 
 if TYPE_CHECKING:
     from tokcompat.core.json_types import Json
     from tokcompat.runtimes.interface import Encoded, PairEncoding, Refusal, Text
+
 
 Input = TypeVar("Input", bound=Sized)
 Output = TypeVar("Output")
@@ -153,3 +156,8 @@ class TokenizersRunner:
     def _clear_lengths(self) -> None:
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
+
+
+class TokenizersFileRunner(TokenizersRunner):
+    def __init__(self, folder: str, file: str, program: JsonObject) -> None:
+        super().__init__({"json": Path(folder, file).read_bytes()})

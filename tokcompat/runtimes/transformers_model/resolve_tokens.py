@@ -6,12 +6,11 @@ from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 
 from tokcompat.core import limits
-from tokcompat.core.contract import ROLES, Added, Contract, Spot, Stated
+from tokcompat.core.contract import GENERIC_CLASS, ROLES, Added, Contract, Spot, Stated
 from tokcompat.formats import side_files
 from tokcompat.formats.canonical import tables
 from tokcompat.formats.canonical.spelling import is_reserved
-from tokcompat.formats.side_files import TOKEN_LISTS, TOKEN_MAP, SideFiles, as_special, text_of
-from tokcompat.runtimes.builtin import classes
+from tokcompat.formats.side_files import TOKEN_LISTS, TOKEN_MAP, SideFiles, as_special, has_custom_code, text_of
 
 Settings = Mapping[str, Stated]
 
@@ -63,11 +62,11 @@ def with_tokens(
 
 def _keeps_id(own: Contract, files: SideFiles, name: str, id: int) -> bool:
     """Whether an added token gets the ID that the config declares. tokenizers would give it the next free one."""
-    if classes.has_custom_code(files):
+    if has_custom_code(files):
         return not own.format.startswith("tokenizer.json")
     # The generic class renames a BPE model's pieces, and fills the gaps after a rank file's tokens.
     renames = own.format == "SentencePiece" and own.algorithm == "ScoredBPE" and id < len(own.vocab)
-    return name == classes.GENERIC and (renames or (own.format == "rank file" and id >= len(own.vocab)))
+    return name == GENERIC_CLASS and (renames or (own.format == "rank file" and id >= len(own.vocab)))
 
 
 def _laid_over_slots(

@@ -1,0 +1,1 @@
+"""All that tokcompat imitates of transformers. Nothing outside `runtimes` imports this package."""
