@@ -155,6 +155,27 @@ def test_a_signal_leaves_no_process_and_no_verdict(diff, name, tmp_path):
             os.kill(child, 0)
 
 
+@pytest.mark.parametrize(
+    "interrupted",
+    [
+        "exec('interrupt()')",
+        "type('Finalized', (), {'__del__': interrupt})()",
+        "type('Owner', (), {'field': type('Field', (), {'__set_name__': interrupt})()})",
+    ],
+)
+def test_a_signal_is_obeyed_wherever_in_an_import_it_lands(interrupted, tmp_path):
+    (tmp_path / "msgspec.py").write_text(
+        "import signal, time\n"
+        "def interrupt(*_): signal.raise_signal(signal.SIGINT)\n"
+        f"{interrupted}\n"
+        "for _ in range(1000): time.sleep(0.01)\n"
+    )
+    # A shell makes the jobs that it runs in the background deaf to SIGINT.
+    (tmp_path / "sitecustomize.py").write_text("import signal; signal.signal(signal.SIGINT, signal.SIG_DFL)")
+    done = tokcompat("diff", EXAMPLE, EXAMPLE, status=130, PYTHONPATH=tmp_path)
+    assert (done.stdout, done.stderr) == ("", "tokcompat: interrupted; nothing was decided.\n")
+
+
 @posix
 def test_long_work_shows_its_progress_on_a_terminal(diff, tmp_path):
     (tmp_path / "corpus.txt").write_text("the cat and the dog sat on the mat\n" * 1_000_000)

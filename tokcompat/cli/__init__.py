@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import gc
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -52,6 +54,9 @@ def _run(words: list[str]) -> int:
         raise
     # A Rust panic derives from BaseException, and so does a library's sys.exit(0).
     except BaseException as error:
+        # Before 3.12, Python wraps whatever interrupts the making of a class in a RuntimeError.
+        if isinstance(error.__cause__, KeyboardInterrupt):
+            raise error.__cause__ from None
         from tokcompat.cli.output import publish_error
 
         failure = error if isinstance(error, TokcompatError) else _bug(error)
@@ -81,7 +86,18 @@ def _signals_unwind() -> Iterator[None]:
     def stop(number: int, frame: object) -> None:
         raise _Stopped(number)
 
+    def stop_again(dropped: sys.UnraisableHookArgs) -> None:
+        """Python drops what is raised in a finalizer, and each import runs one. The signal is then sent again."""
+        if isinstance(dropped.exc_value, _Stopped):
+            again = threading.Timer(0.05, _thread.interrupt_main, dropped.exc_value.args)
+            restore.callback(again.cancel)
+            again.start()
+        else:
+            earlier_hook(dropped)
+
     with ExitStack() as restore:
+        earlier_hook, sys.unraisablehook = sys.unraisablehook, stop_again
+        restore.callback(setattr, sys, "unraisablehook", earlier_hook)
         for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
             number = getattr(signal, name, None)
             # Under nohup SIGHUP stays ignored, and only the main thread may set a handler.
