@@ -105,14 +105,37 @@ def test_every_link_leads_somewhere():
             assert linked.exists() and (not anchor or anchor in anchors(PAGES[linked])), (path.name, name, anchor)
 
 
-def test_the_readme_lists_every_page_and_repeats_only_measured_figures():
+def test_the_readme_lists_every_page():
     readme = PAGES[ROOT / "README.md"]
     assert [path.name for path in PAGES if path.parent != ROOT and f"(docs/{path.name})" not in readme] == []
-    figures = readme.partition("## Figures and limits\n\n")[2].partition("\n\n")[0]
-    repeated, measured = (
-        re.findall(r"\d+(?:[.,]\d+)*", text) for text in (figures, page("accuracy.md") + page("speed.md"))
+
+
+def row(name, label):
+    """The cells after the first, in the page's one table row that starts with `label`."""
+    (line,) = (line for line in page(name).splitlines() if line.startswith(f"| {label}"))
+    return [cell.strip() for cell in line.split("|")[2:-1]]
+
+
+def test_each_of_the_readmes_figures_is_that_of_its_own_row():
+    figures = " ".join(PAGES[ROOT / "README.md"].partition("## Figures and limits\n\n")[2].partition("\n\n")[0].split())
+    (pairs,) = re.findall(r"(?m)^([\d,]+) pairs: ", page("accuracy.md"))
+    (misses, changes), (alarms, harmless), (blocked, others) = (
+        re.match(r"([\d,]+) of ([\d,]+)", row("accuracy.md", label)[0]).groups()
+        for label in ("**Misses**", "**False alarms**", "Edits that nothing showed, blocked")
     )
-    assert repeated and set(repeated) <= set(measured)
+    claims = [
+        f"Of {pairs} model-written edits",
+        f"{changes} to change something: tokcompat blocked {'them all' if misses == '0' else f'all but {misses}'}.",
+        f"Of {harmless} that are harmless by construction, it blocked {'none' if alarms == '0' else alarms}.",
+        f"Of the other {others}, on which nothing showed, it blocked {blocked}.",
+    ]
+    assert "| Commit | `check --staged` | `import yaml` | Ratio |" in page("speed.md")
+    times = round(float(row("speed.md", "Nothing guarded |")[-1].strip("*")))
+    claims += [f"no tokenizer costs about {'twice' if times == 2 else f'{times} times'} a `python"]
+    for claim in claims:
+        assert claim in figures
+        figures = figures.replace(claim, "")
+    assert not re.search(r"\d", figures), "tie each figure to its row here"
 
 
 def test_the_rule_reference_is_current():

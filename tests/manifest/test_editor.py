@@ -1,8 +1,8 @@
-from contextlib import suppress
+import re
 
 import pytest
 import yaml
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tokcompat.core.errors import BrokenFile, TokcompatError
@@ -111,6 +111,8 @@ pieces = st.sampled_from([*"\n\r\t #:,-?&*!|>'\"{}[]\\\x85\u2028\ufeff", "&a ", 
 
 @seeded
 @given(st.lists(st.tuples(st.integers(0, len(SOUND)), st.integers(0, 3), pieces), min_size=1, max_size=3))
+@example([(SOUND.index("1.0.0"), 0, "&a ")])
+@example([(SOUND.index("# now"), 0, "\n  ")])
 def test_damaged_text_is_refused_or_edited_correctly(damage):
     text = SOUND
     for start, length, piece in damage:
@@ -122,7 +124,11 @@ def test_damaged_text_is_refused_or_edited_correctly(damage):
         assert reader.salvage(text.encode(), "tokcompat.yaml").path == "tokcompat.yaml"
         return
     for name, entry in entries.items():
-        with suppress(TokcompatError):
+        try:
             edited = edit(text.encode(), "tokcompat.yaml", {("tokenizers", name, "version"): "7.0.0"})
+        except TokcompatError as error:
+            # Only an anchor, a merge key or a `? key` excuses the editor.
+            assert re.search(r"[&?]|<<", text) and error.fix.startswith("Edit it by hand")
+        else:
             now = reader.read(edited, "tokcompat.yaml").entries[name]
             assert (str(now.version), now.path, now.pin) == ("7.0.0", entry.path, entry.pin)
