@@ -4,7 +4,7 @@ from tests.comparing import rules
 from tests.templates.examples import ONE_FLAW_EACH, REWORDED, SOUND, between, by_rule, edit, saved
 from tokcompat import api
 from tokcompat.reports import inspection
-from tokcompat.templates.flaws import unclosed_markers
+from tokcompat.templates.prompts import unclosed_markers
 
 # A rule, an edit that brings its flaw in, the line to blame, and words of the message.
 FLAWS = [

@@ -6,7 +6,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tokcompat.analysis.opening import open_both, open_side
+from tokcompat.analysis.opening import open_both
 from tokcompat.analysis.running import blaming
 from tokcompat.core.errors import CannotLoad
 from tokcompat.core.findings import Comparison, Finding
@@ -55,9 +55,7 @@ def compare(old: Source, new: Source, options: Options, children: Children | Non
 
 def validate(source: Source, options: Options, children: Children | None = None) -> tuple[Finding, ...]:
     """The defects of a tokenizer that has nothing to be compared with. Raises unless it loads and runs."""
-    from tokcompat.analysis import changes, lone_changes
+    from tokcompat.analysis import flaws
 
     with Pool(options, children) as pool, blaming("new", source):
-        if is_lone_template(source):
-            return lone_changes.validate(source, options, pool)
-        return changes.defects_of(open_side(source, options.new_runtime, pool), options, pool)
+        return flaws.on_arrival(source, options, pool)

@@ -7,21 +7,20 @@ from typing import TypeVar
 
 from tokcompat.analysis import upgrades
 from tokcompat.analysis.findings import finish, with_cause
+from tokcompat.analysis.flaws import as_drafts, flaws_of
 from tokcompat.analysis.handover import hand_over
 from tokcompat.analysis.not_compared import no_longer_stated, not_compared
-from tokcompat.analysis.running import explaining_failures, require_running_alone, requiring_running
+from tokcompat.analysis.running import explaining_failures, requiring_running
 from tokcompat.core.contract import Bundle
-from tokcompat.core.findings import Comparison, Emep, Finding
+from tokcompat.core.findings import Comparison, Emep
 from tokcompat.core.measures import Impact
 from tokcompat.core.options import Options
 from tokcompat.core.verdict import Verdict
 from tokcompat.rules import (
-    companions,
     emep,
     growth,
     id_flaws,
     registry,
-    templates,
 )
 from tokcompat.rules.rule import Conversations, Draft, Result, Swept, drafts_of
 from tokcompat.runtimes.case import Case
@@ -64,20 +63,6 @@ def judge(case: Case, unjudged: Draft | None = None) -> Comparison:
     return with_cause(case, comparison)
 
 
-def defects_of(bundle: Bundle, options: Options, pool: Pool) -> tuple[Finding, ...]:
-    with explaining_failures(pool, {"new": bundle}):
-        require_running_alone(bundle, pool)
-        if options.profile != "strict":
-            return ()
-        alone = Case(replace(bundle, companions={}), bundle, options, pool)
-        drafts = [
-            *id_flaws.brought_in(None, bundle),
-            *companions.follow_up(alone, (), registry.compare_files),
-            *templates.crashes(bundle, pool),
-        ]
-    return finish((draft for draft in drafts if draft.rule.defect), bundle, options)
-
-
 def _strict(case: Case, unjudged: Draft | None) -> list[Result]:
     results = registry.run(case)
     return _at_worst(results, unjudged) if unjudged else results
@@ -95,10 +80,10 @@ def _at_worst(results: list[Result], unjudged: Draft) -> list[Result]:
 
 
 def _shared_defects(case: Case, found: list[Draft]) -> list[Draft]:
-    """Only those in the IDs, which take no search to find."""
+    """The defects that the old side has too. Only those in the IDs count, since finding them takes no search."""
     reported = {draft.rule for draft in found}
-    flaws = id_flaws.brought_in(None, case.new) if case.options.profile == "strict" else ()
-    return [draft for draft in flaws if draft.rule not in reported]
+    flaws = flaws_of(case.new, case.pool, id_flaws.RULES if case.options.profile == "strict" else ())
+    return [draft for draft in as_drafts(case.new, flaws) if draft.rule not in reported]
 
 
 def _section(results: list[Result], kind: type[Section]) -> Section | None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain
 
 from tokcompat.analysis import lone_changes
+from tokcompat.analysis.flaws import FLAW_RULES, flaws_of
 from tokcompat.analysis.opening import open_alone
 from tokcompat.analysis.running import blaming, explaining_failures, require_compiling, try_out
 from tokcompat.core.contract import Bundle, Contract
@@ -19,16 +20,18 @@ from tokcompat.formats.canonical import pipeline
 from tokcompat.formats.canonical.framing import framing
 from tokcompat.impact import health, metering
 from tokcompat.impact.health import Flag
-from tokcompat.rules import chat_flaws, emep, id_flaws, setting_flaws, templates
+from tokcompat.rules import emep, prompt_flaws
 from tokcompat.rules.conversion import comparable
-from tokcompat.rules.id_flaws import ID_CONFLICT, IDS_EXCEED_EMBEDDING
-from tokcompat.rules.rule import data
-from tokcompat.rules.setting_flaws import PAD_IS_EOS, SETTINGS_DISAGREE
+from tokcompat.rules.id_flaws import ID_CONFLICT, IDS_EXCEED_EMBEDDING, VOCAB_SIZE_MISMATCH
+from tokcompat.rules.rule import SAMPLES, Rule, data, grouped
+from tokcompat.rules.setting_flaws import SETTINGS_DISAGREE
 from tokcompat.runtimes.case import Case, View
 from tokcompat.runtimes.pool import Pool
 from tokcompat.witness import search, texts
 
-_EXAMPLES = 5
+_LISTED = [rule for rule in FLAW_RULES if rule is not VOCAB_SIZE_MISMATCH]
+# A file may have thousands of these.
+_ABRIDGED = (ID_CONFLICT, SETTINGS_DISAGREE)
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ def inspect(source: Source, options: Options) -> Inspection:
             usage = _usage(bundle, own, options, pool)
             flags = (
                 *_other_pipeline(bundle, pool),
-                *_flaws(bundle, pool),
+                *_flaws(bundle, pool, _LISTED),
                 *health.flags(own, pool.engine(own), usage),
             )
     rows = bundle.embedding.rows.get("weights") or bundle.embedding.rows.get("config")
@@ -110,7 +113,7 @@ def _of_template(source: Source, options: Options) -> Inspection:
     with Pool(options) as pool, blaming(None, source):
         bundle = lone_changes.open_template(source, None, options.new_runtime, pool)
         require_compiling(bundle, pool)
-        flags = tuple(Flag(rule.id, message) for rule, message in templates.health(bundle, pool))
+        flags = tuple(_flaws(bundle, pool, prompt_flaws.RULES))
     return Inspection(
         source.path,
         bundle.own.file,
@@ -141,22 +144,19 @@ def _other_pipeline(bundle: Bundle, pool: Pool) -> Iterator[Flag]:
         )
 
 
-def _flaws(bundle: Bundle, pool: Pool) -> Iterator[Flag]:
-    """What the rules would report if a change had just brought it in, under their ids."""
-    rows = min((each.value for each in bundle.embedding.rows.values()), default=None)
-    if rows is not None and (past := id_flaws.ids_from(bundle, rows)):
-        yield Flag(
-            IDS_EXCEED_EMBEDDING.id, f"IDs go up to {max(past):,}, but the embedding has {rows:,} rows.", len(past)
-        )
-    for (token, _), (problem, _) in islice(id_flaws.conflicts(bundle).items(), _EXAMPLES):
-        yield Flag(ID_CONFLICT.id, f"{quoted(token)} {problem}.")
-    for sentence, _ in islice(setting_flaws.disagreements(bundle).values(), _EXAMPLES):
-        yield Flag(SETTINGS_DISAGREE.id, sentence)
-    if setting_flaws.pads_with_eos(bundle):
-        yield Flag(PAD_IS_EOS.id, f"PAD is the EOS token. {PAD_IS_EOS.why}")
-    for (rule, _), flaw in dict(chat_flaws.flaws_of(Case(bundle, bundle, Options(), pool), bundle)).items():
-        yield Flag(rule.id, flaw.message)
-    yield from (Flag(rule.id, message) for rule, message in templates.health(bundle, pool))
+def _flaws(side: Bundle, pool: Pool, rules: Collection[Rule]) -> Iterator[Flag]:
+    """The side's flaws under their rules' ids, with those that one sentence can say together."""
+    flaws = list(flaws_of(side, pool, rules))
+    if past := {flaw.identity for flaw in flaws if flaw.rule is IDS_EXCEED_EMBEDDING}:
+        rows = min(each.value for each in side.embedding.rows.values())
+        message = f"IDs go up to {max(past):,}, but the embedding has {rows:,} rows."
+        yield Flag(IDS_EXCEED_EMBEDDING.id, message, len(past))
+    for group in grouped(flaw for flaw in flaws if flaw.rule is not IDS_EXCEED_EMBEDDING):
+        rule = group[0].rule
+        if in_prompts := [flaw for flaw in group if isinstance(flaw, prompt_flaws.PromptFlaw)]:
+            yield Flag(rule.id, prompt_flaws.summary(in_prompts))
+        else:
+            yield from (Flag(rule.id, flaw.words) for flaw in (group[:SAMPLES] if rule in _ABRIDGED else group))
 
 
 def _usage(bundle: Bundle, contract: Contract, options: Options, pool: Pool) -> dict[str, Usage]:

@@ -11,13 +11,13 @@ from tokcompat.analysis.not_compared import uncached
 from tokcompat.analysis.opening import open_side
 from tokcompat.analysis.running import blaming, explaining_failures, require_compiling
 from tokcompat.core.contract import Bundle
-from tokcompat.core.findings import Comparison, Finding
+from tokcompat.core.findings import Comparison
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import Source
 from tokcompat.formats import lone_template
 from tokcompat.formats.lone_template import is_lone_template
-from tokcompat.rules import chat_flaws, observed, templates
+from tokcompat.rules import observed, setting_flaws, templates
 from tokcompat.rules.rule import Conversations, Draft, Swept, drafts_of
 from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.child import Children
@@ -53,7 +53,7 @@ def _judge(old: Source, new: Source, case: Case) -> Comparison:
     with explaining_failures(case.pool, {"old": case.old, "new": case.new}):
         require_compiling(case.new, case.pool)
         results: list[Draft | Conversations | Swept] = list(templates.check(case))
-        results += (chat_flaws if has_tokenizer else observed).follow_up(case, drafts_of(results))
+        results += (setting_flaws if has_tokenizer else observed).follow_up(case, drafts_of(results))
     return Comparison(
         finish(drafts_of(results), case.new, case.options),
         not_compared=(*_BESIDE_A_TOKENIZER, *uncached(old, new)) if has_tokenizer else _WITHOUT_A_TOKENIZER,
@@ -61,13 +61,6 @@ def _judge(old: Source, new: Source, case: Case) -> Comparison:
         no_longer_stated=() if is_lone_template(old) else ("the vocabulary and its pipeline",),
         conversations=next((each.outcomes for each in results if isinstance(each, Conversations)), None),
     )
-
-
-def validate(source: Source, options: Options, pool: Pool) -> tuple[Finding, ...]:
-    bundle = open_template(source, None, options.new_runtime, pool)
-    with explaining_failures(pool, {"new": bundle}):
-        require_compiling(bundle, pool)
-        return finish(templates.crashes(bundle, pool), bundle, options)
 
 
 def open_template(source: Source, tokenizer: Source | None, runtime: RuntimeSpec, pool: Pool) -> Bundle:

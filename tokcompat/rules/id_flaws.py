@@ -1,19 +1,21 @@
-"""Flaws in the IDs. Like every flaw, they count only where the old tokenizer did not have them."""
+"""Flaws in the IDs: those that have no row in the embedding, and those that two tokens share."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
-from tokcompat.core.contract import Bundle, Contract, Spot
+from tokcompat.core.contract import Bundle, Contract, Spot, Stated
 from tokcompat.core.fingerprints import KeyChanged
-from tokcompat.core.phrasing import counted
+from tokcompat.core.phrasing import counted, quoted
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical.framing import framing
 from tokcompat.formats.canonical.spelling import is_reserved
 from tokcompat.formats.side_files import MODEL_CONFIG
-from tokcompat.rules.rule import Cause, Draft, Rule, data, table, token
+from tokcompat.rules.rule import Cause, Draft, Flaw, Rule, data, distinct, draft_of, grouped, new_flaws, table, token
 from tokcompat.runtimes.case import Case
 
 IDS_EXCEED_EMBEDDING = Rule(
@@ -47,6 +49,7 @@ VOCAB_SIZE_MISMATCH = Rule(
     action="Set vocab_size to the number of rows, or commit the resized weights with it.",
     defect=True,
 )
+RULES = (IDS_EXCEED_EMBEDDING, VOCAB_SIZE_MISMATCH, ID_CONFLICT)
 
 _SOURCES = {"weights": "in the weights", "config": "that vocab_size gives"}
 _ROWS_ARE_THERE = "The weights have the rows, so set vocab_size to their number. No version declares this defect."
@@ -63,76 +66,69 @@ def check(case: Case) -> Iterator[Draft]:
 
 
 def brought_in(old: Bundle | None, new: Bundle) -> Iterator[Draft]:
-    """With no old tokenizer, every flaw is new."""
-    yield from list(_past_last_row(old, new)) or _size_mismatch(old, new)
-    known = conflicts(old) if old else {}
-    if fresh := {key: conflict for key, conflict in conflicts(new).items() if key not in known}:
-        rows = table((token(new.own, text), what) for (text, _), (what, _) in fresh.items())
-        message = f"The library would give {counted(len(fresh), 'token')} a shared ID, or not the one declared."
-        yield Draft(
-            ID_CONFLICT,
-            message,
-            sorted(fresh),
-            next(iter(fresh.values()))[1],
-            samples=rows,
-            count=len(fresh),
-            aside=f"IDs now conflict: {rows[0]}.",
-        )
+    """The drafts for the flaws that `new` has and `old` lacks."""
+    if old is None:
+        return drafts(new, flaws(new))
+    # Where the old size is unknown, the old IDs are measured against the new size: they were no better off.
+    sizes = {source: size for source, size in new.embedding.rows.items() if source not in old.embedding.rows}
+    return drafts(new, new_flaws(chain(flaws(old, new), _past_last_row(old, sizes)), flaws(new, old)))
 
 
-def _views(bundle: Bundle) -> list[Contract]:
-    return list(dict.fromkeys((bundle.own, bundle.effective)))
+def flaws(side: Bundle, other: Bundle | None = None) -> Iterator[Flaw]:
+    """`other` is the side that it is compared with, if there is one."""
+    yield from _past_last_row(side, side.embedding.rows)
+    yield from _size_mismatch(side, other)
+    yield from distinct(_conflicts(side))
 
 
-def _past_last_row(old: Bundle | None, new: Bundle) -> Iterator[Draft]:
-    for source, description in _SOURCES.items():
-        if source not in new.embedding.rows:
-            continue
-        rows, spot = new.embedding.rows[source]
-        past = ids_from(new, rows)
-        old_rows = old.embedding.rows.get(source) if old else None
-        # Where the old size is unknown, the old IDs are measured against the new size: they were no better off.
-        known = ids_from(old, old_rows.value if old_rows else rows) if old and past else {}
-        if fresh := past.keys() - known.keys():
-            message = (
-                f"The model will crash on {counted(len(fresh), 'ID')} past the {rows:,} embedding rows {description}."
-            )
-            samples = table((past[id], f"ID {id}") for id in sorted(fresh))
-            yield Draft(
-                IDS_EXCEED_EMBEDDING,
-                message,
-                _PastLastRow(rows, sorted(fresh)),
-                spot,
-                samples=samples,
-                count=len(fresh),
-                action=_ROWS_ARE_THERE if has_rows_in_weights(new) else None,
-            )
-            return
+def drafts(side: Bundle, found: Iterable[Flaw]) -> Iterator[Draft]:
+    """At most one draft about the embedding's size, since one edit mends it, and one about conflicts."""
+    groups = grouped(found)
+    if sizes := next((group for group in groups if group[0].rule is not ID_CONFLICT), None):
+        yield _size_draft(side, sizes)
+    for group in (group for group in groups if group[0].rule is ID_CONFLICT):
+        rows = table(flaw.row for flaw in group)
+        message = f"The library would give {counted(len(group), 'token')} a shared ID, or not the one declared."
+        yield replace(draft_of(group), message=message, samples=rows, aside=f"IDs now conflict: {rows[0]}.")
 
 
-def _size_mismatch(old: Bundle | None, new: Bundle) -> Iterator[Draft]:
-    surplus, before = _surplus_rows(new), _surplus_rows(old) if old else None
-    # A multimodal model may keep rows for its placeholders beyond vocab_size.
-    by_design = before is None and any(key in new.side_files.get(MODEL_CONFIG, {}) for key in _OTHER_MODALITIES)
-    if surplus and surplus != before and not by_design:
-        (stated, spot), (real, place) = new.embedding.rows["config"], new.embedding.rows["weights"]
-        message = f"The model will not load: vocab_size is {stated:,}, and {data(place.file)} has {real:,} rows."
-        yield Draft(VOCAB_SIZE_MISMATCH, message, KeyChanged("vocab_size", stated, real), spot)
-
-
-def _surplus_rows(bundle: Bundle) -> int | None:
-    rows = bundle.embedding.rows
-    return int(rows["weights"].value - rows["config"].value) if rows.keys() >= _SOURCES.keys() else None
-
-
-def has_rows_in_weights(bundle: Bundle) -> bool:
+def has_rows_in_weights(side: Bundle) -> bool:
     """Whether the weights themselves were seen to have a row for every ID."""
-    return "weights" in bundle.embedding.rows and not ids_from(bundle, bundle.embedding.rows["weights"].value)
+    return "weights" in side.embedding.rows and not _ids_from(side, side.embedding.rows["weights"].value)
 
 
-def ids_from(bundle: Bundle, rows: int) -> dict[int, str]:
+def _size_draft(side: Bundle, group: list[Flaw]) -> Draft:
+    first, sizes = group[0], {source: size.value for source, size in side.embedding.rows.items()}
+    if first.rule is VOCAB_SIZE_MISMATCH:
+        return Draft(first.rule, first.words, KeyChanged("vocab_size", sizes["config"], sizes["weights"]), first.spot)
+    rows, description = sizes[first.part], _SOURCES[first.part]
+    return Draft(
+        first.rule,
+        f"The model will crash on {counted(len(group), 'ID')} past the {rows:,} embedding rows {description}.",
+        _PastLastRow(rows, [flaw.identity for flaw in group]),
+        first.spot,
+        samples=table(flaw.row for flaw in group),
+        count=len(group),
+        action=_ROWS_ARE_THERE if has_rows_in_weights(side) else None,
+    )
+
+
+def _views(side: Bundle) -> list[Contract]:
+    return list(dict.fromkeys((side.own, side.effective)))
+
+
+def _past_last_row(side: Bundle, sizes: Mapping[str, Stated]) -> Iterator[Flaw]:
+    for source in (source for source in _SOURCES if source in sizes):
+        rows, spot = sizes[source]
+        for id, name in sorted(_ids_from(side, rows).items()):
+            words = f"ID {id} of {name} is past the {rows:,} embedding rows {_SOURCES[source]}."
+            yield Flaw(IDS_EXCEED_EMBEDDING, id, words, spot, source, (name, f"ID {id}"))
+
+
+def _ids_from(side: Bundle, rows: int) -> dict[int, str]:
+    """The IDs from `rows` up, each with its token in quotes, or with "framing" if only the post-processor has it."""
     found: dict[int, str] = {}
-    for contract in _views(bundle):
+    for contract in _views(side):
         frame = framing(contract)
         found |= {
             item: "framing" for item, _ in (*frame["single"], *frame["pair"]) if isinstance(item, int) and item >= rows
@@ -142,16 +138,29 @@ def ids_from(bundle: Bundle, rows: int) -> dict[int, str]:
     return found
 
 
-def conflicts(bundle: Bundle) -> dict[tuple[str, str], tuple[str, Spot]]:
-    """By token and kind: what is wrong, and where."""
-    found = {}
-    for contract in _views(bundle):
+def _size_mismatch(side: Bundle, other: Bundle | None) -> Iterator[Flaw]:
+    # A multimodal model may keep rows for its placeholders beyond vocab_size, so only a change in their number counts.
+    is_multimodal = any(key in side.side_files.get(MODEL_CONFIG, {}) for key in _OTHER_MODALITIES)
+    if (surplus := _surplus_rows(side)) and not (is_multimodal and (other is None or _surplus_rows(other) is None)):
+        (stated, spot), (real, place) = side.embedding.rows["config"], side.embedding.rows["weights"]
+        words = f"The model will not load: vocab_size is {stated:,}, and {data(place.file)} has {real:,} rows."
+        yield Flaw(VOCAB_SIZE_MISMATCH, surplus, words, spot)
+
+
+def _surplus_rows(side: Bundle) -> int | None:
+    rows = side.embedding.rows
+    return int(rows["weights"].value - rows["config"].value) if rows.keys() >= _SOURCES.keys() else None
+
+
+def _conflicts(side: Bundle) -> Iterator[Flaw]:
+    def conflict(text: str, kind: str, problem: str, spot: Spot) -> Flaw:
+        return Flaw(ID_CONFLICT, (text, kind), f"{quoted(text)} {problem}.", spot, row=(token(side.own, text), problem))
+
+    for contract in _views(side):
         for each in contract.added:
             if each.declared_id is not None and each.declared_id != each.id:
-                found[each.text, f"declared {each.declared_id - each.id:+}"] = (
-                    f"is declared as {each.declared_id} but gets {each.id}",
-                    each.spot,
-                )
+                problem = f"is declared as {each.declared_id} but gets {each.id}"
+                yield conflict(each.text, f"declared {each.declared_id - each.id:+}", problem, each.spot)
         if len(contract.tokens) < len(contract.ids):
             shared = {id for id, count in Counter(contract.ids.values()).items() if count > 1}
             for text, id in contract.ids.items():
@@ -159,8 +168,5 @@ def conflicts(bundle: Bundle) -> dict[tuple[str, str], tuple[str, Spot]]:
                 is_replaced = contract.shows_unstated and any(map(is_reserved, (text, contract.tokens[id])))
                 if id in shared and contract.tokens[id] != text and not is_replaced:
                     first, second = sorted((text, contract.tokens[id]))
-                    found[first, f"shares with {second}"] = (
-                        f"shares ID {id} with {token(contract, second)}",
-                        contract.spot(text),
-                    )
-    return found
+                    problem = f"shares ID {id} with {token(contract, second)}"
+                    yield conflict(first, f"shares with {second}", problem, contract.spot(text))

@@ -1,24 +1,27 @@
-"""New flaws in the prompts that a chat template renders."""
+"""Flaws in the prompts that a chat template renders."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 
+from tokcompat.core.contract import Bundle
 from tokcompat.core.findings import Hunk, Witness
-from tokcompat.core.fingerprints import Evidence
+from tokcompat.core.fingerprints import Evidence, KeyChanged
 from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
-from tokcompat.rules.rule import Cause, Draft, Rule, data
+from tokcompat.formats.side_files import PROCESSOR_TEMPLATE
+from tokcompat.rules.rule import Cause, Draft, Flaw, Rule, data, grouped, new_flaws
 from tokcompat.rules.template_witnesses import TemplatePair, in_words, with_tokens, witness_of, witnesses
-from tokcompat.templates import flaws
-from tokcompat.templates.conversations import KINDS, Audience, Realism
+from tokcompat.runtimes.pool import Pool
+from tokcompat.templates import prompts
+from tokcompat.templates.conversations import KINDS, Audience, Conversation, Realism, kinds_of
 from tokcompat.templates.difference import TemplateDifference
-from tokcompat.templates.flaws import FlawType, PromptFlaw
-from tokcompat.templates.outcomes import KindOutcome, Parsed, Raised, common_length, prompt_hunks
-from tokcompat.templates.rendering import ChatTemplate
+from tokcompat.templates.outcomes import KindOutcome, Raised, common_length, prompt_hunks
+from tokcompat.templates.prompts import Sample
+from tokcompat.templates.rendering import ChatTemplate, read_template
 
 _OR_DECLARE = "If it is meant, declare it (tokcompat bump)."
 
@@ -70,9 +73,12 @@ MARKERS_UNBALANCED = Rule(
     after=r'it is "<|start|>tool\n42"',
     action=f"Write the closing marker in every branch, and check its spelling. {_OR_DECLARE}",
 )
+RULES = (TEMPLATE_FAILS, PROMPT_PREFIX_BROKEN, PROMPT_DROPS_CONTENT, PROMPT_LEAKS_REPR, MARKERS_UNBALANCED)
 
+# The templates that a request reaches without naming one.
+USED_UNASKED = ("default", "tool_use", PROCESSOR_TEMPLATE)
 _EVERYDAY = ("plain", "system", "multi-turn", "generation-prompt")
-# A template that never mentions this makes no claim to handle the kind, so `inspect` does not hold it to that.
+# A template that never mentions this makes no claim to handle the kind, so by itself it is not held to that.
 _NEEDS = {
     "tools": "tools",
     "tool-call": "tool_calls",
@@ -80,138 +86,209 @@ _NEEDS = {
     "content-parts": "text",
     "documents": "documents",
 }
-_RULES = {
-    FlawType.PREFIX_BROKEN: PROMPT_PREFIX_BROKEN,
-    FlawType.DROPS_CONTENT: PROMPT_DROPS_CONTENT,
-    FlawType.LEAKS_REPR: PROMPT_LEAKS_REPR,
-    FlawType.MARKERS_UNBALANCED: MARKERS_UNBALANCED,
-}
 
 
-def failures(pair: TemplatePair, found: TemplateDifference, label: str, evidence: Evidence) -> Iterator[Draft]:
-    failing = [
-        each for each in found.divergences if each.outcome is KindOutcome.FAILS and each.realism is Realism.STANDARD
-    ]
+@dataclass(frozen=True)
+class _Sighting:
+    """What one sample shows to be wrong."""
+
+    rule: Rule
+    sample: Sample
+    # What is dropped, leaked or left open, which prompt is no prefix, or the error's message.
+    subject: str
+    # Where the prompt shows it, or else the text that the prompt lacks, or the line that raised.
+    offset: int | None = None
+    lost: str = ""
+    line: int | None = None
+    # For a broken prefix, the conversation one turn earlier.
+    earlier: Conversation | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromptFlaw(Flaw):
+    template: ChatTemplate
+    seen: _Sighting
+
+
+def label(name: str) -> str:
+    return "The chat template" if name == "default" else f"The chat template {data(name)}"
+
+
+def flaws(side: Bundle, pool: Pool, everyday: bool) -> Iterator[Flaw]:
+    """With `everyday`, only errors on the conversations that every model gets."""
+    templates = side.templates or {}
+    for name, each in templates.items():
+        template, audience = ChatTemplate(pool, side, each), Audience.of(name, templates)
+        if everyday:
+            yield from crashes(template, name, audience)
+        elif parsed := read_template(pool, side, each, {}, strict=False):
+            tried = [
+                one for one in prompts.samples(parsed.variables, audience) if _NEEDS.get(one.kind, "") in each.text
+            ]
+            yield from _flaws(template, name, tried, parsed.literals)
+        else:
+            yield Flaw(TEMPLATE_FAILS, "", f"{label(name)} does not compile.", each.spot, name)
+
+
+def crashes(template: ChatTemplate, name: str, audience: Audience) -> list[PromptFlaw]:
+    """The template's errors on the conversations that every model gets, one for each kind."""
+    if name not in USED_UNASKED:
+        return []
+    tried = [each for each in prompts.samples((), audience) if each.kind in (*_EVERYDAY, "content-parts")]
+    outputs = list(zip(tried, template.render([sample.conversation for sample in tried]), strict=True))
+    # A template may be written for lists of parts alone.
+    if {sample.kind for sample, output in outputs if isinstance(output, str)} == {"content-parts"}:
+        return []
+    errors = {each.kind: (each, out) for each, out in outputs if each.kind in _EVERYDAY and isinstance(out, Raised)}
+    return [_flaw(template, name, seen) for sample, error in errors.values() for seen in _failure(sample, error)]
+
+
+def drafts(side: Bundle, found: Iterable[Flaw]) -> Iterator[Draft]:
+    """The drafts for flaws of templates that have no earlier version."""
+    for group in grouped(found):
+        first, seen = group[0], [flaw.seen for flaw in group if isinstance(flaw, PromptFlaw)]
+        message = f"{label(first.part)} {_in_words(seen)}" if seen else first.words
+        yield Draft(
+            first.rule, message, KeyChanged(first.part, None, (side.templates or {})[first.part].text), first.spot
+        )
+
+
+def summary(group: Sequence[PromptFlaw]) -> str:
+    """The words for one template's flaws of one rule, with the line of the first."""
+    first, seen, line = group[0], [flaw.seen for flaw in group], _line(group[0])
+    if first.rule is not TEMPLATE_FAILS:
+        return f"{label(first.part)} {_in_words(seen)}{f' See line {line}.' if line else ''}"
+    kinds, where = in_words(dict.fromkeys(each.sample.kind for each in seen)), f" See line {line}:" if line else ""
+    return f"{label(first.part)} raises an error on some conversations ({kinds}).{where} {data(first.seen.subject)}"
+
+
+def of_edit(pair: TemplatePair, found: TemplateDifference, evidence: Evidence) -> Iterator[Draft]:
+    """The drafts for the flaws that an edit brings in."""
+    standard = [each for each in found.divergences if each.realism is Realism.STANDARD]
+    # The search for differences has tried far more conversations than the samples, so the new errors are its.
+    failing = [each for each in standard if each.outcome is KindOutcome.FAILS]
     if shown := witnesses(pair, failing):
         kinds = [kind for kind, outcome in found.kinds.items() if outcome is KindOutcome.FAILS]
-        message = f"{label} now raises an error on conversations that it rendered ({in_words(kinds)})."
-        spot = pair.spot(failing[0].line)
-        yield Draft(
-            TEMPLATE_FAILS, message, evidence, spot, shown[0], more_witnesses=tuple(shown[1:]), count=len(shown)
-        )
-
-
-def crashes(template: ChatTemplate, audience: Audience, label: str, evidence: Evidence) -> Iterator[Draft]:
-    """For a template with no earlier version. Only conversations that every model gets are held against it."""
-    tried = [each for each in flaws.samples((), audience) if each.kind in (*_EVERYDAY, "content-parts")]
-    outputs = list(zip(tried, template.render([sample.conversation for sample in tried]), strict=True))
-    rendered = {sample.kind for sample, output in outputs if isinstance(output, str)}
-    errors = {each.kind: out for each, out in outputs if each.kind in _EVERYDAY and isinstance(out, Raised)}
-    errors = {kind: error for kind, error in errors.items() if not error.refused}
-    # A template may be written for lists of parts alone.
-    if errors and rendered != {"content-parts"}:
-        error, spot = next(iter(errors.values())), template.template.spot
-        message = f"{label} raises an error on ordinary conversations ({in_words(errors)}): {data(error.message)}."
-        yield Draft(
-            TEMPLATE_FAILS, message, evidence, spot._replace(line=error.line or spot.line) if spot.line else spot
-        )
-
-
-def new_flaws(pair: TemplatePair, found: TemplateDifference, label: str, evidence: Evidence) -> Iterator[Draft]:
-    if pair.before is None:
+        message = f"{label(pair.name)} now raises an error on conversations that it rendered ({in_words(kinds)})."
+        spot, more = pair.spot(failing[0].line), tuple(shown[1:])
+        yield Draft(TEMPLATE_FAILS, message, evidence, spot, shown[0], more_witnesses=more, count=len(shown))
+    if pair.before is None or not found.divergences or pair.has_same_form:
         return
     # Both are judged by the texts of both, so that a closing marker counts though the new one has lost it.
-    literals = (*pair.before.literals, *pair.after.literals)
-    more = [each.conversation for each in found.divergences if each.realism is Realism.STANDARD]
-    tried = flaws.samples((*pair.before.variables, *pair.after.variables), pair.audience, more)
-    had, has = (_flaws(side, tried, literals) for side in (pair.old, pair.new))
-    fresh = [flaw for flaw in flaws.brought_in(had, has) if _was_sound(pair.old, flaw)]
-    for flaw_type, rule in _RULES.items():
-        if of_type := [flaw for flaw in fresh if flaw.type is flaw_type]:
-            first = of_type[0]
-            witness, line = _shown(pair, first)
-            message = f"{label} now {_in_words(of_type)}"
-            cause = Cause.STRAY_MARKER if first.earlier and _parts_inside_a_marker(witness) else Cause.NONE
-            spot = pair.spot(line, found.searched.first_change)
-            yield Draft(rule, message, evidence, spot, witness, caused_by=cause, aside=message)
+    literals, variables = (*pair.before.literals, *pair.after.literals), (*pair.before.variables, *pair.after.variables)
+    tried = prompts.samples(variables, pair.audience, [each.conversation for each in standard])
+    had, has = (_flaws(side, pair.name, tried, literals) for side in (pair.old, pair.new))
+    fresh = new_flaws(had, (flaw for flaw in has if flaw.rule is not TEMPLATE_FAILS))
+    for group in grouped(flaw for flaw in fresh if _was_sound(pair.old, flaw.seen)):
+        first = group[0]
+        witness = (
+            _broken_prefix(pair, first.seen, first.seen.earlier) if first.seen.earlier else _shown(pair, first.seen)
+        )
+        message = f"{label(pair.name)} now {_in_words([flaw.seen for flaw in group])}"
+        cause = Cause.STRAY_MARKER if first.seen.earlier and _parts_inside_a_marker(witness) else Cause.NONE
+        spot = pair.spot(_line(first), found.searched.first_change)
+        yield Draft(first.rule, message, evidence, spot, witness, caused_by=cause, aside=message)
 
 
-def health(template: ChatTemplate, parsed: Parsed, audience: Audience) -> Iterator[tuple[Rule, str]]:
-    """The flaws that a template has, new or not, each with what follows "The chat template"."""
-    text = template.template.text
-    tried = [each for each in flaws.samples(parsed.variables, audience) if _NEEDS.get(each.kind, "") in text]
-    outputs = template.render([sample.conversation for sample in tried])
-    failing = [
-        (sample.kind, output)
-        for sample, output in zip(tried, outputs, strict=True)
-        if isinstance(output, Raised) and not output.refused
-    ]
-    if failing:
-        kinds, error = in_words(dict.fromkeys(kind for kind, _ in failing)), failing[0][1]
-        yield TEMPLATE_FAILS, f"raises an error on some conversations ({kinds}).{_at(error.line)} {data(error.message)}"
-    found = _flaws(template, tried, parsed.literals)
-    for flaw_type, rule in _RULES.items():
-        if of_type := [flaw for flaw in found if flaw.type is flaw_type]:
-            yield rule, _in_words(of_type) + _at(_line(template, of_type[0])).replace(":", ".")
+def _flaws(template: ChatTemplate, name: str, tried: Sequence[Sample], literals: Sequence[str]) -> Iterator[PromptFlaw]:
+    """The flaws that the samples show, in the order of the rules. `literals` are the texts that the template holds."""
+    for seen in sorted(_sightings(template, tried, literals), key=lambda seen: RULES.index(seen.rule)):
+        yield _flaw(template, name, seen)
 
 
-def _was_sound(old: ChatTemplate, flaw: PromptFlaw) -> bool:
+def _flaw(template: ChatTemplate, name: str, seen: _Sighting) -> PromptFlaw:
+    # A renamed marker that is still left open is the flaw that it was, and so is a reworded error.
+    subject = "" if seen.rule in (MARKERS_UNBALANCED, TEMPLATE_FAILS) else seen.subject
+    identity, words, spot = (subject, seen.sample.kind, seen.sample.thinks), _in_words([seen]), template.template.spot
+    spot = spot._replace(line=seen.line or spot.line) if spot.line else spot
+    return PromptFlaw(seen.rule, identity, f"{label(name)} {words}", spot, name, template=template, seen=seen)
+
+
+def _sightings(template: ChatTemplate, tried: Sequence[Sample], literals: Sequence[str]) -> Iterator[_Sighting]:
+    needed = {repr(each): each for sample in tried for each in prompts.turns(sample.conversation)}
+    needed |= {repr(sample.conversation): sample.conversation for sample in tried}
+    rendered = dict(zip(needed, template.render(list(needed.values())), strict=True))
+    end = template.bundle.template_variables.get("eos_token")
+    for sample in tried:
+        prompt = rendered[repr(sample.conversation)]
+        if isinstance(prompt, Raised):
+            yield from _failure(sample, prompt)
+        else:
+            for name, text in prompts.dropped(sample.conversation, prompt):
+                yield _Sighting(PROMPT_DROPS_CONTENT, sample, name, lost=text)
+            yield from (_Sighting(PROMPT_LEAKS_REPR, sample, *each) for each in prompts.leaked(prompt, literals))
+            # A prompt for generation ends inside the turn that it opens.
+            if not sample.conversation.get("add_generation_prompt"):
+                unclosed = prompts.unclosed_markers(prompt, literals, end)
+                yield from (_Sighting(MARKERS_UNBALANCED, sample, *each) for each in unclosed)
+        for subject, earlier, later in prompts.extensions(sample.conversation):
+            before, after = rendered[repr(earlier)], rendered[repr(later)]
+            if isinstance(before, str) and isinstance(after, str) and not after.startswith(before):
+                grown = Sample(kinds_of({**later, "add_generation_prompt": False})[-1], later, sample.thinks)
+                yield _Sighting(PROMPT_PREFIX_BROKEN, grown, subject, common_length(before, after), earlier=earlier)
+
+
+def _failure(sample: Sample, error: Raised) -> list[_Sighting]:
+    return [] if error.refused else [_Sighting(TEMPLATE_FAILS, sample, error.message, line=error.line)]
+
+
+def _in_words(seen: Sequence[_Sighting]) -> str:
+    """What follows "The chat template", for sightings of one rule."""
+    kinds = in_words(kind for kind in KINDS if any(each.sample.kind == kind for each in seen))
+    rule, subjects = seen[0].rule, list(dict.fromkeys(each.subject for each in seen))
+    if rule is TEMPLATE_FAILS:
+        which = "ordinary" if all(each.sample.kind in _EVERYDAY for each in seen) else "some"
+        return f"raises an error on {which} conversations ({kinds}): {data(subjects[0])}."
+    if rule is PROMPT_PREFIX_BROKEN:
+        return f"renders a prompt that is no prefix of the next turn's ({kinds})."
+    if rule is PROMPT_DROPS_CONTENT:
+        return f"leaves out {in_words(subjects[:3] + ['more'] * (len(subjects) > 3))} ({kinds})."
+    if rule is PROMPT_LEAKS_REPR:
+        return f"prints {in_words(subjects)} as Python spells it ({kinds})."
+    return f"opens {in_words(map(data, subjects))} without closing it ({kinds})."
+
+
+def _line(flaw: PromptFlaw) -> int | None:
+    """The line that raised, or that wrote the text which shows the flaw. Finding the latter takes a rendering."""
+    if flaw.seen.offset is None:
+        return flaw.seen.line
+    (trace,) = flaw.template.trace([flaw.seen.earlier or flaw.seen.sample.conversation])
+    writer = trace.writer_at(flaw.seen.offset) if trace else None
+    return writer.line if writer else None
+
+
+def _was_sound(old: ChatTemplate, seen: _Sighting) -> bool:
     """A conversation that crashed the old template was no better off. A refusal was sound, but gave no prefix."""
-    outputs = old.render([flaw.conversation, *filter(None, [flaw.earlier])])
-    return all(isinstance(each, str) or (each.refused and not flaw.earlier) for each in outputs)
+    outputs = old.render([seen.sample.conversation, *filter(None, [seen.earlier])])
+    return all(isinstance(each, str) or (each.refused and not seen.earlier) for each in outputs)
 
 
 def _parts_inside_a_marker(witness: Witness) -> bool:
-    """As two prompts do when one misspells it."""
+    """Whether the two prompts first differ within a marker, as they do when one misspells it."""
     return re.search(r"<[|｜][^\s<>]*$", witness.old[: common_length(witness.old, witness.new)]) is not None
 
 
-def _at(line: int | None) -> str:
-    return f" See line {line}:" if line else ""
+def _broken_prefix(pair: TemplatePair, seen: _Sighting, earlier: Conversation) -> Witness:
+    """The new template's earlier and later prompt. They have today's date, so that the witness replays."""
+    before, after = pair.new.render([earlier, seen.sample.conversation], datetime.now())
+    witness = witness_of(replace(pair.case, old=pair.case.new), pair.name, seen.sample.conversation, before, after)
+    first, asking = counted(len(earlier["messages"]), "message"), earlier["add_generation_prompt"]
+    cause = f"The later prompt does not start with the earlier one, which had {first}"
+    cause += " and add_generation_prompt." if asking else "."
+    offset = common_length(str(before), str(after))
+    passages = (Hunk(offset, len(str(before)), offset, min(len(str(after)), len(str(before)))),)
+    return replace(witness, labels=("earlier", "later"), cause=cause, passages=passages)
 
 
-def _flaws(side: ChatTemplate, tried: Sequence[flaws.Sample], literals: Sequence[str]) -> list[PromptFlaw]:
-    return flaws.flaws_of(side.render, tried, literals, side.bundle.template_variables.get("eos_token"))
-
-
-def _in_words(found: Sequence[PromptFlaw]) -> str:
-    kinds = in_words(kind for kind in KINDS if any(flaw.sample.kind == kind for flaw in found))
-    subjects = list(dict.fromkeys(flaw.subject for flaw in found))
-    match found[0].type:
-        case FlawType.PREFIX_BROKEN:
-            what = "renders a prompt that is no prefix of the next turn's"
-        case FlawType.DROPS_CONTENT:
-            what = f"leaves out {in_words(subjects[:3] + ['more'] * (len(subjects) > 3))}"
-        case FlawType.LEAKS_REPR:
-            what = f"prints {in_words(subjects)} as Python spells it"
-        case FlawType.MARKERS_UNBALANCED:
-            what = f"opens {in_words(map(data, subjects))} without closing it"
-    return f"{what} ({kinds})."
-
-
-def _shown(pair: TemplatePair, flaw: PromptFlaw) -> tuple[Witness, int | None]:
-    """With the line of the new template that is to blame, if one is."""
-    # With today's date, so that it replays.
+def _shown(pair: TemplatePair, seen: _Sighting) -> Witness:
+    """Both prompts, with the passage where the dropped text used to be, or else the first from the flaw's place on."""
     now = datetime.now()
-    if flaw.earlier:
-        before, after = pair.new.render([flaw.earlier, flaw.conversation], now)
-        witness = witness_of(replace(pair.case, old=pair.case.new), pair.name, flaw.conversation, before, after)
-        first = counted(len(flaw.earlier["messages"]), "message")
-        asking = " and add_generation_prompt" * flaw.earlier["add_generation_prompt"]
-        cause = f"The later prompt does not start with the earlier one, which had {first}{asking}."
-        offset = common_length(str(before), str(after))
-        passages = (Hunk(offset, len(str(before)), offset, min(len(str(after)), len(str(before)))),)
-        witness = replace(witness, labels=("earlier", "later"), cause=cause, passages=passages)
-        return witness, _line(pair.new, flaw)
-    (before,), (after,) = (side.render([flaw.conversation], now) for side in (pair.old, pair.new))
-    witness = witness_of(pair.case, pair.name, flaw.conversation, before, after)
-    if isinstance(before, str) and isinstance(after, str) and (hunks := prompt_hunks(before, after)):
-        nearest = flaws.hunk_that_shows(flaw, before, hunks)
-        witness = with_tokens(pair, replace(witness, passages=(nearest,)))
-    return witness, _line(pair.new, flaw)
-
-
-def _line(template: ChatTemplate, flaw: PromptFlaw) -> int | None:
-    (trace,) = template.trace([flaw.earlier or flaw.conversation])
-    writer = trace.writer_at(flaw.offset) if trace and flaw.offset is not None else None
-    return writer.line if writer else None
+    (before,), (after,) = (side.render([seen.sample.conversation], now) for side in (pair.old, pair.new))
+    witness = witness_of(pair.case, pair.name, seen.sample.conversation, before, after)
+    if not (isinstance(before, str) and isinstance(after, str) and (hunks := prompt_hunks(before, after))):
+        return witness
+    if seen.offset is None:
+        later = [hunk for hunk in hunks if hunk.old_end > before.find(seen.lost)]
+    else:
+        later = [hunk for hunk in hunks if hunk.new_end > seen.offset]
+    return with_tokens(pair, replace(witness, passages=(later[0] if later else hunks[-1],)))

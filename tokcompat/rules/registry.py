@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from tokcompat.rules import (
-    chat_flaws,
     companions,
     configs,
     conversion,
@@ -80,9 +79,9 @@ RULES = {
         growth.TOKEN_GROWTH,
         setting_flaws.SETTINGS_DISAGREE,
         setting_flaws.PAD_IS_EOS,
-        chat_flaws.DOUBLE_BOS,
-        chat_flaws.MARKER_NOT_A_TOKEN,
-        chat_flaws.STOP_MISSES_TURN_END,
+        setting_flaws.DOUBLE_BOS,
+        setting_flaws.MARKER_NOT_A_TOKEN,
+        setting_flaws.STOP_MISSES_TURN_END,
         coverage.COVERAGE_LOST,
         emep.EMEP_OVERLAP,
         emep.EMEP_SPECIAL_TOKENS,
@@ -124,7 +123,7 @@ _FOLLOW_UPS: tuple[Callable[[Case, Sequence[Draft]], Iterable[Result]], ...] = (
     conversion.follow_up,
     observed.follow_up,
     partial(companions.follow_up, compare_files=compare_files),
-    chat_flaws.follow_up,
+    setting_flaws.follow_up,
     coverage.follow_up,
     lambda case, _: configs.check(case),
     leftovers.follow_up,

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tokcompat.core.contract import Contract, Spot
 from tokcompat.core.findings import Emep, Witness
 from tokcompat.core.fingerprints import Evidence
+from tokcompat.core.json_types import Json
 from tokcompat.core.measures import Impact
 from tokcompat.core.phrasing import quoted, shorten, visible
 from tokcompat.core.verdict import Verdict
@@ -93,6 +94,56 @@ class Draft:
     apart: bool = False
     # One for each further cause, where a chat template has changed in several ways.
     more_witnesses: tuple[Witness, ...] = ()
+
+
+@dataclass(frozen=True)
+class Flaw:
+    """Something that is wrong with one side as it stands."""
+
+    rule: Rule
+    # Two sides have the same flaw if its rule, part and identity are the same.
+    identity: Json
+    # A whole sentence.
+    words: str
+    spot: Spot
+    # The template, or the source of the embedding's size, where a rule judges each of several.
+    part: str = ""
+    # Its line in a finding's table of samples.
+    row: tuple[str, str] = ("", "")
+
+    @property
+    def key(self) -> Hashable:
+        return self.rule.id, self.part, self.identity
+
+
+AnyFlaw = TypeVar("AnyFlaw", bound=Flaw)
+
+
+def new_flaws(old: Iterable[Flaw], new: Iterable[AnyFlaw]) -> list[AnyFlaw]:
+    """The new side's flaws less the old side's. `old` is not consumed unless the new side has a flaw."""
+    found = list(new)
+    known = {flaw.key for flaw in old} if found else set()
+    return [flaw for flaw in found if flaw.key not in known]
+
+
+def distinct(flaws: Iterable[Flaw]) -> list[Flaw]:
+    """Each flaw once, with the words and the place of its last occurrence."""
+    return list({flaw.key: flaw for flaw in flaws}.values())
+
+
+def grouped(flaws: Iterable[AnyFlaw]) -> list[list[AnyFlaw]]:
+    """The flaws by rule and part. One draft reports each group."""
+    groups: dict[tuple[str, str], list[AnyFlaw]] = {}
+    for flaw in flaws:
+        groups.setdefault((flaw.rule.id, flaw.part), []).append(flaw)
+    return list(groups.values())
+
+
+def draft_of(group: Sequence[Flaw]) -> Draft:
+    """A draft in the words of the group's first flaw, with the next few as samples."""
+    first, evidence = group[0], sorted(flaw.identity for flaw in group)
+    samples = tuple(flaw.words for flaw in group[1:SAMPLES])
+    return Draft(first.rule, first.words, evidence, first.spot, samples=samples, count=len(group), aside=first.words)
 
 
 class Swept(NamedTuple):

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from tokcompat.core.contract import Bundle, Template
+from tokcompat.core.contract import Template
 from tokcompat.core.fingerprints import KeyChanged, Named
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats import lone_template
 from tokcompat.formats.side_files import CONFIG, PROCESSOR_TEMPLATE, has_processor
 from tokcompat.rules import prompt_flaws
+from tokcompat.rules.prompt_flaws import USED_UNASKED, label
 from tokcompat.rules.rule import Cause, Conversations, Draft, Rule, by_count, data
 from tokcompat.rules.template_witnesses import TemplatePair, in_words, replayed, witnesses
 from tokcompat.runtimes.case import Case
-from tokcompat.runtimes.pool import Pool
 from tokcompat.templates.conversations import KINDS, Audience, Conversation, Realism
 from tokcompat.templates.difference import TemplateDifference, continued, difference, searched
-from tokcompat.templates.flaws import contents_in
 from tokcompat.templates.outcomes import KindOutcome, Searched, gravest
+from tokcompat.templates.prompts import contents_in
 from tokcompat.templates.rendering import ChatTemplate, read_template
 
 CHAT_TEMPLATE_CHANGED = Rule(
@@ -41,8 +41,6 @@ GENERATION_MARKS_ADDED = Rule(
     action="Check that the marks hold the whole answer and its end of turn, and that your servers read them.",
 )
 
-# Without one of these, its callers get the default template.
-_FALL_BACK = ("tool_use", PROCESSOR_TEMPLATE)
 _MOST_LINES = 12
 _EFFECTS = {
     KindOutcome.FAILS: "now raises an error on a conversation that it used to render",
@@ -59,7 +57,9 @@ def check(case: Case) -> Iterator[Draft | Conversations]:
     seen = set()
     tables: list[Mapping[str, KindOutcome]] = []
     for name in sorted(old.keys() | new.keys(), key=lambda name: (name != "default", name)):
-        before, after = (side.get(name) or (side.get("default") if name in _FALL_BACK else None) for side in (old, new))
+        # Where such a template is missing, its requests get the default one.
+        fallback = "default" if name in USED_UNASKED else name
+        before, after = (side.get(name) or side.get(fallback) for side in (old, new))
         texts = (before and before.text, after and after.text)
         if texts not in seen:
             seen.add(texts)
@@ -77,41 +77,12 @@ def check(case: Case) -> Iterator[Draft | Conversations]:
         yield Draft(CHAT_TEMPLATE_CHANGED, message, Named(PROCESSOR_TEMPLATE, None), new["default"].spot)
 
 
-def health(bundle: Bundle, pool: Pool) -> Iterator[tuple[Rule, str]]:
-    """The flaws that a tokenizer's templates have, new or not."""
-    for name, template in (bundle.templates or {}).items():
-        if parsed := read_template(pool, bundle, template, {}, strict=False):
-            audience = _audience(name, bundle.templates or ())
-            for rule, words in prompt_flaws.health(ChatTemplate(pool, bundle, template), parsed, audience):
-                yield rule, f"{_label(name)} {words}"
-        else:
-            yield prompt_flaws.TEMPLATE_FAILS, f"{_label(name)} does not compile."
-
-
-def crashes(bundle: Bundle, pool: Pool) -> Iterator[Draft]:
-    """Of a tokenizer or a template that has nothing to be compared with."""
-    for name, template in (bundle.templates or {}).items():
-        if name in ("default", *_FALL_BACK):
-            audience, evidence = _audience(name, bundle.templates or ()), KeyChanged(name, None, template.text)
-            yield from prompt_flaws.crashes(ChatTemplate(pool, bundle, template), audience, _label(name), evidence)
-
-
 def _read_by_processor(templates: Mapping[str, Template]) -> bool:
     return any(name in templates and templates[name].spot.file != CONFIG for name in (PROCESSOR_TEMPLATE, "default"))
 
 
 def _both_can_say(case: Case) -> bool:
     return all(side.side_files or side.templates or side.own.format == "GGUF" for side in (case.old, case.new))
-
-
-def _label(name: str) -> str:
-    return "The chat template" if name == "default" else f"The chat template {data(name)}"
-
-
-def _audience(name: str, names: Iterable[str]) -> Audience:
-    if name == "tool_use":
-        return Audience.WITH_TOOLS
-    return Audience.WITHOUT_TOOLS if name == "default" and "tool_use" in names else Audience.EVERYONE
 
 
 def _compare(case: Case, name: str, old: Template | None, new: Template | None) -> Iterator[Draft | TemplateDifference]:
@@ -125,7 +96,7 @@ def _compare(case: Case, name: str, old: Template | None, new: Template | None) 
     before = read_template(case.pool, case.old, old, constants, strict=False) if old else None
     after = read_template(case.pool, case.new, new, constants, strict=not old or old.text != new.text) if new else None
     evidence = KeyChanged(name, before.marked_form if before else old and old.text, after and after.marked_form)
-    audience = _audience(name, {**(case.old.templates or {}), **(case.new.templates or {})})
+    audience = Audience.of(name, {**(case.old.templates or {}), **(case.new.templates or {})})
     sides = old and ChatTemplate(case.pool, case.old, old), new and ChatTemplate(case.pool, case.new, new)
     if not (sides[0] and sides[1]):
         yield from _arrived_or_gone(case, name, *sides, audience, evidence)
@@ -138,19 +109,19 @@ def _arrived_or_gone(
 ) -> Iterator[Draft | TemplateDifference]:
     yield difference(old, new, audience)
     message = (
-        f"{_label(name)} is gone, so building a prompt fails."
+        f"{label(name)} is gone, so building a prompt fails."
         if old
-        else f"{_label(name)} is new, so prompts get a layout that the weights may not know."
+        else f"{label(name)} is new, so prompts get a layout that the weights may not know."
     )
     spot = new.template.spot if new else case.setting_spot("chat_template")
     witness = replayed(case, name, old, new, KINDS["generation-prompt"][0])
     yield Draft(CHAT_TEMPLATE_CHANGED, message, evidence, spot, witness)
-    if new and name in ("default", *_FALL_BACK):
-        yield from prompt_flaws.crashes(new, audience, _label(name), evidence)
+    for draft in prompt_flaws.drafts(case.new, prompt_flaws.crashes(new, name, audience) if new else ()):
+        yield replace(draft, evidence=evidence)
 
 
 def _edited(pair: TemplatePair, evidence: KeyChanged) -> Iterator[Draft | TemplateDifference]:
-    case, label = pair.case, _label(pair.name)
+    case = pair.case
     old, new, before, after = pair.old, pair.new, pair.before, pair.after
     same_marks = are_the_same(pair)
     same_tokens = case.old.template_variables == case.new.template_variables
@@ -173,7 +144,7 @@ def _edited(pair: TemplatePair, evidence: KeyChanged) -> Iterator[Draft | Templa
         return
     draft = _prompts_changed(pair, found, evidence)
     if pair.has_same_form and not same_tokens:
-        message = f"{label} renders another prompt, because a token that it names changed."
+        message = f"{label(pair.name)} renders another prompt, because a token that it names changed."
         yield replace(
             draft, message=message, caused_by=Cause.ROLE | Cause.RENAMED_SLOT | Cause.RETRAINING | Cause.CLASS
         )
@@ -181,9 +152,7 @@ def _edited(pair: TemplatePair, evidence: KeyChanged) -> Iterator[Draft | Templa
         yield _with_marks(draft, pair, marks)
     else:
         yield draft
-    yield from prompt_flaws.failures(pair, found, label, evidence)
-    if found.divergences and not pair.has_same_form:
-        yield from prompt_flaws.new_flaws(pair, found, label, evidence)
+    yield from prompt_flaws.of_edit(pair, found, evidence)
 
 
 def _control_tokens(pair: TemplatePair) -> Iterator[Draft]:
@@ -198,7 +167,7 @@ def _control_tokens(pair: TemplatePair) -> Iterator[Draft]:
     had, has = (sorted(token for token in tokens if token in text) for text in literals)
     if changed := sorted({*had} ^ {*has}):
         message = (
-            f"{_label(pair.name)} renders the same prompts, but {'now' if changed[0] in has else 'no longer'} spells "
+            f"{label(pair.name)} renders the same prompts, but {'now' if changed[0] in has else 'no longer'} spells "
             f"{data(changed[0])} in one piece. Under sanitize_control_tokens, a message that holds it gets other IDs."
         )
         action = f"Restore that text, or list the template's control tokens as chat_control_tokens in {CONFIG}."
@@ -208,14 +177,14 @@ def _control_tokens(pair: TemplatePair) -> Iterator[Draft]:
 def _with_marks(draft: Draft, pair: TemplatePair, marks: MarksChange) -> Draft:
     draft = replace(draft, samples=(*draft.samples, *marks.samples))
     if draft.unproven and pair.before and pair.before.mark_lines:
-        message = f"{_label(pair.name)} {marks.words}. No conversation was found that gets another prompt."
+        message = f"{label(pair.name)} {marks.words}. No conversation was found that gets another prompt."
         return replace(draft, message=message, unproven=False)
     return replace(draft, message=f"{draft.message} It also {marks.words}.")
 
 
 def _marks_alone(pair: TemplatePair, marks: MarksChange, evidence: KeyChanged) -> Draft:
     line = pair.after.mark_lines[0] if pair.before and not pair.before.mark_lines else None
-    message = f"{_label(pair.name)} renders the same prompts, but {marks.words}."
+    message = f"{label(pair.name)} renders the same prompts, but {marks.words}."
     draft = Draft(CHAT_TEMPLATE_CHANGED, message, evidence, pair.spot(line), samples=marks.samples)
     if pair.before and not pair.before.mark_lines:
         return replace(draft, rule=GENERATION_MARKS_ADDED)
@@ -223,7 +192,7 @@ def _marks_alone(pair: TemplatePair, marks: MarksChange, evidence: KeyChanged) -
 
 
 def _prompts_changed(pair: TemplatePair, found: TemplateDifference, evidence: KeyChanged) -> Draft:
-    label, unreached = _label(pair.name), _unreached(found.searched)
+    unreached = _unreached(found.searched)
     # A failure of a standard conversation is a finding of its own.
     others = [
         each for each in found.divergences if (each.outcome, each.realism) != (KindOutcome.FAILS, Realism.STANDARD)
@@ -231,14 +200,14 @@ def _prompts_changed(pair: TemplatePair, found: TemplateDifference, evidence: Ke
     divergences = others or found.divergences[:1]
     shown = witnesses(pair, divergences)
     if not shown:
-        message = f"{label} changed, and no conversation was found that shows it."
+        message = f"{label(pair.name)} changed, and no conversation was found that shows it."
         spot = pair.spot(None, min(found.searched.unreached, default=found.searched.first_change))
         return Draft(CHAT_TEMPLATE_CHANGED, message, evidence, spot, samples=unreached, unproven=True)
     outcomes = {each.outcome for each in divergences}
     effects = [words for outcome, words in _EFFECTS.items() if outcome in outcomes]
     return Draft(
         CHAT_TEMPLATE_CHANGED,
-        f"{label} {in_words(effects)}.",
+        f"{label(pair.name)} {in_words(effects)}.",
         evidence,
         pair.spot(None, found.searched.first_change),
         shown[0],

@@ -149,13 +149,18 @@ class Case:
         refusals.reject_new_refusals(self.old, self.new)
 
     def setting_spot(self, key: str) -> Spot:
-        if key in self.new.settings:
-            return self.new.settings[key].spot
-        return Spot(CONFIG if CONFIG in self.new.source.files else self.new.own.file)
+        return setting_spot(self.new, key)
 
     def progress(self, step: str) -> None:
         if self.options.progress:
             self.options.progress(step)
+
+
+def setting_spot(side: Bundle, key: str) -> Spot:
+    """Where the side states a setting, or else the file in which it would."""
+    if key in side.settings:
+        return side.settings[key].spot
+    return Spot(CONFIG if CONFIG in side.source.files else side.own.file)
 
 
 def aligned(old: Contract, new: Contract) -> View:

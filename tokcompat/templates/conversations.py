@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from enum import Enum, IntEnum, auto
 from itertools import pairwise
 
@@ -111,6 +111,13 @@ class Audience(Enum):
     EVERYONE = auto()
     WITH_TOOLS = auto()
     WITHOUT_TOOLS = auto()
+
+    @staticmethod
+    def of(name: str, names: Container[str]) -> Audience:
+        """The audience of the template called `name`, among templates of these names."""
+        if name == "tool_use":
+            return Audience.WITH_TOOLS
+        return Audience.WITHOUT_TOOLS if name == "default" and "tool_use" in names else Audience.EVERYONE
 
     def sends(self, conversation: Conversation) -> Conversation | None:
         """The conversation as it would reach the template, if it would."""
