@@ -9,7 +9,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from tokcompat.rules.config_keys import PROCESSOR, effect_of
+from tokcompat.rules.config_keys import effect_of
 
 FACTS = Path(__file__).parent.parent / "tokcompat" / "runtimes" / "transformers_model" / "class_facts.json"
 FILE_ARGUMENTS = ("vocab", "merges", "_spm_precompiled_charsmap")
@@ -46,7 +46,7 @@ def literal_defaults(definition):
     return {
         name: value
         for name, value in sorted(found.items())
-        if value is not None and effect_of(PROCESSOR, name) and name not in ignored and not name.startswith("_")
+        if value is not None and effect_of("processor", name) and name not in ignored and not name.startswith("_")
     }
 
 

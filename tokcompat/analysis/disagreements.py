@@ -24,7 +24,6 @@ from tokcompat.formats.lone_template import is_lone_template
 from tokcompat.formats.side_files import CONFIG, GENERATION_CONFIG, MODEL_CONFIG, PROCESSOR_CONFIG
 from tokcompat.rules import (
     companions,
-    configs,
     copies,
     framing,
     leftovers,
@@ -40,7 +39,7 @@ from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.pool import Pool
 
 # Every program, or the code that calls it, obeys what these compare.
-_SETTINGS = (roles.check, framing.check_length, setting_flaws.check, configs.check)
+_SETTINGS = (roles.check, framing.check_length, setting_flaws.check, settings.check_configs)
 # An export may be saved by another release, under another class. Its outputs show whether that matters.
 _OF_SAVING = (readers.READER_TOO_OLD, settings.CLASS_CHANGED)
 

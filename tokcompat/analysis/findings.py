@@ -14,8 +14,9 @@ from tokcompat.core.verdict import Verdict
 from tokcompat.formats.documents import read
 from tokcompat.formats.locate import locate
 from tokcompat.formats.side_files import CONFIG
+from tokcompat.rules.leftovers import UNPROVEN_CHANGE
 from tokcompat.rules.registry import RULES
-from tokcompat.rules.rule import UNPROVEN_CHANGE, Cause, Draft, Rule, data
+from tokcompat.rules.rule import Cause, Draft, Rule, data
 from tokcompat.rules.settings import CLASS_CHANGED
 from tokcompat.runtimes.case import Case
 from tokcompat.witness.search import CAVEAT

@@ -11,7 +11,8 @@ from tokcompat.core.runtime_spec import AUTO, TRANSFORMERS
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats import side_files
 from tokcompat.rules import observed, settings
-from tokcompat.rules.rule import UNPROVEN_CHANGE, Draft, data
+from tokcompat.rules.leftovers import UNPROVEN_CHANGE
+from tokcompat.rules.rule import Draft, data
 from tokcompat.runtimes.case import Case, View
 
 

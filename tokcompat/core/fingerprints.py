@@ -1,4 +1,4 @@
-"""The identity of a finding, which waivers store. Nothing in this module may ever change, and tests/released holds that.
+"""The identity of a finding. Waivers store it, so nothing here may change, and tests/released holds the code to that.
 
 A fingerprint hashes evidence: all that a finding is about, as data. Evidence holds nothing that a search found, no
 wording, and no text that another library made, such as a repr. Its serial form is UTF-8 JSON with no spaces, sorted
@@ -8,11 +8,8 @@ may be renamed, but never added, removed or moved.
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
-
-import msgspec
 
 from tokcompat.core.json_types import Json
 
@@ -130,12 +127,17 @@ def can_hash_echo(host_rule: str, echo_rule: str) -> bool:
 
 def fingerprint(name: str, rule: str, evidence: Evidence, echoes: Iterable[Echo] = ()) -> str:
     """12 hex digits for the entry's name, the rule and the evidence. The gate's own evidence is bytes already."""
+    import hashlib
+
     digest = hashlib.sha256(f"{name}\0{_first_reported_as(rule, evidence)}\0".encode("utf-8", "surrogatepass"))
     digest.update(evidence if isinstance(evidence, bytes) else serialize(_with_echoes(evidence, echoes)))
     return digest.hexdigest()[:12]
 
 
 def serialize(evidence: Evidence) -> bytes:
+    # A report on a commit that touches no tokenizer loads this module too, and msgspec is slow to import.
+    import msgspec
+
     return msgspec.json.encode(evidence, order="deterministic")
 
 

@@ -62,7 +62,7 @@ _FRAMING_SETTINGS = (
 _PAIR = ("a", "b")
 
 
-LENGTH_SETTINGS = ("model_max_length", "max_len", "padding_side", "truncation_side")
+_LENGTH_SETTINGS = ("model_max_length", "max_len", "padding_side", "truncation_side")
 _STORED_DEFAULTS: dict[str, dict[str, Json]] = {
     "truncation": {"direction": "Right", "stride": 0, "strategy": "LongestFirst"},
     "padding": {"pad_to_multiple_of": None},
@@ -237,7 +237,7 @@ def check_length(case: Case) -> Iterator[Draft]:
         )
     elif settings:
         message = f"{' and '.join(row.key for row in settings)} changed, so inputs are cut or padded differently."
-        cause = Cause.NONE if case.changed_settings(LENGTH_SETTINGS) else Cause.CLASS
+        cause = Cause.NONE if case.changed_settings(_LENGTH_SETTINGS) else Cause.CLASS
         yield Draft(
             LENGTH_CHANGED,
             message,

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from tokcompat.core.contract import ByToken, Contract, Spot
 from tokcompat.core.fingerprints import FileKeys, KeyChanged, Named
 from tokcompat.core.json_types import Json, JsonObject
+from tokcompat.core.verdict import Verdict
 from tokcompat.formats import gguf
 from tokcompat.formats.canonical.tables import splits
 from tokcompat.rules import model
+from tokcompat.rules.config_keys import COMPARED, KEYS, PATTERN_NAME, UNKNOWN, effect_of
 from tokcompat.rules.framing import FRAMING_CHANGED
 from tokcompat.rules.model import MODEL_CHANGED
 from tokcompat.rules.observed import ENCODING_CHANGED
 from tokcompat.rules.roles import ROLE_CHANGED, STOP_IDS_CHANGED
-from tokcompat.rules.rule import UNPROVEN_CHANGE, Cause, Draft, Rule, changes, data, reporting
+from tokcompat.rules.rule import Cause, Draft, Rule, changes, data, reporting
 from tokcompat.rules.stages import DECODER_CHANGED, NORMALIZER_CHANGED, PRE_TOKENIZER_CHANGED
 from tokcompat.rules.templates import CHAT_TEMPLATE_CHANGED
 from tokcompat.rules.vocabulary import is_retrained
@@ -45,55 +45,34 @@ _HARMLESS = {
 _READ_BY_V4 = {"is_control", "unused entries", "trailing whitespace", "lines that transformers 4 misreads"}
 
 
-class _Meaning(NamedTuple):
-    keys: str
-    rule: Rule
-    message: str
-
-
-_UNKNOWN = _Meaning(".*", UNPROVEN_CHANGE, "Parts of the file changed whose effect tokcompat cannot work out.")
-_PATTERN_NAME = _Meaning(
-    "pre",
-    PRE_TOKENIZER_CHANGED,
-    "The name by which llama.cpp picks its split pattern changed, so it may cut text differently.",
+UNPROVEN_CHANGE = Rule(
+    "unproven-change",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="Something differs that may matter, such as an unknown key in a config or a GGUF. No input was found "
+    "that shows it, and no proof that it is harmless.",
+    why="A search that finds nothing proves nothing, and what could not be checked does not pass.",
+    before="tokenizer_config.json has no split_digits",
+    after='it has "split_digits": true, which no known class reads',
+    action="Review the change. If it is harmless, waive this finding; if not, declare it (tokcompat bump).",
 )
-# By format, the gravest first.
-_MEANINGS = {
-    "GGUF": (
-        _Meaning("model", MODEL_CHANGED, "llama.cpp runs the vocabulary with another algorithm."),
-        _Meaning(
-            "remove_extra_whitespaces",
-            NORMALIZER_CHANGED,
-            "llama.cpp treats runs of spaces differently, so text that has them gets other IDs.",
-        ),
-        _Meaning(r"normalizer\..*", NORMALIZER_CHANGED, "llama.cpp is told to normalize text differently."),
-        _PATTERN_NAME,
-        _Meaning(
-            "(eot|eom|fim_pad|fim_rep|fim_sep)_token_id",
-            STOP_IDS_CHANGED,
-            "A token at which llama.cpp ends generation changed, so it may run on or stop too early.",
-        ),
-        _Meaning(
-            "(fim_pre|fim_suf|fim_mid|prefix|suffix|middle)_token_id",
-            ROLE_CHANGED,
-            "llama.cpp builds fill-in-the-middle prompts from other tokens.",
-        ),
-        _Meaning("add_sep_token", FRAMING_CHANGED, "llama.cpp joins the two texts of a pair differently."),
-        _Meaning("add_space_prefix", DECODER_CHANGED, "llama.cpp treats a leading space differently in decoding."),
-    ),
-    "tekken.json": (
-        _Meaning(
-            r"config\.version|model_settings_builder",
-            CHAT_TEMPLATE_CHANGED,
-            "The settings by which mistral-common lays out a conversation changed, so prompts may differ.",
-        ),
-        _Meaning(
-            "image|multimodal|audio",
-            FRAMING_CHANGED,
-            "The settings changed by which mistral-common turns an image or a sound into placeholder tokens.",
-        ),
-    ),
+
+# The rules that the table of keys names for these files.
+_RULES = {
+    rule.id: rule
+    for rule in (
+        UNPROVEN_CHANGE,
+        MODEL_CHANGED,
+        NORMALIZER_CHANGED,
+        PRE_TOKENIZER_CHANGED,
+        DECODER_CHANGED,
+        FRAMING_CHANGED,
+        ROLE_CHANGED,
+        STOP_IDS_CHANGED,
+        CHAT_TEMPLATE_CHANGED,
+    )
 }
+# Only transformers 4 reads these, so they count in a folder that it loads.
+_READ_BY_V4 = {"is_control", "unused entries", "trailing whitespace", "lines that transformers 4 misreads"}
 _PREFIX = "tokenizer.ggml."
 _OLDER_KEYS = {
     "prefix_token_id": "fim_pre_token_id",
@@ -125,7 +104,7 @@ def _changed_extras(view: View, old: JsonObject, new: JsonObject) -> list[KeyCha
 
 def obeyed_by_reader(contract: Contract) -> dict[str, Json]:
     """Without the keys that the file's reader ignores, or that spell out its default."""
-    keys = {key: value for key, value in contract.extras.items() if not is_harmless(contract, key)}
+    keys = {key: value for key, value in contract.extras.items() if not _is_harmless(contract, key)}
     if contract.format != "GGUF":
         return keys
     keys = {key.removeprefix(_PREFIX): value for key, value in keys.items()}
@@ -140,25 +119,24 @@ def obeyed_by_reader(contract: Contract) -> dict[str, Json]:
 
 
 def _extras_draft(new: Contract, obeyed: list[KeyChanged], stated: list[KeyChanged]) -> Draft:
-    meaning, key = next(
-        (meaning, key)
-        for meaning in (*_MEANINGS.get(new.format, ()), _UNKNOWN)
-        for key, _, _ in obeyed
-        if re.fullmatch(meaning.keys, key.removeprefix(_PREFIX), re.S)
-    )
+    """The gravest of the keys that the reader obeys gives the rule and the place."""
+    first_key = {effect_of(new.format, row.key): row.key for row in reversed(obeyed)}
+    effect = next(each for each in (*KEYS.get(new.format, ()), UNKNOWN) if each and each in first_key)
+    unproven = effect in (UNKNOWN, PATTERN_NAME)
     return Draft(
-        meaning.rule,
-        meaning.message,
+        _RULES[effect.rule],
+        "Parts of the file changed whose effect tokcompat cannot work out." if effect is UNKNOWN else effect.message,
         FileKeys(stated),
-        Spot(new.file, tuple(key.split(".")) if new.file.endswith(".json") else ()),
+        Spot(new.file, tuple(first_key[effect].split(".")) if new.file.endswith(".json") else ()),
         samples=changes(stated),
         count=len(stated),
-        unproven=meaning in (_UNKNOWN, _PATTERN_NAME),
-        apart=meaning not in (_UNKNOWN, _PATTERN_NAME),
+        unproven=unproven,
+        apart=not unproven,
     )
 
 
 def follow_up(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
+    """The backstop behind all rules: a decoded value that differs, and that no rule compares, is a finding."""
     if any(draft.rule is ENCODING_CHANGED for draft in found):
         # The sweep has shown the change, and its fingerprint holds the files whole.
         return
@@ -182,15 +160,15 @@ def follow_up(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
             )
 
 
-def is_harmless(contract: Contract, name: str) -> bool:
+def _is_harmless(contract: Contract, key: str) -> bool:
     kinds = contract.format, f"{contract.format} {contract.metadata.get('tokenizer.ggml.model')}"
-    return any(re.fullmatch(_HARMLESS[kind], name, re.X | re.S) for kind in kinds if kind in _HARMLESS)
+    return any(effect_of(kind, key) in (None, COMPARED) for kind in kinds)
 
 
 def unexplained(contract: Contract) -> JsonObject:
     """The values of a file that no rule compares, less the harmless ones."""
     values = {**contract.leftovers(), "score": _marker_scores(contract)}
-    return {name: value for name, value in values.items() if not is_harmless(contract, name)}
+    return {name: value for name, value in values.items() if not _is_harmless(contract, name)}
 
 
 def _marker_scores(contract: Contract) -> ByToken:

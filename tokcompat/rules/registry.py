@@ -7,7 +7,6 @@ from functools import partial
 
 from tokcompat.rules import (
     companions,
-    configs,
     conversion,
     copies,
     coverage,
@@ -22,7 +21,6 @@ from tokcompat.rules import (
     prompt_flaws,
     readers,
     roles,
-    rule,
     setting_flaws,
     settings,
     stages,
@@ -68,7 +66,7 @@ RULES = {
         framing.FRAMING_CHANGED,
         templates.CHAT_TEMPLATE_CHANGED,
         framing.LENGTH_CHANGED,
-        rule.UNPROVEN_CHANGE,
+        leftovers.UNPROVEN_CHANGE,
         settings.CLASS_CHANGED,
         settings.FILE_RENAMED,
         prompt_flaws.PROMPT_PREFIX_BROKEN,
@@ -125,7 +123,7 @@ _FOLLOW_UPS: tuple[Callable[[Case, Sequence[Draft]], Iterable[Result]], ...] = (
     partial(companions.follow_up, compare_files=compare_files),
     setting_flaws.follow_up,
     coverage.follow_up,
-    lambda case, _: configs.check(case),
+    lambda case, _: settings.check_configs(case),
     leftovers.follow_up,
 )
 

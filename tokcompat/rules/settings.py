@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from tokcompat.core.contract import GENERIC_CLASS, Bundle, Spot
@@ -11,10 +11,16 @@ from tokcompat.core.fingerprints import Changed, KeyChanged, Named
 from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.inventory import is_conventional
-from tokcompat.formats.side_files import MODEL_CONFIG, TOKEN_LISTS, text_of
-from tokcompat.rules import framing
-from tokcompat.rules.rule import UNPROVEN_CHANGE, Cause, Draft, Rule, changes, data, table
+from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, text_of
+from tokcompat.rules import config_keys
+from tokcompat.rules.config_keys import RECUTS, Effect, effect_of
+from tokcompat.rules.framing import FRAMING_CHANGED, LENGTH_CHANGED
+from tokcompat.rules.leftovers import UNPROVEN_CHANGE
+from tokcompat.rules.roles import ROLE_CHANGED, STOP_IDS_CHANGED
+from tokcompat.rules.rule import Cause, Draft, Rule, changes, data, table
+from tokcompat.rules.stages import DECODER_CHANGED, NORMALIZER_CHANGED
 from tokcompat.runtimes.case import Case
+from tokcompat.runtimes.interface import ConfigReading
 
 CLASS_CHANGED = Rule(
     "class-changed",
@@ -37,41 +43,25 @@ FILE_RENAMED = Rule(
     action="Restore the file's name, or point every reader at the new one and declare it (tokcompat bump).",
 )
 
-_READ_BY_OTHER_RULES = {
-    "tokenizer_class",
-    "added_tokens_decoder",
-    "chat_template",
-    "model_input_names",
-    "clean_up_tokenization_spaces",
-    "split_special_tokens",
-    "model_specific_special_tokens",
-    *("from_slow", "errors", "processor_class"),
-    *TOKEN_LISTS,
-    *framing.LENGTH_SETTINGS,
+# The rules that the table of keys names for the configs.
+_RULES = {
+    rule.id: rule
+    for rule in (
+        UNPROVEN_CHANGE,
+        CLASS_CHANGED,
+        NORMALIZER_CHANGED,
+        DECODER_CHANGED,
+        FRAMING_CHANGED,
+        LENGTH_CHANGED,
+        ROLE_CHANGED,
+        STOP_IDS_CHANGED,
+    )
 }
-# Where a tokenizer was saved from and how it was last called, and settings of the processor around it.
-_NOTES = {
-    *("name_or_path", "_name_or_path", "_commit_hash", "backend", "is_local", "local_files_only"),
-    *("transformers_version", "vocab_size", "use_fast", "is_fast"),
-    *("special_tokens_map_file", "full_tokenizer_file"),
-    *("max_length", "stride", "truncation_strategy", "pad_to_multiple_of", "pad_token_type_id"),
-    *("return_attention_mask", "do_normalize", "use_default_system_prompt"),
-}
-# The classes whose pipeline is known either obey these, which then shows in it, or ignore them.
-_PIPELINE_SETTINGS = {
-    *("do_lower_case", "strip_accents", "tokenize_chinese_chars", "add_prefix_space", "legacy", "trim_offsets"),
-    *("add_bos_token", "add_eos_token", "extra_ids", "language", "task", "predict_timestamps", "target_lang"),
-    "unk_id",
-}
-_OF_RESPONSES = {"response_schema", "response_template"}
-# Whatever the class, these leave alone how a text is cut.
-_AROUND_THE_TEXT = {
-    *("add_bos_token", "add_eos_token", "trim_offsets", "language", "task", "predict_timestamps"),
-    *("src_lang", "tgt_lang", "legacy_behaviour", "spaces_between_special_tokens"),
-    *_OF_RESPONSES,
-}
-# transformers follows these paths, even out of the folder. tokcompat does not.
-_PATHS = ("tokenizer_file", "vocab_file", "merges_file", "fast_tokenizer_files")
+_ACTION = "Restore the setting, or evaluate the model with the new one and declare it (tokcompat bump)."
+# Lists whose order means nothing.
+_SETS = ("stop_strings", "suppress_tokens", "begin_suppress_tokens", "bad_words_ids")
+# Lists of (position, ID) or (IDs, bias), and which member holds the IDs.
+_PAIRS = {"forced_decoder_ids": 1, "sequence_bias": 0}
 # Defaults of transformers 4's slow classes, which it writes out on saving.
 _SLOW_DEFAULTS = {
     "do_basic_tokenize": True,
@@ -83,38 +73,60 @@ _SLOW_DEFAULTS = {
 
 
 def check(case: Case) -> Iterator[Draft]:
+    # A runtime that is a side's only reader shows all that a class does, and which files it finds.
+    by_model = case.resolved and not case.has_one_reader
+    if by_model:
+        yield from _tokenizer_class(case)
     if case.resolved:
-        # A runtime that judges alone shows all that a class does.
-        yield from () if case.has_one_reader else _tokenizer_class(case)
-        yield from _unknown_settings(case)
-    yield from _files(case)
+        changed, nulled = _unknown_rows(case)
+        yield from (_unknown_settings(case, rows, apart=rows is nulled) for rows in (changed, nulled) if rows)
+    if by_model:
+        yield from _renamed_file(case)
+        yield from _missing_files(case)
+        yield from _decoys(case)
+    if case.old.source.only is None and case.new.source.only is None and not _is_swept(case):
+        yield from _opaque_files(case)
 
 
 def may_change_text(case: Case) -> bool:
     """Whether a setting changed that no rule understands, and that a class could obey."""
-    keys = {row.key for rows in _unknown_rows(case) for row in rows}
-    return not keys <= _OF_RESPONSES
+    return any(
+        effect_of(CONFIG, row.key) is not config_keys.OF_RESPONSES for rows in _unknown_rows(case) for row in rows
+    )
 
 
 def is_alike_in_any_class(key: str) -> bool:
-    return key in _NOTES or key in (*framing.LENGTH_SETTINGS, "chat_template", "processor_class")
+    return effect_of(CONFIG, key) in (None, config_keys.COMPARED_IN_ANY_CLASS)
 
 
-def unmodelled(bundle: Bundle) -> dict[str, Json]:
-    """The class, and each setting whose effect does not show in the bundle's contracts."""
-    modelled = bundle.has_known_pipeline
-    understood = _READ_BY_OTHER_RULES | _NOTES | (_PIPELINE_SETTINGS if modelled else set())
-    unset = replace(bundle, settings={})
+def unmodelled(side: Bundle) -> dict[str, Json]:
+    """The class, and each setting whose effect does not show in the side's contracts."""
+    unset = replace(side, settings={})
     found = {
         key: stated.value
-        for key, stated in bundle.settings.items()
-        if key not in understood
-        and _effective(bundle, key) != _effective(unset, key)
-        and not (key in _PATHS and _stays_in_folder(bundle, key, stated.value))
-        and not (key.endswith("_token") and (stated.value is None or text_of(stated.value) is not None))
+        for key, stated in side.settings.items()
+        if not _is_understood(key, side.has_known_pipeline) and _is_unexplained(unset, side, key)
     }
-    older = None if modelled else bundle.loader.name_in_v4
-    return found | {"tokenizer_class": [bundle.tokenizer_class or GENERIC_CLASS, older or GENERIC_CLASS]}
+    older = None if side.has_known_pipeline else side.loader.name_in_v4
+    return found | {"tokenizer_class": [side.tokenizer_class or GENERIC_CLASS, older or GENERIC_CLASS]}
+
+
+def _is_understood(key: str, has_known_pipeline: bool) -> bool:
+    """Whether a key of the tokenizer's config is harmless, or shows in something that another rule compares."""
+    effect = effect_of(CONFIG, key)
+    if effect in (config_keys.CUTS_IN_PIPELINE, config_keys.FRAMES_IN_PIPELINE):
+        return has_known_pipeline
+    return effect in (None, config_keys.COMPARED, config_keys.COMPARED_IN_ANY_CLASS)
+
+
+def _is_unexplained(old: Bundle, new: Bundle, key: str) -> bool:
+    """Whether a setting has another value in effect, and names neither a role's token nor a file that was compared."""
+    values = [side.settings[key].value if key in side.settings else None for side in (old, new)]
+    return (
+        _effective(old, key) != _effective(new, key)
+        and not (effect_of(CONFIG, key) is config_keys.PATH and _stays_in_folder(new, key, values[1]))
+        and not (key.endswith("_token") and all(value is None or text_of(value) is not None for value in values))
+    )
 
 
 def _tokenizer_class(case: Case) -> Iterator[Draft]:
@@ -131,48 +143,29 @@ def _tokenizer_class(case: Case) -> Iterator[Draft]:
         yield Draft(CLASS_CHANGED, message, Changed(old, new), spot)
 
 
-def _unknown_settings(case: Case) -> Iterator[Draft]:
-    modelled = case.old.has_known_pipeline and case.new.has_known_pipeline
-    changed, nulled = _unknown_rows(case)
-    if changed:
-        yield _unproven_settings(case, changed, modelled)
-    if nulled:
-        yield replace(_unproven_settings(case, nulled, modelled), apart=True)
-
-
 def _unknown_rows(case: Case) -> tuple[list[KeyChanged], list[KeyChanged]]:
-    understood = _READ_BY_OTHER_RULES | _NOTES
-    for side in (case.old, case.new):
-        understood |= side.shown_settings | side.unread_settings
-    modelled = case.old.has_known_pipeline and case.new.has_known_pipeline
-    if modelled:
-        understood = understood | _PIPELINE_SETTINGS
-    rows = [
-        KeyChanged(key, old, new)
-        for key, old, new in case.changed_settings(
-            sorted((case.old.settings.keys() | case.new.settings.keys()) - understood)
-        )
-        if _effective(case.old, key) != _effective(case.new, key)
-        and not (key in _PATHS and _stays_in_folder(case.new, key, new))
-        and not (key.endswith("_token") and all(value is None or text_of(value) is not None for value in (old, new)))
+    """The settings that no rule understands: those that changed, and those where a null hides the class's default."""
+    old, new = case.old, case.new
+    known = old.has_known_pipeline and new.has_known_pipeline
+    seen = old.shown_settings | old.unread_settings | new.shown_settings | new.unread_settings
+    keys = sorted(key for key in {*old.settings, *new.settings} - seen if not _is_understood(key, known))
+    changed = [KeyChanged(*row) for row in case.changed_settings(keys) if _is_unexplained(old, new, row[0])]
+    nulled = [
+        KeyChanged(key, _effective(old, key), _effective(new, key))
+        for key in (() if known else keys)
+        if (key in old.settings) != (key in new.settings)
+        and new.loader.defaults.get(key)
+        and not key.endswith("_token")
+        and not case.changed_settings([key])
     ]
-    return rows, [] if modelled else _nulled_defaults(case, understood)
+    return changed, nulled
 
 
-def _nulled_defaults(case: Case, understood: set[str]) -> list[KeyChanged]:
-    """An explicit null is not the same as no key, where the class's default is something else."""
-    defaults = case.new.loader.defaults
-    keys = sorted((case.old.settings.keys() ^ case.new.settings.keys()) - understood)
-    return [
-        KeyChanged(key, _effective(case.old, key), _effective(case.new, key))
-        for key in keys
-        if defaults.get(key) and not key.endswith("_token") and not case.changed_settings([key])
-    ]
-
-
-def _unproven_settings(case: Case, rows: list[KeyChanged], modelled: bool) -> Draft:
-    keys = {key for key, _, _ in rows}
-    may_recut = "fix_mistral_regex" in keys or (not modelled and not keys <= _AROUND_THE_TEXT)
+def _unknown_settings(case: Case, rows: list[KeyChanged], apart: bool) -> Draft:
+    effects = {effect_of(CONFIG, row.key) for row in rows}
+    leave_cuts = {config_keys.FRAMES_IN_PIPELINE, config_keys.AROUND_THE_TEXT, config_keys.OF_RESPONSES}
+    known = case.old.has_known_pipeline and case.new.has_known_pipeline
+    may_recut = RECUTS in effects or not (known or effects <= leave_cuts)
     ending = ", and they could cut text differently." if may_recut else "."
     return Draft(
         UNPROVEN_CHANGE,
@@ -183,6 +176,7 @@ def _unproven_settings(case: Case, rows: list[KeyChanged], modelled: bool) -> Dr
         count=len(rows),
         unproven=True,
         at_worst=Verdict.INCOMPATIBLE if may_recut else None,
+        apart=apart,
     )
 
 
@@ -204,17 +198,8 @@ def _effective(bundle: Bundle, key: str) -> Json:
     return None if value in ({}, []) else value
 
 
-def _files(case: Case) -> Iterator[Draft]:
-    if case.resolved and not case.has_one_reader:
-        yield from _renamed_file(case)
-        yield from _missing_files(case)
-        yield from _decoys(case)
-    if case.old.source.only is None and case.new.source.only is None and not _is_swept(case):
-        yield from _opaque_files(case)
-
-
 def _is_swept(case: Case) -> bool:
-    """A class in Python alone reads its own files, and a sweep of the real one shows what it makes of them."""
+    """Whether both sides run a class with no stated pipeline. It reads its own files, and a sweep shows the result."""
     view = case.resolved
     is_custom = any(side.loader.is_custom for side in (case.old, case.new))
     return bool(
@@ -272,3 +257,75 @@ def _opaque_files(case: Case) -> Iterator[Draft]:
         spot = Spot(names[0]) if names[0] in new else case.setting_spot("auto_map")
         evidence = [KeyChanged(name, old.get(name), new.get(name)) for name in names]
         yield Draft(UNPROVEN_CHANGE, message, evidence, spot, samples=table(rows), count=len(names), unproven=True)
+
+
+def check_configs(case: Case) -> Iterator[Draft]:
+    """Of generation, processors, sentence-transformers and the loader's switches: one draft for each effect."""
+    if case.old.source.only is not None or case.new.source.only is not None:
+        return
+    by_effect: dict[Effect, list[tuple[KeyChanged, Spot]]] = {}
+    for reading in case.config_readings():
+        for effect, row, spot in _changed_keys(case, reading):
+            if all(row != seen for seen, _ in by_effect.setdefault(effect, [])):
+                by_effect[effect].append((row, spot))
+    for effect, entries in by_effect.items():
+        rows = [row for row, _ in entries]
+        unproven = effect.rule == UNPROVEN_CHANGE.id
+        yield Draft(
+            _RULES[effect.rule],
+            effect.message,
+            rows,
+            entries[0][1],
+            samples=changes(map(_narrowed, rows)),
+            count=len(rows),
+            unproven=unproven,
+            action=None if unproven else _ACTION,
+            at_worst=Verdict.INCOMPATIBLE if effect is RECUTS else None,
+            apart=True,
+        )
+
+
+def _changed_keys(case: Case, reading: ConfigReading) -> Iterator[tuple[Effect, KeyChanged, Spot]]:
+    for key in sorted(reading.old.keys() | reading.new.keys()):
+        old, new = (
+            side[key].value if key in side else reading.defaults.get(key) for side in (reading.old, reading.new)
+        )
+        old, new = _canonical(key, old), _canonical(key, new)
+        if old == new or (effect := effect_of(reading.kind, key)) is None:
+            continue
+        follow = (case.resolved or case.own).tokens.follow
+        if not (effect.names_ids and _canonical(key, _followed(old, follow, _PAIRS.get(key))) == new):
+            spot = reading.new[key].spot if key in reading.new else Spot(reading.old[key].spot.file)
+            yield effect, KeyChanged(key, old, new), spot
+
+
+def _canonical(key: str, value: Json) -> Json:
+    if value in ("", [], {}):
+        return None
+    if key in _SETS and value is not None:
+        members = {repr(each): each for each in (value if isinstance(value, list) else [value])}
+        return [members[name] for name in sorted(members, key=lambda name: (len(name), name))]
+    return value
+
+
+def _followed(value: Json, follow: Callable[[Json], Json], member: int | None = None) -> Json:
+    if isinstance(value, Mapping):
+        return {key: _followed(each, follow) for key, each in value.items()}
+    if not isinstance(value, list):
+        return value if isinstance(value, bool) else follow(value)
+    if member is not None and all(isinstance(pair, list) for pair in value):
+        return [[_followed(each, follow) if at == member else each for at, each in enumerate(pair)] for pair in value]
+    return [_followed(each, follow) for each in value]
+
+
+def _narrowed(row: KeyChanged) -> tuple[str, object, object]:
+    """Of two long lists or tables, only what differs, since a sample is cut short."""
+    key, old, new = row
+    if isinstance(old, dict) and isinstance(new, dict):
+        names = [name for name in {**old, **new} if old.get(name) != new.get(name)]
+        return key, {name: old.get(name) for name in names}, {name: new.get(name) for name in names}
+    if key in _SETS and old and new:
+        shared = set(map(repr, old)) & set(map(repr, new))
+        gone, come = ([each for each in side if repr(each) not in shared] for side in (old, new))
+        return f"{key} (in part)" if shared else key, gone, come
+    return row
