@@ -106,7 +106,7 @@ WELL_FORMED: tuple[Conversation, ...] = (
 
 
 class Audience(Enum):
-    """Where there is a template named tool_use, transformers picks it whenever tools are passed, and only then."""
+    """Which requests reach a template. transformers picks one named tool_use if tools are passed, and only then."""
 
     EVERYONE = auto()
     WITH_TOOLS = auto()
@@ -147,6 +147,8 @@ def kinds_of(conversation: Conversation) -> list[str]:
 
 
 class Realism(IntEnum):
+    """How far a conversation is from what clients send."""
+
     STANDARD = 0
     # Well formed, with a setting, field or type of part that only some templates know.
     EXTENDED = 1

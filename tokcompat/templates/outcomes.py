@@ -1,4 +1,4 @@
-"""What became of a conversation between two templates, which line wrote what, and where two prompts differ."""
+"""What the parent and the child that renders tell each other of a template, and where two prompts differ."""
 
 from __future__ import annotations
 
@@ -14,8 +14,6 @@ from tokcompat.core.findings import Hunk
 from tokcompat.templates.conversations import Conversation, Realism
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
-
-
 _PIECE = re.compile(r"<[^<>\s]{1,40}>|\[/?[A-Z_]{2,40}\]|\w+|.", re.DOTALL)
 # Matching is quadratic. Past this many pairs of pieces, what lies between the common ends counts as one change.
 _MOST_PAIRS = 250_000
@@ -35,7 +33,7 @@ NO_TEMPLATE = Raised("there is no such chat template")
 
 
 class KindOutcome(str, Enum):
-    """From the gravest down."""
+    """How a conversation fares under the new template beside the old, from the gravest outcome down."""
 
     FAILS = "fails"
     REFUSED = "refused"
@@ -100,6 +98,8 @@ class Searched:
 
 @dataclass(frozen=True)
 class Parsed:
+    """What is known of a template without rendering it."""
+
     # As text that fingerprints hash, and the same without the {% generation %} marks.
     marked_form: str
     form: str
@@ -112,6 +112,8 @@ class Parsed:
 
 
 class Written(NamedTuple):
+    """A text that one statement wrote."""
+
     statement: int
     line: int
     # False inside a macro or a `set` block, whose text some other statement prints.
@@ -123,8 +125,10 @@ class Written(NamedTuple):
 
 @dataclass
 class Trace:
+    """One rendering, and how it came about."""
+
     rendered: Rendered = ""
-    # The results of the template's tests, as `probes` numbers them.
+    # The results of the template's tests, as `search.tracing` numbers them.
     points: list[int] = field(default_factory=list)
     written: list[Written] = field(default_factory=list)
     # The spans of the prompt that {% generation %} marks.
@@ -168,7 +172,7 @@ def _innermost(piece: Written, inner: list[Written], offset: int) -> Written:
 
 
 def prompt_hunks(old: str, new: str) -> list[Hunk]:
-    """In characters."""
+    """The passages in which two prompts differ, in characters."""
     sides = _PIECE.findall(old), _PIECE.findall(new)
     before, after = ([0, *accumulate(map(len, pieces))] for pieces in sides)
     found = (
@@ -188,6 +192,7 @@ def edit_of(old: str, new: str, hunk: Hunk) -> tuple[str, ...]:
 
 
 def joined(separate: Iterable[Hunk], gap: int) -> list[Hunk]:
+    """The hunks, with those that lie closer than `gap` made one."""
     found: list[Hunk] = []
     for hunk in separate:
         if found and hunk.old_start - found[-1].old_end < gap:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from jinja2 import TemplateError, nodes
+from jinja2 import TemplateError, TemplateSyntaxError, nodes
 
 from tokcompat.runtimes.runners.run_jinja import REASONING_FIELDS, JinjaRunner
 from tokcompat.runtimes.worker import describe
@@ -32,9 +32,7 @@ def read(runner: JinjaRunner, template: str, constants: Mapping[str, str]) -> Pa
         marked_form, form = serial_forms(tree, constants)
         spelled = repr(tree)
     except _DOES_NOT_COMPILE as error:
-        return Raised(
-            describe(error), line=getattr(error, "lineno", None) if isinstance(error, TemplateError) else None
-        )
+        return Raised(describe(error), line=error.lineno if isinstance(error, TemplateSyntaxError) else None)
     everything = list(walk([tree]))
     texts = [node.data for node in everything if isinstance(node, nodes.TemplateData)]
     texts += [node.value for node in everything if isinstance(node, nodes.Const) and isinstance(node.value, str)]
@@ -53,16 +51,15 @@ def are_equivalent(runner: JinjaRunner, old: str, new: str, constants: Mapping[s
 
 
 def _with_unnamed_fields(form: str, source: str) -> str:
-    """transformers cannot continue a field that the template reads without naming it, as in `m['think' ~ 'ing']`."""
-    return (
-        f"{form} {[field for field in ('content', *REASONING_FIELDS) if repr(field) in form and field not in source]}"
-    )
+    """The form, and the fields that are read but not named, as in `m['think' ~ 'ing']`: transformers continues none."""
+    unnamed = [field for field in ("content", *REASONING_FIELDS) if repr(field) in form and field not in source]
+    return f"{form} {unnamed}"
 
 
 def search(
     runner: JinjaRunner, old: Given, new: Given, audience: Audience, real: Sequence[Conversation], proven: bool
 ) -> Searched:
-    """Templates that are `proven` the same get a short search, as a check on the proof."""
+    """Searches for conversations that differ. Templates `proven` the same get a short search, to check the proof."""
     before, after = _traced(old), _traced(new)
     if before is None or after is None:
         return Searched()

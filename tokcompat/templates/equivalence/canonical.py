@@ -43,7 +43,7 @@ _MOST_NODES = 12_000
 
 
 def canonical_form(tree: nodes.Template, constants: Mapping[str, str], keep_marks: bool) -> str | None:
-    """Uses up the tree. None if it is huge, or holds what the steps were not made for, such as {% autoescape %}."""
+    """The form as text, or None for a tree that is huge or holds the likes of {% autoescape %}. Rewrites the tree."""
     if not is_understood(tree) or (keep_marks and any(map(_marks_in_a_macro, walk(tree.body)))):
         return None
     hidden = variables.hidden_names(tree)
@@ -120,13 +120,16 @@ def _folded(node: nodes.Expr) -> object:
 
 
 def _marks_in_a_macro(node: nodes.Node) -> bool:
-    """transformers puts a mark where the output ends so far: elsewhere for `{{ 'a' ~ f() }}` than for `a{{ f() }}`."""
+    """Whether it is a macro or a recursive loop with a mark in it.
+
+    transformers puts a mark where the output ends so far: elsewhere for `{{ 'a' ~ f() }}` than for `a{{ f() }}`.
+    """
     is_called = isinstance(node, nodes.Macro) or (isinstance(node, nodes.For) and node.recursive)
     return is_called and any(map(is_generation_mark, walk([node])))
 
 
 def _statements(block: Block, known: Inference) -> Block:
-    """Each piece of output is a statement of its own, and neighbouring literals are one."""
+    """The block simplified, with a statement for each piece of output and one for neighbouring literals."""
     joined: Block = []
     for statement in block:
         for each in _statement(statement, known):
@@ -212,7 +215,7 @@ def _bind(call: nodes.Call, macro: nodes.Macro, known: Inference) -> None:
 
 
 def _add_defaults(given: dict[str, nodes.Node], macro: nodes.Macro, known: Inference) -> None:
-    """Those that the caller could have written. A default is evaluated in the macro, after all that were given."""
+    """Adds the defaults that the caller could have written. The macro evaluates them after the given arguments."""
     parameters = [each.name for each in macro.args]
     defaults = dict(zip(parameters[len(parameters) - len(macro.defaults) :], macro.defaults, strict=True))
     # In `f(a=b, b=1)`, `a` is undefined unless the caller gives `b`.

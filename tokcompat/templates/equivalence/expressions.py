@@ -28,8 +28,6 @@ _NEGATED = {"ne": "eq", "notin": "in"}
 _NEGATED_FOR_INTEGERS = {"lteq": "gt", "gteq": "lt"}
 _FILTER_ALIASES = {"d": "default", "count": "length"}
 _MIRRORED = {"lt": "gt", "lteq": "gteq"}
-
-
 # Trying a special case simplifies a copy of the general one, whose own special cases are then tried again.
 _LARGEST_GENERAL_CASE = 80
 
@@ -150,7 +148,7 @@ def _comparison(left: nodes.Node, operator: str, right: nodes.Node, known: Infer
 
 
 def _of_the_first_turn(left: nodes.Node, operator: str, right: nodes.Node, known: Inference) -> nodes.Node | None:
-    """Each way to ask whether a loop has just begun, as `loop.index0 == 0`."""
+    """`loop.index0 == 0` or its negation, if the comparison asks whether a loop has just begun."""
     if isinstance(left, nodes.Const) and not isinstance(right, nodes.Const):
         left, operator, right = right, {"lt": "gt", "gt": "lt"}.get(operator, operator), left
     if not (isinstance(left, nodes.Getattr | nodes.Getitem) and isinstance(right, nodes.Const)):
@@ -166,12 +164,12 @@ def _of_the_first_turn(left: nodes.Node, operator: str, right: nodes.Node, known
 
 
 def _may_change_what_it_prints(node: nodes.Node, known: Inference) -> bool:
-    """`ns ~ f()` turns `ns` into text only after the call, so such a concatenation is neither split nor joined."""
+    """Whether the expression is like `ns ~ f()`, which prints `ns` only after the call, and so cannot be split."""
     return known.state.shares_namespace and not known.changes_nothing(node)
 
 
 def _order(root: nodes.Node) -> tuple[list[str], str]:
-    """Variables' names only break ties, so that renaming one rarely changes an order."""
+    """A sort key in which variables' names only break ties, so that renaming one rarely changes an order."""
     shape = [repr(node) if isinstance(node, nodes.Const) else type(node).__name__ for node in walk([root])]
     return shape, repr(root)
 
@@ -189,7 +187,7 @@ def _sum(node: nodes.Add, known: Inference) -> nodes.Node:
 
 
 def _text_operands(node: nodes.Node, known: Inference) -> list[nodes.Node]:
-    """A sum is text only if both its sides are."""
+    """The terms of a sum, each made to raise unless it is text, since a sum is text only if both its sides are."""
     if isinstance(node, nodes.Add):
         return [*_text_operands(node.left, known), *_text_operands(node.right, known)]
     return [node if known.type_of(node) is Type.TEXT else nodes.Filter(node, ONLY_TEXT, [], [], None, None)]
@@ -282,7 +280,7 @@ def _literal_and_subject(test: nodes.Node) -> tuple[nodes.Const, nodes.Node] | N
 
 
 def factored(block: Block) -> Block:
-    """With the text that both branches of an `if` start with put before it, and all that both end with after it."""
+    """The block with the text that both branches of an `if` start with before it, and all that they end with after."""
     result: Block = []
     for statement in block:
         for inner in blocks_of(statement):
@@ -304,7 +302,7 @@ def _take_shared_end(statement: nodes.If) -> Block:
 
 
 def _take_shared_text(statement: nodes.If, side: int) -> Block:
-    """`side` is 0 for the start of the branches, and -1 for their end."""
+    """Removes and returns the text that both branches start with if `side` is 0, or end with if it is -1."""
     step = -1 if side else 1
     branches = [statement.body[::step], statement.else_[::step]]
     texts = [(printed_literal(branch[:1]) or "")[::step] for branch in branches]

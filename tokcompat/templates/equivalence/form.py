@@ -10,7 +10,9 @@ from typing import Any
 
 from jinja2 import nodes
 
-GENERATION = "generation"
+from tokcompat.templates.syntax import is_generation_mark
+
+_GENERATION = "generation"
 # `x.name` and `x["name"]` differ only where a value has an attribute of that name.
 ATTRIBUTES = {name for kind in (dict, list, str, int, float, bool) for name in dir(kind)}
 # Jinja gives these a meaning by name.
@@ -59,7 +61,7 @@ Scope = dict[str, str]
 
 
 def serial_forms(tree: nodes.Template, constants: Mapping[str, str]) -> tuple[str, str]:
-    """With the {% generation %} marks, and without. `constants` are variables, such as eos_token, and their texts."""
+    """The text with the {% generation %} marks, and without. `constants` give the texts of variables like eos_token."""
     assigned = {name.name for name in tree.find_all(nodes.Name) if name.ctx != "load"}
     # A name that can be read before it is set can come from the caller, so it is not free to be renamed.
     writer = _Writer(tree, unset_names(tree), {name: text for name, text in constants.items() if name not in assigned})
@@ -105,17 +107,8 @@ class _Writer:
         if isinstance(node, nodes.For):
             source, inner = self.write(node.iter, scope), dict(scope)
             target = self.bind(node.target, inner)
-            return [
-                (
-                    "for",
-                    source,
-                    target,
-                    self.write(node.test, inner),
-                    node.recursive,
-                    self.block(node.body, inner),
-                    self.block(node.else_, dict(scope)),
-                )
-            ]
+            test, body = self.write(node.test, inner), self.block(node.body, inner)
+            return [("for", source, target, test, node.recursive, body, self.block(node.else_, dict(scope)))]
         if isinstance(node, nodes.Macro):
             name = self.assign(node.name, scope)
             inner = dict(scope)
@@ -123,23 +116,18 @@ class _Writer:
                 self.assign(later, inner)
             arguments = [self.bind(argument, inner) for argument in node.args]
             return [("macro", name, arguments, self.write(node.defaults, inner), self.block(node.body, inner))]
-        if isinstance(node, nodes.CallBlock) and isinstance(node.call.node, nodes.ExtensionAttribute):
+        if is_generation_mark(node):
             # The mark opens a scope, which shows only if something is set inside it.
             sets = any(
                 name.ctx == "store"
                 for assignment in node.find_all((nodes.Assign, nodes.AssignBlock))
                 for name in assignment.find_all(nodes.Name)
             )
-            return [("scoped " * sets + GENERATION, self.block(node.body, dict(scope)))]
+            return [("scoped " * sets + _GENERATION, self.block(node.body, dict(scope)))]
         # Any other statement keeps every name in it as it is.
-        self.free |= {name.name for name in node.find_all(nodes.Name)}
-        return [
-            (
-                "statement",
-                _spelled(node),
-                sorted((name.name, scope.get(name.name, "")) for name in node.find_all(nodes.Name)),
-            )
-        ]
+        names = [name.name for name in node.find_all(nodes.Name)]
+        self.free.update(names)
+        return [("statement", _spelled(node), sorted((name, scope.get(name, "")) for name in names))]
 
     def branches(self, node: nodes.If, scope: Scope) -> Any:
         cases = [(case.test, case.body) for case in (node, *node.elif_)] + [(None, node.else_)]
@@ -215,15 +203,10 @@ def _without_marks(form: Any) -> Any:
         return tuple(map(_without_marks, form))
     if not isinstance(form, list):
         return form
-    if not any(isinstance(part, tuple) and part[0] == GENERATION for part in form):
+    if not any(isinstance(part, tuple) and part[0] == _GENERATION for part in form):
         return [_without_marks(part) for part in form]
-    return _joined(
-        [
-            inner
-            for part in form
-            for inner in (_without_marks(part[1]) if part[0] == GENERATION else [_without_marks(part)])
-        ]
-    )
+    unwrapped = (_without_marks(part[1] if part[0] == _GENERATION else [part]) for part in form)
+    return _joined([inner for parts in unwrapped for inner in parts])
 
 
 def _fields(node: nodes.Node) -> list[str]:

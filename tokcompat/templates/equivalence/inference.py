@@ -52,13 +52,28 @@ _OPERATORS = (
 )
 
 
+@dataclass(frozen=True)
+class State:
+    """The ways in which a template may change values as it runs."""
+
+    written_fields: set[str]
+    # Whether any value at all may change, as a list does under `append`.
+    changes_values: bool
+    # Whether a namespace may be in any variable or list. Printing that shows the fields as they are just then.
+    shares_namespace: bool
+    # Whether `loop.last` and the like, which fetch the next item early, may thereby raise or change something.
+    looks_ahead: bool
+    # Whether evaluating some expression may change the value of another.
+    has_effects: bool
+
+
 class Inference:
-    """`unset` are the names that may be read before the template sets them."""
+    """Answers what is certain of a template's expressions. `unset` are the names it may read before it sets them."""
 
     def __init__(self, tree: nodes.Template, unset: set[str]) -> None:
         everything = list(walk([tree]))
         self.bindings = Counter(names_bound([tree]))
-        self.state, self._unset, self._loops = state_of(tree, unset), unset, loop_names(everything)
+        self.state, self._unset, self._loops = _state_of(everything, unset), unset, _loop_names(everything)
         macros = {node.name: node for node in everything if isinstance(node, nodes.Macro)}
         self.macros = set(macros)
         # The macros that a call by their name is sure to reach, unless it raises.
@@ -249,28 +264,14 @@ def _makes_markup(root: nodes.Node) -> bool:
 
 
 def _passes_markup_on(node: nodes.Node) -> bool:
-    """Printing turns markup into plain text. Any other use may put it in a variable."""
+    """Whether the node may put markup in a variable. Printing cannot, since it turns markup into plain text."""
     if isinstance(node, nodes.Call):
         return _makes_markup(node)
     binds = isinstance(node, nodes.Assign | nodes.AssignBlock | nodes.For | nodes.Macro)
     return binds and any(map(_makes_markup, node.iter_child_nodes(exclude=("body", "else_"))))
 
 
-@dataclass(frozen=True)
-class State:
-    written_fields: set[str]
-    # Whether any value at all may change, as a list does under `append`.
-    changes_values: bool
-    # Whether a namespace may be in any variable or list. Printing that shows the fields as they are just then.
-    shares_namespace: bool
-    # Whether `loop.last` and the like, which fetch the next item early, may thereby raise or change something.
-    looks_ahead: bool
-    # Whether evaluating some expression may change the value of another.
-    has_effects: bool
-
-
-def state_of(tree: nodes.Template, unset: set[str]) -> State:
-    everything = list(walk([tree]))
+def _state_of(everything: list[nodes.Node], unset: set[str]) -> State:
     written = {node.attr for node in everything if isinstance(node, nodes.NSRef)}
     called = {field_of(node.node) for node in everything if isinstance(node, nodes.Call)}
     filters = [node for node in everything if isinstance(node, nodes.Filter)]
@@ -287,7 +288,7 @@ def state_of(tree: nodes.Template, unset: set[str]) -> State:
     return State(written, changes_values, shares_namespace, looks_ahead, has_effects)
 
 
-def loop_names(everything: list[nodes.Node]) -> set[str]:
+def _loop_names(everything: list[nodes.Node]) -> set[str]:
     """`loop`, and `outer` after {% set outer = loop %}."""
     return {"loop", *(target for target, value in _assignments(everything) if _is_named(value, "loop"))}
 
@@ -295,7 +296,7 @@ def loop_names(everything: list[nodes.Node]) -> set[str]:
 def passes_loop_on(everything: list[nodes.Node]) -> bool:
     """Whether a loop is used as a value. It is an iterator, so `loop | first` moves it on."""
     aliased = {id(value) for _, value in _assignments(everything) if _is_named(value, "loop")}
-    names = loop_names(everything)
+    names = _loop_names(everything)
     uses = _uses_outside(everything, nodes.Getattr, nodes.Getitem, nodes.Call)
     return any(use.name in names and id(use) not in aliased for use in uses)
 
@@ -338,7 +339,7 @@ def _is_lazy(node: nodes.Node, but: str = "") -> bool:
 
 
 def _maps_lazily(node: nodes.Filter) -> bool:
-    """`map` takes the name of a filter."""
+    """Whether it is a `map` that may name a lazy filter."""
     return node.name == "map" and any(not is_literal_text(x) or x.value in _LAZY_FILTERS for x in node.args[:1])
 
 

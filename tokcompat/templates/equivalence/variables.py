@@ -78,7 +78,7 @@ def can_be_copied(value: nodes.Node, known: Inference) -> bool:
 
 
 def drop_unread(block: Block, read: set[str], known: Inference) -> None:
-    """`read` are the names that the template reads anywhere."""
+    """Removes the macros and assignments that nothing reads. `read` are the names that the template reads anywhere."""
     kept = []
     for index, statement in enumerate(block):
         later = block[index + 1 :]
@@ -174,7 +174,7 @@ def _set_in_scope(block: Block) -> Iterator[str]:
 
 
 def hidden_names(tree: nodes.Node) -> list[str]:
-    """If a scope first mentions a name by setting it, Jinja hides the caller's value even from earlier inner scopes."""
+    """The names that an inner scope reads before its outer one first sets them. Jinja hides the caller's value."""
     hidden: list[str] = []
     for scope in walk([tree]):
         for block in [] if isinstance(scope, nodes.If) else blocks_of(scope):

@@ -1,4 +1,4 @@
-"""The conversations that a search starts from, and small variations on any conversation."""
+"""The conversations that a search starts from, and the variations by which it moves on or shrinks a witness."""
 
 from __future__ import annotations
 
@@ -29,8 +29,14 @@ from tokcompat.templates.conversations import (
     tool,
 )
 
+# The keys and indexes that lead to a value in a conversation.
+Path = tuple[str | int, ...]
+# In place of the value at a path that leads nowhere.
+ABSENT = object()
+
+_SOME_TEXT = "Some text"
 # Shows whether a template trims, escapes or folds what it is given.
-UNTIDY_TEXT = '\n Two\n\nLines, Café <b> & "more" \n'
+_UNTIDY_TEXT = '\n Two\n\nLines, Café <b> & "more" \n'
 
 _CALLING = calling(WEATHER_CALL)
 _SHAPES: tuple[list[Message], ...] = (
@@ -84,13 +90,13 @@ _PROPERTIES: tuple[dict[str, Json], ...] = (
 _ARGUMENTS: tuple[dict[str, Json], ...] = (
     {},
     {"city": "Bergen", "day": "Monday"},
-    {"note": UNTIDY_TEXT, "exact": False, "ratio": 1.5},
+    {"note": _UNTIDY_TEXT, "exact": False, "ratio": 1.5},
     {"tags": ["café", "b"], "near": {"y": "café", "x": 1}, "none": [], "stops": [{"x": True}]},
 )
 _CONTENTS: tuple[Json, ...] = (
-    UNTIDY_TEXT,
+    _UNTIDY_TEXT,
     "",
-    [text_part(UNTIDY_TEXT), text_part("More.")],
+    [text_part(_UNTIDY_TEXT), text_part("More.")],
     [text_part("Look."), {"type": "image"}, {"type": "image"}],
     [{"type": "video"}, {"type": "audio"}, text_part("Look.")],
     None,
@@ -98,24 +104,17 @@ _CONTENTS: tuple[Json, ...] = (
 )
 _THOUGHTS: tuple[Message, ...] = (
     {"reasoning_content": THOUGHT},
-    {"reasoning_content": UNTIDY_TEXT},
+    {"reasoning_content": _UNTIDY_TEXT},
     {"content": f"<think>\n{THOUGHT}\n</think>\n\nNot today."},
 )
-
-
-# The keys and indexes that lead to a value in a conversation.
-Path = tuple[str | int, ...]
-
-ABSENT = object()
-SOME_TEXT = "Some text"
-_OBJECT = {"type": "object", "name": "read_sky", "description": SOME_TEXT}
+_OBJECT = {"type": "object", "name": "read_sky", "description": _SOME_TEXT}
 _ANY_VALUES: tuple[Json, ...] = (
-    *(SOME_TEXT, _OBJECT, True, False, ABSENT, [_OBJECT, _OBJECT]),
+    *(_SOME_TEXT, _OBJECT, True, False, ABSENT, [_OBJECT, _OBJECT]),
     *("", None, [], {}, ["a"], 2),
 )
 _USUAL_VALUES: dict[str | int, tuple[Json, ...]] = {
     "role": ("user", "assistant", "system", "tool"),
-    "content": ([text_part(SOME_TEXT)], UNTIDY_TEXT),
+    "content": ([text_part(_SOME_TEXT)], _UNTIDY_TEXT),
     "tools": ([WEATHER_TOOL], [WEATHER_TOOL, CLOCK_TOOL]),
     "documents": (DOCUMENTS,),
     "tool_calls": ([WEATHER_CALL],),
@@ -128,6 +127,7 @@ _LONGEST_TEXT = 100_000
 
 
 def seeds() -> Iterator[Conversation]:
+    """The conversations that every search tries first, the most ordinary at the front."""
     for conversations in KINDS.values():
         yield from conversations
     for messages in _SHAPES:
@@ -186,7 +186,7 @@ def named_values(path: Path, present: Json, literals: Sequence[Json]) -> Iterato
         if isinstance(literal, str) and path[-1] not in ("role", "type"):
             if isinstance(present, str):
                 yield f"{literal} {present} {literal.replace('<', '</', 1)}"
-                yield f"{present} {literal} {SOME_TEXT}"
+                yield f"{present} {literal} {_SOME_TEXT}"
             if len(path) == 1 or isinstance(present, list):
                 yield [literal]
         elif type(literal) is int and literal > 0:
@@ -198,19 +198,19 @@ def named_values(path: Path, present: Json, literals: Sequence[Json]) -> Iterato
 
 
 def other_values(path: Path, present: Json, fields: Sequence[str]) -> Iterator[Json]:
-    """`fields` are those that the condition reads, of this value or of others."""
+    """Values to try at the path, the likeliest first. `fields` are those that the condition reads, of any value."""
     yield from _USUAL_VALUES.get(path[-1], ())
     if isinstance(present, list) and present:
-        yield from (present * 2, present[::-1], [*present, SOME_TEXT])
+        yield from (present * 2, present[::-1], [*present, _SOME_TEXT])
     if path[-1] == "role":
         return
-    lists = [[{**_OBJECT, field: SOME_TEXT}] for field in (*fields[:3], "text") if field != path[-1]]
+    lists = [[{**_OBJECT, field: _SOME_TEXT}] for field in (*fields[:3], "text") if field != path[-1]]
     is_plural = str(path[-1]).endswith("s") or path[-1] == "content"
     yield from (*lists, *_ANY_VALUES) if is_plural else (*_ANY_VALUES, *lists)
 
 
 def lengthened(conversation: Conversation, literals: Sequence[Json]) -> Iterator[Conversation]:
-    """With as many messages as a condition counts, and one more."""
+    """The conversation with as many messages as a condition counts, and with one and two more."""
     for literal in literals:
         if type(literal) is int and 2 < literal < _LONGEST_CONVERSATION:
             messages = conversation["messages"] + [ASSISTANT, FOLLOW_UP] * literal
@@ -218,7 +218,7 @@ def lengthened(conversation: Conversation, literals: Sequence[Json]) -> Iterator
 
 
 def neighbours(conversation: Conversation, settings: Sequence[tuple[str, Json]]) -> Iterator[Conversation]:
-    """With one feature more, or one message more or less."""
+    """The conversation with one feature more, or one message more or less."""
     messages = conversation["messages"]
     yield {**conversation, "add_generation_prompt": not conversation.get("add_generation_prompt")}
     yield from ({**conversation, name: value} for name, value in (("tools", [WEATHER_TOOL]), *settings))
@@ -247,7 +247,7 @@ def _untidy(value: Json, key: str | None = None) -> Json:
 
 
 def smaller(conversation: Conversation) -> Iterator[Conversation]:
-    """With one thing left out, the largest things first."""
+    """The conversation with one thing left out, the largest things first."""
     messages = conversation["messages"]
     for name in conversation:
         if name not in ("messages", "add_generation_prompt"):
@@ -266,7 +266,7 @@ def smaller(conversation: Conversation) -> Iterator[Conversation]:
 
 
 def _optional_paths(value: Json, path: Path) -> Iterator[Path]:
-    """Items of lists, and all but the usual fields. An empty list or object would be another input."""
+    """The paths to items of lists, and to all but the usual fields. An empty one would be another input."""
     steps = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
     for step in steps:
         if step not in _USUAL_FIELDS and len(value) > 1 and path not in ((), ("messages",)) and path[-1] != "required":

@@ -1,4 +1,7 @@
-"""Conversations aimed at one point of a template: the input that was read just before it, given other values."""
+"""Which points of a template have been passed, and conversations aimed at one that has not.
+
+To aim at a point, the input that the template read just before it is given other values.
+"""
 
 from __future__ import annotations
 
@@ -29,105 +32,11 @@ from tokcompat.templates.syntax import field_of, names_bound, walk
 _MOST_PLACES = 4
 # In place of a key, where a template went through all of an object's.
 _EVERY_KEY = "*"
-
-
 _STEPS_BACK = 3
 _MOST_LITERALS = 12
 _LONGEST_LITERAL = 80
-
-
 _NOT_SETTINGS = {"messages", "add_generation_prompt", "strftime_now", "raise_exception", "loop", "namespace", "range"}
 _PER_BASE = 8
-
-
-class Read(NamedTuple):
-    points_passed: int
-    owner: Path
-    key: str
-
-
-class Accesses(NamedTuple):
-    """What a template read of one conversation."""
-
-    conversation: Conversation
-    points: list[int]
-    reads: list[Read]
-
-
-def accesses_of(template: TracedTemplate, conversation: Conversation) -> Accesses:
-    reads: list[Read] = []
-
-    def watched(value: Json, trace: Trace, path: Path = ()) -> Json:
-        if isinstance(value, list):
-            return [watched(item, trace, (*path, index)) for index, item in enumerate(value)]
-        if isinstance(value, dict):
-            items = {key: watched(item, trace, (*path, key)) for key, item in value.items()}
-            return _Watched(items, lambda key: reads.append(Read(len(trace.points), path, str(key)))) if path else items
-        return value
-
-    return Accesses(conversation, template.trace(conversation, watched).points, reads)
-
-
-class _Watched(dict[str, Json]):
-    def __init__(self, items: dict[str, Json], report: Callable[[object], None]) -> None:
-        super().__init__(items)
-        self._report = report
-
-    def __getitem__(self, key: str) -> Json:
-        self._report(key)
-        return super().__getitem__(key)
-
-    def __contains__(self, key: object) -> bool:
-        self._report(key)
-        return super().__contains__(key)
-
-    def get(self, key: str, default: Json = None) -> Json:
-        self._report(key)
-        return super().get(key, default)
-
-    def items(self) -> Json:
-        self._report(_EVERY_KEY)
-        return super().items()
-
-
-def steered(accesses: Accesses, point: int, clues: Clues, settings: Sequence[str]) -> Iterator[Conversation]:
-    """`settings` are the variables that a caller may pass. The values that the template names come first."""
-    conversation = accesses.conversation
-    places = [*_places(accesses, point, clues), *((name,) for name in clues.variables if name in settings)]
-    present = {path: value_at(conversation, path) for path in places}
-    for path, value in present.items():
-        yield from (with_value(conversation, path, each) for each in named_values(path, value, clues.literals))
-    yield from lengthened(conversation, clues.literals)
-    others = ([(path, each) for each in other_values(path, value, clues.fields)] for path, value in present.items())
-    # Json of the places may be the right one, so they take turns.
-    for change in filter(None, chain.from_iterable(zip_longest(*others))):
-        yield with_value(conversation, *change)
-
-
-def completed(accesses: Accesses) -> Iterator[Conversation]:
-    """With a value in the last fields that were looked for in vain."""
-    paths = dict.fromkeys((*read.owner, read.key) for read in accesses.reads[::-1])
-    missing = [path for path in paths if path[-1] != _EVERY_KEY and value_at(accesses.conversation, path) is ABSENT]
-    return (with_value(accesses.conversation, path, next(other_values(path, ABSENT, ()))) for path in missing[:2])
-
-
-def _places(accesses: Accesses, point: int, clues: Clues) -> list[Path]:
-    """The fields among the clues that were read last, before the first and the last time that the point was passed."""
-    moments = [moment for moment, passed in enumerate(accesses.points) if passed == point] or [len(accesses.points)]
-    places: dict[Path, None] = {}
-    for moment in dict.fromkeys((moments[-1], moments[0])):
-        latest = {read.key: read for read in accesses.reads if read.points_passed <= moment}
-        for field in clues.fields:
-            if field in latest:
-                places[(*latest[field].owner, field)] = None
-            elif field == "items" and _EVERY_KEY in latest:
-                names = [literal for literal in clues.literals if isinstance(literal, str)][:2]
-                places |= {(*latest[_EVERY_KEY].owner, name): None for name in names or ["other"]}
-            if len(places) >= _MOST_PLACES:
-                break
-        if len(places) >= _MOST_PLACES:
-            break
-    return list(places)
 
 
 @dataclass(frozen=True)
@@ -195,7 +104,96 @@ class Sources:
         return Clues((*fields, *spelled), tuple(names), tuple(short[:_MOST_LITERALS]))
 
 
+class Read(NamedTuple):
+    """One look at a key of an object in the conversation."""
+
+    points_passed: int
+    owner: Path
+    key: str
+
+
+class Accesses(NamedTuple):
+    """What a template read of one conversation."""
+
+    conversation: Conversation
+    points: list[int]
+    reads: list[Read]
+
+
+def accesses_of(template: TracedTemplate, conversation: Conversation) -> Accesses:
+    reads: list[Read] = []
+
+    def watched(value: Json, trace: Trace, path: Path = ()) -> Json:
+        if isinstance(value, list):
+            return [watched(item, trace, (*path, index)) for index, item in enumerate(value)]
+        if isinstance(value, dict):
+            items = {key: watched(item, trace, (*path, key)) for key, item in value.items()}
+            return _Watched(items, lambda key: reads.append(Read(len(trace.points), path, str(key)))) if path else items
+        return value
+
+    return Accesses(conversation, template.trace(conversation, watched).points, reads)
+
+
+class _Watched(dict[str, Json]):
+    """An object that reports each key that is looked up."""
+
+    def __init__(self, items: dict[str, Json], report: Callable[[object], None]) -> None:
+        super().__init__(items)
+        self._report = report
+
+    def __getitem__(self, key: str) -> Json:
+        self._report(key)
+        return super().__getitem__(key)
+
+    def __contains__(self, key: object) -> bool:
+        self._report(key)
+        return super().__contains__(key)
+
+    def get(self, key: str, default: Json = None) -> Json:
+        self._report(key)
+        return super().get(key, default)
+
+    def items(self) -> Json:
+        self._report(_EVERY_KEY)
+        return super().items()
+
+
+def steered(accesses: Accesses, point: int, clues: Clues, settings: Sequence[str]) -> Iterator[Conversation]:
+    """Variations that may pass the point, first with values that the template names. A caller may pass `settings`."""
+    conversation = accesses.conversation
+    places = [*_places(accesses, point, clues), *((name,) for name in clues.variables if name in settings)]
+    present = {path: value_at(conversation, path) for path in places}
+    for path, value in present.items():
+        yield from (with_value(conversation, path, each) for each in named_values(path, value, clues.literals))
+    yield from lengthened(conversation, clues.literals)
+    others = ([(path, each) for each in other_values(path, value, clues.fields)] for path, value in present.items())
+    # Any of the places may be the right one, so they take turns.
+    for change in filter(None, chain.from_iterable(zip_longest(*others))):
+        yield with_value(conversation, *change)
+
+
+def _places(accesses: Accesses, point: int, clues: Clues) -> list[Path]:
+    """The fields among the clues that were read last, before the first and the last time that the point was passed."""
+    moments = [moment for moment, passed in enumerate(accesses.points) if passed == point] or [len(accesses.points)]
+    places: dict[Path, None] = {}
+    for moment in dict.fromkeys((moments[-1], moments[0])):
+        latest = {read.key: read for read in accesses.reads if read.points_passed <= moment}
+        for field in clues.fields:
+            if field in latest:
+                places[(*latest[field].owner, field)] = None
+            elif field == "items" and _EVERY_KEY in latest:
+                names = [literal for literal in clues.literals if isinstance(literal, str)][:2]
+                places |= {(*latest[_EVERY_KEY].owner, name): None for name in names or ["other"]}
+            if len(places) >= _MOST_PLACES:
+                break
+        if len(places) >= _MOST_PLACES:
+            break
+    return list(places)
+
+
 class Coverage:
+    """The points of one template that conversations have passed so far."""
+
     def __init__(self, template: TracedTemplate, unset: Sequence[str]) -> None:
         """`unset` are the names that the template may read before it sets them."""
         self.template = template
@@ -231,24 +229,32 @@ class Coverage:
 
     def is_within_reach(self, point: int) -> bool:
         """Whether a point was never passed, though a conversation came as far as its test."""
-        test = self.probes.tests[point & ~1]
-        if self.has_passed(point) or (test.is_entry and point % 2 == 0):
-            return False
-        return self.has_passed(test.statement.guard if test.is_entry else point ^ 1)
+        is_impossible = self.probes.tests[point & ~1].is_entry and point % 2 == 0
+        return not (self.has_passed(point) or is_impossible) and self.has_passed(self._nearest(point))
 
     def toward(self, point: int, flags: Sequence[tuple[str, Json]]) -> Iterator[Conversation | None]:
         """Conversations that may pass the point. None while there is nothing to start from."""
-        test = self.probes.tests[point & ~1]
-        clues = self._sources.clues([test.expression])
-        return self._around(test.statement.guard if test.is_entry else point ^ 1, clues, flags)
+        return self._around(
+            self._nearest(point), self._sources.clues([self.probes.tests[point & ~1].expression]), flags
+        )
 
     def through(self, statement: Statement, flags: Sequence[tuple[str, Json]]) -> Iterator[Conversation | None]:
         """Conversations that give a statement other values to work on."""
         return self._around(statement.guard, self._sources.clues(statement.expressions), flags)
 
     def past(self, failing: Conversation) -> Iterator[Conversation]:
-        """A field that the search made up may lack another that must go with it."""
-        return completed(accesses_of(self.template, failing))
+        """The conversation with a value in one of the last fields that the template looked for in vain.
+
+        A field that the search made up may lack another that must go with it.
+        """
+        paths = dict.fromkeys((*read.owner, read.key) for read in accesses_of(self.template, failing).reads[::-1])
+        missing = [path for path in paths if path[-1] != _EVERY_KEY and value_at(failing, path) is ABSENT]
+        return (with_value(failing, path, next(other_values(path, ABSENT, ()))) for path in missing[:2])
+
+    def _nearest(self, point: int) -> int:
+        """The point that a conversation passes if it comes as far as this one's test, and misses."""
+        test = self.probes.tests[point & ~1]
+        return test.statement.guard if test.is_entry else point ^ 1
 
     def _around(self, point: int, clues: Clues, flags: Sequence[tuple[str, Json]]) -> Iterator[Conversation | None]:
         """Takes a few variations of each base in turn, and one more base in each round."""
@@ -276,7 +282,7 @@ class Coverage:
 
 
 def _next_base(untried: list[Conversation], clues: Clues, turn: int) -> Conversation:
-    """In turn: the smallest, for a small witness; the one that has the fields in question; and the latest."""
+    """The conversation to vary next: in turn the smallest, the one with the fields in question, and the latest."""
     if turn % 3 == 2:
         return untried[-1]
 

@@ -1,4 +1,4 @@
-"""Rendering that also tells the branches that a conversation takes, and the line that wrote each text."""
+"""A template with probes, whose renderings tell the branches that they took and the line that wrote each text."""
 
 from __future__ import annotations
 
@@ -22,9 +22,7 @@ from tokcompat.templates.syntax import Block, copied, expressions_of, is_generat
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _PLAIN_TYPES = (dict, list, str, Namespace, LoopContext)
-
-
-TEST_PROBE, TEXT_PROBE = "probe_test", "probe_text"
+_TEST_PROBE, _TEXT_PROBE = "probe_test", "probe_text"
 # A point is something that a rendering can pass. Every one passes START. The others are numbered in pairs: the even
 # one for a test that is false, and the odd one for the same test when it is true.
 START = 1
@@ -36,7 +34,7 @@ class TracedTemplate:
         self._trace = Trace()
         self._length = 0
         environment = new_environment(self._mark)
-        environment.filters |= {TEST_PROBE: self._filter(self._tested), TEXT_PROBE: self._filter(self._wrote)}
+        environment.filters |= {_TEST_PROBE: self._filter(self._tested), _TEXT_PROBE: self._filter(self._wrote)}
         _hasten_lookups(environment)
         self.tree = environment.parse(source)
         # The optimizer is slow, so it runs only where it changes the meaning. It rewrites the tree, so it gets a copy.
@@ -47,6 +45,7 @@ class TracedTemplate:
         self._lines: dict[int, int] = {}
 
     def trace(self, conversation: Conversation, prepare: Callable[[Any, Trace], Any] | None = None) -> Trace:
+        """Renders the conversation. `prepare` may replace the template's variables first."""
         trace = self._trace = Trace(points=[START])
         self._length = 0
         chunks = []
@@ -89,7 +88,7 @@ class TracedTemplate:
         return value
 
     def _mark(self, text: str) -> str:
-        """As transformers does, counts from the end of what the template has put out so far."""
+        """Records a {% generation %} span. As in transformers, it starts at the end of the output so far."""
         self._trace.marked.append((self._length, self._length + len(text)))
         return text
 
@@ -154,7 +153,7 @@ class Probes:
     def _output(self, piece: nodes.Node, guard: int, direct: bool) -> nodes.Expr:
         statement = self._statement("print", piece.lineno, guard, [piece])
         number, verbatim = len(self.statements), isinstance(piece, nodes.TemplateData)
-        return _probe(TEXT_PROBE, self._expression(piece, statement), number, piece.lineno, direct, verbatim)
+        return _probe(_TEXT_PROBE, self._expression(piece, statement), number, piece.lineno, direct, verbatim)
 
     def _cases(self, node: nodes.If, guard: int, direct: bool) -> None:
         for case in (node, *node.elif_):
@@ -190,11 +189,11 @@ class Probes:
     def _entered_branch(self, block: Block, statement: Statement, cause: nodes.Node, direct: bool) -> None:
         point = self._new_test(statement, cause, is_entry=True)
         self._branch(block, point + 1, direct)
-        entry = _probe(TEST_PROBE, nodes.Const(True, lineno=statement.line), point)
+        entry = _probe(_TEST_PROBE, nodes.Const(True, lineno=statement.line), point)
         block.insert(0, nodes.ExprStmt(entry, lineno=statement.line))
 
     def _expression(self, node: Any, statement: Statement, is_test: bool = False) -> Any:
-        """With a probe on each test in it, the sides of `and` and `or` included."""
+        """The expression with a probe on each test in it, the sides of `and` and `or` included."""
 
         def probed(child: nodes.Node) -> Any:
             decides = isinstance(node, nodes.And | nodes.Or) or (
@@ -204,7 +203,7 @@ class Probes:
 
         replace_children(node, probed)
         if is_test or isinstance(node, nodes.Compare | nodes.Test):
-            return _probe(TEST_PROBE, node, self._new_test(statement, node))
+            return _probe(_TEST_PROBE, node, self._new_test(statement, node))
         return node
 
     def _statement(self, name: str, line: int, guard: int, expressions: list[nodes.Node]) -> Statement:
@@ -223,5 +222,5 @@ def _probe(name: str, value: nodes.Node, *details: Any) -> nodes.Expr:
 
 
 def is_probe_detail(literal: nodes.Const) -> bool:
-    """Jinja's parser makes no literal that is a tuple."""
+    """Whether the literal is a probe's argument. Jinja's parser makes no literal that is a tuple."""
     return isinstance(literal.value, tuple)

@@ -1,4 +1,4 @@
-"""Conversations that tell two templates apart, found by steering toward the statements that changed."""
+"""The search for conversations that tell two templates apart, and the sorting of what it finds into distinct causes."""
 
 from __future__ import annotations
 
@@ -33,15 +33,16 @@ _TURN = 12
 _TRIES_AT_A_CHANGE = 150
 _TRIES_AT_AN_OBSTACLE = 600
 _TRIES_ELSEWHERE = 240
-
-
 _MOST_CAUSES = 8
 _MOST_SHRINKING_TRIES = 150
 
+# A conversation, and its traces through the old and the new template.
 Tried = tuple[Conversation, Trace, Trace]
 
 
 class Aim(NamedTuple):
+    """A point or statement that the search tries to reach, with the most tries that it may take."""
+
     key: Hashable
     tries: int
     conversations: Callable[[], Iterator[Conversation | None]]
@@ -49,6 +50,8 @@ class Aim(NamedTuple):
 
 
 class Search:
+    """Runs conversations through both templates, steering toward the statements that changed."""
+
     def __init__(
         self, old: Coverage, new: Coverage, audience: Audience = Audience.EVERYONE, short: bool = False
     ) -> None:
@@ -69,13 +72,13 @@ class Search:
         self._tries: Counter[Hashable] = Counter()
         self._started: dict[Hashable, Iterator[Conversation | None]] = {}
 
-    def at_the_changes(self, given: Sequence[Conversation] = ()) -> Iterator[tuple[Conversation, Trace, Trace]]:
-        """Ends when each changed statement has run on all its variations, or nothing gets closer to it."""
+    def at_the_changes(self, given: Sequence[Conversation] = ()) -> Iterator[Tried]:
+        """Tries conversations until each changed statement has run on all its variations, or none gets closer."""
         yield from self._run(chain(seeds(), given))
         yield from self._run(self._pursue(self._aims_at_changes))
 
-    def everywhere(self) -> Iterator[tuple[Conversation, Trace, Trace]]:
-        """A changed variable may show only in some other branch."""
+    def everywhere(self) -> Iterator[Tried]:
+        """Tries conversations aimed at every branch, since a changed variable may show only in another one."""
         yield from self._run(self._pursue(lambda: [*self._aims_at_changes(), *self._aims_elsewhere()]))
 
     def unreached(self, side: Coverage) -> tuple[int, ...]:
@@ -83,7 +86,7 @@ class Search:
         missed = (each for each in self.changed[side] if each.expressions and not side.has_passed(each.guard))
         return tuple(sorted({each.line for each in missed}))
 
-    def _run(self, conversations: Iterator[Conversation]) -> Iterator[tuple[Conversation, Trace, Trace]]:
+    def _run(self, conversations: Iterator[Conversation]) -> Iterator[Tried]:
         for conversation in filter(None, map(self._audience.sends, conversations)):
             if self._work > 2 * _WORK or time.process_time() > self._deadline:
                 return
@@ -140,6 +143,8 @@ class Search:
 
 
 class CauseFinder:
+    """Gathers the conversations that differ, and keeps one small one for each cause."""
+
     def __init__(
         self, old: TracedTemplate, new: TracedTemplate, audience: Audience, real: Sequence[Conversation]
     ) -> None:
@@ -164,7 +169,7 @@ class CauseFinder:
         return any(level < Realism.MALFORMED for level, _ in self._candidates)
 
     def distinct(self) -> list[Divergence]:
-        """The gravest first. Input that no client sends is a witness only where nothing else is."""
+        """A divergence for each cause, the gravest first. Input that no client sends counts only if no other does."""
         found: list[Divergence] = []
         explained: set[Hashable] = set()
         for (level, _), tried in sorted(self._candidates.items(), key=_rank):
@@ -224,15 +229,15 @@ def _signs(outcome: KindOutcome, old: Trace, new: Trace) -> list[Hashable]:
 
 
 def _causes(conversation: Conversation, old: Trace, new: Trace) -> Iterator[tuple[Divergence, list[Hashable]]]:
-    """Each with its keys. Two that share a key, be it the place or the edit to the prompt, are one cause."""
+    """The divergences that a conversation shows, with their keys. Two with the same place or edit are one cause."""
     outcome = outcome_of(old.rendered, new.rendered)
-    if isinstance(new.rendered, Raised) and outcome.differs:
-        cause = Divergence(outcome, conversation, new.rendered.line, False)
-        yield cause, [cause.place]
-    elif isinstance(old.rendered, Raised) and outcome.differs:
-        cause = Divergence(outcome, conversation, old.rendered.line, True)
-        yield cause, [cause.place]
-    elif isinstance(old.rendered, str) and isinstance(new.rendered, str) and outcome.differs:
+    if not outcome.differs:
+        return
+    for side in (new, old):
+        if isinstance(side.rendered, Raised):
+            cause = Divergence(outcome, conversation, side.rendered.line, side is old)
+            yield cause, [cause.place]
+    if isinstance(old.rendered, str) and isinstance(new.rendered, str):
         for hunk in prompt_hunks(old.rendered, new.rendered):
             edit = edit_of(old.rendered, new.rendered, hunk)
             writer = new.writer_at(hunk.new_start) if edit[1] else old.writer_at(hunk.old_start)
