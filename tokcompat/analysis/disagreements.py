@@ -23,8 +23,7 @@ from tokcompat.core.source import Source
 from tokcompat.formats.lone_template import is_lone_template
 from tokcompat.formats.side_files import CONFIG, GENERATION_CONFIG, MODEL_CONFIG, PROCESSOR_CONFIG
 from tokcompat.rules import (
-    companions,
-    copies,
+    agreement,
     framing,
     leftovers,
     readers,
@@ -79,17 +78,22 @@ def disagreements(
     new, earlier, quirks = list[Draft](), list[Draft](), list[Draft]()
     in_files = _in_files(now, case, before)
     changed = (*changed, *in_files.witnesses)
-    cutting, prompts = partial(copies.of_cutting, changed=changed), partial(copies.of_prompts, changed=changed)
+    cutting, prompts = partial(agreement.of_cutting, changed=changed), partial(agreement.of_prompts, changed=changed)
     of_text = (
-        copies.of_tokens,
-        copies.of_conversion,
+        agreement.of_tokens,
+        agreement.of_conversion,
         cutting,
-        copies.of_framing,
-        copies.of_decoding,
-        copies.of_stopping,
+        agreement.of_framing,
+        agreement.of_decoding,
+        agreement.of_stopping,
     )
     with explaining_failures(pool, {"new": case.new}):
-        for check in (*(of_text if _cuts_text(now, case) else ()), copies.of_ids, prompts, copies.of_template_file):
+        for check in (
+            *(of_text if _cuts_text(now, case) else ()),
+            agreement.of_ids,
+            prompts,
+            agreement.of_template_file,
+        ):
             # One cause would show in each of the checks of text.
             found = None if new and check in of_text else check(case, None)
             if found is None:
@@ -109,11 +113,12 @@ def disagreements(
             stated += [*in_files.if_new, *brought_into_conversion(case, before.entry, before.copy)]
         if stated and before and isinstance(then := on_target(), Case):
             known = in_files if then is case else _in_files(before, then, None)
-            fresh = copies.of_settings(case, stated, (*known.certain, *known.if_new))
-            (new if fresh else earlier).extend(filter(None, [fresh or copies.of_settings(case, in_files.certain, ())]))
-        elif found := copies.of_settings(case, in_files.certain, ()):
+            fresh = agreement.of_settings(stated, (*known.certain, *known.if_new))
+            (new if fresh else earlier).extend(filter(None, [fresh or agreement.of_settings(in_files.certain)]))
+        elif found := agreement.of_settings(in_files.certain):
             new.append(found)
-    return Disagreements(*(finish(drafts, case.new, options) for drafts in (new, earlier, quirks)))
+    worded = (map(partial(agreement.about_copy, case), drafts) for drafts in (new, earlier, quirks))
+    return Disagreements(*(finish(drafts, case.new, options) for drafts in worded))
 
 
 def _open(copied: Copied, options: Options, pool: Pool) -> Case | CannotLoad:
@@ -151,9 +156,9 @@ def _cuts_text(copied: Copied, case: Case) -> bool:
 
 def _refusal(copied: Copied, refusal: CannotLoad, options: Options) -> Finding:
     path = copied.copy.path
-    message = f"{copies.described(path, copied.copy_runtime)} does not load: {refusal.reason}."
+    message = f"{agreement.described(path, copied.copy_runtime)} does not load: {refusal.reason}."
     evidence = Named(f"{path} {copied.copy_runtime.name}", refusal.reason)
-    return finding_at(Location(path), copies.COPY_DISAGREES, message, evidence, options)
+    return finding_at(Location(path), agreement.COPY_DISAGREES, message, evidence, options)
 
 
 class Differences(NamedTuple):
@@ -197,7 +202,7 @@ def brought_into_conversion(opened: Case, entry_before: Source, copy_before: Sou
     with suppress(BrokenFile):
         case = replace(opened, old=pool.load(copy_before, runs_soon=False), new=pool.load(copy.source, runs_soon=False))
         of_keys = drafts_of(leftovers.check(case)) if case.own.same_format else []
-        if copies.stops_worse(opened, case.old):
+        if agreement.stops_worse(opened, case.old):
             return of_keys
         # A program shows what the other keys do. Under builtin, only a new vocabulary in the entry explains them.
         if not copy.has_one_reader and pool.load(entry_before, runs_soon=False).own.data == entry.own.data:
@@ -228,7 +233,11 @@ def _tried(case: Case, templates_only: bool) -> list[Draft]:
         if templates_only:
             return drafts_of(templates.check(case))
         found = drafts_of(registry.compare_files(case))
-        return [*found, *companions.follow_up(case, found, registry.compare_files), *leftovers.follow_up(case, found)]
+        return [
+            *found,
+            *agreement.of_companions(case, found, registry.compare_files),
+            *leftovers.follow_up(case, found),
+        ]
     return []
 
 

@@ -18,7 +18,7 @@ from tokcompat.core.findings import Finding
 from tokcompat.core.options import Options
 from tokcompat.core.source import Source
 from tokcompat.formats.lone_template import is_lone_template
-from tokcompat.rules import companions, id_flaws, prompt_flaws, registry, setting_flaws
+from tokcompat.rules import agreement, id_flaws, prompt_flaws, registry, setting_flaws
 from tokcompat.rules.rule import Draft, Flaw, Rule
 from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.pool import Pool
@@ -57,5 +57,5 @@ def on_arrival(source: Source, options: Options, pool: Pool) -> tuple[Finding, .
             return ()
         drafts = as_drafts(side, flaws_of(side, pool, _ON_ARRIVAL, everyday=True))
         alone = Case(replace(side, companions={}), side, options, pool)
-        drafts += companions.follow_up(alone, (), registry.compare_files)
+        drafts += agreement.of_companions(alone, (), registry.compare_files)
     return finish((draft for draft in drafts if draft.rule.defect), side, options)

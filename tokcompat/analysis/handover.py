@@ -6,11 +6,11 @@ from tokcompat.analysis.opening import handed_over, is_unmodelled
 from tokcompat.analysis.running import blaming
 from tokcompat.core.contract import Bundle
 from tokcompat.core.errors import CannotLoad, MissingPackage, TokcompatError, Unavailable
-from tokcompat.core.fingerprints import Changed
+from tokcompat.core.fingerprints import Changed, whole
 from tokcompat.core.runtime_spec import AUTO, TRANSFORMERS
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats import side_files
-from tokcompat.rules import observed, settings
+from tokcompat.rules import settings
 from tokcompat.rules.leftovers import UNPROVEN_CHANGE
 from tokcompat.rules.rule import Draft, data
 from tokcompat.runtimes.case import Case, View
@@ -72,7 +72,7 @@ def _unjudged(case: Case, error: TokcompatError) -> Draft:
     return Draft(
         UNPROVEN_CHANGE,
         f"Only transformers can tell what {subject} will do with this change. {error.cause}",
-        Changed(observed.side(case.old), observed.side(case.new)),
+        Changed(whole(case.old), whole(case.new)),
         case.setting_spot("tokenizer_class"),
         action=error.fix,
         unproven=True,

@@ -21,13 +21,13 @@ from tokcompat.formats.canonical.framing import framing
 from tokcompat.impact import health, metering
 from tokcompat.impact.health import Flag
 from tokcompat.rules import emep, prompt_flaws
-from tokcompat.rules.conversion import comparable
 from tokcompat.rules.id_flaws import ID_CONFLICT, IDS_EXCEED_EMBEDDING, VOCAB_SIZE_MISMATCH
 from tokcompat.rules.rule import SAMPLES, Rule, data, grouped
 from tokcompat.rules.setting_flaws import SETTINGS_DISAGREE
 from tokcompat.runtimes.case import Case, View
 from tokcompat.runtimes.pool import Pool
 from tokcompat.witness import search, texts
+from tokcompat.witness.sweep import comparable
 
 _LISTED = [rule for rule in FLAW_RULES if rule is not VOCAB_SIZE_MISMATCH]
 # A file may have thousands of these.
@@ -132,10 +132,10 @@ def _other_pipeline(bundle: Bundle, pool: Pool) -> Iterator[Flag]:
     if view.old is view.new or view.old.format != "tokenizer.json" or view.new.reader_name != "transformers":
         return
     case = Case(bundle, bundle, Options(), pool)
-    steps = [pipeline.normalizer(side) + pipeline.pre_tokenizer(side) for side in (view.old, view.new)]
+    steps = [pipeline.cutting(side) for side in (view.old, view.new)]
     if steps[0] == steps[1] and view.old.algorithm == view.new.algorithm and view.states("pre_tokenizer"):
         return
-    if witness := search.find_cut(case, view, comparable(view, chain(texts.PROBES, texts.for_steps(*steps)))):
+    if witness := search.find_cut(case, view, filter(comparable(view), chain(texts.PROBES, texts.for_steps(*steps)))):
         reader = view.new.run_by or "transformers (modelled)"
         yield Flag(
             "class-ignores-file",

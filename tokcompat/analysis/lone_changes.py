@@ -17,7 +17,7 @@ from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import Source
 from tokcompat.formats import lone_template
 from tokcompat.formats.lone_template import is_lone_template
-from tokcompat.rules import observed, setting_flaws, templates
+from tokcompat.rules import conversion, setting_flaws, templates
 from tokcompat.rules.rule import Conversations, Draft, Swept, drafts_of
 from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.child import Children
@@ -53,7 +53,7 @@ def _judge(old: Source, new: Source, case: Case) -> Comparison:
     with explaining_failures(case.pool, {"old": case.old, "new": case.new}):
         require_compiling(case.new, case.pool)
         results: list[Draft | Conversations | Swept] = list(templates.check(case))
-        results += (setting_flaws if has_tokenizer else observed).follow_up(case, drafts_of(results))
+        results += (setting_flaws.follow_up if has_tokenizer else conversion.across_programs)(case, drafts_of(results))
     return Comparison(
         finish(drafts_of(results), case.new, case.options),
         not_compared=(*_BESIDE_A_TOKENIZER, *uncached(old, new)) if has_tokenizer else _WITHOUT_A_TOKENIZER,

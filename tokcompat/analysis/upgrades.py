@@ -14,7 +14,7 @@ from tokcompat.analysis.opening import open_side
 from tokcompat.core.contract import GENERIC_IN_ANY_RELEASE, Bundle
 from tokcompat.core.errors import BrokenFile, CannotLoad, TokcompatError
 from tokcompat.core.findings import Comparison, Finding, Location
-from tokcompat.core.fingerprints import Changed
+from tokcompat.core.fingerprints import Changed, whole
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.options import Options
 from tokcompat.core.source import File, Source
@@ -23,7 +23,7 @@ from tokcompat.formats import inventory, side_files
 from tokcompat.formats.canonical import pipeline
 from tokcompat.formats.documents import read
 from tokcompat.formats.side_files import CONFIG
-from tokcompat.rules import observed
+from tokcompat.rules import conversion
 from tokcompat.rules.rule import data
 from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.pool import Pool
@@ -72,9 +72,9 @@ def explained(case: Case, comparison: Comparison, judge: Judge) -> Comparison:
 def refused(refusal: CannotLoad, old: Source, new: Source, options: Options, pool: Pool, judge: Judge) -> Comparison:
     """The old runtime loads the old files, and the new one does not load the new."""
     reference = open_side(old, options.old_runtime, pool)
-    rule = observed.LOAD_FAILS
+    rule = conversion.LOAD_FAILS
     remedy = _best_remedy(reference, new, options, pool, judge, {rule.id})
-    evidence = Changed(observed.side(reference), [str(options.new_runtime), _digests(new)])
+    evidence = Changed(whole(reference), [str(options.new_runtime), _digests(new)])
     place = options.new_runtime.origin or Location(new.files[CONFIG].path if CONFIG in new.files else new.path)
     message = f"{reference.runtime or 'builtin'} loads the tokenizer, but {refusal.cause}"
     action = _action(rule.id, reference, remedy) if remedy else None
@@ -121,9 +121,7 @@ def _releases(old: Bundle, new: Bundle) -> str:
 def _class_cause(case: Case) -> tuple[str, ...]:
     """Release 4 runs the pipeline in tokenizer.json, and release 5 the one in the class's code."""
     for side in (case.new, case.old):
-        built, written = (
-            pipeline.normalizer(each) + pipeline.pre_tokenizer(each) for each in (side.effective, side.own)
-        )
+        built, written = (pipeline.cutting(each) for each in (side.effective, side.own))
         if side.own.format == "tokenizer.json" and not side.loader.is_generic and built != written:
             return (
                 f"In {side.runtime}, the class {data(side.tokenizer_class)} builds its own pipeline, not the file's.",

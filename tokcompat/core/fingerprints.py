@@ -9,9 +9,12 @@ may be renamed, but never added, removed or moved.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from tokcompat.core.json_types import Json
+from tokcompat.core.json_types import Json, JsonObject
+
+if TYPE_CHECKING:
+    from tokcompat.core.contract import Bundle
 
 Evidence: TypeAlias = "str | float | Sequence[Evidence] | Mapping[str, Evidence] | None"
 
@@ -132,6 +135,33 @@ def fingerprint(name: str, rule: str, evidence: Evidence, echoes: Iterable[Echo]
     digest = hashlib.sha256(f"{name}\0{_first_reported_as(rule, evidence)}\0".encode("utf-8", "surrogatepass"))
     digest.update(evidence if isinstance(evidence, bytes) else serialize(_with_echoes(evidence, echoes)))
     return digest.hexdigest()[:12]
+
+
+class Whole(NamedTuple):
+    """A side as evidence where no part can be blamed, so that a waiver holds for these files under this program."""
+
+    program: str
+    digests: list[str]
+    extras: JsonObject
+    settings: JsonObject
+    templates: JsonObject
+
+
+def whole(bundle: Bundle) -> Whole:
+    import hashlib
+
+    contents = []
+    for each in (bundle.own, *bundle.companions.values()):
+        # A GGUF is never held whole.
+        contents.append(each.data or "\0".join(each.vocab).encode(errors="replace"))
+        contents.append(bytes(each.merges.raw) if each.merges else b"")
+    return Whole(
+        str(bundle.runtime or ""),
+        [hashlib.sha256(each.replace(b"\r\n", b"\n")).hexdigest() for each in (*contents, *bundle.opaque.values())],
+        {**bundle.own.extras, **bundle.own.metadata},
+        {key: stated.value for key, stated in bundle.settings.items()},
+        {name: template.text for name, template in (bundle.templates or {}).items()},
+    )
 
 
 def serialize(evidence: Evidence) -> bytes:

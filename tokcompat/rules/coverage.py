@@ -33,19 +33,16 @@ def follow_up(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
         return
     old, new = case.engines_of(view)
 
-    def lost(batch: list[str]) -> list[bool]:
-        return [
-            before == text != after
-            for text, before, after in zip(batch, _round_trips(old, batch), _round_trips(new, batch), strict=True)
-        ]
-
+    lost = search.Question(
+        lambda batch: list(zip(_round_trips(old, batch), _round_trips(new, batch), strict=True)),
+        lambda text, *_: search.encoding(case, view, text),
+        lambda text, before, after: before == text != after,
+    )
     newcomers = (each.text for each in view.new.added if each.text in view.tokens.fresh and each.matched)
-    text = search.first(chain(islice(newcomers, 500), texts.PROBES), lost)
-    if text is not None:
-        text = search.shrink(text, lost)
+    if witness := search.find(lost, chain(islice(newcomers, 500), texts.PROBES)):
+        text = witness.input
         (back,) = _round_trips(new, [text])
         message = f"{data(text)} used to survive encoding and decoding, and now comes back as {data(back)}."
-        witness = search.encoding(case, view, text)
         yield Draft(
             COVERAGE_LOST,
             message,

@@ -22,6 +22,7 @@ from tokcompat.rules.stages import Difference, shown
 from tokcompat.rules.vocabulary import is_retrained
 from tokcompat.runtimes.case import Case, View
 from tokcompat.witness import search, texts
+from tokcompat.witness.sweep import is_promoted_word
 
 WORD_MATCHING_CHANGED = Rule(
     "word-matching-changed",
@@ -171,9 +172,9 @@ def _witness(case: Case, change: Difference) -> Witness | None:
             for each in (text + other, other + text, text + other[1:], text + other[2:])
         ),
     )
-    found = search.find_text(case, view, candidates, search.both(search.cuts_differently(case, view), uses_token))
+    found = search.find(search.cutting(case, view), candidates, uses_token)
     steady = [[view.new.ids[text]] for text in tried if view.old.ids[text] == view.new.ids[text]]
-    return found or search.find_decoding(case, view, steady, skip_special=True)
+    return found or search.find(search.decoding(case, view, skip_special=True), steady)
 
 
 def _overlapping(view: View, text: str) -> Iterator[str]:
@@ -249,11 +250,6 @@ def differing_flags(contract: Contract, one: Added | None, other: Added | None) 
     if entry and "normalized" in names and not pipeline.normalizer(contract) and not _order_shows(contract, entry.text):
         names.remove("normalized")
     return names
-
-
-def is_promoted_word(text: str, other: Contract) -> bool:
-    """Whether an added token is a word that `other` holds as an ordinary one. Only markers differ so by convention."""
-    return text in other.vocab and text not in other.added_by_text and text.strip(" ▁").isalnum()
 
 
 def _flag(entry: Added | None, name: str) -> bool:

@@ -17,6 +17,7 @@ from tokcompat.rules.rule import Cause, Draft, Rule, changes, token
 from tokcompat.rules.stages import Difference, changes_in, draft_of, shown
 from tokcompat.runtimes.case import Case, View
 from tokcompat.witness import search
+from tokcompat.witness.texts import PAIR
 
 FRAMING_CHANGED = Rule(
     "framing-changed",
@@ -59,7 +60,6 @@ _FRAMING_SETTINGS = (
     "bos_token",
     "eos_token",
 )
-_PAIR = ("a", "b")
 
 
 _LENGTH_SETTINGS = ("model_max_length", "max_len", "padding_side", "truncation_side")
@@ -143,13 +143,13 @@ def _witness(case: Case, change: Difference) -> Witness | None:
     view = change.view
     if not search.runs(case, view):
         return None
-    single = search.encoding(case, view, _PAIR[0], framed=True)
+    single = search.encoding(case, view, PAIR[0], framed=True)
     if change.old["single"] != change.new["single"] and single.old != single.new:
         return single
     if not view.old.library.has_stages or not view.new.library.has_stages:
         return None
-    ((old, new),) = case.outputs(view, lambda engine: engine.encode_pairs([_PAIR]))
-    return search.witness(view, "pair", list(_PAIR), old, new) if old != new else None
+    ((old, new),) = case.outputs(view, lambda engine: engine.encode_pairs([PAIR]))
+    return search.witness(view, "pair", list(PAIR), old, new) if old != new else None
 
 
 def _rows(change: Difference) -> tuple[str, ...]:

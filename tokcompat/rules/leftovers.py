@@ -12,9 +12,9 @@ from tokcompat.formats import gguf
 from tokcompat.formats.canonical.tables import splits
 from tokcompat.rules import model
 from tokcompat.rules.config_keys import COMPARED, KEYS, PATTERN_NAME, UNKNOWN, effect_of
+from tokcompat.rules.conversion import ENCODING_CHANGED
 from tokcompat.rules.framing import FRAMING_CHANGED
 from tokcompat.rules.model import MODEL_CHANGED
-from tokcompat.rules.observed import ENCODING_CHANGED
 from tokcompat.rules.roles import ROLE_CHANGED, STOP_IDS_CHANGED
 from tokcompat.rules.rule import Cause, Draft, Rule, changes, data, reporting
 from tokcompat.rules.stages import DECODER_CHANGED, NORMALIZER_CHANGED, PRE_TOKENIZER_CHANGED

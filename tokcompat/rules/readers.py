@@ -20,12 +20,13 @@ from tokcompat.formats.canonical.pipeline import flatten
 from tokcompat.formats.documents import RESAVE
 from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, TEMPLATE_FILE, count_sentinels
 from tokcompat.rules.conversion import CONVERSION_DIFFERS
-from tokcompat.rules.flags import TOKEN_FLAGS_CHANGED, is_promoted_word
+from tokcompat.rules.flags import TOKEN_FLAGS_CHANGED
 from tokcompat.rules.roles import ROLE_CHANGED
 from tokcompat.rules.rule import Draft, Rule, changes, data, table, token
 from tokcompat.rules.stages import DECODER_CHANGED
 from tokcompat.runtimes.case import Case, View
 from tokcompat.witness import search
+from tokcompat.witness.sweep import is_promoted_word
 
 READER_TOO_OLD = Rule(
     "reader-too-old",

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from tokcompat.rules import (
-    companions,
+    agreement,
     conversion,
-    copies,
     coverage,
     emep,
     flags,
@@ -17,7 +16,6 @@ from tokcompat.rules import (
     id_flaws,
     leftovers,
     model,
-    observed,
     prompt_flaws,
     readers,
     roles,
@@ -48,13 +46,13 @@ RULES = {
         flags.WORD_MATCHING_CHANGED,
         conversion.CONVERSION_DIFFERS,
         prompt_flaws.TEMPLATE_FAILS,
-        observed.ENCODING_CHANGED,
-        observed.LOAD_FAILS,
+        conversion.ENCODING_CHANGED,
+        conversion.LOAD_FAILS,
         id_flaws.IDS_EXCEED_EMBEDDING,
         id_flaws.ID_CONFLICT,
         id_flaws.VOCAB_SIZE_MISMATCH,
-        companions.FILES_DISAGREE,
-        copies.COPY_DISAGREES,
+        agreement.FILES_DISAGREE,
+        agreement.COPY_DISAGREES,
         emep.EMEP_NORMALIZATION,
         emep.EMEP_CROSS_FAMILY_OVERLAP,
         vocabulary.TOKEN_ADDED,
@@ -118,9 +116,9 @@ def compare_files(case: Case) -> list[Result]:
 
 # These run after the file checks, and get the drafts so far, which say where to search and whether to.
 _FOLLOW_UPS: tuple[Callable[[Case, Sequence[Draft]], Iterable[Result]], ...] = (
-    conversion.follow_up,
-    observed.follow_up,
-    partial(companions.follow_up, compare_files=compare_files),
+    conversion.across_formats,
+    conversion.across_programs,
+    partial(agreement.of_companions, compare_files=compare_files),
     setting_flaws.follow_up,
     coverage.follow_up,
     lambda case, _: settings.check_configs(case),
@@ -131,7 +129,9 @@ _FOLLOW_UPS: tuple[Callable[[Case, Sequence[Draft]], Iterable[Result]], ...] = (
 def run(case: Case) -> list[Result]:
     """The drafts and the report's sections that the strict profile finds."""
     results = [
-        each for each in compare_files(case) if not (isinstance(each, Draft) and observed.left_to_the_sweep(case, each))
+        each
+        for each in compare_files(case)
+        if not (isinstance(each, Draft) and conversion.left_to_the_sweep(case, each))
     ]
     for follow_up in _FOLLOW_UPS:
         results += follow_up(case, drafts_of(results))

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
+from tokcompat.core.batching import batches
 from tokcompat.core.contract import Contract, Spot
 from tokcompat.core.findings import Witness
 from tokcompat.core.fingerprints import Changed, KeyChanged
@@ -18,7 +19,7 @@ from tokcompat.formats.canonical.options import effective_options
 from tokcompat.formats.canonical.pipeline import Step
 from tokcompat.rules.rule import Cause, Draft, Rule, changes, data
 from tokcompat.runtimes.case import Case, View, with_stages_of
-from tokcompat.witness import search, texts
+from tokcompat.witness import search, sweep, texts
 
 NORMALIZER_CHANGED = Rule(
     "normalizer-changed",
@@ -126,18 +127,13 @@ def _decoder_witness(case: Case, change: Difference) -> Witness | None:
     view = change.view
     if not search.runs(case, view):
         return None
-    unsteady = {*view.tokens.gone.values(), *view.tokens.new_id_of}
-    encoded = case.pool.engine(view.old).encode([*texts.PROBES, *islice(texts.for_steps(change.old, change.new), 3000)])
-    steady = [id for id in islice(view.old.tokens, _TRIED_IDS) if id not in unsteady]
-    from_texts = [[id for id in ids if id not in unsteady] for ids in encoded if isinstance(ids, list)]
-    sequences = chain(
-        from_texts,
-        (steady[start : start + 32] for start in range(0, len(steady), 32)),
-        ([id, id] for id in steady[:5000]),
-    )
-    found = search.find_decoding(case, view, filter(None, sequences))
+    tried = [*texts.PROBES, *islice(texts.for_steps(change.old, change.new), 3000)]
+    from_texts = sweep.steady_encodings(case, view, tried)
+    steady = sweep.steady_ids(view, islice(view.old.tokens, _TRIED_IDS))
+    sequences = chain(from_texts, batches(steady, 32), ([id, id] for id in steady[:5000]))
+    found = search.find(search.decoding(case, view), sequences)
     # Leaving out special tokens brings other ones side by side.
-    return found or search.find_decoding(case, view, filter(None, from_texts), skip_special=True)
+    return found or search.find(search.decoding(case, view, skip_special=True), from_texts)
 
 
 class Difference(NamedTuple):

@@ -18,6 +18,7 @@ from tokcompat.formats.canonical.tables import joined
 from tokcompat.rules import id_flaws
 from tokcompat.rules.rule import SAMPLES, Cause, Draft, Rule, by_count, table, token
 from tokcompat.runtimes.case import Case, TokenDiff, View
+from tokcompat.runtimes.interface import Encoded
 from tokcompat.witness import search, texts
 
 TOKEN_MOVED = Rule(
@@ -348,16 +349,12 @@ def _witness(case: Case, view: View, holder: Contract, tokens: Mapping[str, int]
     tried = dict(islice(tokens.items(), _TRIED_TOKENS))
     ids, side = set(tried.values()), int(holder is view.new)
 
-    def shows(candidates: list[str]) -> list[bool]:
-        results = case.encode(view, candidates)
-        return [
-            pair[0] != pair[1] and isinstance(pair[side], list) and not ids.isdisjoint(pair[side]) for pair in results
-        ]
+    def shows(text: str, *outputs: Encoded) -> bool:
+        return outputs[0] != outputs[1] and isinstance(outputs[side], list) and not ids.isdisjoint(outputs[side])
 
-    text = search.first(texts.reaching(holder, tried), shows)
-    if text is not None:
-        return search.encoding(case, view, text)
-    return search.find_decoding(case, view, ([id] for id in tried.values()))
+    using = replace(search.cutting(case, view), differ=shows, shrinks=False)
+    found = search.find(using, texts.reaching(holder, tried))
+    return found or search.find(search.decoding(case, view), ([id] for id in tried.values()))
 
 
 def _sorted(tokens: Mapping[str, Ids]) -> list[tuple[str, Ids]]:

@@ -259,10 +259,10 @@ class TokenDiff(IdChanges):
             return isinstance(old, dict) != isinstance(new, dict)
         if (old if not self.moved else [self.follow(id) for id in old]) == new:
             return False
-        return self._gone_ids.isdisjoint(old) and self._fresh_ids.isdisjoint(new)
+        return self.gone_ids.isdisjoint(old) and self._fresh_ids.isdisjoint(new)
 
     @cached_property
-    def _gone_ids(self) -> frozenset[int]:
+    def gone_ids(self) -> frozenset[int]:
         return frozenset(self.gone.values())
 
     @cached_property

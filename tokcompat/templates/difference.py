@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from tokcompat.core.batching import batches
 from tokcompat.core.source import File
 from tokcompat.formats import corpus
 from tokcompat.templates.conversations import CONTINUED, KINDS, Audience, Conversation, Realism, kinds_of
 from tokcompat.templates.outcomes import NO_TEMPLATE, Divergence, KindOutcome, Raised, Searched, gravest, outcome_of
 from tokcompat.templates.rendering import ChatTemplate
-from tokcompat.witness.search import batches
 
 _KINDS_WITH_TOOLS = ("tools", "tool-call", "tool-result")
 _CORPUS_BATCH = 64

@@ -1,16 +1,16 @@
-"""Where a copy's engine and template give other prompts than its entry's."""
+"""The conversations on which two engines can be compared, and the prompts that each side makes of them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
+from itertools import chain
 
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.phrasing import quoted
 from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.interface import Text
-from tokcompat.templates.conversations import KINDS, Conversation, kinds_of
+from tokcompat.templates.conversations import KINDS, WELL_FORMED, Conversation, kinds_of
 from tokcompat.templates.rendering import render
 
 # llama-server reads a request into its own types, which hold these and no more.
@@ -18,41 +18,46 @@ _ROLES = ("system", "user", "assistant", "tool")
 _MESSAGE_KEYS = {"role", "content", "name", "reasoning_content", "tool_calls", "tool_call_id"}
 
 
-class Mismatch(NamedTuple):
-    template: str
-    kind: str
-    conversation: Conversation
-    in_entry: str
-    in_copy: Text
+def for_programs(case: Case) -> Sequence[Conversation]:
+    """Two programs differ by design on some kinds of conversation, such as images. Two releases of one should not."""
+    old, new = (side.rendered_by.name if side.rendered_by else "transformers" for side in (case.old, case.new))
+    return list(chain(*KINDS.values())) if old == new else WELL_FORMED
 
 
-def mismatches(case: Case, further: Sequence[Conversation], now: datetime) -> Iterator[Mismatch]:
-    """Among the conversations that the entry's template was written for. llama.cpp takes no `now` but the real one."""
-    entry, copy = case.old, case.new
+def for_copies(case: Case, further: Sequence[Conversation], now: datetime) -> list[tuple[str, Conversation]]:
+    """The conversations to try on an entry and its copy, each with its kind, if the copy can hold a template."""
+    copy = case.new
     if copy.templates is None or not (copy.templates or copy.side_files or copy.own.format == "GGUF"):
-        return
+        return []
     tried = [(kind, each) for kind in KINDS for each in KINDS[kind]]
     tried += [(kinds_of(each)[-1], each) for each in further]
-    if any(side.rendered_by and side.rendered_by.traits.rewrites_requests for side in (entry, copy)):
-        tried = [(kind, sent) for kind, each in tried if (sent := _as_llama_server_sends(each, now))]
-    conversations = [each for _, each in tried]
-    for name, template in (entry.templates or {}).items():
-        expected = render(case.pool, entry, template, conversations, now)
-        given: list[Text] = [{"error": f"there is no chat template named {quoted(name)}"}] * len(tried)
-        if name in copy.templates:
-            given = render(case.pool, copy, copy.templates[name], conversations, now)
-        for (kind, conversation), in_entry, in_copy in zip(tried, expected, given, strict=True):
-            if isinstance(in_entry, str) and in_entry != in_copy and _is_understood(conversation, in_entry):
-                yield Mismatch(name, kind, conversation, in_entry, in_copy)
+    if any(side.rendered_by and side.rendered_by.traits.rewrites_requests for side in (case.old, copy)):
+        return [(kind, sent) for kind, each in tried if (sent := _as_llama_server_sends(each, now))]
+    return tried
 
 
-def is_alike(one: Mismatch, other: Mismatch) -> bool:
-    """Whether the copy fails on one conversation in the same way. One that stood still as the entry moved does not."""
-    if (one.template, one.conversation, type(one.in_copy)) != (other.template, other.conversation, type(other.in_copy)):
-        return False
-    is_left_behind = isinstance(one.in_copy, str) and one.in_copy == other.in_copy and one.in_entry != other.in_entry
-    has_moved_alone = one.in_entry == other.in_entry and isinstance(one.in_copy, str) and one.in_copy != other.in_copy
-    return not is_left_behind and not has_moved_alone
+def prompts(case: Case, name: str, now: datetime, conversations: Sequence[Conversation]) -> list[tuple[Text, Text]]:
+    """What the two sides' templates of this name make of each conversation."""
+    missing: list[Text] = [{"error": f"there is no chat template named {quoted(name)}"}] * len(conversations)
+    old, new = (
+        render(case.pool, side, side.templates[name], conversations, now)
+        if side.templates and name in side.templates
+        else missing
+        for side in (case.old, case.new)
+    )
+    return list(zip(old, new, strict=True))
+
+
+def is_mismatch(conversation: Conversation, in_entry: Text, in_copy: Text) -> bool:
+    """Whether the copy differs on a conversation that the entry's template was written for."""
+    return isinstance(in_entry, str) and in_entry != in_copy and _is_understood(conversation, in_entry)
+
+
+def fails_alike(now: tuple[Text, Text], earlier: tuple[Text, Text]) -> bool:
+    """Whether two pairs disagree on a conversation in the same way. They do not if only one side's prompt has moved."""
+    if isinstance(now[1], str) and isinstance(earlier[1], str):
+        return (now[0] == earlier[0]) == (now[1] == earlier[1])
+    return type(now[1]) is type(earlier[1])
 
 
 def _as_llama_server_sends(conversation: Conversation, now: datetime) -> Conversation | None:

@@ -1,11 +1,14 @@
-"""Trying candidates on the real libraries, and shrinking the first that shows a difference."""
+"""The one search for inputs on which two sides disagree, and the questions that it asks of them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Literal, TypeVar
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
+from typing import Literal
 
+from tokcompat.core.batching import batches
 from tokcompat.core.contract import Contract, Program
 from tokcompat.core.findings import Witness
 from tokcompat.core.json_types import Json, JsonObject
@@ -13,43 +16,91 @@ from tokcompat.formats.canonical.spelling import display
 from tokcompat.runtimes.case import Case, View
 from tokcompat.runtimes.child import ChildFailed
 
-Item = TypeVar("Item")
-Text = TypeVar("Text", str, list[int])
-# Says of each of many candidates whether it shows what is looked for.
-Test = Callable[[list[Item]], list[bool]]
+# What the two sides give for one input.
+Outputs = tuple[Json, Json]
+# Says of each of many inputs whether it passes.
+Test = Callable[[list[Json]], Iterable[bool]]
 
 # Marks a witness that the current release of its reader would not replay.
 CAVEAT = "caveat"
 _SHRINK_ROUNDS = 60
+LARGEST_BATCH = 4096
 
 
-def batches(candidates: Iterable[Item], largest: int = 4096) -> Iterator[list[Item]]:
-    """Small at first, because an early candidate usually does."""
-    remaining, size = iter(candidates), min(32, largest)
-    while batch := list(islice(remaining, size)):
-        yield batch
-        size = min(size * 4, largest)
+def unequal(input: Json, old: Json, new: Json) -> bool:
+    return bool(old != new)
 
 
-def first(candidates: Iterable[Item], test: Test[Item], largest: int = 4096) -> Item | None:
-    for batch in batches(candidates, largest):
-        for candidate, shows in zip(batch, test(batch), strict=True):
-            if shows:
-                return candidate
-    return None
+@dataclass(frozen=True)
+class Question:
+    """A call that two sides should answer alike, such as encoding a text."""
+
+    ask: Callable[[list[Json]], Sequence[Outputs]]
+    # Both of these take an input and its two outputs.
+    witness: Callable[[Json, Json, Json], Witness]
+    differ: Callable[[Json, Json, Json], bool] = unequal
+    # Whether a disagreement is the one that an earlier pair has on the same input. By default any one is.
+    is_known: Callable[[Outputs, Outputs], bool] = lambda now, earlier: True
+    # Whether a part of an input is an input too, so that a witness can be made shorter.
+    shrinks: bool = True
+    # Small, because an early input usually shows the disagreement.
+    first_batch: int = 32
+
+    def differs_on(self, inputs: list[Json]) -> list[bool]:
+        return [self.differ(input, *outputs) for input, outputs in zip(inputs, self.ask(inputs), strict=True)]
 
 
-def shrink(text: Text, test: Test[Text]) -> Text:
-    for _ in range(_SHRINK_ROUNDS):
-        shorter = first(_shorter(text), test)
-        if shorter is None:
-            break
-        text = shorter
-    return text
+def disagreements(
+    question: Question, inputs: Iterable[Json], *tests: Test, earlier: Question | None = None
+) -> Iterator[Witness]:
+    """A witness for each input that the two sides answer differently and that passes all `tests`.
+
+    `earlier` is the same question put to the pair as it was. What that pair disagreed on is left out input by input,
+    so an old disagreement cannot hide a new one. The sides are asked only as far as the caller reads.
+    """
+
+    def among(candidates: Iterable[Json]) -> Iterator[tuple[Json, Outputs]]:
+        for batch in batches(candidates, question.first_batch, LARGEST_BATCH):
+            answered = zip(batch, question.ask(batch), strict=True)
+            found = [(input, outputs) for input, outputs in answered if question.differ(input, *outputs)]
+            for test in tests:
+                found = found and list(compress(found, test([input for input, _ in found])))
+            if earlier and found:
+                before = earlier.ask([input for input, _ in found])
+                found = [
+                    (input, outputs)
+                    for (input, outputs), then in zip(found, before, strict=True)
+                    if not (earlier.differ(input, *then) and question.is_known(outputs, then))
+                ]
+            yield from found
+
+    for input, outputs in among(inputs):
+        for _ in range(_SHRINK_ROUNDS if question.shrinks else 0):
+            if (shorter := next(among(_shorter(input)), None)) is None:
+                break
+            input, outputs = shorter
+        yield question.witness(input, *outputs)
+
+
+def find(question: Question, inputs: Iterable[Json], *tests: Test, earlier: Question | None = None) -> Witness | None:
+    """The first of the `disagreements`."""
+    return next(disagreements(question, inputs, *tests, earlier=earlier), None)
+
+
+def cutting(case: Case, view: View) -> Question:
+    """Asks for the IDs of texts. Tokens that only moved, came or went are no disagreement."""
+    shown = partial(witness, view, "encode", add_special_tokens=False)
+    return Question(partial(case.encode, view), shown, lambda _, old, new: view.tokens.cut_differently(old, new))
+
+
+def decoding(case: Case, view: View, skip_special: bool = False) -> Question:
+    """Asks for the text of sequences of IDs."""
+    shown = partial(witness, view, "decode", skip_special_tokens=skip_special)
+    return Question(partial(case.decode, view, skip_special=skip_special), shown)
 
 
 def runs(case: Case, view: View) -> bool:
-    """The files themselves are known to run by now, but an edited contract may be one that this library refuses."""
+    """Whether both sides can be asked. The files are known to run by now, but the library may refuse an edited one."""
     if not view.can_run:
         return False
     try:
@@ -60,62 +111,16 @@ def runs(case: Case, view: View) -> bool:
     return True
 
 
-def cuts_differently(case: Case, view: View) -> Test[str]:
-    return lambda texts: [view.tokens.cut_differently(*pair) for pair in case.encode(view, texts)]
-
-
-def encodes_differently(case: Case, view: View) -> Test[str]:
-    return lambda texts: [old != new for old, new in case.encode(view, texts)]
-
-
-def both(one: Test[Item], other: Test[Item]) -> Test[Item]:
-    def test(candidates: list[Item]) -> list[bool]:
-        results = one(candidates)
-        passed = [candidate for candidate, result in zip(candidates, results, strict=True) if result]
-        further = iter(other(passed) if passed else ())
-        return [result and next(further) for result in results]
-
-    return test
-
-
 def find_cut(case: Case, view: View, texts: Iterable[str], isolated: Contract | None = None) -> Witness | None:
     """A text that the two sides cut differently. `isolated` is the old side with only the suspected change made,
     which keeps another change in the same diff from being taken for proof of this one."""
     if not runs(case, view):
         return None
-    test = cuts_differently(case, view)
-    if isolated is not None and runs(case, alone := View(view.old, isolated)):
-        test = both(cuts_differently(case, alone), encodes_differently(case, view))
-    return find_text(case, view, texts, test)
-
-
-def find_text(case: Case, view: View, texts: Iterable[str], test: Test[str]) -> Witness | None:
-    text = first(texts, test)
-    return None if text is None else encoding(case, view, shrink(text, test))
-
-
-def decodes_alike(case: Case, view: View, skip_special: bool) -> Test[list[int]]:
-    return lambda sequences: [old == new for old, new in case.decode(view, sequences, skip_special)]
-
-
-def find_decoding(
-    case: Case,
-    view: View,
-    sequences: Iterable[list[int]],
-    skip_special: bool = False,
-    counts: Test[list[int]] | None = None,
-) -> Witness | None:
-    """`counts` says of those that differ whether that is news."""
-
-    def differs(candidates: list[list[int]]) -> list[bool]:
-        return [not alike for alike in decodes_alike(case, view, skip_special)(candidates)]
-
-    test = both(differs, counts) if counts else differs
-    ids = first(sequences, test) if runs(case, view) else None
-    if ids is None:
-        return None
-    ids = shrink(ids, test)
-    return witness(view, "decode", ids, *case.decode(view, [ids], skip_special)[0], skip_special_tokens=skip_special)
+    question = cutting(case, view)
+    if isolated is None or not runs(case, alone := View(view.old, isolated)):
+        return find(question, texts)
+    by_that_change = replace(cutting(case, alone), witness=lambda text, *_: encoding(case, view, text))
+    return find(by_that_change, texts, replace(question, differ=unequal).differs_on)
 
 
 def encoding(case: Case, view: View, text: str, framed: bool = False) -> Witness:
@@ -144,7 +149,7 @@ def witness(
 
 
 def chat_witness(case: Case, name: str, conversation: JsonObject, old: Json, new: Json) -> Witness:
-    """builtin renders as transformers does."""
+    """Names builtin as a model of transformers, since it renders as that does."""
     before, after = case.old.rendered_by, case.new.rendered_by
     old_reader, reader = (program.name if program else "transformers" for program in (before, after))
     return Witness(
@@ -173,8 +178,8 @@ def _pieces(contract: Contract, output: Json) -> tuple[str, ...]:
     return tuple(display(contract, contract.tokens[id]) if id in contract.tokens else f"<ID {id}>" for id in ids)
 
 
-def _shorter(text: Text) -> Iterator[Text]:
-    """The text with a part left out, the largest parts first."""
+def _shorter(text: Json) -> Iterator[Json]:
+    """The text or the list of IDs with a part left out, the largest parts first."""
     size = len(text) // 2
     while size >= max(1, len(text) // 64):
         starts = range(0, len(text), size)

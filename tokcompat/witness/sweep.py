@@ -1,19 +1,19 @@
-"""The same inputs through two real programs, for whatever their descriptions leave out."""
+"""Sweeps: broad sets of inputs for two sides whose parts cannot be compared, and which inputs are fair to try."""
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime
+from dataclasses import replace
 from itertools import chain, islice
 
-from tokcompat.core.contract import Bundle
+from tokcompat.core.batching import batches
+from tokcompat.core.contract import Contract
 from tokcompat.core.findings import Witness
 from tokcompat.core.json_types import Json
-from tokcompat.core.phrasing import counted
 from tokcompat.formats.canonical import pipeline
 from tokcompat.runtimes.case import CUTTING_PARTS, Case, View
-from tokcompat.templates.conversations import KINDS, WELL_FORMED
-from tokcompat.templates.rendering import render
 from tokcompat.witness import search, texts
 from tokcompat.witness.unigram import tied_runs
 
@@ -22,156 +22,141 @@ _MARKERS_TRIED, _MARKERS_IN_CONTEXT = 2000, 24
 _JOINED = 48
 _DECODED_TOGETHER = 256
 _LONGEST_WORD = 2000
-_PAIR = ("a", "b")
+# Beside marks, these join the character before them in one grapheme: vowels of Thai and Lao, jamo, voicing, skin tones.
+_JOINS = re.compile("[\u0e33\u0eb3\u1100-\u11ff\uff9e\uff9f\U0001f3fb-\U0001f3ff]")
 
 
-class Sweep:
-    """Each method gives the first input of one kind that the two sides treat differently."""
+def comparable(view: View) -> Callable[[str], bool]:
+    """A test that fails the texts on which the two libraries differ by design, however faithful the conversion."""
+    pairs = ((view.old, view.new), (view.new, view.old))
+    # An ordinary word that only one side matches whole is a real difference.
+    added = {text for side, other in pairs for text in side.added_by_text if not is_promoted_word(text, other)}
+    starts = {text[0] for text in added}
+    with_pieces = view.old.library.has_typed_pieces != view.new.library.has_typed_pieces
+    mapped = any(step["type"] == "Precompiled" for step in pipeline.normalizer(view.old))
 
-    def __init__(self, case: Case, view: View) -> None:
-        self.case, self.view = case, view
-        self._texts = self._conversations = 0
+    def test(text: str) -> bool:
+        folded = unicodedata.normalize("NFKC", text) if with_pieces else text
+        if not starts.isdisjoint(text + folded) and any(each in text or each in folded for each in added):
+            return False
+        return not (with_pieces and _libraries_differ(text, mapped))
 
-    @property
-    def summary(self) -> str | None:
-        swept = [counted(self._texts, "text")] if self._texts else []
-        swept += [counted(self._conversations, "conversation")] if self._conversations else []
-        programs = dict.fromkeys(side.runtime_name for side in self._sides)
-        where = " and ".join(programs)
-        return f"{' and '.join(swept)} gave the same output on both sides, in {where}." if swept else None
+    return test
 
-    @property
-    def _sides(self) -> tuple[Bundle, Bundle]:
-        return self.case.old, self.case.new
 
-    def cutting(
-        self, chosen: Callable[[Iterable[str]], Iterable[str]], counts: search.Test[str] | None = None
-    ) -> Witness | None:
-        """`chosen` picks the texts to try. `counts` says of those that differ whether that is news."""
-        view = self.view
-        tried = self._counting(chosen(self._candidates()))
-        if counts is None:
-            return search.find_cut(self.case, view, tried)
-        return search.find_text(self.case, view, tried, search.both(search.cuts_differently(self.case, view), counts))
+def is_promoted_word(text: str, other: Contract) -> bool:
+    """Whether an added token is a word that `other` holds as an ordinary one. Only markers differ so by convention."""
+    return text in other.vocab and text not in other.added_by_text and text.strip(" ▁").isalnum()
 
-    def framing(self) -> Witness | None:
-        case, view = self.case, self.view
-        if self._differ(*case.encode(view, [_PAIR[0]], framed=True)[0]):
-            return search.encoding(case, view, _PAIR[0], framed=True)
-        if not view.same_reader or not view.new.library.has_stages or view.new.format == "GGUF":
-            return None
-        ((old, new),) = case.outputs(view, lambda engine: engine.encode_pairs([_PAIR]))
-        # Where the framing is stated, its own rule knows whether the model reads type IDs.
-        retyped = view.same_program and not view.states("framing") and old.get("type_ids") != new.get("type_ids")
-        if "ids" in old and "ids" in new and (retyped or self._differ(old["ids"], new["ids"])):
-            return search.witness(view, "pair", list(_PAIR), old, new)
-        ((before, after),) = case.outputs(view, lambda engine: engine.encode_targets([_PAIR[0]]))
-        if self._differ(before, after):
-            return search.witness(view, "encode", _PAIR[0], before, after, text_target=True)
+
+def for_formats(case: Case, view: View) -> Iterator[str]:
+    """The comparable texts to try on a file and its conversion."""
+    is_comparable = comparable(view)
+    candidates = chain(texts.common(case, view), texts.vocabulary(view.old))
+    if view.across:
+        # One character that cannot be compared should not take its neighbours with it.
+        chunks = ([chunk] if is_comparable(chunk) else chunk[::2] for chunk in texts.every_character())
+        from_steps = texts.for_steps(*map(pipeline.cutting, (view.old, view.new)))
+        candidates = chain(candidates, from_steps, texts.short_strings(), chain.from_iterable(chunks))
+    return filter(is_comparable, candidates)
+
+
+def for_programs(case: Case, view: View) -> Iterator[str]:
+    """The texts to try on two real programs. The less they describe of themselves, the more there are."""
+    yield from chain(texts.common(case, view), _markers(view))
+    files = case.old.own, case.new.own
+    yield from islice(texts.for_steps(*map(pipeline.cutting, files)), 3000)
+    limits = {limit for each in files if (limit := each.options.get("max_input_chars_per_word"))}
+    if len(limits) > 1:
+        yield "a" * (min(*limits, _LONGEST_WORD) + 1)
+    if view.old.algorithm == "Unigram" and view.old.scores != view.new.scores:
+        yield from tied_runs(view.old.vocab)
+    is_described = all(map(view.states, CUTTING_PARTS))
+    if is_described and view.same_format and view.same_program:
+        return
+    # One character that both sides refuse would hide all the rest of a probe.
+    yield from dict.fromkeys(word for text in texts.PROBES for word in text.split())
+    yield from chain(texts.short_strings([1, 2]), _joined(texts.short_strings([3])))
+    same_steps = pipeline.cutting(view.old) == pipeline.cutting(view.new)
+    only_transformers = view.old.reader_name == view.new.reader_name == "transformers"
+    # Two releases that describe one pipeline over the same merges draw no boundary inside a token apart.
+    if not (is_described and same_steps and view.old.merges and view.same_merges and only_transformers):
+        yield from _joined(texts.vocabulary(view.old))
+    # transformers shows its patterns and character maps, or has none. Other programs keep theirs in code.
+    if not only_transformers:
+        yield from _joined(texts.short_strings([4]))
+        # Two different programs each know the Unicode of their own year, so rare characters always differ.
+        if view.same_reader and not is_described:
+            yield from map("".join, batches(texts.varied_characters(), 8))
+
+
+def framing(case: Case, view: View) -> Witness | None:
+    """A text, a pair of texts or a translation's target around which the two sides put other tokens."""
+    text, differ = texts.PAIR[0], view.tokens.cut_differently
+    if differ(*(framed := case.encode(view, [text], framed=True)[0])):
+        return search.witness(view, "encode", text, *framed, add_special_tokens=True)
+    if not view.same_reader or not view.new.library.has_stages or view.new.format == "GGUF":
         return None
+    ((old, new),) = case.outputs(view, lambda engine: engine.encode_pairs([texts.PAIR]))
+    # Where the framing is stated, its own rule knows whether the model reads type IDs.
+    retyped = view.same_program and not view.states("framing") and old.get("type_ids") != new.get("type_ids")
+    if "ids" in old and "ids" in new and (retyped or differ(old["ids"], new["ids"])):
+        return search.witness(view, "pair", list(texts.PAIR), old, new)
+    (targets,) = case.outputs(view, lambda engine: engine.encode_targets([text]))
+    return search.witness(view, "encode", text, *targets, text_target=True) if differ(*targets) else None
 
-    def decoding(self, counts: Callable[[bool], search.Test[list[int]]] | None = None) -> Witness | None:
-        """`counts`, given whether special tokens are skipped, says of the IDs that differ whether that is news."""
-        case, view = self.case, self.view
-        if view.across or not view.same_reader:
-            return self._vanishing_token(counts(False) if counts else None)
-        changed = {*view.tokens.gone.values(), *view.tokens.new_id_of}
-        from_the_files = islice(texts.for_steps(*(pipeline.decoder(side.own) for side in self._sides)), 3000)
-        tried = [*texts.PROBES, *islice(self._markers(), 300), *from_the_files]
-        encoded = case.pool.engine(view.old).encode(tried, framed=True)
-        steady = ([id for id in ids if id not in changed] for ids in encoded if isinstance(ids, list))
-        sequences = list(filter(None, steady))
-        every_token = () if view.states("decoder") else (id for id in view.old.tokens if id not in changed)
-        for skip_special, more in ((False, _groups(every_token, _DECODED_TOGETHER)), (True, ())):
-            is_news = counts(skip_special) if counts else None
-            if witness := search.find_decoding(case, view, chain(sequences, more), skip_special, is_news):
-                return witness
-        return None
 
-    def prompts(self) -> Witness | None:
-        old, new = (side.templates or {} for side in self._sides)
-        programs = {side.rendered_by.name if side.rendered_by else "transformers" for side in self._sides}
-        # Two programs differ by design on some kinds, such as images. Two releases of one should not.
-        conversations = list(chain(*KINDS.values())) if len(programs) == 1 else WELL_FORMED
-        for name in sorted(old.keys() & new.keys()):
-            # Today's date, since llama.cpp takes no other.
-            now = datetime.now()
-            self._conversations += len(conversations)
-            before = render(self.case.pool, self.case.old, old[name], conversations, now)
-            after = render(self.case.pool, self.case.new, new[name], conversations, now)
-            outputs = zip(conversations, before, after, strict=True)
-            # A failure comes before another prompt.
-            for conversation, one, other in sorted(outputs, key=lambda each: isinstance(each[2], str)):
-                if one != other and isinstance(one, str):
-                    return search.chat_witness(self.case, name, conversation, one, other)
-        return None
-
-    def _vanishing_token(self, counts: search.Test[list[int]] | None) -> Witness | None:
-        """Programs differ by design in the spaces that they put back, so between two only lost text counts."""
-        view = self.view
+def decoding(case: Case, view: View, earlier: tuple[Case, View] | None = None) -> Witness | None:
+    """IDs that the two sides decode to other text, though the `earlier` two decode them alike."""
+    if view.across or not view.same_reader:
+        # Programs differ by design in the spaces that they put back, so between two only lost text counts.
         words = [[each.id] for each in view.old.added if view.new.ids.get(each.text) == each.id and not each.special]
-        words = words[:_MARKERS_TRIED]
-        for ids, (old, new) in zip(words, self.case.decode(view, words, False), strict=True):
-            vanishes = isinstance(old, str) and isinstance(new, str) and old.strip() and not new.strip()
-            if vanishes and (counts is None or counts([ids])[0]):
-                return search.witness(view, "decode", ids, old, new, skip_special_tokens=False)
+        question = replace(search.decoding(case, view), differ=_vanishes)
+        return search.find(question, words[:_MARKERS_TRIED], earlier=earlier and search.decoding(*earlier))
+    if not search.runs(case, view):
         return None
-
-    def _differ(self, old: Json, new: Json) -> bool:
-        return self.view.tokens.cut_differently(old, new)
-
-    def _candidates(self) -> Iterator[str]:
-        view = self.view
-        yield from chain(texts.common(self.case, view), self._markers(), self._from_the_files())
-        if view.old.algorithm == "Unigram" and view.old.scores != view.new.scores:
-            yield from tied_runs(view.old.vocab)
-        is_described = all(map(view.states, CUTTING_PARTS))
-        if is_described and view.same_format and view.same_program:
-            return
-        # One character that both sides refuse would hide all the rest of a probe.
-        yield from dict.fromkeys(word for text in texts.PROBES for word in text.split())
-        yield from chain(_short_strings(1, 2), _joined(_short_strings(3)))
-        steps = [pipeline.normalizer(side) + pipeline.pre_tokenizer(side) for side in (view.old, view.new)]
-        # Two releases that describe one pipeline over the same merges draw no boundary inside a token apart.
-        is_one_pipeline = is_described and steps[0] == steps[1] and view.old.merges and view.same_merges
-        if not (is_one_pipeline and view.old.reader_name == view.new.reader_name == "transformers"):
-            yield from _joined(texts.vocabulary(view.old))
-        programs = {view.old.reader_name, view.new.reader_name}
-        # transformers shows its patterns and character maps, or has none. Other programs keep theirs in code.
-        if programs != {"transformers"}:
-            yield from _joined(_short_strings(4))
-            # Two different programs each know the Unicode of their own year, so rare characters always differ.
-            if len(programs) == 1 and not is_described:
-                yield from map("".join, _groups(texts.varied_characters(), 8))
-
-    def _markers(self) -> Iterator[str]:
-        markers = list(dict.fromkeys(each.text for side in (self.view.old, self.view.new) for each in side.added))
-        yield from (f"a {text} b{text}c" for text in markers[:_MARKERS_TRIED])
-        yield from (text for marker in markers[:_MARKERS_IN_CONTEXT] for text in texts.around(marker)[:11])
-
-    def _from_the_files(self) -> Iterator[str]:
-        files = [side.own for side in self._sides]
-        steps = (pipeline.normalizer(each) + pipeline.pre_tokenizer(each) for each in files)
-        yield from islice(texts.for_steps(*steps), 3000)
-        limits = {limit for each in files if (limit := each.options.get("max_input_chars_per_word"))}
-        if len(limits) > 1:
-            yield "a" * (min(*limits, _LONGEST_WORD) + 1)
-
-    def _counting(self, candidates: Iterable[str]) -> Iterator[str]:
-        for text in candidates:
-            self._texts += 1
-            yield text
+    from_the_files = islice(texts.for_steps(pipeline.decoder(case.old.own), pipeline.decoder(case.new.own)), 3000)
+    sequences = steady_encodings(case, view, [*texts.PROBES, *islice(_markers(view), 300), *from_the_files], True)
+    every_token = () if view.states("decoder") else steady_ids(view, view.old.tokens)
+    for skip_special, more in ((False, batches(every_token, _DECODED_TOGETHER)), (True, ())):
+        question, before = (
+            search.decoding(case, view, skip_special),
+            earlier and search.decoding(*earlier, skip_special),
+        )
+        if witness := search.find(question, chain(sequences, more), earlier=before):
+            return witness
+    return None
 
 
-def _short_strings(*lengths: int) -> Iterator[str]:
-    return (text for text in texts.short_strings() if len(text) in lengths)
+def steady_ids(view: View, ids: Iterable[int]) -> list[int]:
+    """The old IDs whose tokens have neither gone nor moved, so that both sides should decode them alike."""
+    return [id for id in ids if id not in view.tokens.new_id_of and id not in view.tokens.gone_ids]
+
+
+def steady_encodings(case: Case, view: View, tried: list[str], framed: bool = False) -> list[list[int]]:
+    """The `steady_ids` of each text, as the old side encodes it."""
+    encoded = case.pool.engine(view.old).encode(tried, framed)
+    return [steady for ids in encoded if isinstance(ids, list) and (steady := steady_ids(view, ids))]
+
+
+def _vanishes(ids: Json, old: Json, new: Json) -> bool:
+    return isinstance(old, str) and isinstance(new, str) and bool(old.strip()) and not new.strip()
+
+
+def _libraries_differ(text: str, mapped: bool) -> bool:
+    if "\x85" in text or "▁" in text or "<0x" in text:
+        return True
+    # tokenizers applies a character map to whole graphemes, and sentencepiece to the longest match.
+    return mapped and any(
+        unicodedata.category(each) in ("Mn", "Mc", "Me", "Cf") or _JOINS.match(each) for each in text[1:]
+    )
+
+
+def _markers(view: View) -> Iterator[str]:
+    markers = list(dict.fromkeys(each.text for side in (view.old, view.new) for each in side.added))
+    yield from (f"a {text} b{text}c" for text in markers[:_MARKERS_TRIED])
+    yield from (text for marker in markers[:_MARKERS_IN_CONTEXT] for text in texts.around(marker)[:11])
 
 
 def _joined(candidates: Iterable[str]) -> Iterator[str]:
-    return map(" x,".join, _groups(candidates, _JOINED))
-
-
-def _groups(items: Iterable[search.Item], size: int) -> Iterator[list[search.Item]]:
-    remaining = iter(items)
-    while group := list(islice(remaining, size)):
-        yield group
+    return map(" x,".join, batches(candidates, _JOINED))

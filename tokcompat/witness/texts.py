@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice, product
 
+from tokcompat.core.batching import batches
 from tokcompat.core.contract import Contract
 from tokcompat.core.json_types import Json
 from tokcompat.formats import corpus
@@ -76,6 +77,7 @@ PROBES = (
     "9" * 40 + " " * 70 + "=" * 70 + "\n" * 20 + "x",
     "All work and no play makes a long input. " * 150,
 )
+PAIR = ("a", "b")
 
 # One character of each kind that patterns tell apart.
 _KINDS = (" ", "a", "A", "1", "\n", ".", "'", "s", "\t", "\r", "é", "中", "\u0301", "/", "_")
@@ -98,9 +100,9 @@ _CORPUS_TEXTS, _CORPUS_TEXT_LENGTH = 2000, 2000
 _CHARSMAP_RULES = 400_000
 
 
-def short_strings() -> Iterator[str]:
-    """Every arrangement of up to four kinds of character."""
-    return ("".join(kinds) for length in range(1, 5) for kinds in product(_KINDS, repeat=length))
+def short_strings(lengths: Iterable[int] = range(1, 5)) -> Iterator[str]:
+    """Every arrangement of a few kinds of character."""
+    return ("".join(kinds) for length in lengths for kinds in product(_KINDS, repeat=length))
 
 
 def every_character() -> Iterator[str]:
@@ -140,8 +142,7 @@ def around(token: str) -> list[str]:
 
 def _chunks(ranges: tuple[range, ...], frame: str) -> Iterator[str]:
     for codes in ranges:
-        for start in range(0, len(codes), 32):
-            yield "".join(frame.format(chr(code)) for code in codes[start : start + 32])
+        yield from ("".join(frame.format(chr(code)) for code in chunk) for chunk in batches(codes, 32))
 
 
 def reaching(contract: Contract, tokens: Iterable[str]) -> Iterator[str]:

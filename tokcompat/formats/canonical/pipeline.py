@@ -54,6 +54,11 @@ def pre_tokenizer(contract: Contract) -> list[Step]:
     return [*steps, {"type": "ByteLevel"}] if contract.options.get("byte_level") else steps
 
 
+def cutting(contract: Contract) -> list[Step]:
+    """The steps that a text goes through before the model sees it."""
+    return normalizer(contract) + pre_tokenizer(contract)
+
+
 def decoder(contract: Contract) -> list[Step]:
     stage = contract.stages.get("decoder")
     steps = _rewritten(stage, _decoder_steps) if stage is not None else [{"type": "JoinWithSpaces"}]
