@@ -9,7 +9,7 @@ import transformers
 
 from tests import tiny
 from tests.comparing import vocab_and_merges, vocab_txt
-from tokcompat.runtimes.transformers_model import classes
+from tokcompat.runtimes.transformers_model import facts
 
 CONFIG = "tokenizer_config.json"
 _MARKERS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "__unk__"]
@@ -24,12 +24,12 @@ _NEEDED = {
 
 
 def names():
-    return sorted(classes.facts()["defaults"])
+    return sorted(facts()["defaults"])
 
 
 def build(name, folder):
     """Save the class into the folder, from the first set of files that it cuts two words apart with."""
-    wanted = classes.facts()["vocabulary_files"].get(name) or []
+    wanted = facts()["vocabulary_files"].get(name) or []
     config = {"tokenizer_class": name, **_NEEDED.get(name, {})}
     for index, files in enumerate(_starting_points(wanted)):
         start = tiny.write(folder.with_name(f"{folder.name}-{index}"), {**files, CONFIG: config})

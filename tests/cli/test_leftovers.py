@@ -53,10 +53,10 @@ from tokcompat.core.runtime_spec import parse_runtime; from tokcompat.sources.fo
 from tokcompat.cli import _signals_unwind; from tokcompat.core.contract import Template
 from tokcompat.runtimes.pool import Pool
 with _signals_unwind(), Pool() as pool:
-    node = pool.runtime(parse_runtime("transformers.js"))
+    node = parse_runtime("transformers.js")
     bundle = pool.load(from_path(Path(sys.argv[1])), node)
     print(flush=True)
-    node.render(bundle, Template(sys.argv[2], None), [{}])"""
+    pool.runtime_of(bundle).render(bundle, Template(sys.argv[2], None), [{}])"""
     command, env = [sys.executable, "-c", code, folder, ENDLESS], os.environ | {"TMPDIR": str(scratch)}
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
         run.stdout.readline()

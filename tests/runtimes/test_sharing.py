@@ -6,7 +6,7 @@ from tokenizers import Tokenizer
 from tests import tiny
 from tests.comparing import GONE, compared, edited, needs_tokenizers_0
 from tokcompat.core.errors import BrokenFile
-from tokcompat.runtimes.engines import runs_in
+from tokcompat.runtimes.builtin import runs_in
 from tokcompat.runtimes.pool import Pool
 from tokcompat.sources.folder import from_path
 from tokcompat.witness.texts import PROBES

@@ -18,7 +18,7 @@ from tokcompat.core.verdict import Verdict
 from tokcompat.runtimes.load import load
 from tokcompat.runtimes.pool import Pool
 from tokcompat.runtimes.runners.run_jinja import FROZEN_NOW, JinjaRunner
-from tokcompat.runtimes.transformers_model import classes
+from tokcompat.runtimes.transformers_model import facts
 from tokcompat.sources.folder import from_path
 from tokcompat.templates.search.seeds import seeds
 
@@ -134,4 +134,4 @@ def test_the_class_facts_are_those_of_the_installed_transformers():
     )
     script = importlib.util.module_from_spec(specification)
     specification.loader.exec_module(script)
-    assert script.collect() == classes.facts()
+    assert script.collect() == facts()

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 import msgspec
 
 from tokcompat.analysis.running import blaming
-from tokcompat.core.contract import Bundle, ByToken, Contract
+from tokcompat.core.contract import Bundle, ByToken, Contract, Program
 from tokcompat.core.json_types import Json
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import AUTO, RuntimeSpec
@@ -42,9 +42,18 @@ def cache_key(source: Source, runtime: RuntimeSpec = AUTO, offline: bool = False
     with Pool(Options(offline=offline)) as pool, blaming(None, source):
         form = _bundle_form(pool.load(source, runs_soon=False), pool)
         if runtime.is_real:
-            running = pool.load(source, pool.runtime(runtime))
-            form["runtime"] = [runtime.name, runtime.version, running.runtime, running.rendered_by]
+            running = pool.load(source, runtime)
+            form["runtime"] = [
+                runtime.name,
+                runtime.version,
+                *map(_program_form, (running.runtime, running.rendered_by)),
+            ]
     return hashlib.sha256(msgspec.json.encode([_SCHEME, form], order="deterministic")).hexdigest()
+
+
+def _program_form(program: Program | None) -> Json:
+    """The last two places are for pinned companions, which no runtime has that is named by its release alone."""
+    return program and [program.name, program.version, None, None]
 
 
 def _bundle_form(bundle: Bundle, pool: Pool) -> Form:

@@ -136,10 +136,9 @@ def _other_pipeline(bundle: Bundle, pool: Pool) -> Iterator[Flag]:
     if steps[0] == steps[1] and view.old.algorithm == view.new.algorithm and view.states("pre_tokenizer"):
         return
     if witness := search.find_cut(case, view, filter(comparable(view), chain(texts.PROBES, texts.for_steps(*steps)))):
-        reader = view.new.run_by or "transformers (modelled)"
         yield Flag(
             "class-ignores-file",
-            f"In {reader}, {bundle.tokenizer_class} builds another pipeline than {view.old.file} holds: "
+            f"In {view.new.reader_label}, {bundle.tokenizer_class} builds another pipeline than {view.old.file} holds: "
             f"{data(witness.input)} is {data(witness.new)}, not {data(witness.old)}.",
         )
 

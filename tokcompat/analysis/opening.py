@@ -30,13 +30,13 @@ def open_both(old: Source, new: Source, options: Options, pool: Pool) -> tuple[B
 
 def open_side(source: Source, spec: RuntimeSpec, pool: Pool, runs_soon: bool = True) -> Bundle:
     try:
-        return pool.load(source, pool.runtime(spec), runs_soon)
+        return pool.load(source, spec, runs_soon)
     except BrokenFile as error:
         # A class may keep its vocabulary in a form of its own, or have none.
         if spec.name != AUTO.name or source.only is not None or not _names_another_class(source):
             raise
         try:
-            return pool.load(source, pool.runtime(TRANSFORMERS))
+            return pool.load(source, TRANSFORMERS)
         except (Unavailable, MissingPackage):
             raise error from None
 
@@ -68,7 +68,7 @@ def handed_over(bundle: Bundle, pool: Pool) -> Bundle:
     """builtin's reading, with the real transformers in place of its model."""
     if bundle.runtime:
         return bundle
-    real = pool.load(bundle.source, pool.runtime(TRANSFORMERS))
+    real = pool.load(bundle.source, TRANSFORMERS)
     # A bare vocabulary has no pipeline of its own: the class's is the one that runs it.
     is_bare = bundle.own is bundle.resolved or bundle.own.unknown >= vocab_files.UNSTATED
     return replace(

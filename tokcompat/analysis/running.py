@@ -13,9 +13,9 @@ from tokcompat.core.source import Source
 from tokcompat.formats.diagnosis import diagnose
 from tokcompat.formats.documents import RESAVE
 from tokcompat.formats.inventory import is_foreign
+from tokcompat.runtimes.builtin import runs_in
 from tokcompat.runtimes.case import Case, is_unchanged
 from tokcompat.runtimes.child import ChildFailed
-from tokcompat.runtimes.engines import runs_in
 from tokcompat.runtimes.interface import Encoded, PairEncoding, Text
 from tokcompat.runtimes.pool import Pool
 from tokcompat.runtimes.worker import PANICS, SLOW_PATTERN

@@ -111,10 +111,10 @@ def _releases(old: Bundle, new: Bundle) -> str:
     if not (before and after and before.name == after.name):
         return f"From {before or 'builtin'} to {after or 'builtin'}"
     if before.version == after.version:
-        package, was, now = "tokenizers", before.tokenizers, after.tokenizers
-        if was == now:
-            package, was, now = "mistral-common", before.mistral_common, after.mistral_common
-        return f"From {package} {was or 'unpinned'} to {now or 'unpinned'}, under {after}"
+        was, now = dict(before.companions), dict(after.companions)
+        for package in after.traits.companions:
+            if was.get(package) != now.get(package):
+                return f"From {package} {was.get(package, 'unpinned')} to {now.get(package, 'unpinned')}, under {after}"
     return f"From {before} to {after.version}"
 
 

@@ -69,7 +69,7 @@ def _needed(change: Change) -> Iterator[tuple[RuntimeSpec, str]]:
 def _title(spec: RuntimeSpec) -> str:
     if spec.name == AUTO.name:
         return f"auto, which may hand over to {TRANSFORMERS}"
-    return " with ".join([str(spec), *map("==".join, spec.companions.items())])
+    return " with ".join([str(spec), *map("==".join, spec.companions)])
 
 
 def _install(spec: RuntimeSpec, offline: bool) -> str:

@@ -132,13 +132,11 @@ class Reader:
 
 
 class Program(NamedTuple):
-    """A real runtime that is running."""
+    """A real runtime as it was found or installed: its name, its release, and those of the packages pinned with it."""
 
     name: str
     version: str | None = None
-    # The releases of tokenizers and mistral-common beside it, where a lock file chose them.
-    tokenizers: str | None = None
-    mistral_common: str | None = None
+    companions: tuple[tuple[str, str], ...] = ()
 
     @property
     def traits(self) -> Traits:
@@ -274,6 +272,20 @@ class Contract:
     def shows_unstated(self) -> bool:
         """Whether its outputs also show the parts in `unknown`, because a real program gives them and no stand-in."""
         return self.run_by is not None
+
+    @property
+    def is_modelled(self) -> bool:
+        """Whether its outputs come from tokcompat's model of its reader."""
+        return bool(self.reader and not self.run_by)
+
+    @property
+    def reader_release(self) -> str | None:
+        return self.run_by.version if self.run_by else None
+
+    @property
+    def reader_label(self) -> str:
+        """As reports name it: "tiktoken", "transformers (modelled)" or "transformers 4.57.6"."""
+        return f"{self.reader_name} (modelled)" if self.is_modelled else str(self.run_by or self.reader_name)
 
     @property
     def reader_name(self) -> str:

@@ -25,6 +25,8 @@ class Traits(NamedTuple):
     oldest: str = "0"
     # What the package leaves optional, though some tokenizers need it.
     extras: tuple[str, ...] = ()
+    # Packages that change what the program does, so that their pins are followed with its own.
+    companions: tuple[str, ...] = ()
     # The first release that renders conversations. None if none does.
     renders_since: str | None = "0"
     # False where the server around the program takes its template from tokenizer_config.json alone.
@@ -40,6 +42,8 @@ TRAITS = {
         locked="5.27.1",
         # Jinja's sandbox had holes before this release.
         extras=("Jinja2>=3.1.6", "protobuf", "sentencepiece", "tiktoken", "sacremoses", "rjieba"),
+        # With mistral-common beside it, it reads a Mistral model's tekken.json.
+        companions=("tokenizers", "mistral-common"),
         renders_since="4.34",
     ),
     "tokenizers": Traits(
@@ -72,14 +76,12 @@ RELEASE = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9}){0,5}((a|b|rc)[0-9]{1,9})?(\.post
 class RuntimeSpec:
     name: str
     version: str | None = None
-    # The release of tokenizers that a lock file pins beside transformers.
-    tokenizers: str | None = None
+    # Of the program's `Traits.companions`, those that a dependency file pins, each with its release.
+    companions: tuple[tuple[str, str], ...] = ()
     # An existing interpreter, whose transformers is used whatever its release.
     python: str | None = None
     # The line that chose this release. Findings that it causes point there.
     origin: Location | None = None
-    # The release of mistral-common that is pinned beside transformers, which then reads a Mistral model's tekken.json.
-    mistral_common: str | None = None
 
     def __str__(self) -> str:
         if self.python:
@@ -92,15 +94,9 @@ class RuntimeSpec:
         return self.name not in ("auto", "builtin")
 
     @property
-    def companions(self) -> dict[str, str]:
-        """The pinned packages that are installed beside the program, each with its release."""
-        pins = {"tokenizers": self.tokenizers, "mistral-common": self.mistral_common}
-        return {package: release for package, release in pins.items() if release}
-
-    @property
     def packages(self) -> dict[str, str]:
         """Each package that it installs, with its release."""
-        return {self.name: self.version} | self.companions if self.version else {}
+        return dict(((self.name, self.version), *self.companions)) if self.version else {}
 
     @property
     def place(self) -> tuple[str | None, int | None]:

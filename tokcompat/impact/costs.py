@@ -9,7 +9,7 @@ from itertools import chain, compress, groupby
 from operator import lt, ne
 from typing import NamedTuple
 
-from tokcompat.core.contract import Bundle, Contract
+from tokcompat.core.contract import Bundle
 from tokcompat.core.findings import Witness
 from tokcompat.core.measures import EmbeddingCost, Impact, ImpactRow, Usage
 from tokcompat.core.phrasing import counted
@@ -80,13 +80,7 @@ def measure(case: Case, witnesses: Iterable[Witness]) -> tuple[Impact, list[Tall
     view = _view_that_shows(case, witnesses)
     tallies = list(_tallies(case, view))
     rows = tuple(tally.row() for tally in tallies)
-    return Impact(rows, _embedding_cost(case.old, case.new), (_reader(view.old), _reader(view.new))), tallies
-
-
-def _reader(side: Contract) -> str:
-    if side.run_by:
-        return str(side.run_by)
-    return f"{side.reader_name} (modelled)" if side.reader else side.reader_name
+    return Impact(rows, _embedding_cost(case.old, case.new), (view.old.reader_label, view.new.reader_label)), tallies
 
 
 def _view_that_shows(case: Case, witnesses: Iterable[Witness]) -> View:

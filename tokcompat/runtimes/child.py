@@ -72,7 +72,7 @@ class Child:
         self._loading = True
         self._timed_out = False
         self._failure: ChildFailed | None = None
-        self._variants: list[JsonObject] = []
+        self._variants: list[tuple[JsonObject, float]] = []
         self._variant_numbers: dict[str, int] = {}
         # For each variant that was made: why the library refused it, if it did.
         self._refusals: dict[int, str | None] = {0: None}
@@ -84,10 +84,11 @@ class Child:
     def has_failed(self) -> bool:
         return self._failure is not None
 
-    def add_variant(self, setup: JsonObject) -> int:
+    def add_variant(self, setup: JsonObject, size: int = 0) -> int:
+        """Returns the variant's number. `size` is that of any further files that it loads, in bytes."""
         # By its text, since 512.0 equals 512 and 1 equals True, where the library refuses one of each.
         if repr(setup) not in self._variant_numbers:
-            self._variants.append(setup)
+            self._variants.append((setup, limits.LOAD_SECONDS + limits.CALL_SECONDS_PER_MIB * size / limits.MIB))
         return self._variant_numbers.setdefault(repr(setup), len(self._variants))
 
     def wait_until_loaded(self, variant: int = 0) -> None:
@@ -98,7 +99,8 @@ class Child:
                 self._receive()
                 self._loading = False
             if variant not in self._refusals:
-                self._send(limits.LOAD_SECONDS, variant, "variant", [self._variants[variant - 1]])
+                setup, seconds = self._variants[variant - 1]
+                self._send(seconds, variant, "variant", [setup])
                 self._refusals[variant] = self._receive()
             if refusal := self._refusals[variant]:
                 raise ChildFailed(self, variant, True, refusal)

@@ -70,11 +70,11 @@ def provide(spec: RuntimeSpec, *, offline: bool = False, progress: Progress | No
         return Environment(Program(spec.name), command=_on_path("llama-server", fix))
     if spec.name == "transformers.js":
         return _node_modules(spec, offline, progress)
-    releases = {spec.name: str(spec.version)} | spec.companions
-    program = Program(spec.name, spec.version, spec.tokenizers, spec.mistral_common)
+    releases, program = spec.packages, Program(spec.name, spec.version, spec.companions)
     if all(_is_installed(*release) for release in releases.items()):
-        is_unpinned = spec.name == "transformers" and not spec.mistral_common
-        return Environment(program, hidden=("mistral_common",) if is_unpinned else ())
+        # A companion that is here by chance must play no part, but transformers cannot run without tokenizers.
+        unpinned = {*program.traits.companions} - {*releases, "tokenizers"}
+        return Environment(program, hidden=tuple(package.replace("-", "_") for package in unpinned))
     required, extras = [f"{name}=={version}" for name, version in releases.items()], program.traits.extras
     folder = cache_folder() / _folder_name(releases, f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}")
     by_hand = f"pip install {shlex.join(required)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypedDict, final
@@ -44,26 +45,37 @@ class ConfigReading(NamedTuple):
     defaults: Mapping[str, Json] = {}
 
 
-class Engine(Protocol):
-    """One running tokenizer. Each method gives one output for each input, or raises ChildFailed for them all."""
+class Engine(ABC):
+    """One running tokenizer. Each method gives one output for each input, or raises for them all."""
 
-    def wait_until_loaded(self) -> None: ...
+    @abstractmethod
+    def ask(self, method: str, inputs: Sequence[object], *arguments: object) -> list[Json]:
+        """The outputs of the runner's method of this name."""
+
+    def wait_until_loaded(self) -> None:
+        return None
 
     def algorithm(self) -> str | None:
-        """The kind of model that the program took the file for, where it has a choice."""
+        """The kind of model that tokenizers took the file for."""
+        return None
 
     def encode(self, texts: Sequence[str], framed: bool = False) -> list[Encoded]:
         """`framed` adds the post-processor's tokens. Nothing is truncated or padded."""
+        return self.ask("encode", texts, framed)
 
     def encode_as_stored(self, texts: Sequence[str]) -> list[Encoded]:
-        """With the truncation and padding that the file stores."""
+        """Encodes with the truncation and padding that the file stores."""
+        return self.ask("encode_as_stored", texts)
 
     def encode_targets(self, texts: Sequence[str]) -> list[Encoded]:
-        """As the labels of a translation, which some classes frame in another way."""
+        """Encodes the labels of a translation, which some classes frame in another way."""
+        return self.ask("encode_targets", texts)
 
-    def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[PairEncoding | Refusal]: ...
+    def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[PairEncoding | Refusal]:
+        return self.ask("encode_pairs", pairs)
 
-    def decode(self, sequences: Sequence[Sequence[int]], skip_special: bool = False) -> list[Text]: ...
+    def decode(self, sequences: Sequence[Sequence[int]], skip_special: bool = False) -> list[Text]:
+        return self.ask("decode", sequences, skip_special)
 
 
 class Runtime(Protocol):
@@ -76,6 +88,6 @@ class Runtime(Protocol):
         """Runs a contract that `load` returned. Asking again gives the same engine."""
 
     def render(
-        self, bundle: Bundle, template: Template, conversations: Sequence[JsonObject], now: datetime | None = None
+        self, side: Bundle, template: Template, conversations: Sequence[JsonObject], now: datetime | None = None
     ) -> list[Text]:
         """A conversation holds `messages` and any other variables. Without `now`, the date is a fixed one."""

@@ -1,4 +1,4 @@
-"""A source to a bundle: its main vocabulary, the other vocabulary files, and everything around them."""
+"""Parses a source's files into a side: its main vocabulary, its other vocabularies, and the configs around them."""
 
 from __future__ import annotations
 
@@ -33,8 +33,8 @@ from tokcompat.runtimes.transformers_model.recipes import recipe_for
 HeadStart = Callable[[str, bytes], None]
 
 
-# Its name among the source's files. No library looks for it there.
-_NAME = "override/chat_template.jinja"
+# The name of an overriding template among the source's files. No library looks for it there.
+_OVERRIDE = "override/chat_template.jinja"
 
 
 @dataclass(frozen=True)
@@ -84,23 +84,32 @@ def load(source: Source, head_start: HeadStart | None = None, shared: Shared | N
     v5 = resolve.in_v5(own, files, settings, name)
     _check_lengths(v5.added_by_text, source.path)
     opaque = (custom - kinds.keys()) | _unparsed_class_files(source, name, names)
-    bundle = Bundle(
-        source,
-        # A bare vocabulary has no pipeline of its own: the class's is the one that runs it.
-        own=v5 if own.unknown >= vocab_files.UNSTATED and recipe_for(name, own) else own,
+    # A bare vocabulary has no pipeline of its own: the class's is the one that runs it.
+    is_bare = own.unknown >= vocab_files.UNSTATED and recipe_for(name, own)
+    legacy = resolve.in_v4(own, v5, files, settings) if classes.loads_in_v4(files, own.format) else None
+    side = replace(
+        with_configs(source, v5 if is_bare else own, files, settings),
         resolved=v5,
-        legacy=resolve.in_v4(own, v5, files, settings) if classes.loads_in_v4(files, own.format) else None,
+        legacy=legacy,
         companions={other: loaded[other] for other in names[1:]},
         unread=unread,
+        opaque={other: read(source.files[other]).replace(b"\r\n", b"\n") for other in sorted(opaque)},
+    )
+    return replace(side, loader=classes.loader(side, name))
+
+
+def with_configs(source: Source, own: Contract, files: side_files.SideFiles, settings: Mapping[str, Stated]) -> Bundle:
+    """A side with this vocabulary, and all that the folder's configs and templates say."""
+    return Bundle(
+        source,
+        own,
         settings=settings,
         templates=own.templates or side_files.templates(source, files),
         model_ids=side_files.model_values(files, r"\w+_token_(id|index)"),
         embedding=read_embedding(source, files),
         side_files=files,
         configs=side_files.callers_configs(source),
-        opaque={other: read(source.files[other]).replace(b"\r\n", b"\n") for other in sorted(opaque)},
     )
-    return replace(bundle, loader=classes.loader(bundle, name))
 
 
 def _vocabulary_names(
@@ -191,9 +200,10 @@ def _nothing_here(source: Source, kinds: dict[str, str]) -> BrokenFile:
 
 
 def with_override(bundle: Bundle, source: Source) -> Bundle:
+    """The side with the template that replaces its own, as a server's --chat-template flag does."""
     if source.chat_template:
-        whole = replace(bundle.source, files={**bundle.source.files, _NAME: source.chat_template})
-        return replace(bundle, source=whole, templates={"default": template_file(whole, _NAME)})
+        whole = replace(bundle.source, files={**bundle.source.files, _OVERRIDE: source.chat_template})
+        return replace(bundle, source=whole, templates={"default": template_file(whole, _OVERRIDE)})
     if source.takes_override and bundle.templates is None:
         return replace(bundle, templates={})
     return bundle

@@ -1,4 +1,4 @@
-"""The runtimes of one job, and which of them runs what."""
+"""The way in to the runtimes: a pool loads sides, and knows which runtime runs each of them."""
 
 from __future__ import annotations
 
@@ -9,11 +9,10 @@ from typing import TypeVar
 
 from tokcompat.core.contract import Bundle, Contract, Stated
 from tokcompat.core.options import Options
-from tokcompat.core.runtime_spec import RuntimeSpec
+from tokcompat.core.runtime_spec import BUILTIN, RuntimeSpec
 from tokcompat.core.source import Source
-from tokcompat.runtimes.builtin.runtime import Builtin
+from tokcompat.runtimes.builtin import Builtin, take_turns
 from tokcompat.runtimes.child import Children
-from tokcompat.runtimes.engines import take_turns
 from tokcompat.runtimes.interface import ConfigKind, Engine, Runtime
 from tokcompat.runtimes.transformers_model import config_readings
 
@@ -23,7 +22,7 @@ Result = TypeVar("Result")
 
 
 class Pool:
-    """Leaving the `with` block kills every child, but for those that `shared` keeps for the next job."""
+    """The runtimes of one job. Leaving the `with` block kills every child that `shared` does not keep."""
 
     def __init__(self, options: Options = _DEFAULT, shared: Children | None = None) -> None:
         self._shared = shared
@@ -44,22 +43,23 @@ class Pool:
         self._threads.shutdown()
 
     def runtime(self, spec: RuntimeSpec) -> Runtime:
-        """A real one is installed if need be, and starts at once. `auto` starts as builtin."""
+        """A real runtime is installed if need be, and its child starts at once. `auto` starts as builtin."""
         if not spec.is_real:
             return self.builtin
-        from tokcompat.runtimes.real.running import Running
-        from tokcompat.runtimes.real.runtime import Real
+        from tokcompat.runtimes.real import Real
+        from tokcompat.runtimes.real_sides import OPENERS
 
-        return Real(Running(spec, self._children), self.builtin)
+        return Real(spec, self._children, self.builtin, OPENERS[spec.name])
 
-    def load(self, source: Source, runtime: Runtime | None = None, runs_soon: bool = True) -> Bundle:
-        runtime = runtime or self.builtin
-        bundle = runtime.load(source, runs_soon)
-        self._loaded_by |= dict.fromkeys((bundle, *bundle.contracts), runtime)
-        return bundle
+    def load(self, source: Source, spec: RuntimeSpec = BUILTIN, runs_soon: bool = True) -> Bundle:
+        """The side as this runtime reads it. With `runs_soon`, its library starts loading meanwhile."""
+        runtime = self.runtime(spec)
+        side = runtime.load(source, runs_soon)
+        self._loaded_by |= dict.fromkeys((side, *side.contracts), runtime)
+        return side
 
     def runtime_of(self, loaded: Bundle | Contract) -> Runtime:
-        """What a search has edited is no longer in any file, so only its own library can run it."""
+        """The runtime that loaded it. A contract that a search has edited is in no file, so builtin runs that."""
         return self._loaded_by.get(loaded, self.builtin)
 
     def engine(self, contract: Contract) -> Engine:
@@ -89,7 +89,7 @@ class Pool:
         yield from (each.result() for each in started)
 
     def at_once(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Work that waits for children, done side by side. Of several failures the last item's is raised."""
+        """The result for each item, worked out side by side. Of several failures, the last item's is raised."""
         others = [self._threads.submit(work, item) for item in items[:-1]]
         last = work(items[-1])
         return [*(other.result() for other in others), last]

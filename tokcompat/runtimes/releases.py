@@ -18,7 +18,7 @@ from packaging.version import Version
 
 from tokcompat.core.errors import Unavailable
 from tokcompat.core.findings import Location
-from tokcompat.core.runtime_spec import LAST_TRANSFORMERS_4, LOCKED, RELEASE, RuntimeSpec
+from tokcompat.core.runtime_spec import LAST_TRANSFORMERS_4, LOCKED, RELEASE, TRAITS, RuntimeSpec
 from tokcompat.formats.dependency_files import UNPUBLISHED, Wanted
 
 _ANY = ">=0"
@@ -137,11 +137,9 @@ def _installed_together(wanted: Sequence[Wanted], environments: frozenset[tuple[
 
 
 def _spec(name: str, versions: Mapping[str, str], origin: Location | None) -> RuntimeSpec:
-    if name != "transformers":
-        return RuntimeSpec(name, versions[name], origin=origin)
+    pins = [(package, versions[package]) for package in TRAITS[name].companions if package in versions]
     # transformers brings the newest tokenizers that it can use in any case.
-    tokenizers = None if versions.get("tokenizers") == _ANY else versions.get("tokenizers")
-    return RuntimeSpec(name, versions[name], tokenizers, origin=origin, mistral_common=versions.get("mistral-common"))
+    return RuntimeSpec(name, versions[name], tuple(pin for pin in pins if pin != ("tokenizers", _ANY)), origin=origin)
 
 
 def _choices(wanted: Sequence[Wanted]) -> list[tuple[str, Location]]:

@@ -15,13 +15,17 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 if TYPE_CHECKING:
+    from tokcompat.core.json_types import Json, JsonObject
     from tokcompat.runtimes.interface import Refusal
+
 
 Result = TypeVar("Result")
 _PANIC = "the library failed internally"
 SLOW_PATTERN = "a regular expression backtracks so much that the library gave up"
 # What `describe` makes of a Rust panic.
 PANICS = (_PANIC, SLOW_PATTERN)
+# How the refusal of a folder begins if a failed import caused it.
+MISSING_PACKAGE, BROKEN_MODULE = "missing package", "broken module"
 
 
 class PastLimit(Exception):
@@ -97,7 +101,7 @@ def describe(error: BaseException) -> str:
     return text[:300].strip() or type(error).__name__
 
 
-def _load(runner_class: str, memory: int | None, program: object) -> object:
+def _load(runner_class: str, memory: int | None, setup: object) -> object:
     # node and llama-server reserve far more addresses than they use, so they get no limit.
     if sys.platform == "linux" and memory:
         import resource
@@ -105,7 +109,7 @@ def _load(runner_class: str, memory: int | None, program: object) -> object:
         for limit, value in ((resource.RLIMIT_AS, memory), (resource.RLIMIT_CORE, 0)):
             hard = resource.getrlimit(limit)[1]
             resource.setrlimit(limit, (value if hard == resource.RLIM_INFINITY else min(value, hard), hard))
-    runner = pkgutil.resolve_name(runner_class)(program)
+    runner = pkgutil.resolve_name(runner_class)(setup)
     gc.freeze()
     return runner
 
@@ -115,3 +119,39 @@ def _limit_cpu_time(seconds: float) -> None:
     if sys.platform != "win32":
         signal.signal(signal.SIGPROF, signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_PROF, seconds)
+
+
+class FolderOpener:
+    """The runner of a real program's child. Each variant is the program's own runner, for one folder."""
+
+    def __init__(self, setup: JsonObject) -> None:
+        sys.modules.update(dict.fromkeys(setup["hidden"]))
+        self.setup, self.runner = setup, pkgutil.resolve_name(setup["runner"])
+
+    def variant(self, place: JsonObject) -> object:
+        try:
+            return self.runner(place["folder"], place["file"], self.setup)
+        except Exception as error:
+            # Libraries import most of their modules late. A failure there is no fault of the files.
+            if cause := _failed_import(error):
+                kind = MISSING_PACKAGE if "install" in str(cause) else BROKEN_MODULE
+                raise ValueError(f"{kind}: {' '.join(str(cause).split())}") from None
+            raise
+
+
+def if_offered(runner: object, inputs: list[Json], method: str, *arguments: Json) -> Json:
+    """The outputs of a real program's runner, which refuses every input of a method that it lacks."""
+    call = getattr(runner, method, None)
+    return call(inputs, *arguments) if call else [{"error": "the program has no such call"}] * len(inputs)
+
+
+def _failed_import(error: BaseException | None) -> BaseException | None:
+    """The error, or the one that it was raised for, if that came from importing a module."""
+    from traceback import extract_tb
+
+    while error:
+        frames = extract_tb(error.__traceback__)
+        if isinstance(error, ImportError) or any(frame.name in ("<module>", "import_module") for frame in frames):
+            return error
+        error = error.__cause__
+    return None

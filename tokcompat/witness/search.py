@@ -143,8 +143,8 @@ def witness(
         _pieces(view.new, new) if kind != "decode" else (),
         options=tuple(options.items()),
         old_reader=old_reader if old_reader != reader else None,
-        versions=(_version(view.old.run_by), _version(view.new.run_by)),
-        modelled=(_is_modelled(view.old), _is_modelled(view.new)),
+        versions=(view.old.reader_release, view.new.reader_release),
+        modelled=(view.old.is_modelled, view.new.is_modelled),
     )
 
 
@@ -167,10 +167,6 @@ def chat_witness(case: Case, name: str, conversation: JsonObject, old: Json, new
 
 def _version(program: Program | None) -> str | None:
     return program.version if program else None
-
-
-def _is_modelled(contract: Contract) -> bool:
-    return bool(contract.reader and not contract.run_by)
 
 
 def _pieces(contract: Contract, output: Json) -> tuple[str, ...]:

@@ -79,7 +79,7 @@ def within_limit(chunks: Iterable[str]) -> Iterator[str]:
 
 
 class JinjaRunner:
-    def __init__(self, program: dict[str, Any]) -> None:
+    def __init__(self, setup: dict[str, Any]) -> None:
         self.environment = new_environment()
         self.compile = lru_cache(maxsize=None)(self.environment.from_string)
 

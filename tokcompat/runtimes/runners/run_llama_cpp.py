@@ -31,7 +31,7 @@ class Crashed(MemoryError):
 
 
 class Server:
-    def __init__(self, program: str, model: Path, *flags: str) -> None:
+    def __init__(self, command: str, model: Path, *flags: str) -> None:
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         # Other users of the machine can reach loopback too.
@@ -41,7 +41,7 @@ class Server:
         log = model.with_name(f"{port}.log")
         with log.open("wb") as output:
             self.process = subprocess.Popen(
-                [program, "--model", model, "--host", "127.0.0.1", "--port", str(port), *_SMALL, *flags],
+                [command, "--model", model, "--host", "127.0.0.1", "--port", str(port), *_SMALL, *flags],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -79,11 +79,11 @@ class Server:
 
 
 class LlamaCppRunner:
-    def __init__(self, folder: str, file: str, program: JsonObject) -> None:
-        self.program: str = program["command"]
+    def __init__(self, folder: str, file: str, setup: JsonObject) -> None:
+        self.command: str = setup["command"]
         self.model = Path(folder, file)
         # A template that llama.cpp cannot parse must not keep text from being tokenized.
-        self.server = Server(self.program, self.model, "--no-jinja", "--chat-template", "chatml")
+        self.server = Server(self.command, self.model, "--no-jinja", "--chat-template", "chatml")
         # A server takes one template, as it starts. Each is kept with the server, or with its refusal to start.
         self.chat: dict[str, Json] = {}
 
@@ -105,7 +105,7 @@ class LlamaCppRunner:
             file = self.model.with_name(f"{len(self.chat)}.jinja")
             file.write_bytes(template.encode())
             flags = ("--jinja", "--chat-template-file", str(file), "--no-prefill-assistant")
-            self.chat[template] = attempt(Server, self.program, self.model, *flags)
+            self.chat[template] = attempt(Server, self.command, self.model, *flags)
         server = self.chat[template]
         if not isinstance(server, Server):
             return [server] * len(conversations)

@@ -16,7 +16,7 @@ def _raise_exception(message: str) -> NoReturn:
 
 
 class MinijinjaRunner:
-    def __init__(self, folder: str, file: str, program: JsonObject) -> None:
+    def __init__(self, folder: str, file: str, setup: JsonObject) -> None:
         # Unlike transformers, it keeps the white space around block tags.
         self.environment = minijinja.Environment(globals={"raise_exception": _raise_exception})
 

@@ -15,7 +15,7 @@ from tokcompat.runtimes.worker import attempt
 
 
 class MistralCommonRunner:
-    def __init__(self, folder: str, file: str, program: JsonObject) -> None:
+    def __init__(self, folder: str, file: str, setup: JsonObject) -> None:
         self.chat = MistralTokenizer.from_file(str(Path(folder, file)), mode=ValidationMode.test)
         self.tokenizer = self.chat.instruct_tokenizer.tokenizer
 

@@ -14,11 +14,8 @@ if TYPE_CHECKING:
 
 
 class SentencePieceRunner:
-    def __init__(self, program: dict[str, Json]) -> None:
-        self.processor = sentencepiece.SentencePieceProcessor(model_proto=program["proto"])
-
-    def algorithm(self) -> None:
-        return None
+    def __init__(self, setup: dict[str, Json]) -> None:
+        self.processor = sentencepiece.SentencePieceProcessor(model_proto=setup["proto"])
 
     def encode(self, texts: list[str], framed: bool) -> list[Encoded]:
         return [attempt(self.processor.encode, text) for text in texts]

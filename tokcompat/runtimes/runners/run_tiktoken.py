@@ -14,15 +14,12 @@ if TYPE_CHECKING:
 
 
 class TiktokenRunner:
-    def __init__(self, program: dict[str, Json]) -> None:
+    def __init__(self, setup: dict[str, Json]) -> None:
         self.encoding = tiktoken.Encoding(
-            "", pat_str=program["pattern"], mergeable_ranks=program["ranks"], special_tokens=program["matched"]
+            "", pat_str=setup["pattern"], mergeable_ranks=setup["ranks"], special_tokens=setup["matched"]
         )
-        self.allowed = set(program["matched"])
-        self.added: dict[int, str] = program["added"]
-
-    def algorithm(self) -> None:
-        return None
+        self.allowed = set(setup["matched"])
+        self.added: dict[int, str] = setup["added"]
 
     def encode(self, texts: list[str], framed: bool) -> list[Encoded]:
         return [attempt(self._encode, text) for text in texts]

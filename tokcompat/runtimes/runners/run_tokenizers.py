@@ -85,35 +85,35 @@ def _in_one_batch(work: Callable[[list[Input]], list[Output]], inputs: list[Inpu
 
 
 class TokenizersRunner:
-    def __init__(self, program: dict[str, Json], model: tokenizers.models.Model | None = None) -> None:
+    def __init__(self, setup: dict[str, Json], model: tokenizers.models.Model | None = None) -> None:
         if model is None:
-            loaded, self.tokenizer = _load(program.pop("json"))
+            loaded, self.tokenizer = _load(setup.pop("json"))
         else:
-            loaded = self.tokenizer = _around(model, program.pop("pipeline"))
-        self.program = program
+            loaded = self.tokenizer = _around(model, setup.pop("pipeline"))
+        self.setup = setup
         self.model = type(loaded.model).__name__
         self.compiles = hasattr(loaded, "compile")
         if self.compiles:
             self.plain = {
                 "padding": None,
                 "truncation": None,
-                "encode_special_tokens": program.get("split_special", False),
+                "encode_special_tokens": setup.get("split_special", False),
             }
         else:
             self.plain = {}
             self.truncation, self.padding = loaded.truncation, loaded.padding
-            loaded.encode_special_tokens = program.get("split_special", False)
+            loaded.encode_special_tokens = setup.get("split_special", False)
             self._clear_lengths()
 
-    def variant(self, program: dict[str, Json]) -> TokenizersRunner:
+    def variant(self, setup: dict[str, Json]) -> TokenizersRunner:
         """Another pipeline around the same model."""
-        return TokenizersRunner(program, self.tokenizer.model)
+        return TokenizersRunner(setup, self.tokenizer.model)
 
     def algorithm(self) -> str:
         return self.model
 
     def encode(self, texts: list[str], framed: bool) -> list[Encoded]:
-        if self.program.get("upper_case"):
+        if self.setup.get("upper_case"):
             texts = [text.upper() for text in texts]
         batch = self.tokenizer.encode_batch if self.compiles else self.tokenizer.encode_batch_fast
 
@@ -147,7 +147,7 @@ class TokenizersRunner:
                 decoded = [self.tokenizer.decode(ids, skip_special_tokens=skip_special) for ids in some]
             else:
                 decoded = self.tokenizer.decode_batch(some, skip_special_tokens=skip_special)
-            for spaced in _SPACED if self.program.get("clean_up") else ():
+            for spaced in _SPACED if self.setup.get("clean_up") else ():
                 decoded = [text.replace(spaced, spaced.strip()) for text in decoded]
             return decoded
 
@@ -159,5 +159,5 @@ class TokenizersRunner:
 
 
 class TokenizersFileRunner(TokenizersRunner):
-    def __init__(self, folder: str, file: str, program: JsonObject) -> None:
+    def __init__(self, folder: str, file: str, setup: JsonObject) -> None:
         super().__init__({"json": Path(folder, file).read_bytes()})

@@ -85,7 +85,7 @@ def _cleans_up(tokenizer: Json) -> bool:
 
 
 class TransformersRunner:
-    def __init__(self, folder: str, name: str, program: JsonObject) -> None:
+    def __init__(self, folder: str, name: str, setup: JsonObject) -> None:
         os.chdir(folder)
         _refuse_outside_paths(Path(name).resolve())
         try:

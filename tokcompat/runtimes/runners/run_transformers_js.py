@@ -11,10 +11,10 @@ from tokcompat.core.json_types import Json, JsonObject
 
 
 class TransformersJsRunner:
-    def __init__(self, folder: str, file: str, program: JsonObject) -> None:
+    def __init__(self, folder: str, file: str, setup: JsonObject) -> None:
         script = Path(__file__).with_name("transformers_js.cjs")
         self.node = subprocess.Popen(
-            [program["command"], script, program["modules"]], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            [setup["command"], script, setup["modules"]], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
         if refusal := self._ask("open", folder, file):
             raise ValueError(refusal["error"])

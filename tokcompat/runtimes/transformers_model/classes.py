@@ -1,24 +1,19 @@
-"""Which tokenizer class transformers picks for a folder, and that class's defaults."""
+"""Which tokenizer class transformers picks for a folder, that class's defaults, and the files that it opens."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from functools import cache
-from pathlib import Path
 
 from tokcompat.core.contract import GENERIC_CLASS, Bundle, Loader
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.names import VOCABULARY_PATTERN
 from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, SideFiles, has_custom_code
+from tokcompat.runtimes.transformers_model import facts
 from tokcompat.runtimes.transformers_model.recipes import recipe_for
 
 _GENERIC_NAMES = ("PreTrainedTokenizer", "PythonBackend", "BloomTokenizer", "MistralCommonBackend")
 # transformers 5 loads these with the generic class.
 _LLAMA_IN_V4 = ("llama", "mistral", "mixtral", "phi3")
-
-
 # Every class tries these before its own names.
 _COMMON = ("tokenizer.json", "tekken.json", "tokenizer.model", "tiktoken.model")
 # How a name makes it parse the file. The first ending that fits counts.
@@ -33,19 +28,8 @@ _FORMATS_BY_ENDING = {
 }
 
 
-@cache
-def facts() -> Mapping[str, JsonObject]:
-    """Written by scripts/write_class_facts.py."""
-    return dict(json.loads(Path(__file__).with_name("class_facts.json").read_bytes()))
-
-
 def defaults(name: str | None) -> JsonObject:
     return dict(facts()["defaults"].get(name or GENERIC_CLASS, {}))
-
-
-def processor_defaults(name: str) -> JsonObject:
-    """Of a processor or of one of its parts."""
-    return dict(facts()["processor_defaults"].get(name, {}))
 
 
 def _declared(files: SideFiles) -> str | None:

@@ -10,7 +10,7 @@ from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.names import AUDIO_CONFIG, IMAGE_CONFIG, MODULES, PROMPTS_CONFIG, SENTENCE_CONFIGS, VIDEO_CONFIG
 from tokcompat.formats.side_files import CONFIG, GENERATION_CONFIG, MODEL_CONFIG, PROCESSOR_CONFIG, UNLIMITED_LENGTH
 from tokcompat.runtimes.interface import ConfigKind, ConfigReading
-from tokcompat.runtimes.transformers_model import classes
+from tokcompat.runtimes.transformers_model import facts
 
 Values = dict[str, Stated]
 
@@ -127,7 +127,7 @@ def _switches(bundle: Bundle) -> Values:
         note("errors", _value(settings, "errors") or "replace", settings, "errors")
     if model and bundle.loader.declared:
         name = str(_value(model, "model_name"))
-        note("model_name", name if name in classes.facts()["overriding_model_types"] else None, model, "model_name")
+        note("model_name", name if name in facts()["overriding_model_types"] else None, model, "model_name")
     elif encoder := _values(bundle, MODEL_CONFIG, "encoder"):
         note("encoder.model_type", _value(encoder, "model_type"), encoder, "model_type")
     return found
@@ -192,21 +192,26 @@ def _processor(old: Bundle, new: Bundle) -> Iterator[ConfigReading]:
     before, after = _processor_itself(old), _processor_itself(new)
     name = str(_value(before, "processor_class"))
     table: ConfigKind = "plain processor" if name in _PLAIN_PROCESSORS else "processor"
-    yield ConfigReading(table, before, after, classes.processor_defaults(name))
+    yield ConfigReading(table, before, after, _processor_defaults(name))
     for part, files in _PARTS.items():
         if part == "video_processor" and not any(_has_video_part(side) for side in (old, new)):
             continue
         before, after = _part(old, part, files), _part(new, part, files)
         kind = _value(before, f"{part}_type") or _value(after, f"{part}_type")
-        defaults = {f"{part}_type": kind, **classes.processor_defaults(str(kind))}
+        defaults = {f"{part}_type": kind, **_processor_defaults(str(kind))}
         yield ConfigReading(table, _with_sizes(before, defaults), _with_sizes(after, defaults), defaults)
+
+
+def _processor_defaults(name: str) -> JsonObject:
+    """The defaults of a processor's class, or of the class of one of its parts."""
+    return dict(facts()["processor_defaults"].get(name, {}))
 
 
 def _processor_itself(bundle: Bundle) -> Values:
     if not _has(bundle, *_PROCESSOR_FILES):
         return {}
     found = {key: each for key, each in _values(bundle, PROCESSOR_CONFIG).items() if key not in _PARTS}
-    by_model = classes.facts()["processors"].get(str(_value(_values(bundle, MODEL_CONFIG), "model_type")))
+    by_model = facts()["processors"].get(str(_value(_values(bundle, MODEL_CONFIG), "model_type")))
     files = (_values(bundle, name) for name in (PROCESSOR_CONFIG, IMAGE_CONFIG, VIDEO_CONFIG, CONFIG, MODEL_CONFIG))
     named = (values["processor_class"] for values in files if _value(values, "processor_class"))
     return found | {"processor_class": next(named, Stated(by_model, Spot(MODEL_CONFIG, ("model_type",))))}
@@ -223,7 +228,7 @@ def _part(bundle: Bundle, part: str, files: tuple[str, ...]) -> Values:
     kind = found[min(types, key=lambda key: key != f"{part}_type")] if types else None
     name = str(kind.value).removesuffix("Fast") if kind else ""
     as_image = name.replace("FeatureExtractor", "ImageProcessor")
-    is_image = "ImageProcessor" in name or as_image in classes.facts()["processor_defaults"]
+    is_image = "ImageProcessor" in name or as_image in facts()["processor_defaults"]
     if kind and part == ("feature_extractor" if is_image else "image_processor"):
         return {}
     found = {key: each for key, each in found.items() if key not in (*types, "processor_class")}

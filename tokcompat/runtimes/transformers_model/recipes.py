@@ -11,7 +11,7 @@ from tokcompat.formats.canonical import framing, stand_ins
 from tokcompat.formats.canonical.framing import added_bos_and_eos
 from tokcompat.formats.canonical.pipeline import Step, flatten
 from tokcompat.formats.canonical.stand_ins import ModelOptions, Stages
-from tokcompat.runtimes.transformers_model import classes
+from tokcompat.runtimes.transformers_model import facts
 
 Values = JsonObject
 Ids = Mapping[str, int]
@@ -107,7 +107,7 @@ def _t5_frame(_: Values, ids: Ids) -> Step:
 def _whisper_frame(values: Values, ids: Ids) -> Step:
     unknown = ids.get("unk", 0)
     before = [ids.get("<|startoftranscript|>", unknown)]
-    language = classes.facts()["whisper_languages"].get(str(values.get("language")).lower())
+    language = facts()["whisper_languages"].get(str(values.get("language")).lower())
     before += [] if language is None else [before[0] + 1 + language]
     before += [ids.get(f"<|{values['task']}|>", unknown)] if values.get("task") else []
     before += [] if values["predict_timestamps"] else [ids.get("<|notimestamps|>", unknown)]

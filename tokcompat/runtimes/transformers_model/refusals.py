@@ -18,8 +18,7 @@ from tokcompat.formats.side_files import (
     count_sentinels,
     model_values,
 )
-from tokcompat.runtimes.transformers_model import classes
-from tokcompat.runtimes.transformers_model.resolve_tokens import WITH_SENTINELS
+from tokcompat.runtimes.transformers_model.resolve import WITH_SENTINELS
 
 
 class BadValue(NamedTuple):
@@ -70,7 +69,7 @@ def _miscounted_sentinels(bundle: Bundle) -> Iterator[BadValue]:
     listed = bundle.side_files.get(TOKEN_MAP, {}).get(key)
     if name not in WITH_SENTINELS or not listed or "added_tokens_decoder" in bundle.settings:
         return
-    wanted = {**classes.defaults(name), **bundle.side_files.get(CONFIG, {})}["extra_ids"]
+    wanted = {**bundle.loader.defaults, **bundle.side_files.get(CONFIG, {})}["extra_ids"]
     count = count_sentinels(listed)
     # T5 fills in the sentinels if none is listed, or if it converts a SentencePiece model.
     is_filled_in = name == "T5Tokenizer" and (not count or bundle.own.library.has_typed_pieces)

@@ -1,4 +1,8 @@
-"""A folder as transformers really loads it, from its own description of what it built."""
+"""The files that each real program is given, and the side that results.
+
+transformers describes what it built. The other programs cannot, so their sides are what the vocabulary file says, with
+the parts that the program keeps in its code marked as unknown.
+"""
 
 from __future__ import annotations
 
@@ -18,47 +22,109 @@ from tokcompat.core.contract import (
     Stated,
     Template,
 )
-from tokcompat.core.errors import BrokenFile, CannotLoad
+from tokcompat.core.errors import BrokenFile, CannotLoad, TokcompatError
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.names import SIDE_FILES, suggests_tokenizer
 from tokcompat.core.source import Source
 from tokcompat.formats import inventory, side_files, tokenizer_json
 from tokcompat.formats.canonical import tables
 from tokcompat.formats.documents import read
-from tokcompat.formats.embedding import read_embedding
-from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, PROCESSOR_TEMPLATE
-from tokcompat.runtimes import load as builtin
-from tokcompat.runtimes.real.running import Opened, Running
-from tokcompat.runtimes.real.single_file import IN_CODE, by_mistral_common
+from tokcompat.formats.gguf_container import tokenizer_only
+from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, PROCESSOR_TEMPLATE, embedded_templates, has_processor
+from tokcompat.runtimes.load import load, with_configs
+from tokcompat.runtimes.real import InFolder, OpenSide, Real
 from tokcompat.runtimes.transformers_model import classes
 
+# What a program keeps in its own code, so that only its outputs show it.
+_IN_CODE = frozenset({"normalizer", "pre_tokenizer", "options", "decoder", "framing", "length"})
+# A program that takes the steps from the file may add to them, but a change to them needs a proof like any other.
+_BESIDE_THE_STEPS = _IN_CODE - {"normalizer", "pre_tokenizer", "decoder"}
 
-def load(running: Running, source: Source) -> tuple[Bundle, Opened]:
+
+def _in_tokenizers(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
+    bundle, contract = _holding(runtime, source, "tokenizer.json", "tokenizer.json 2.0")
+    engine = runtime.open(source, {contract.file: contract.data}, contract.file)
+    return _run_by(runtime, bundle, contract, frozenset()), engine
+
+
+def _in_transformers_js(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
+    bundle, contract = _holding(runtime, source, "tokenizer.json")
+    config = {CONFIG: read(source.files[CONFIG])} if CONFIG in source.files else {}
+    engine = runtime.open(source, {contract.file: contract.data, **config}, contract.file)
+    # Only its processors read a template file.
+    if bundle.templates and not has_processor(source, bundle.side_files):
+        bundle = replace(bundle, templates=embedded_templates(bundle.side_files, CONFIG))
+    return _run_by(runtime, bundle, contract, _BESIDE_THE_STEPS), engine
+
+
+def _in_mistral_common(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
+    bundle, contract = _holding(runtime, source, "tekken.json", "SentencePiece")
+    engine = runtime.open(source, {contract.file: contract.data}, contract.file)
+    return _by_mistral_common(runtime, bundle, contract), engine
+
+
+def _by_mistral_common(runtime: Real, bundle: Bundle, contract: Contract) -> Bundle:
+    """mistral-common builds prompts in code, so any conversation can be rendered and there is no text to compare."""
+    templates = {"default": Template("", Spot(contract.file))}
+    return replace(_run_by(runtime, bundle, contract, _BESIDE_THE_STEPS), templates=templates)
+
+
+def _in_llama_cpp(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
+    bundle, contract = _holding(runtime, source, "GGUF")
+    engine = runtime.open(source, {"model.gguf": tokenizer_only(source.files[contract.file])}, "model.gguf")
+    return replace(_run_by(runtime, bundle, contract), templates=contract.templates), engine
+
+
+def _in_minijinja(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
+    """Text Generation Inference takes the config's template, whatever files lie beside it."""
+    bundle = load(source)
+    in_config = embedded_templates(bundle.side_files, CONFIG)
+    return replace(bundle, templates=in_config or bundle.templates), runtime.open(source, {})
+
+
+def _holding(runtime: Real, source: Source, *formats: str) -> tuple[Bundle, Contract]:
+    bundle = load(source)
+    for contract in (bundle.own, *bundle.companions.values()):
+        if contract.format in formats:
+            return bundle, contract
+    cause = f"{runtime.program.name} reads a {' or a '.join(formats)} file, and this is a {bundle.own.format} file."
+    raise TokcompatError(cause, "Name the runtime that reads it, or `builtin`.", source.path)
+
+
+def _run_by(runtime: Real, bundle: Bundle, contract: Contract, in_code: frozenset[str] = _IN_CODE) -> Bundle:
+    view = replace(contract, run_by=runtime.program, unknown=contract.unknown | in_code)
+    if bundle.side_files and bundle.resolved and contract.format != "GGUF":
+        # Whatever drives the program takes the roles from the configs.
+        view = replace(view, roles=bundle.resolved.roles, reader=Reader(runtime.program.name))
+    return replace(bundle, resolved=view, legacy=None, companions={}, unread_settings=frozenset(bundle.settings))
+
+
+def _in_transformers(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
     try:
-        parsed = builtin.load(source)
+        parsed = load(source)
     except BrokenFile as error:
         # A class may keep its vocabulary in a form of its own, or have none. If not, our error says more.
         try:
-            opened = _open(running, source, _files(source))
+            engine = _open(runtime, source, _files(source))
         except CannotLoad:
             raise error from None
-        bundle = _described(_side_files_alone(source), opened)
+        bundle = _described(runtime, _side_files_alone(source), engine)
         if "pre_tokenizer" not in bundle.effective.unknown:
             # A class with a pipeline makes up an empty vocabulary when it finds none.
             raise
-        return bundle, opened
-    opened = _open(running, source, _files(source, parsed.own))
-    return _described(parsed, opened), opened
+        return bundle, engine
+    engine = _open(runtime, source, _files(source, parsed.own))
+    return _described(runtime, parsed, engine), engine
 
 
-def _open(running: Running, source: Source, files: Mapping[str, bytes]) -> Opened:
-    """A class can depend on words in the path, so that is the name on the Hub, or has none."""
+def _open(runtime: Real, source: Source, files: Mapping[str, bytes]) -> InFolder:
+    """The class can depend on words in the path, so the path is the name on the Hub, or else holds no words."""
     name = source.hub_name or "."
-    return running.open(source, {f"{name}/{file}": data for file, data in files.items()}, name)
+    return runtime.open(source, {f"{name}/{file}": data for file, data in files.items()}, name)
 
 
 def _files(source: Source, own: Contract | None = None) -> dict[str, bytes]:
-    """No code and no weights. A tokenizer.json with no config is loaded as the generic class loads one."""
+    """The files for transformers, less code and weights. A tokenizer.json with no config gets the generic class."""
     if own and SIDE_FILES.isdisjoint(source.files) and own.format.startswith("tokenizer.json"):
         config = {"tokenizer_class": GENERIC_IN_ANY_RELEASE}
         return {"tokenizer.json": own.data, CONFIG: json.dumps(config).encode()}
@@ -69,24 +135,16 @@ def _files(source: Source, own: Contract | None = None) -> dict[str, bytes]:
 def _side_files_alone(source: Source) -> Bundle:
     files = side_files.read_all(source)
     file = CONFIG if CONFIG in files else MODEL_CONFIG
-    return Bundle(
-        source,
-        Contract("vocabulary in code", TOKENIZERS, file, "WordLevel", {}, lambda _: Spot(file), unknown=IN_CODE),
-        settings=side_files.settings(files),
-        templates=side_files.templates(source, files),
-        model_ids=side_files.model_values(files, r"\w+_token_(id|index)"),
-        embedding=read_embedding(source, files),
-        side_files=files,
-        configs=side_files.callers_configs(source),
-        opaque={name: data for name, data in _files(source).items() if name not in SIDE_FILES and "/" not in name},
-    )
+    own = Contract("vocabulary in code", TOKENIZERS, file, "WordLevel", {}, lambda _: Spot(file), unknown=_IN_CODE)
+    opaque = {name: data for name, data in _files(source).items() if name not in SIDE_FILES and "/" not in name}
+    return replace(with_configs(source, own, files, side_files.settings(files)), opaque=opaque)
 
 
-def _described(parsed: Bundle, opened: Opened) -> Bundle:
-    said = opened.describe()
+def _described(runtime: Real, parsed: Bundle, engine: InFolder) -> Bundle:
+    said = engine.describe()
     if "mistral_file" in said:
         own = parsed.companions.get(said["mistral_file"], parsed.own)
-        return by_mistral_common(opened.running, replace(parsed, own=own, resolved=own), own)
+        return _by_mistral_common(runtime, replace(parsed, own=own, resolved=own), own)
     guess = parsed.resolved or parsed.own
     built = _with_pipeline(guess, said) if said["pipeline"] else _in_python(guess, said)
     roles = dict.fromkeys(ROLES) | said["roles"]
@@ -95,7 +153,7 @@ def _described(parsed: Bundle, opened: Opened) -> Bundle:
         roles=roles,
         extra_special=frozenset(said["special"]) - set(roles.values()),
         reader=Reader("transformers"),
-        run_by=opened.running.program,
+        run_by=runtime.program,
         upper_case=False,
         clean_up=said["cleans_up"],
         split_special=bool(said["settings"].pop("split_special_tokens")),
@@ -113,7 +171,7 @@ def _described(parsed: Bundle, opened: Opened) -> Bundle:
         settings={**parsed.settings, **in_effect},
         shown_settings=frozenset(said["switches"]),
         unread_settings=frozenset(parsed.settings.keys() - said["attributes"] - {"auto_map"}),
-        templates=_templates(parsed, said["templates"]) if opened.running.program.renders else parsed.templates,
+        templates=_templates(parsed, said["templates"]) if runtime.program.renders else parsed.templates,
     )
 
 
@@ -156,7 +214,7 @@ def _in_python(guess: Contract, said: JsonObject) -> Contract:
         scores=scores,
         token_spot=lambda token: _token_spot(guess, token),
         added=tuple(_placed(guess, token) for token in tokens),
-        unknown=IN_CODE | (guess.unknown & {"merges"}),
+        unknown=_IN_CODE | (guess.unknown & {"merges"}),
         extras={},
         leftovers=dict,
     )
@@ -196,3 +254,13 @@ def _templates(parsed: Bundle, said: str | Mapping[str, str] | None) -> dict[str
         in_config = Spot(CONFIG, ("chat_template",)) if CONFIG in parsed.side_files else Spot(parsed.own.file)
         found[name] = known if known and is_that else Template(text, in_config)
     return found
+
+
+OPENERS: Mapping[str, OpenSide] = {
+    "transformers": _in_transformers,
+    "tokenizers": _in_tokenizers,
+    "mistral-common": _in_mistral_common,
+    "minijinja": _in_minijinja,
+    "transformers.js": _in_transformers_js,
+    "llama.cpp": _in_llama_cpp,
+}

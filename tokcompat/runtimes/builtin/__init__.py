@@ -1,1 +1,0 @@
-"""Each file's own library, and a model of what transformers makes of a folder."""
