@@ -145,7 +145,7 @@ class Program(NamedTuple):
     @property
     def renders(self) -> bool:
         since = self.traits.renders_since
-        return since is not None and release_numbers(self.version or "") >= release_numbers(since)
+        return since is not None and release_numbers(self.version or "0") >= release_numbers(since)
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}" if self.version else self.name
