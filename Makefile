@@ -7,26 +7,33 @@ NEWEST_PYTHON ?= $(PYTHON)
 BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 DEV := .venv/$(BIN)
 INSTALL := -m pip install --quiet --disable-pip-version-check
-PYTEST := -m pytest -n auto $(ARGS)
-IN_THE_MATRIX := -m 'not installs and not exhaustive and not programs'
+# Work stealing keeps a file's tests, and so its fixtures, in one worker, and leaves none idle at the end.
+PYTEST := -m pytest -n auto --dist worksteal
+USUAL := not installs and not exhaustive
+QUICK := -m '$(USUAL) and not real and not programs'
+IN_THE_MATRIX := -m '$(USUAL) and not programs'
 LOCK := uv pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: demo test lint test-matrix test-packaging test-action test-docker test-readers test-llama test-weights test-architectures test-keys architectures docs snapshots lock clean
+.PHONY: demo test test-real lint test-matrix test-packaging test-action test-docker test-readers test-llama test-weights test-architectures test-keys architectures docs snapshots lock clean
 
 demo:
 	@echo "Installing tokcompat into .venv-demo"
 	@python=$$($(PYTHON) action/install.py .venv-demo) && "$$python" examples/demo.py
 
-# COVERAGE=1 measures lines and branches too. The libraries' child processes are killed, so their code counts as unrun.
+# Needs no network. COVERAGE=1 measures lines and branches too, but not in the libraries' children, which are killed.
 test: .venv/ready
 ifdef COVERAGE
 	$(DEV)/coverage erase
-	$(DEV)/coverage run $(PYTEST)
+	$(DEV)/coverage run $(PYTEST) $(QUICK) $(ARGS)
 	$(DEV)/coverage combine --quiet
 	$(DEV)/coverage report
 else
-	$(DEV)/python $(PYTEST)
+	$(DEV)/python $(PYTEST) $(QUICK) $(ARGS)
 endif
+
+# Downloads real tokenizers, and installs and drives the real runtimes.
+test-real: .venv/ready
+	$(DEV)/python $(PYTEST) -m '$(USUAL) and (real or programs)' $(ARGS)
 
 lint: .venv/ready
 	$(DEV)/ruff check .
@@ -34,8 +41,8 @@ lint: .venv/ready
 	$(DEV)/mypy --strict
 
 test-matrix: .venv-oldest/ready .venv-newest/ready
-	.venv-oldest/$(BIN)/python $(PYTEST) $(IN_THE_MATRIX)
-	.venv-newest/$(BIN)/python $(PYTEST) $(IN_THE_MATRIX)
+	.venv-oldest/$(BIN)/python $(PYTEST) $(IN_THE_MATRIX) $(ARGS)
+	.venv-newest/$(BIN)/python $(PYTEST) $(IN_THE_MATRIX) $(ARGS)
 
 # The wheel, the hook's environment, and independent readers of action.yml and of our SARIF.
 test-packaging: .venv/ready .venv-checkers/ready
@@ -61,7 +68,7 @@ test-llama: .venv/ready
 # Edits every key of the real folders' configs, and every field of a small file in each format, and holds the verdicts
 # to the real readers. Takes minutes.
 test-keys: .venv/ready
-	$(DEV)/python $(PYTEST) -m exhaustive tests/rules/test_every_key.py tests/formats/test_every_field.py
+	$(DEV)/python $(PYTEST) -m exhaustive tests/rules/test_every_key.py tests/formats/test_every_field.py $(ARGS)
 
 # Downloads 1 GB of published checkpoints, and runs them with torch before and after `remap --apply`.
 test-weights: .venv-torch/ready

@@ -3,8 +3,18 @@ import os
 import pytest
 
 from tests.gate.repos import CHAT, Repo
-from tests.scratch import environment
+from tests.scratch import NO_COVERAGE, environment
 from tokcompat.cli import main
+
+
+@pytest.fixture(scope="session", autouse=True)
+def coverage_of_commands_only():
+    """The libraries' children are killed before they could report, and the oracles run none of our code.
+
+    Tracing them would only take time, so a process is measured only if it gets `environment()`.
+    """
+    for name in NO_COVERAGE:
+        os.environ.pop(name, None)
 
 
 @pytest.fixture(scope="session")
@@ -40,7 +50,7 @@ def bare(tmp_path):
 @pytest.fixture
 def command(monkeypatch, capsys):
     """Runs the command line in a repository, asserts its exit status, and returns all that it printed."""
-    isolated = environment()
+    isolated = environment(**NO_COVERAGE)
     for name in os.environ.keys() - isolated.keys():
         monkeypatch.delenv(name)
     for name, value in isolated.items():

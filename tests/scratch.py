@@ -12,10 +12,12 @@ EXAMPLE = ROOT / "examples" / "tokenizer"
 OUTSIDE = ("GIT_", "GITHUB_", "GITLAB_", "CI_", "RUNNER_", "PRE_COMMIT", "FORCE_COLOR", "NO_COLOR")
 # For tests of what gets imported, since coverage has imports of its own.
 NO_COVERAGE = {"COVERAGE_PROCESS_CONFIG": "", "COVERAGE_PROCESS_START": ""}
+# conftest.py takes these out of this process's environment.
+COVERAGE = {name: os.environ[name] for name in NO_COVERAGE if name in os.environ}
 
 
 def environment(**extra):
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(OUTSIDE)}
+    inherited = {name: value for name, value in (COVERAGE | dict(os.environ)).items() if not name.startswith(OUTSIDE)}
     # These tests start Python hundreds of times.
     inherited.pop("PYTHONDONTWRITEBYTECODE", None)
     identity = {f"GIT_{role}_{field}": "test" for role in ("AUTHOR", "COMMITTER") for field in ("NAME", "EMAIL")}

@@ -7,7 +7,7 @@ import os
 import subprocess
 from unittest import mock
 
-from tests.scratch import environment
+from tests.scratch import NO_COVERAGE, environment
 from tokcompat.cli import main
 
 
@@ -28,7 +28,7 @@ def check(root):
     printed, start = io.StringIO(), os.getcwd()
     os.chdir(root)
     try:
-        with mock.patch.dict(os.environ, environment(), clear=True), contextlib.redirect_stdout(printed):
+        with mock.patch.dict(os.environ, environment(**NO_COVERAGE), clear=True), contextlib.redirect_stdout(printed):
             main(["check", "--format", "json"])
     finally:
         os.chdir(start)
