@@ -33,24 +33,19 @@ def _collector_paused() -> Iterator[None]:
 @_collector_paused()
 def compare(old: Source, new: Source, options: Options, children: Children | None = None) -> Comparison:
     """Raises a TokcompatError, with its `side` set, if either tokenizer cannot be read or run."""
-    if is_lone_template(old) or is_lone_template(new):
-        from tokcompat.analysis import lone_changes
-
-        return lone_changes.compare(old, new, options, children)
     with Pool(options, children) as pool:
-        if options.progress:
-            options.progress("Loading both tokenizers")
         try:
             sides = open_both(old, new, options, pool)
         except CannotLoad as refusal:
             from tokcompat.analysis import changes, upgrades
 
-            if refusal.side == "old" or not upgrades.is_upgrade(options):
+            is_lone = is_lone_template(old) or is_lone_template(new)
+            if refusal.side == "old" or is_lone or not upgrades.is_upgrade(options):
                 raise
-            return upgrades.refused(refusal, old, new, options, pool, changes.judge)
+            return upgrades.refused(refusal, old, new, options, pool, changes.by_the_rules)
         from tokcompat.analysis import changes
 
-        return changes.in_full(*sides, options, pool)
+        return changes.between(*sides, options, pool)
 
 
 def validate(source: Source, options: Options, children: Children | None = None) -> tuple[Finding, ...]:

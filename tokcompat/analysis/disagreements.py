@@ -9,8 +9,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from tokcompat.analysis.findings import finding_at, finish
-from tokcompat.analysis.lone_changes import open_template
-from tokcompat.analysis.opening import open_alone
+from tokcompat.analysis.opening import open_alone, open_template
 from tokcompat.analysis.running import blaming, explaining_failures
 from tokcompat.core.contract import Bundle
 from tokcompat.core.errors import BrokenFile, CannotLoad

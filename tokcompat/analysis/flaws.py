@@ -10,8 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from tokcompat.analysis.findings import finish
-from tokcompat.analysis.lone_changes import open_template
-from tokcompat.analysis.opening import open_side
+from tokcompat.analysis.opening import open_side, open_template
 from tokcompat.analysis.running import explaining_failures, require_compiling, require_running_alone
 from tokcompat.core.contract import Bundle
 from tokcompat.core.findings import Finding

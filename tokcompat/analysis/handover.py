@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tokcompat.analysis.opening import handed_over, is_unmodelled
 from tokcompat.analysis.running import blaming
 from tokcompat.core.contract import Bundle
@@ -12,7 +14,7 @@ from tokcompat.core.verdict import Verdict
 from tokcompat.formats import side_files
 from tokcompat.rules import settings
 from tokcompat.rules.leftovers import UNPROVEN_CHANGE
-from tokcompat.rules.rule import Draft, data
+from tokcompat.rules.rule import Draft, Result, data, drafts_of
 from tokcompat.runtimes.case import Case, View
 
 
@@ -79,3 +81,14 @@ def _unjudged(case: Case, error: TokcompatError) -> Draft:
         at_worst=Verdict.INCOMPATIBLE,
         apart=True,
     )
+
+
+def with_unjudged(results: list[Result], unjudged: Draft) -> list[Result]:
+    """Add the draft from `hand_over`. It joins an unproven change if there is one, which so keeps its fingerprint."""
+    for index, each in enumerate(results):
+        if isinstance(each, Draft) and each.rule is unjudged.rule and not each.apart:
+            message = f"{each.message} {unjudged.message}"
+            graver = replace(each, message=message, at_worst=unjudged.at_worst, action=unjudged.action)
+            return [*results[:index], graver, *results[index + 1 :]]
+    is_a_break = any(draft.rule.verdict is Verdict.INCOMPATIBLE and not draft.unproven for draft in drafts_of(results))
+    return results if is_a_break else [*results, unjudged]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 
-from tokcompat.analysis import lone_changes
+from tokcompat.analysis import opening
 from tokcompat.analysis.flaws import FLAW_RULES, flaws_of
 from tokcompat.analysis.opening import open_alone
 from tokcompat.analysis.running import blaming, explaining_failures, require_compiling, try_out
@@ -111,7 +111,7 @@ def inspect(source: Source, options: Options) -> Inspection:
 
 def _of_template(source: Source, options: Options) -> Inspection:
     with Pool(options) as pool, blaming(None, source):
-        bundle = lone_changes.open_template(source, None, options.new_runtime, pool)
+        bundle = opening.open_template(source, None, options.new_runtime, pool)
         require_compiling(bundle, pool)
         flags = tuple(_flaws(bundle, pool, prompt_flaws.RULES))
     return Inspection(

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator
 from tokcompat.core.contract import Contract
 from tokcompat.core.findings import plain_name
 from tokcompat.core.fingerprints import PART_NAMES
-from tokcompat.core.source import Source
 from tokcompat.formats import gguf
 from tokcompat.formats.canonical.tables import loaded_apart
 from tokcompat.rules.rule import data
@@ -30,14 +29,22 @@ _RULE_OF = {
 }
 
 
-def not_compared(case: Case, found: Collection[str]) -> tuple[str, ...]:
-    """`found` holds the ids of the rules that have a finding."""
+def not_compared(case: Case, found: Collection[str], lone: Collection[str]) -> tuple[str, ...]:
+    """`found` holds the ids of the rules that have a finding, and `lone` the sides that are a chat template alone."""
+    if len(lone) == 2:
+        return (
+            "token IDs, stop IDs and whether markers are tokens: there is no tokenizer",
+            "roles: stand-ins such as <BOS> and <EOS> take their place",
+        )
+    if lone:
+        rest = "all but the default chat template: one side is a template alone, tried with the other's tokens"
+        return rest, *_uncached(case)
     seen = {part for part, rule in _RULE_OF.items() if rule in found}
     return tuple(dict.fromkeys(_gaps(case, seen, set(found))))
 
 
-def uncached(*sources: Source) -> Iterator[str]:
-    for source in sources:
+def _uncached(case: Case) -> Iterator[str]:
+    for source in (case.old.source, case.new.source):
         if source.uncached:
             yield (
                 f"any of {', '.join(source.uncached)} that {data(source.path)} has at {source.revision}: "
@@ -45,13 +52,16 @@ def uncached(*sources: Source) -> Iterator[str]:
             )
 
 
-def no_longer_stated(case: Case) -> tuple[str, ...]:
+def no_longer_stated(case: Case, lone: Collection[str]) -> tuple[str, ...]:
+    """The parts that the old side states and the new one does not, in the words that fingerprints hold."""
+    if lone:
+        return () if "old" in lone else (PART_NAMES["tokenizer"],)
     view = case.resolved or case.own
     lost = [name for part, name in PART_NAMES.items() if part in _unseen(view.new) - view.old.unknown]
     if case.old.side_files and case.resolved is None:
-        lost.append("roles and settings")
+        lost.append(PART_NAMES["settings"])
     if case.old.templates and not case.new.templates and case.resolved is None:
-        lost.append("chat templates")
+        lost.append(PART_NAMES["templates"])
     return tuple(lost)
 
 
@@ -77,7 +87,7 @@ def _what_it_says(side: Contract, part: str) -> str:
 
 
 def _gaps(case: Case, seen: set[str], found: set[str]) -> Iterator[str]:
-    yield from uncached(case.old.source, case.new.source)
+    yield from _uncached(case)
     view = case.resolved or case.own
     for side, other in ((view.old, view.new), (view.new, view.old)):
         for part in (part for part in PART_NAMES if part in _unseen(side) - seen):

@@ -12,7 +12,8 @@ from tokcompat.core.options import Options
 from tokcompat.core.phrasing import shorten
 from tokcompat.core.runtime_spec import AUTO, TRANSFORMERS, RuntimeSpec
 from tokcompat.core.source import Source
-from tokcompat.formats import side_files, vocab_files
+from tokcompat.formats import lone_template, side_files, vocab_files
+from tokcompat.formats.lone_template import is_lone_template
 from tokcompat.formats.side_files import has_custom_code
 from tokcompat.runtimes.pool import Pool
 from tokcompat.runtimes.transformers_model import classes
@@ -20,6 +21,10 @@ from tokcompat.runtimes.transformers_model.recipes import RECIPES
 
 
 def open_both(old: Source, new: Source, options: Options, pool: Pool) -> tuple[Bundle, Bundle]:
+    if is_lone_template(old) or is_lone_template(new):
+        return _as_templates(old, new, options, pool)
+    if options.progress:
+        options.progress("Loading both tokenizers")
     if options.old_runtime.is_real or options.new_runtime.is_real:
         return _as_named(old, new, options, pool)
     with blaming("new", new):
@@ -110,3 +115,33 @@ def _names_another_class(source: Source) -> bool:
     name = classes.in_v5(files, byte_level=False)
     is_own_class = name != GENERIC_CLASS and name not in RECIPES and not has_custom_code(files)
     return is_own_class and "tokenizer.json" not in source.files
+
+
+def open_template(source: Source, tokenizer: Source | None, runtime: RuntimeSpec, pool: Pool) -> Bundle:
+    """A side with its default template alone. If it is nothing more, `tokenizer` lends it its tokens."""
+    if tokenizer is None:
+        alone = lone_template.load(source)
+        if not runtime.is_real:
+            return alone
+        loaded = open_side(lone_template.stand_in_tokenizer(source), runtime, pool)
+        return replace(alone, runtime=loaded.runtime, rendered_with=loaded)
+    loaded = open_side(tokenizer, runtime, pool)
+    own = (loaded if source is tokenizer else lone_template.load(source)).templates or {}
+    return replace(
+        loaded,
+        source=replace(source, files={**tokenizer.files, **source.files}),
+        templates={name: template for name, template in own.items() if name == "default"},
+        rendered_with=loaded,
+    )
+
+
+def _as_templates(old: Source, new: Source, options: Options, pool: Pool) -> tuple[Bundle, Bundle]:
+    sides = {"old": (old, options.old_runtime), "new": (new, options.new_runtime)}
+    tokenizer = next((side for side in (old, new) if not is_lone_template(side)), None)
+    opened = {}
+    # The tokenizer comes first, so that a fault in it is blamed on its own side.
+    for name in ("new", "old") if tokenizer is new else ("old", "new"):
+        source, runtime = sides[name]
+        with blaming(name, source):
+            opened[name] = open_template(source, tokenizer, runtime, pool)
+    return opened["old"], opened["new"]

@@ -61,6 +61,9 @@ PART_NAMES = {
     "decoder": "the decoder",
     "framing": "framing",
     "length": "truncation and padding",
+    "settings": "roles and settings",
+    "templates": "chat templates",
+    "tokenizer": "the vocabulary and its pipeline",
 }
 # A finding of one of these rules hashes its echoes too, in the order in which the registry runs the checks.
 _HASH_THEIR_ECHOES = frozenset(

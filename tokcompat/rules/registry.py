@@ -136,3 +136,10 @@ def run(case: Case) -> list[Result]:
     for follow_up in _FOLLOW_UPS:
         results += follow_up(case, drafts_of(results))
     return results
+
+
+def run_on_templates(case: Case, has_tokenizer: bool) -> list[Result]:
+    """The same where a side is a chat template alone. Only a tokenizer on the other side shows flaws in its tokens."""
+    results = list(templates.check(case))
+    follow_up = setting_flaws.follow_up if has_tokenizer else conversion.across_programs
+    return [*results, *follow_up(case, drafts_of(results))]
