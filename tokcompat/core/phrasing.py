@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 _SHORT = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 # Printable by Python's account, yet blank on screen: fillers, the empty Braille cell, variation selectors.
 _BLANK = frozenset(map(chr, (0x34F, 0x115F, 0x1160, 0x17B4, 0x17B5, 0x2800, 0x3164, 0xFFA0, *range(0xFE00, 0xFE10))))
@@ -34,6 +36,12 @@ def _spelled(character: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def in_words(words: Iterable[str]) -> str:
+    """As in "a, b and c"."""
+    *first, last = words
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def percent(share: float) -> str:

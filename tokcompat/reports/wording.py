@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tokcompat.core.decision import Compared, Outcome, Report
-from tokcompat.core.phrasing import counted, percent
+from tokcompat.core.phrasing import counted, in_words, percent
 from tokcompat.core.verdict import Verdict
 from tokcompat.reports import listing
 from tokcompat.reports.listing import Listed
@@ -193,5 +193,4 @@ def _some(names: list[str]) -> str:
     if len(names) > _NAMED:
         return counted(len(names), "tokenizer")
     # A tokenizer without an entry goes by its path, and a lone dot would read as a full stop.
-    names = ["the tokenizer in ./" if name == "." else name for name in names]
-    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+    return in_words("the tokenizer in ./" if name == "." else name for name in names)

@@ -10,18 +10,18 @@ from datetime import datetime
 from tokcompat.core.contract import Bundle
 from tokcompat.core.findings import Hunk, Witness
 from tokcompat.core.fingerprints import Evidence, KeyChanged
-from tokcompat.core.phrasing import counted
+from tokcompat.core.phrasing import counted, in_words
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.side_files import PROCESSOR_TEMPLATE
 from tokcompat.rules.rule import Cause, Draft, Flaw, Rule, data, grouped, new_flaws
-from tokcompat.rules.template_witnesses import TemplatePair, in_words, with_tokens, witness_of, witnesses
 from tokcompat.runtimes.pool import Pool
 from tokcompat.templates import prompts
 from tokcompat.templates.conversations import KINDS, Audience, Conversation, Realism, kinds_of
-from tokcompat.templates.difference import TemplateDifference
+from tokcompat.templates.difference import TemplateDifference, TemplatePair
 from tokcompat.templates.outcomes import KindOutcome, Raised, common_length, prompt_hunks
 from tokcompat.templates.prompts import Sample
 from tokcompat.templates.rendering import ChatTemplate, read_template
+from tokcompat.templates.witnesses import with_tokens, witness_of, witnesses
 
 _OR_DECLARE = "If it is meant, declare it (tokcompat bump)."
 

@@ -1,4 +1,4 @@
-"""Chat templates, by what they render."""
+"""Changes to chat templates, told by what they render."""
 
 from __future__ import annotations
 
@@ -8,19 +8,20 @@ from typing import NamedTuple
 
 from tokcompat.core.contract import Template
 from tokcompat.core.fingerprints import KeyChanged, Named
+from tokcompat.core.phrasing import in_words
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats import lone_template
 from tokcompat.formats.side_files import CONFIG, PROCESSOR_TEMPLATE, has_processor
 from tokcompat.rules import prompt_flaws
 from tokcompat.rules.prompt_flaws import USED_UNASKED, label
 from tokcompat.rules.rule import Cause, Conversations, Draft, Rule, by_count, data
-from tokcompat.rules.template_witnesses import TemplatePair, in_words, replayed, witnesses
 from tokcompat.runtimes.case import Case
 from tokcompat.templates.conversations import KINDS, Audience, Conversation, Realism
-from tokcompat.templates.difference import TemplateDifference, continued, difference, searched
+from tokcompat.templates.difference import TemplateDifference, TemplatePair, difference, on_kinds
 from tokcompat.templates.outcomes import KindOutcome, Searched, gravest
 from tokcompat.templates.prompts import contents_in
 from tokcompat.templates.rendering import ChatTemplate, read_template
+from tokcompat.templates.witnesses import replayed, witnesses
 
 CHAT_TEMPLATE_CHANGED = Rule(
     "chat-template-changed",
@@ -48,6 +49,16 @@ _EFFECTS = {
     KindOutcome.CHANGED: "renders another prompt for the same conversation",
     KindOutcome.NOW_WORKS: "now renders a conversation that it did not",
 }
+
+
+class _MarksChange(NamedTuple):
+    """How the {% generation %} marks changed."""
+
+    # What follows "The chat template".
+    words: str
+    samples: tuple[str, ...] = ()
+    # Whether the loss mask is known to differ.
+    shown: bool = True
 
 
 def check(case: Case) -> Iterator[Draft | Conversations]:
@@ -107,7 +118,7 @@ def _compare(case: Case, name: str, old: Template | None, new: Template | None) 
 def _arrived_or_gone(
     case: Case, name: str, old: ChatTemplate | None, new: ChatTemplate | None, audience: Audience, evidence: KeyChanged
 ) -> Iterator[Draft | TemplateDifference]:
-    yield difference(old, new, audience)
+    yield on_kinds(old, new, audience)
     message = (
         f"{label(name)} is gone, so building a prompt fails."
         if old
@@ -121,22 +132,12 @@ def _arrived_or_gone(
 
 
 def _edited(pair: TemplatePair, evidence: KeyChanged) -> Iterator[Draft | TemplateDifference]:
-    case = pair.case
-    old, new, before, after = pair.old, pair.new, pair.before, pair.after
-    same_marks = are_the_same(pair)
-    same_tokens = case.old.template_variables == case.new.template_variables
-    found = difference(old, new, pair.audience)
-    moved = not same_marks and bool(before and before.mark_lines and after.mark_lines)
-    proven = not (moved or found.divergences) and same_tokens and pair.has_same_prompts
-    if not (proven and before and before.tree == after.tree):
-        case.progress("Searching for the conversations that the chat template treats differently")
-        found = searched(old, new, pair.audience, found, case.options.corpus, proven)
-    found = replace(found, divergences=found.divergences or continued(old, new, pair.audience))
+    found, same_tokens = difference(pair), pair.has_same_tokens
     yield found
 
     # A conversation overrules a proof: that may be wrong, or the runtime may give the template another meaning.
     same_prompts = not (found.divergences and same_tokens) and pair.has_same_prompts
-    marks = None if same_marks and not found.searched.marks_moved else change(pair, found)
+    marks = None if pair.has_same_marks and not found.searched.marks_moved else _marks_change(pair, found)
     if marks and same_prompts:
         yield _marks_alone(pair, marks, evidence)
     if same_prompts and not found.divergences:
@@ -156,7 +157,7 @@ def _edited(pair: TemplatePair, evidence: KeyChanged) -> Iterator[Draft | Templa
 
 
 def _control_tokens(pair: TemplatePair) -> Iterator[Draft]:
-    """Under sanitize_control_tokens, transformers 5 keeps users from writing the added tokens that a literal holds."""
+    """A draft if the literals hold other added tokens, which transformers 5 keeps out of messages when it sanitizes."""
     bundle, program = pair.case.new, pair.case.new.rendered_by
     is_transformers_5 = not program or (program.name == "transformers" and not str(program.version).startswith("4."))
     is_listed = bundle.side_files.get(CONFIG, {}).get("chat_control_tokens") is not None
@@ -172,23 +173,6 @@ def _control_tokens(pair: TemplatePair) -> Iterator[Draft]:
         )
         action = f"Restore that text, or list the template's control tokens as chat_control_tokens in {CONFIG}."
         yield Draft(CHAT_TEMPLATE_CHANGED, message, KeyChanged(pair.name, had, has), pair.spot(None), action=action)
-
-
-def _with_marks(draft: Draft, pair: TemplatePair, marks: MarksChange) -> Draft:
-    draft = replace(draft, samples=(*draft.samples, *marks.samples))
-    if draft.unproven and pair.before and pair.before.mark_lines:
-        message = f"{label(pair.name)} {marks.words}. No conversation was found that gets another prompt."
-        return replace(draft, message=message, unproven=False)
-    return replace(draft, message=f"{draft.message} It also {marks.words}.")
-
-
-def _marks_alone(pair: TemplatePair, marks: MarksChange, evidence: KeyChanged) -> Draft:
-    line = pair.after.mark_lines[0] if pair.before and not pair.before.mark_lines else None
-    message = f"{label(pair.name)} renders the same prompts, but {marks.words}."
-    draft = Draft(CHAT_TEMPLATE_CHANGED, message, evidence, pair.spot(line), samples=marks.samples)
-    if pair.before and not pair.before.mark_lines:
-        return replace(draft, rule=GENERATION_MARKS_ADDED)
-    return replace(draft, unproven=not marks.shown)
 
 
 def _prompts_changed(pair: TemplatePair, found: TemplateDifference, evidence: KeyChanged) -> Draft:
@@ -228,37 +212,39 @@ def _unreached(search: Searched) -> tuple[str, ...]:
     return (f"No conversation reached the change in {place}.",)
 
 
-class MarksChange(NamedTuple):
-    # What follows "The chat template".
-    words: str
-    samples: tuple[str, ...] = ()
-    # Whether the loss mask is known to differ.
-    shown: bool = True
-
-
-def are_the_same(pair: TemplatePair) -> bool:
-    before, after = pair.before, pair.after
-    if before is None or before.marked_form == after.marked_form or not (before.mark_lines or after.mark_lines):
-        return True
-    return pair.has_same_prompts and pair.old.is_equivalent_to(pair.new, pair.constants, with_marks=True)
-
-
-def change(pair: TemplatePair, found: TemplateDifference) -> MarksChange:
+def _marks_change(pair: TemplatePair, found: TemplateDifference) -> _MarksChange:
     listed = list(filter(None, (pair.audience.sends(conversations[0]) for conversations in KINDS.values())))
     if pair.before and not pair.before.mark_lines:
         words = "gains {% generation %} marks, which set the loss mask for training"
         marked = [each for each in _marked(pair.new, listed) if each]
-        return MarksChange(words, tuple(f"Marked as the assistant's: {data(each)}" for each in marked[:1]))
+        return _MarksChange(words, tuple(f"Marked as the assistant's: {data(each)}" for each in marked[:1]))
     if not pair.after.mark_lines:
-        return MarksChange("loses its {% generation %} marks, so the loss mask for training is empty")
+        return _MarksChange("loses its {% generation %} marks, so the loss mask for training is empty")
     moved = found.searched.marks_moved
     tried = [moved] if moved else listed
     for before, after in zip(_marked(pair.old, tried), _marked(pair.new, tried), strict=True):
         # Where the prompts differ too, only the conversation's own texts can be held against each other.
         if before is not None and after is not None and (moved or contents_in(str(before)) != contents_in(str(after))):
             words = "moves its {% generation %} marks, so the loss mask for training covers other text"
-            return MarksChange(words, (f"Marked before: {data(before)}", f"Marked now:    {data(after)}"))
-    return MarksChange("has other {% generation %} marks, though no conversation shows another loss mask", shown=False)
+            return _MarksChange(words, (f"Marked before: {data(before)}", f"Marked now:    {data(after)}"))
+    return _MarksChange("has other {% generation %} marks, though no conversation shows another loss mask", shown=False)
+
+
+def _with_marks(draft: Draft, pair: TemplatePair, marks: _MarksChange) -> Draft:
+    draft = replace(draft, samples=(*draft.samples, *marks.samples))
+    if draft.unproven and pair.before and pair.before.mark_lines:
+        message = f"{label(pair.name)} {marks.words}. No conversation was found that gets another prompt."
+        return replace(draft, message=message, unproven=False)
+    return replace(draft, message=f"{draft.message} It also {marks.words}.")
+
+
+def _marks_alone(pair: TemplatePair, marks: _MarksChange, evidence: KeyChanged) -> Draft:
+    line = pair.after.mark_lines[0] if pair.before and not pair.before.mark_lines else None
+    message = f"{label(pair.name)} renders the same prompts, but {marks.words}."
+    draft = Draft(CHAT_TEMPLATE_CHANGED, message, evidence, pair.spot(line), samples=marks.samples)
+    if pair.before and not pair.before.mark_lines:
+        return replace(draft, rule=GENERATION_MARKS_ADDED)
+    return replace(draft, unproven=not marks.shown)
 
 
 def _marked(template: ChatTemplate, conversations: list[Conversation]) -> list[list[str] | None]:

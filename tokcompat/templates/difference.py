@@ -1,20 +1,84 @@
-"""Which conversations two templates treat differently. A search suggests them, and each side's runtime is the judge."""
+"""Which conversations two templates treat differently. A search suggests them, and the runtimes confirm them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from tokcompat.core.batching import batches
 from tokcompat.core.source import File
+from tokcompat.core.contract import Spot
 from tokcompat.formats import corpus
+from tokcompat.runtimes.case import Case
 from tokcompat.templates.conversations import CONTINUED, KINDS, Audience, Conversation, Realism, kinds_of
-from tokcompat.templates.outcomes import NO_TEMPLATE, Divergence, KindOutcome, Raised, Searched, gravest, outcome_of
+from tokcompat.templates.outcomes import (
+    NO_TEMPLATE,
+    Divergence,
+    KindOutcome,
+    Parsed,
+    Raised,
+    Searched,
+    gravest,
+    hunks,
+    outcome_of,
+)
 from tokcompat.templates.rendering import ChatTemplate
 
 _KINDS_WITH_TOOLS = ("tools", "tool-call", "tool-result")
 _CORPUS_BATCH = 64
 _MOST_FROM_CORPUS = 8
+
+
+@dataclass(frozen=True)
+class TemplatePair:
+    """The old and the new template of one name. `before` is None if the old one does not compile."""
+
+    case: Case
+    name: str
+    old: ChatTemplate
+    new: ChatTemplate
+    before: Parsed | None
+    after: Parsed
+    audience: Audience
+    # The variables that have the same text on both sides.
+    constants: Mapping[str, str]
+
+    @property
+    def has_same_form(self) -> bool:
+        return self.before is not None and self.before.form == self.after.form
+
+    @cached_property
+    def has_same_prompts(self) -> bool:
+        """Whether the prompts are proven the same. That takes longer than finding one that differs, so ask last."""
+        # A template may print whole messages. transformers then continues one only if the source holds this word.
+        if self.before is None or ("content" in self.old.template.text) != ("content" in self.new.template.text):
+            return False
+        return self.has_same_form or self.old.is_equivalent_to(self.new, self.constants, with_marks=False)
+
+    @cached_property
+    def has_same_marks(self) -> bool:
+        """Whether the {% generation %} marks are proven to cover the same text."""
+        before, after = self.before, self.after
+        if before is None or before.marked_form == after.marked_form or not (before.mark_lines or after.mark_lines):
+            return True
+        return self.has_same_prompts and self.old.is_equivalent_to(self.new, self.constants, with_marks=True)
+
+    @property
+    def has_same_tokens(self) -> bool:
+        return self.case.old.template_variables == self.case.new.template_variables
+
+    def spot(self, line: int | None, first_change: int = 1) -> Spot:
+        """The place of a line of the new template, or else of its change. In JSON, a template has only its key."""
+        spot = self.new.template.spot
+        return spot._replace(line=line or self._changed_line(first_change)) if spot.line else spot
+
+    def _changed_line(self, start: int) -> int:
+        """The first line of the new template, from `start` on, that was edited or follows a deleted one."""
+        texts = (side.template.text.replace("\r\n", "\n").rstrip("\n") for side in (self.old, self.new))
+        before, after = (text.split("\n") for text in texts)
+        changes = (hunk for hunk in hunks(before, after) if max(hunk.new_end, hunk.new_start + 1) >= start)
+        return min(max(next((hunk.new_start + 1 for hunk in changes), start), start), len(after))
 
 
 @dataclass(frozen=True)
@@ -25,41 +89,44 @@ class TemplateDifference:
     searched: Searched = field(default_factory=Searched)
 
 
-def difference(old: ChatTemplate | None, new: ChatTemplate | None, audience: Audience) -> TemplateDifference:
-    """On the listed conversations of each kind."""
+def difference(pair: TemplatePair) -> TemplateDifference:
+    """The difference on the listed conversations, with what a search and the corpus add to it."""
+    before, after = pair.before, pair.after
+    marks_differ = not pair.has_same_marks and bool(before and before.mark_lines and after.mark_lines)
+    found = on_kinds(pair.old, pair.new, pair.audience)
+    proven = not (marks_differ or found.divergences) and pair.has_same_tokens and pair.has_same_prompts
+    if not (proven and before and before.tree == after.tree):
+        pair.case.progress("Searching for the conversations that the chat template treats differently")
+        found = _searched(pair, found, proven)
+    return replace(found, divergences=found.divergences or _continued(pair))
+
+
+def on_kinds(old: ChatTemplate | None, new: ChatTemplate | None, audience: Audience) -> TemplateDifference:
+    """The difference on the listed conversations of each kind."""
     listed = [
         (kind, sent)
         for kind, conversations in KINDS.items()
         if audience is not Audience.WITH_TOOLS or kind in _KINDS_WITH_TOOLS
         for sent in filter(None, map(audience.sends, conversations))
     ]
-    judged = _judged(old, new, [conversation for _, conversation in listed])
+    compared = _compared(old, new, [conversation for _, conversation in listed])
     by_kind: dict[str, list[KindOutcome]] = {}
-    for (kind, _), each in zip(listed, judged, strict=True):
+    for (kind, _), each in zip(listed, compared, strict=True):
         by_kind.setdefault(kind, []).append(each.outcome)
     kinds = {kind: gravest(outcomes) for kind, outcomes in by_kind.items()}
-    return TemplateDifference(kinds, tuple(each for each in judged if each.outcome.differs))
+    return TemplateDifference(kinds, tuple(each for each in compared if each.outcome.differs))
 
 
-def searched(
-    old: ChatTemplate,
-    new: ChatTemplate,
-    audience: Audience,
-    listed: TemplateDifference,
-    files: Sequence[File],
-    proven: bool,
-) -> TemplateDifference:
-    """The difference on the listed conversations, with what a search and the corpus in `files` add to it."""
-    kinds = dict(listed.kinds)
-    real = _from_corpus(old, new, audience, files)
-    search = old.searched_against(new, audience, [each.conversation for each in real], proven)
+def _searched(pair: TemplatePair, listed: TemplateDifference, proven: bool) -> TemplateDifference:
+    kinds, real = dict(listed.kinds), _from_corpus(pair)
+    search = pair.old.searched_against(pair.new, pair.audience, [each.conversation for each in real], proven)
     suggested = search.divergences
-    confirmed = zip(suggested, _judged(old, new, [each.conversation for each in suggested]), strict=True)
+    confirmed = zip(suggested, _compared(pair.old, pair.new, [each.conversation for each in suggested]), strict=True)
     divergences = [each for each, by_runtime in confirmed if each.outcome is by_runtime.outcome]
     # A runtime may see what the search, which renders as transformers 5 does, cannot.
     for each in (*listed.divergences, *real):
-        if all(each.outcome is not known.outcome for known in divergences):
-            divergences += [each] if _repeats(old, new, each) else []
+        if all(each.outcome is not known.outcome for known in divergences) and _repeats(pair, each):
+            divergences.append(each)
     for each in divergences:
         features = kinds_of(each.conversation)
         if each.realism is Realism.STANDARD and all(kinds.get(kind) is not each.outcome for kind in features):
@@ -67,47 +134,47 @@ def searched(
     return TemplateDifference(kinds, tuple(sorted(divergences, key=lambda each: each.outcome.rank)), search)
 
 
-def continued(old: ChatTemplate, new: ChatTemplate, audience: Audience) -> tuple[Divergence, ...]:
+def _continued(pair: TemplatePair) -> tuple[Divergence, ...]:
     """A conversation that fares differently under continue_final_message, if there is one."""
-    judged = _judged(old, new, list(filter(None, map(audience.sends, CONTINUED))))
-    differing = [each for each in judged if each.outcome.differs and _repeats(old, new, each)]
+    compared = _compared(pair.old, pair.new, list(filter(None, map(pair.audience.sends, CONTINUED))))
+    differing = [each for each in compared if each.outcome.differs and _repeats(pair, each)]
     return tuple(replace(each, realism=Realism.EXTENDED) for each in differing[:1])
 
 
-def _judged(
+def _compared(
     old: ChatTemplate | None, new: ChatTemplate | None, conversations: Sequence[Conversation]
 ) -> list[Divergence]:
     outputs = [side.render(conversations) if side else [NO_TEMPLATE] * len(conversations) for side in (old, new)]
-    judged = []
+    compared = []
     for conversation, before, after in zip(conversations, *outputs, strict=True):
         raised = next((side for side in (after, before) if isinstance(side, Raised)), None)
-        judged.append(
+        compared.append(
             Divergence(outcome_of(before, after), conversation, raised.line if raised else None, raised is before)
         )
-    return judged
+    return compared
 
 
-def _repeats(old: ChatTemplate, new: ChatTemplate, divergence: Divergence) -> bool:
-    """A template that prints something random shows nothing."""
+def _repeats(pair: TemplatePair, divergence: Divergence) -> bool:
+    """Whether each side renders it alike twice. A template that prints something random shows nothing."""
     twice = [divergence.conversation] * 2
-    return not any(outcome_of(*side.render(twice)).differs for side in (old, new))
+    return not any(outcome_of(*side.render(twice)).differs for side in (pair.old, pair.new))
 
 
-def _from_corpus(old: ChatTemplate, new: ChatTemplate, audience: Audience, files: Sequence[File]) -> list[Divergence]:
+def _from_corpus(pair: TemplatePair) -> list[Divergence]:
     """The shortest conversation for each way in which the corpus fares differently."""
     shortest: dict[tuple[KindOutcome, int | None], Divergence] = {}
-    for batch in batches(_conversations(files, audience), _CORPUS_BATCH):
-        for each in _judged(old, new, batch):
+    for batch in batches(_conversations(pair), _CORPUS_BATCH):
+        for each in _compared(pair.old, pair.new, batch):
             if each.outcome.differs:
                 known = shortest.setdefault((each.outcome, each.line), each)
                 shortest[each.outcome, each.line] = min(known, each, key=lambda one: len(str(one.conversation)))
     return sorted(shortest.values(), key=lambda each: each.outcome.rank)[:_MOST_FROM_CORPUS]
 
 
-def _conversations(files: Sequence[File], audience: Audience) -> Iterator[Conversation]:
-    for file in files:
+def _conversations(pair: TemplatePair) -> Iterator[Conversation]:
+    for file in pair.case.options.corpus:
         for content, _, _ in corpus.records(file):
             if isinstance(content, corpus.Conversation):
                 conversation = content.as_arguments()
-                if audience.sends(conversation) is conversation:
+                if pair.audience.sends(conversation) is conversation:
                     yield conversation

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
 
-from tokcompat.core.contract import Spot
 from tokcompat.core.findings import Hunk, Witness
 from tokcompat.core.json_types import Json
 from tokcompat.formats.canonical.spelling import display
 from tokcompat.runtimes.case import Case
-from tokcompat.templates.conversations import Audience, Conversation, Realism, kinds_of
+from tokcompat.templates.conversations import Conversation, Realism, kinds_of
+from tokcompat.templates.difference import TemplatePair
 from tokcompat.templates.outcomes import (
     NO_TEMPLATE,
     Divergence,
     KindOutcome,
-    Parsed,
     Rendered,
     common_length,
     edit_of,
-    hunks,
     joined,
     outcome_of,
     prompt_hunks,
@@ -41,47 +38,8 @@ _EFFECTS = {
 }
 
 
-@dataclass(frozen=True)
-class TemplatePair:
-    """The old and the new template of one name. `before` is None if the old one does not compile."""
-
-    case: Case
-    name: str
-    old: ChatTemplate
-    new: ChatTemplate
-    before: Parsed | None
-    after: Parsed
-    audience: Audience
-    # The variables that have the same text on both sides.
-    constants: Mapping[str, str]
-
-    @property
-    def has_same_form(self) -> bool:
-        return self.before is not None and self.before.form == self.after.form
-
-    @cached_property
-    def has_same_prompts(self) -> bool:
-        """By proof, which takes longer than finding a conversation that differs. Ask for it last."""
-        # A template may print whole messages. transformers then continues one only if the source holds this word.
-        if self.before is None or ("content" in self.old.template.text) != ("content" in self.new.template.text):
-            return False
-        return self.has_same_form or self.old.is_equivalent_to(self.new, self.constants, with_marks=False)
-
-    def spot(self, line: int | None, first_change: int = 1) -> Spot:
-        """At a line of the new template, or else where it changed. In JSON, a template has only its key."""
-        spot = self.new.template.spot
-        return spot._replace(line=line or self.changed_line(first_change)) if spot.line else spot
-
-    def changed_line(self, start: int) -> int:
-        """The first line of the new template, from `start` on, that was edited or follows a deleted one."""
-        texts = (side.template.text.replace("\r\n", "\n").rstrip("\n") for side in (self.old, self.new))
-        before, after = (text.split("\n") for text in texts)
-        changes = (hunk for hunk in hunks(before, after) if max(hunk.new_end, hunk.new_start + 1) >= start)
-        return min(max(next((hunk.new_start + 1 for hunk in changes), start), start), len(after))
-
-
 def witnesses(pair: TemplatePair, divergences: Iterable[Divergence]) -> list[Witness]:
-    """Each shows the passages that no earlier one has."""
+    """A witness for each divergence that shows again, with the passages that no earlier witness has."""
     found: list[Witness] = []
     shown: set[tuple[str, ...]] = set()
     for divergence in divergences:
@@ -95,7 +53,7 @@ def witnesses(pair: TemplatePair, divergences: Iterable[Divergence]) -> list[Wit
 def replayed(
     case: Case, name: str, old: ChatTemplate | None, new: ChatTemplate | None, conversation: Conversation
 ) -> Witness | None:
-    # Shown with today's date if it can be, so that it replays.
+    """The witness, if the conversation fares differently. It has today's date if it can, so that it replays."""
     for now in (datetime.now(), None):
         before, after = (side.render([conversation], now)[0] if side else NO_TEMPLATE for side in (old, new))
         if outcome_of(before, after).differs:
@@ -105,11 +63,6 @@ def replayed(
 
 def witness_of(case: Case, name: str, conversation: Conversation, before: Rendered, after: Rendered) -> Witness:
     return chat_witness(case, name, conversation, _output(before), _output(after))
-
-
-def in_words(words: Iterable[str]) -> str:
-    *first, last = words
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _output(rendered: Rendered) -> Json:
@@ -135,6 +88,7 @@ def _with_passages(pair: TemplatePair, witness: Witness, shown: set[tuple[str, .
 
 
 def with_tokens(pair: TemplatePair, witness: Witness) -> Witness:
+    """The witness with each side's tokens around its first passage."""
     old_start, old_end, new_start, new_end = witness.passages[0]
     return replace(
         witness,
