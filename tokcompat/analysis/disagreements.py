@@ -28,8 +28,8 @@ from tokcompat.rules import (
     readers,
     registry,
     roles,
-    setting_flaws,
     settings,
+    special_token_flaws,
     templates,
 )
 from tokcompat.rules.rule import Cause, Draft, drafts_of
@@ -37,7 +37,7 @@ from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.pool import Pool
 
 # Every program, or the code that calls it, obeys what these compare.
-_SETTINGS = (roles.check, framing.check_length, setting_flaws.check, settings.check_configs)
+_SETTINGS = (roles.check, framing.check_length, special_token_flaws.check, settings.check_configs)
 # An export may be saved by another release, under another class. Its outputs show whether that matters.
 _OF_SAVING = (readers.READER_TOO_OLD, settings.CLASS_CHANGED)
 

@@ -17,12 +17,12 @@ from tokcompat.core.findings import Finding
 from tokcompat.core.options import Options
 from tokcompat.core.source import Source
 from tokcompat.formats.lone_template import is_lone_template
-from tokcompat.rules import agreement, id_flaws, prompt_flaws, registry, setting_flaws
+from tokcompat.rules import agreement, id_flaws, prompt_flaws, registry, special_token_flaws
 from tokcompat.rules.rule import Draft, Flaw, Rule
 from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.pool import Pool
 
-_TOPICS = (id_flaws, setting_flaws, prompt_flaws)
+_TOPICS = (id_flaws, special_token_flaws, prompt_flaws)
 FLAW_RULES: tuple[Rule, ...] = tuple(rule for topic in _TOPICS for rule in topic.RULES)
 
 _ON_ARRIVAL = (*id_flaws.RULES, prompt_flaws.TEMPLATE_FAILS)
@@ -34,7 +34,7 @@ def flaws_of(side: Bundle, pool: Pool, rules: Collection[Rule], everyday: bool =
     With `everyday`, a template is only tried for errors on the conversations that every model gets.
     """
     wanted = {rule.id for rule in rules}
-    searches = id_flaws.flaws(side), setting_flaws.flaws(side, pool), prompt_flaws.flaws(side, pool, everyday)
+    searches = id_flaws.flaws(side), special_token_flaws.flaws(side, pool), prompt_flaws.flaws(side, pool, everyday)
     for topic, search in zip(_TOPICS, searches, strict=True):
         if any(rule.id in wanted for rule in topic.RULES):
             yield from (flaw for flaw in search if flaw.rule.id in wanted)

@@ -18,13 +18,17 @@ from tokcompat.core.source import Source
 from tokcompat.formats import lone_template
 from tokcompat.formats.canonical import pipeline
 from tokcompat.formats.canonical.framing import framing
-from tokcompat.impact import health, metering
-from tokcompat.impact.health import Flag
+from tokcompat.formats.canonical.pipeline import is_byte_level
+from tokcompat.formats.canonical.spelling import ALPHABET, FALLBACK_BYTE, TEXT_BYTES, display
+from tokcompat.formats.canonical.tables import joined, merge_pairs
+from tokcompat.impact import metering
+from tokcompat.impact.samples import WITHOUT_SPACED_WORDS
 from tokcompat.rules import emep, prompt_flaws
 from tokcompat.rules.id_flaws import ID_CONFLICT, IDS_EXCEED_EMBEDDING, VOCAB_SIZE_MISMATCH
 from tokcompat.rules.rule import SAMPLES, Rule, data, grouped
-from tokcompat.rules.setting_flaws import SETTINGS_DISAGREE
+from tokcompat.rules.special_token_flaws import SETTINGS_DISAGREE
 from tokcompat.runtimes.case import Case, View
+from tokcompat.runtimes.interface import Engine
 from tokcompat.runtimes.pool import Pool
 from tokcompat.witness import search, texts
 from tokcompat.witness.sweep import comparable
@@ -32,12 +36,25 @@ from tokcompat.witness.sweep import comparable
 _LISTED = [rule for rule in FLAW_RULES if rule is not VOCAB_SIZE_MISMATCH]
 # A file may have thousands of these.
 _ABRIDGED = (ID_CONFLICT, SETTINGS_DISAGREE)
+_FERTILITY = 2
+_LONG_CHARACTERS = 32
 
 
 @dataclass(frozen=True)
 class Role:
     token: str
     id: int | None
+
+
+@dataclass(frozen=True)
+class Flag:
+    """A flaw, or a sign of a poor tokenizer. Flags inform, and block nothing."""
+
+    code: str
+    message: str
+    count: int = 1
+    # Raw text: tokens, or the names of sets of texts.
+    examples: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -69,7 +86,7 @@ class Inspection:
 
 
 def inspect(source: Source, options: Options) -> Inspection:
-    """Under `options.new_runtime`."""
+    """Describes the source as `options.new_runtime` reads it."""
     if lone_template.is_lone_template(source):
         return _of_template(source, options)
     with Pool(options) as pool, blaming(None, source):
@@ -83,7 +100,7 @@ def inspect(source: Source, options: Options) -> Inspection:
             flags = (
                 *_other_pipeline(bundle, pool),
                 *_flaws(bundle, pool, _LISTED),
-                *health.flags(own, pool.engine(own), usage),
+                *_statistics(own, pool.engine(own), usage),
             )
     rows = bundle.embedding.rows.get("weights") or bundle.embedding.rows.get("config")
     return Inspection(
@@ -127,7 +144,7 @@ def _of_template(source: Source, options: Options) -> Inspection:
 
 
 def _other_pipeline(bundle: Bundle, pool: Pool) -> Iterator[Flag]:
-    """A class that builds its own pipeline gives other IDs than the programs that run tokenizer.json as it is."""
+    """A flag if the class builds its own pipeline, and so gives other IDs than tokenizer.json does as it is."""
     view = View(bundle.own, bundle.effective)
     if view.old is view.new or view.old.format != "tokenizer.json" or view.new.reader_name != "transformers":
         return
@@ -178,3 +195,63 @@ def _stages(contract: Contract) -> dict[str, tuple[str, ...]]:
         "the text" if slot == "A" else quoted(contract.tokens.get(slot, str(slot))) for slot in slots
     )
     return {stage: names for stage, names in stages.items() if stage not in contract.unknown}
+
+
+def _statistics(contract: Contract, engine: Engine, usage: Mapping[str, Usage]) -> Iterator[Flag]:
+    """Flags for the signs of a poor vocabulary, which no rule judges."""
+    spaced = {name: each for name, each in usage.items() if name not in WITHOUT_SPACED_WORDS}
+    if costly := [name for name, each in spaced.items() if each.tokens > _FERTILITY * each.words]:
+        yield Flag(
+            "high-fertility", f"Words take more than {_FERTILITY} tokens on average.", len(costly), tuple(costly)
+        )
+    yield from _byte_coverage(contract)
+    ordinary = [token for token in contract.vocab if token not in contract.added_by_text]
+    if unreachable := _unreachable(contract, engine, ordinary):
+        message = "No text is cut into these tokens, so their rows are never trained."
+        yield _about_tokens("unreachable-tokens", message, [display(contract, token) for token in unreachable])
+    shown = (display(contract, token) for token in ordinary if len(token) > _LONG_CHARACTERS)
+    if long := sorted((text for text in shown if len(text) > _LONG_CHARACTERS), key=len, reverse=True):
+        message = f"Tokens of more than {_LONG_CHARACTERS} characters often come from repeated junk in training text."
+        yield _about_tokens("long-tokens", message, long)
+
+
+def _about_tokens(code: str, message: str, tokens: list[str]) -> Flag:
+    return Flag(code, message, len(tokens), tuple(tokens[:SAMPLES]))
+
+
+def _byte_coverage(contract: Contract) -> Iterator[Flag]:
+    byte_level = is_byte_level(contract)
+    if not byte_level and not contract.options.get("byte_fallback"):
+        yield Flag("missing-bytes", "There is no byte fallback, so a character outside the vocabulary is lost.")
+        return
+    names = {byte: f"<0x{byte:02X}>" for byte in TEXT_BYTES}
+    missing = [name for byte, name in names.items() if (ALPHABET[byte] if byte_level else name) not in contract.vocab]
+    if missing:
+        yield _about_tokens("missing-bytes", "These bytes have no token, so text that holds one is lost.", missing)
+
+
+def _unreachable(contract: Contract, engine: Engine, ordinary: list[str]) -> list[str]:
+    """The tokens that certainly no text is cut into. There may be more."""
+    unknown = contract.options.get("unk_token")
+    tokens = [token for token in ordinary if token != unknown and not FALLBACK_BYTE.fullmatch(token)]
+    if contract.algorithm.endswith("BPE"):
+        # These look a whole word up before they merge.
+        if contract.options.get("ignore_merges") or contract.library.has_one_pattern:
+            return []
+        built = {joined(contract, pair) for pair in merge_pairs(contract)}
+        prefix, suffix = (
+            contract.options.get(key) or "" for key in ("continuing_subword_prefix", "end_of_word_suffix")
+        )
+        return [
+            each for each in tokens if each not in built and len(each.removeprefix(prefix).removesuffix(suffix)) > 1
+        ]
+    # A token that starts a word, and that this very word does not yield, is beaten or split everywhere.
+    if contract.algorithm == "Unigram":
+        words = {token: token[1:] for token in tokens if token.startswith("▁") and token[1:] and "▁" not in token[1:]}
+    else:
+        prefix = contract.options.get("continuing_subword_prefix")
+        words = {token: display(contract, token) for token in tokens if not (prefix and token.startswith(prefix))}
+    for before in ("", "a "):
+        outputs = engine.encode([before + word for word in words.values()])
+        words = {t: w for (t, w), ids in zip(words.items(), outputs, strict=True) if contract.vocab[t] not in ids}
+    return list(words)

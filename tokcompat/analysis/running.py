@@ -17,9 +17,9 @@ from tokcompat.runtimes.builtin import runs_in
 from tokcompat.runtimes.case import Case, is_unchanged
 from tokcompat.runtimes.child import ChildFailed
 from tokcompat.runtimes.interface import Encoded, PairEncoding, Text
-from tokcompat.runtimes.pool import Pool
+from tokcompat.runtimes.pool import BrokenTemplate, Pool
 from tokcompat.runtimes.worker import PANICS, SLOW_PATTERN
-from tokcompat.templates.rendering import BrokenTemplate, read_template, warm_up
+from tokcompat.templates.rendering import read_template, warm_up
 from tokcompat.witness.texts import PROBES
 
 

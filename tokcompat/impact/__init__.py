@@ -1,1 +1,1 @@
-"""What a tokenizer costs on text, and its health."""
+"""What a tokenizer, or a change to one, costs on text."""

@@ -84,7 +84,7 @@ def measure(case: Case, witnesses: Iterable[Witness]) -> tuple[Impact, list[Tall
 
 
 def _view_that_shows(case: Case, witnesses: Iterable[Witness]) -> View:
-    """The file's own library, unless it takes another reader to see a change, as with one to the config."""
+    """The view to measure in: the file's own, unless only another reader sees the change, as with one to a config."""
     texts = [each.input for each in witnesses if each.kind == "encode" and each.reader != case.own.new.reader_name]
     if texts and case.resolved and any(old != new for old, new in case.encode(case.resolved, texts)):
         return case.resolved
@@ -142,6 +142,7 @@ def _gap(old_fails: bool, new_fails: bool, unrendered: bool) -> _Gap:
 
 
 def _embedding_cost(old: Bundle, new: Bundle) -> EmbeddingCost | None:
+    """The rows that the embedding must gain for the new IDs, if its width is known."""
     model = new.embedding if new.embedding.width else old.embedding
     # With another width it is another model, and no rows carry over.
     if not model.width or old.embedding.width not in (None, model.width):

@@ -17,7 +17,6 @@ from tokcompat.formats.side_files import model_max_length
 from tokcompat.impact.samples import CONVERSATIONS, SAMPLES
 from tokcompat.runtimes.interface import Encoded, Engine, Text
 from tokcompat.runtimes.pool import Pool
-from tokcompat.templates import rendering
 
 _BATCH_RECORDS, _BATCH_CHARACTERS = 1024, 1 << 18
 # transformers writes about 1e30 for "no limit".
@@ -87,7 +86,7 @@ def max_length(bundle: Bundle) -> int | None:
 
 
 def read_all(meters: Sequence[Meter], corpus: Sequence[File], pool: Pool, field: str | None) -> Iterator[Portion]:
-    """The built-in samples, then each file of the corpus a batch at a time."""
+    """The readings of the built-in samples, and then of each file of the corpus, a batch at a time."""
     samples: dict[str, Sequence[str | Conversation]] = dict(SAMPLES)
     if all("default" in (each.bundle.templates or {}) for each in meters):
         samples["Conversations"] = CONVERSATIONS
@@ -102,6 +101,7 @@ def read_all(meters: Sequence[Meter], corpus: Sequence[File], pool: Pool, field:
 
 
 def total(start: Usage, meter: Meter, reading: Reading) -> Usage:
+    """`start`, with the reading's counts added."""
     ids = list(filter(None, reading.ids))
     return Usage(
         texts=start.texts + len(reading.texts),
@@ -133,6 +133,7 @@ def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
 
 
 def _read(meters: Sequence[Meter], records: list[Record], pool: Pool) -> list[Reading]:
+    """A reading of the records for each meter."""
     prompts = [_prompts(each.bundle, records, pool) for each in meters]
     # Unless every side renders a conversation, all read its plain text, so that like is compared with like.
     rendered = {at for at in prompts[0] if all(isinstance(side.get(at), str) for side in prompts)}
@@ -195,7 +196,7 @@ def _prompts(bundle: Bundle, records: Sequence[Record], pool: Pool) -> dict[int,
             chosen.setdefault(name, {})[at] = content.as_arguments()
     prompts: dict[int, Text] = {}
     for name in chosen.keys() & templates.keys():
-        outputs = rendering.render(pool, bundle, templates[name], list(chosen[name].values()))
+        outputs = pool.render(bundle, templates[name], list(chosen[name].values()))
         for at, output in zip(chosen[name], outputs, strict=True):
             prompts[at] = output.encode(errors="replace").decode() if isinstance(output, str) else output
     return prompts

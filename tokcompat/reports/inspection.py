@@ -11,8 +11,7 @@ from tokcompat.reports import impact_tables, markup
 from tokcompat.reports.markup import BOLD, DIM, GREEN, YELLOW, Paint, columns, json_text, plain
 
 if TYPE_CHECKING:
-    from tokcompat.analysis.inspection import Inspection
-    from tokcompat.impact.health import Flag
+    from tokcompat.analysis.inspection import Flag, Inspection
 
 _FOOTNOTE = "Built-in samples are model-written. A word is a run of characters between spaces."
 _TEMPLATE_ALONE = "There is no tokenizer, so roles are stand-ins, and markers and token counts are not checked."

@@ -34,6 +34,7 @@ from tokcompat.runtimes.case import CUTTING_PARTS, Case, View, can_lend, lone_pa
 from tokcompat.templates import portability
 from tokcompat.templates.outcomes import Raised
 from tokcompat.templates.rendering import ChatTemplate
+from tokcompat.templates.witnesses import chat_witness
 from tokcompat.witness import search, sweep, texts
 
 CONVERSION_DIFFERS = Rule(
@@ -147,7 +148,7 @@ def rendering(case: Case, name: str, now: datetime) -> search.Question:
     """Asks the templates of this name for prompts. A conversation that the old side refuses is no disagreement."""
     return search.Question(
         partial(portability.prompts, case, name, now),
-        partial(search.chat_witness, case, name),
+        partial(chat_witness, case, name),
         lambda _, old, new: isinstance(old, str) and old != new,
         portability.fails_alike,
         shrinks=False,

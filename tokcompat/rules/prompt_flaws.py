@@ -21,7 +21,7 @@ from tokcompat.templates.difference import TemplateDifference, TemplatePair
 from tokcompat.templates.outcomes import KindOutcome, Raised, common_length, prompt_hunks
 from tokcompat.templates.prompts import Sample
 from tokcompat.templates.rendering import ChatTemplate, read_template
-from tokcompat.templates.witnesses import with_tokens, witness_of, witnesses
+from tokcompat.templates.witnesses import chat_witness, with_tokens, witnesses
 
 _OR_DECLARE = "If it is meant, declare it (tokcompat bump)."
 
@@ -271,7 +271,7 @@ def _parts_inside_a_marker(witness: Witness) -> bool:
 def _broken_prefix(pair: TemplatePair, seen: _Sighting, earlier: Conversation) -> Witness:
     """The new template's earlier and later prompt. They have today's date, so that the witness replays."""
     before, after = pair.new.render([earlier, seen.sample.conversation], datetime.now())
-    witness = witness_of(replace(pair.case, old=pair.case.new), pair.name, seen.sample.conversation, before, after)
+    witness = chat_witness(replace(pair.case, old=pair.case.new), pair.name, seen.sample.conversation, before, after)
     first, asking = counted(len(earlier["messages"]), "message"), earlier["add_generation_prompt"]
     cause = f"The later prompt does not start with the earlier one, which had {first}"
     cause += " and add_generation_prompt." if asking else "."
@@ -284,7 +284,7 @@ def _shown(pair: TemplatePair, seen: _Sighting) -> Witness:
     """Both prompts, with the passage where the dropped text used to be, or else the first from the flaw's place on."""
     now = datetime.now()
     (before,), (after,) = (side.render([seen.sample.conversation], now) for side in (pair.old, pair.new))
-    witness = witness_of(pair.case, pair.name, seen.sample.conversation, before, after)
+    witness = chat_witness(pair.case, pair.name, seen.sample.conversation, before, after)
     if not (isinstance(before, str) and isinstance(after, str) and (hunks := prompt_hunks(before, after))):
         return witness
     if seen.offset is None:

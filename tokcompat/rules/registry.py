@@ -8,7 +8,6 @@ from functools import partial
 from tokcompat.rules import (
     agreement,
     conversion,
-    coverage,
     emep,
     flags,
     framing,
@@ -19,8 +18,8 @@ from tokcompat.rules import (
     prompt_flaws,
     readers,
     roles,
-    setting_flaws,
     settings,
+    special_token_flaws,
     stages,
     templates,
     vocabulary,
@@ -73,12 +72,12 @@ RULES = {
         prompt_flaws.MARKERS_UNBALANCED,
         readers.READER_TOO_OLD,
         growth.TOKEN_GROWTH,
-        setting_flaws.SETTINGS_DISAGREE,
-        setting_flaws.PAD_IS_EOS,
-        setting_flaws.DOUBLE_BOS,
-        setting_flaws.MARKER_NOT_A_TOKEN,
-        setting_flaws.STOP_MISSES_TURN_END,
-        coverage.COVERAGE_LOST,
+        special_token_flaws.SETTINGS_DISAGREE,
+        special_token_flaws.PAD_IS_EOS,
+        special_token_flaws.DOUBLE_BOS,
+        special_token_flaws.MARKER_NOT_A_TOKEN,
+        special_token_flaws.STOP_MISSES_TURN_END,
+        stages.COVERAGE_LOST,
         emep.EMEP_OVERLAP,
         emep.EMEP_SPECIAL_TOKENS,
         emep.EMEP_ADDED_TOKENS,
@@ -106,7 +105,7 @@ _FILE_CHECKS: tuple[Callable[[Case], Iterable[Result]], ...] = (
     templates.check,
     readers.check,
     id_flaws.check,
-    setting_flaws.check,
+    special_token_flaws.check,
 )
 
 
@@ -119,8 +118,8 @@ _FOLLOW_UPS: tuple[Callable[[Case, Sequence[Draft]], Iterable[Result]], ...] = (
     conversion.across_formats,
     conversion.across_programs,
     partial(agreement.of_companions, compare_files=compare_files),
-    setting_flaws.follow_up,
-    coverage.follow_up,
+    special_token_flaws.follow_up,
+    stages.lost_coverage,
     lambda case, _: settings.check_configs(case),
     leftovers.follow_up,
 )
@@ -141,5 +140,5 @@ def run(case: Case) -> list[Result]:
 def run_on_templates(case: Case, has_tokenizer: bool) -> list[Result]:
     """The same where a side is a chat template alone. Only a tokenizer on the other side shows flaws in its tokens."""
     results = list(templates.check(case))
-    follow_up = setting_flaws.follow_up if has_tokenizer else conversion.across_programs
+    follow_up = special_token_flaws.follow_up if has_tokenizer else conversion.across_programs
     return [*results, *follow_up(case, drafts_of(results))]

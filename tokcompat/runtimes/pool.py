@@ -5,20 +5,50 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import datetime
 from typing import TypeVar
 
-from tokcompat.core.contract import Bundle, Contract, Stated
+from tokcompat.core.contract import Bundle, Contract, Stated, Template
+from tokcompat.core.errors import BrokenFile
+from tokcompat.core.json_types import JsonObject
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import BUILTIN, RuntimeSpec
 from tokcompat.core.source import Source
+from tokcompat.formats.documents import read
+from tokcompat.formats.locate import locate
 from tokcompat.runtimes.builtin import Builtin, take_turns
-from tokcompat.runtimes.child import Children
-from tokcompat.runtimes.interface import ConfigKind, Engine, Runtime
+from tokcompat.runtimes.child import ChildFailed, Children
+from tokcompat.runtimes.interface import ConfigKind, Engine, Runtime, Text
 from tokcompat.runtimes.transformers_model import config_readings
 
 _DEFAULT = Options()
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class BrokenTemplate(BrokenFile):
+    """Carries its bundle, so that the comparison can tell which side is at fault."""
+
+    bundle: Bundle
+
+
+def broken_template(bundle: Bundle, template: Template, cause: str, line: int | None = None) -> BrokenTemplate:
+    file = bundle.source.files[template.spot.file]
+    if template.spot.line is None:
+        line = locate(read(file), template.spot.keys).line if template.spot.keys else None
+    error = BrokenTemplate(cause, "Correct the template, or restore it.", file.path, line)
+    error.bundle = bundle
+    return error
+
+
+@contextmanager
+def blaming_template(bundle: Bundle, template: Template) -> Iterator[None]:
+    """Turns a child that hangs or crashes into an error about the template."""
+    try:
+        yield
+    except ChildFailed as failure:
+        raise broken_template(bundle, template, f"The chat template cannot be rendered: {failure.reason}.") from None
 
 
 class Pool:
@@ -66,6 +96,14 @@ class Pool:
         if contract not in self._engines:
             self._engines[contract] = self.runtime_of(contract).engine(contract)
         return self._engines[contract]
+
+    def render(
+        self, bundle: Bundle, template: Template, conversations: Sequence[JsonObject], now: datetime | None = None
+    ) -> list[Text]:
+        """The prompts that the bundle's own runtime makes with the template."""
+        loaded = bundle.rendered_with or bundle
+        with blaming_template(bundle, template):
+            return self.runtime_of(loaded).render(loaded, template, conversations, now)
 
     def separate(self, contract: Contract, other: Contract) -> None:
         """Give a contract a child of its own if it shares one with the other, so that both can work at once."""

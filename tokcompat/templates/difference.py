@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tokcompat.core.batching import batches
-from tokcompat.core.source import File
 from tokcompat.core.contract import Spot
 from tokcompat.formats import corpus
 from tokcompat.runtimes.case import Case

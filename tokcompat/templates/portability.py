@@ -11,7 +11,6 @@ from tokcompat.core.phrasing import quoted
 from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.interface import Text
 from tokcompat.templates.conversations import KINDS, WELL_FORMED, Conversation, kinds_of
-from tokcompat.templates.rendering import render
 
 # llama-server reads a request into its own types, which hold these and no more.
 _ROLES = ("system", "user", "assistant", "tool")
@@ -40,7 +39,7 @@ def prompts(case: Case, name: str, now: datetime, conversations: Sequence[Conver
     """What the two sides' templates of this name make of each conversation."""
     missing: list[Text] = [{"error": f"there is no chat template named {quoted(name)}"}] * len(conversations)
     old, new = (
-        render(case.pool, side, side.templates[name], conversations, now)
+        case.pool.render(side, side.templates[name], conversations, now)
         if side.templates and name in side.templates
         else missing
         for side in (case.old, case.new)

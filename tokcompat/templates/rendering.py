@@ -1,30 +1,20 @@
-"""A bundle's chat template, read and rendered in a child. A template that hangs or crashes it is an error."""
+"""A side's chat template, read and rendered in a child. A template that hangs or crashes the child is an error."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
 from tokcompat.core.contract import Bundle, Template
-from tokcompat.core.errors import BrokenFile
-from tokcompat.core.json_types import Json, JsonObject
-from tokcompat.formats.documents import read
-from tokcompat.formats.locate import locate
+from tokcompat.core.json_types import Json
 from tokcompat.runtimes.child import ChildFailed
-from tokcompat.runtimes.interface import Text
-from tokcompat.runtimes.pool import Pool
+from tokcompat.runtimes.pool import Pool, blaming_template, broken_template
 from tokcompat.templates.conversations import Audience, Conversation
 from tokcompat.templates.outcomes import Parsed, Raised, Rendered, Searched, Trace
 
 _TASKS = "tokcompat.templates.tasks"
-
-
-class BrokenTemplate(BrokenFile):
-    """Carries its bundle, so that the comparison can tell which side is at fault."""
-
-    bundle: Bundle
 
 
 def warm_up(pool: Pool) -> None:
@@ -36,33 +26,24 @@ def warm_up(pool: Pool) -> None:
 def read_template(
     pool: Pool, bundle: Bundle, template: Template, constants: Mapping[str, str], strict: bool
 ) -> Parsed | None:
-    """None for one that does not compile, which raises if `strict`."""
+    """The parsed template. One that does not compile raises if `strict`, and gives None if not."""
     parsed = _ask(pool, bundle, template, "read", template.text, dict(constants))
     if isinstance(parsed, Raised) and strict:
         cause = f"The chat template does not compile: {parsed.message.rstrip('.')}."
-        raise _broken(bundle, template, cause, parsed.line)
+        raise broken_template(bundle, template, cause, parsed.line)
     return parsed if isinstance(parsed, Parsed) else None
-
-
-def render(
-    pool: Pool, bundle: Bundle, template: Template, conversations: Sequence[JsonObject], now: datetime | None = None
-) -> list[Text]:
-    """By the bundle's own runtime."""
-    with _blaming(bundle, template):
-        loaded = bundle.rendered_with or bundle
-        return pool.runtime_of(loaded).render(loaded, template, conversations, now)
 
 
 @dataclass(frozen=True)
 class ChatTemplate:
-    """One side of a comparison. Its runtime gives the prompts, and our own Jinja tells how they came about."""
+    """A template with its side. The side's runtime gives the prompts, and our own Jinja tells how they came about."""
 
     pool: Pool
     bundle: Bundle
     template: Template
 
     def render(self, conversations: Sequence[Conversation], now: datetime | None = None) -> list[Rendered]:
-        outputs = render(self.pool, self.bundle, self.template, conversations, now) if conversations else []
+        outputs = self.pool.render(self.bundle, self.template, conversations, now) if conversations else []
         raising = [each for each, output in zip(conversations, outputs, strict=True) if not isinstance(output, str)]
         traces = iter(self.trace(raising))
         return [output if isinstance(output, str) else _raised(output["error"], next(traces)) for output in outputs]
@@ -97,22 +78,5 @@ def _raised(message: str, trace: Trace | None) -> Raised:
 
 
 def _ask(pool: Pool, bundle: Bundle, template: Template, task: str, *arguments: object) -> Json:
-    with _blaming(bundle, template):
+    with blaming_template(bundle, template):
         return pool.builtin.jinja.call(f"{_TASKS}:{task}", *arguments)
-
-
-@contextmanager
-def _blaming(bundle: Bundle, template: Template) -> Iterator[None]:
-    try:
-        yield
-    except ChildFailed as failure:
-        raise _broken(bundle, template, f"The chat template cannot be rendered: {failure.reason}.", None) from None
-
-
-def _broken(bundle: Bundle, template: Template, cause: str, line: int | None) -> BrokenTemplate:
-    file = bundle.source.files[template.spot.file]
-    if template.spot.line is None:
-        line = locate(read(file), template.spot.keys).line if template.spot.keys else None
-    error = BrokenTemplate(cause, "Correct the template, or restore it.", file.path, line)
-    error.bundle = bundle
-    return error

@@ -7,15 +7,16 @@ from dataclasses import replace
 from datetime import datetime
 
 from tokcompat.core.findings import Hunk, Witness
-from tokcompat.core.json_types import Json
 from tokcompat.formats.canonical.spelling import display
 from tokcompat.runtimes.case import Case
+from tokcompat.runtimes.interface import Text
 from tokcompat.templates.conversations import Conversation, Realism, kinds_of
 from tokcompat.templates.difference import TemplatePair
 from tokcompat.templates.outcomes import (
     NO_TEMPLATE,
     Divergence,
     KindOutcome,
+    Raised,
     Rendered,
     common_length,
     edit_of,
@@ -24,7 +25,6 @@ from tokcompat.templates.outcomes import (
     prompt_hunks,
 )
 from tokcompat.templates.rendering import ChatTemplate
-from tokcompat.witness.search import chat_witness
 
 _MOST_PASSAGES = 3
 # Changes that lie closer than this are shown as one.
@@ -57,16 +57,27 @@ def replayed(
     for now in (datetime.now(), None):
         before, after = (side.render([conversation], now)[0] if side else NO_TEMPLATE for side in (old, new))
         if outcome_of(before, after).differs:
-            return witness_of(case, name, conversation, before, after)
+            return chat_witness(case, name, conversation, before, after)
     return None
 
 
-def witness_of(case: Case, name: str, conversation: Conversation, before: Rendered, after: Rendered) -> Witness:
-    return chat_witness(case, name, conversation, _output(before), _output(after))
-
-
-def _output(rendered: Rendered) -> Json:
-    return rendered if isinstance(rendered, str) else {"error": rendered.message}
+def chat_witness(
+    case: Case, name: str, conversation: Conversation, old: Rendered | Text, new: Rendered | Text
+) -> Witness:
+    """A witness of both outputs. It names builtin as a model of transformers, since it renders as that does."""
+    before, after = case.old.rendered_by, case.new.rendered_by
+    old_reader, reader = (program.name if program else "transformers" for program in (before, after))
+    return Witness(
+        "chat",
+        reader,
+        conversation,
+        {"error": old.message} if isinstance(old, Raised) else old,
+        {"error": new.message} if isinstance(new, Raised) else new,
+        options=() if name in ("default", "tool_use") else (("chat_template", name),),
+        old_reader=old_reader if old_reader != reader else None,
+        versions=(before.version if before else None, after.version if after else None),
+        modelled=(not before, not after),
+    )
 
 
 def _cause(divergence: Divergence) -> str:

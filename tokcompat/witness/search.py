@@ -11,7 +11,7 @@ from typing import Literal
 from tokcompat.core.batching import batches
 from tokcompat.core.contract import Contract, Program
 from tokcompat.core.findings import Witness
-from tokcompat.core.json_types import Json, JsonObject
+from tokcompat.core.json_types import Json
 from tokcompat.formats.canonical.spelling import display
 from tokcompat.runtimes.case import Case, View
 from tokcompat.runtimes.child import ChildFailed
@@ -145,23 +145,6 @@ def witness(
         old_reader=old_reader if old_reader != reader else None,
         versions=(view.old.reader_release, view.new.reader_release),
         modelled=(view.old.is_modelled, view.new.is_modelled),
-    )
-
-
-def chat_witness(case: Case, name: str, conversation: JsonObject, old: Json, new: Json) -> Witness:
-    """Names builtin as a model of transformers, since it renders as that does."""
-    before, after = case.old.rendered_by, case.new.rendered_by
-    old_reader, reader = (program.name if program else "transformers" for program in (before, after))
-    return Witness(
-        "chat",
-        reader,
-        conversation,
-        old,
-        new,
-        options=() if name in ("default", "tool_use") else (("chat_template", name),),
-        old_reader=old_reader if old_reader != reader else None,
-        versions=(_version(before), _version(after)),
-        modelled=(not before, not after),
     )
 
 

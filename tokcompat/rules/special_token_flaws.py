@@ -27,7 +27,7 @@ from tokcompat.rules.rule import SAMPLES, Cause, Draft, Flaw, Rule, data, distin
 from tokcompat.runtimes.case import Case, setting_spot
 from tokcompat.runtimes.pool import Pool
 from tokcompat.templates.conversations import ASSISTANT, USER
-from tokcompat.templates.rendering import read_template, render
+from tokcompat.templates.rendering import read_template
 
 SETTINGS_DISAGREE = Rule(
     "settings-disagree",
@@ -171,7 +171,7 @@ def _misfits(side: Bundle, pool: Pool, old: Bundle | None = None) -> Iterator[Fl
     tokens = list({*(old.effective.added_by_text if old else ()), *contract.added_by_text})
     yield from distinct(flaw for each in templates.values() for flaw in _stray_markers(side, pool, each, tokens))
     if template := templates.get("default") or templates.get(PROCESSOR_TEMPLATE):
-        (prompt,) = render(pool, side, template, [{"messages": [USER, {**ASSISTANT, "content": _ANSWER}]}])
+        (prompt,) = pool.render(side, template, [{"messages": [USER, {**ASSISTANT, "content": _ANSWER}]}])
         if isinstance(prompt, str):
             yield from _double_bos(side, template, prompt)
             yield from _missed_stop(side, template, prompt.partition(_ANSWER)[2])
