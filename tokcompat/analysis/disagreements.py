@@ -1,4 +1,8 @@
-"""An entry and one of its copies to their disagreements: the new ones, and those that were there before."""
+"""Opens an entry and one of its copies, and sorts their disagreements into new ones and those that the target has.
+
+The checks in rules/agreement.py run both sides. What no output shows, such as a config's keys, is found by reading the
+copy as if it were a new version of the entry.
+"""
 
 from __future__ import annotations
 
@@ -60,7 +64,8 @@ class Disagreements(NamedTuple):
 def disagreements(
     now: Copied, before: Copied | None, changed: Sequence[Witness], pool: Pool, options: Options
 ) -> Disagreements:
-    """`before` is `now` itself if neither changed. It is opened only once there is a disagreement to look for in it."""
+    """`before` is the pair on the target, and `now` itself if neither changed. It is opened only once there is a
+    disagreement to look for in it. `changed` shows what the change does to the entry."""
     if options.progress:
         options.progress(f"Comparing {now.copy.path} under {now.copy_runtime} with its entry")
     case = _open(now, options, pool)
@@ -72,27 +77,19 @@ def disagreements(
         return None
 
     if isinstance(case, CannotLoad):
-        refused = (_refusal(now, case, options),)
+        path = now.copy.path
+        message = f"{agreement.described(path, now.copy_runtime)} does not load: {case.reason}."
+        evidence = Named(f"{path} {now.copy_runtime.name}", case.reason)
+        refused = (finding_at(Location(path), agreement.COPY_DISAGREES, message, evidence, options),)
         return Disagreements(earlier=refused) if isinstance(on_target(), CannotLoad) else Disagreements(refused)
     new, earlier, quirks = list[Draft](), list[Draft](), list[Draft]()
-    in_files = _in_files(now, case, before)
+    in_files = _in_files(now, case, before.copy.files if before else ())
     changed = (*changed, *in_files.witnesses)
     cutting, prompts = partial(agreement.of_cutting, changed=changed), partial(agreement.of_prompts, changed=changed)
-    of_text = (
-        agreement.of_tokens,
-        agreement.of_conversion,
-        cutting,
-        agreement.of_framing,
-        agreement.of_decoding,
-        agreement.of_stopping,
-    )
+    around_text = agreement.of_framing, agreement.of_decoding, agreement.of_stopping
+    of_text = (agreement.of_tokens, agreement.of_conversion, cutting, *around_text) if _cuts_text(now, case) else ()
     with explaining_failures(pool, {"new": case.new}):
-        for check in (
-            *(of_text if _cuts_text(now, case) else ()),
-            agreement.of_ids,
-            prompts,
-            agreement.of_template_file,
-        ):
+        for check in (*of_text, agreement.of_ids, prompts, agreement.of_template_file):
             # One cause would show in each of the checks of text.
             found = None if new and check in of_text else check(case, None)
             if found is None:
@@ -109,13 +106,12 @@ def disagreements(
         stated = list(in_files.certain)
         # Where text is cut differently, the files' other differences would only repeat that.
         if before and before is not now and not new:
-            stated += [*in_files.if_new, *brought_into_conversion(case, before.entry, before.copy)]
+            stated += [*in_files.if_new, *_brought_into_conversion(case, before.entry, before.copy)]
+        found = fresh = agreement.of_settings(in_files.certain)
         if stated and before and isinstance(then := on_target(), Case):
-            known = in_files if then is case else _in_files(before, then, None)
+            known = in_files if then is case else _in_files(before, then)
             fresh = agreement.of_settings(stated, (*known.certain, *known.if_new))
-            (new if fresh else earlier).extend(filter(None, [fresh or agreement.of_settings(in_files.certain)]))
-        elif found := agreement.of_settings(in_files.certain):
-            new.append(found)
+        (new if fresh else earlier).extend(filter(None, [fresh or found]))
     worded = (map(partial(agreement.about_copy, case), drafts) for drafts in (new, earlier, quirks))
     return Disagreements(*(finish(drafts, case.new, options) for drafts in worded))
 
@@ -139,41 +135,30 @@ def _open(copied: Copied, options: Options, pool: Pool) -> Case | CannotLoad:
         return refusal
 
 
-def _in_files(copied: Copied, case: Case, before: Copied | None) -> Differences:
-    if copied.copy is copied.entry:
-        return Differences()
-    return differences(case, before.copy.files if before else ())
-
-
 def _cuts_text(copied: Copied, case: Case) -> bool:
-    only_renders = copied.copy is copied.entry and copied.copy_runtime.name == "minijinja"
-    sides = (case.old, case.new)
-    return not only_renders and not any(
-        is_lone_template(each.source) or "vocabulary" in each.own.unknown for each in sides
-    )
+    """Whether both sides have a vocabulary, and the copy is more than the entry's files under a template engine."""
+    entry, copy = case.old, case.new
+    if copied.copy is copied.entry and copy.runtime and copy.runtime.traits.only_renders:
+        return False
+    return not any(is_lone_template(each.source) or "vocabulary" in each.own.unknown for each in (entry, copy))
 
 
-def _refusal(copied: Copied, refusal: CannotLoad, options: Options) -> Finding:
-    path = copied.copy.path
-    message = f"{agreement.described(path, copied.copy_runtime)} does not load: {refusal.reason}."
-    evidence = Named(f"{path} {copied.copy_runtime.name}", refusal.reason)
-    return finding_at(Location(path), agreement.COPY_DISAGREES, message, evidence, options)
-
-
-class Differences(NamedTuple):
+class _InFiles(NamedTuple):
     # No faithful export has one of these.
-    certain: tuple[Draft, ...] = ()
+    certain: Sequence[Draft] = ()
     # An export may have these from the start, so they count only when a change brings them.
-    if_new: tuple[Draft, ...] = ()
+    if_new: Sequence[Draft] = ()
     # Inputs on which the files differ, for the real programs to try.
-    witnesses: tuple[Witness, ...] = ()
+    witnesses: Sequence[Witness] = ()
 
 
-def differences(opened: Case, had: Container[str] = ()) -> Differences:
-    """`opened` holds the entry and the copy in their runtimes. `had` names the copy's files on the target."""
+def _in_files(copied: Copied, opened: Case, had: Container[str] = ()) -> _InFiles:
+    """What the rules find when they compare the copy's files with the entry's. `had` names the copy's earlier files."""
     entry, copy = opened.old, opened.new
+    if copied.copy is copied.entry:
+        return _InFiles()
     if is_lone_template(entry.source) or is_lone_template(copy.source):
-        return Differences(witnesses=_witnesses(_tried(opened, templates_only=True)))
+        return _InFiles(witnesses=_witnesses(_tried(opened, templates_only=True)))
     case = replace(opened, old=_as_filed(opened, entry, copy.source), new=_as_filed(opened, copy, entry.source, had))
     if copy.has_one_reader and copy.effective.reader_name != "tokenizers":
         # Only that library obeys the truncation and padding that a tokenizer.json stores.
@@ -186,15 +171,11 @@ def differences(opened: Case, had: Container[str] = ()) -> Differences:
     unswept = [each for each in found if _shows_in_no_sweep(each) or each.spot.file in case.new.companions]
     others = [] if copy.has_one_reader else [each for each in unswept if each.rule.verdict]
     certain = [] if is_converted else [draft for draft in stated if not draft.unproven]
-    return Differences(
-        tuple(certain),
-        tuple(draft for draft in (*stated, *others) if draft not in certain),
-        _witnesses(found),
-    )
+    return _InFiles(certain, [draft for draft in (*stated, *others) if draft not in certain], _witnesses(found))
 
 
-def brought_into_conversion(opened: Case, entry_before: Source, copy_before: Source) -> list[Draft]:
-    """Another format has keys that the entry's lacks, so the rules compare those with the copy on the target."""
+def _brought_into_conversion(opened: Case, entry_before: Source, copy_before: Source) -> list[Draft]:
+    """Drafts for the keys that only the copy's format has. These are compared with the copy on the target."""
     pool, entry, copy = opened.pool, opened.old, opened.new
     if entry.own.format == copy.own.format or is_lone_template(copy.source):
         return []
@@ -211,7 +192,7 @@ def brought_into_conversion(opened: Case, entry_before: Source, copy_before: Sou
 
 
 def _as_filed(case: Case, side: Bundle, other: Source, had: Container[str] = ()) -> Bundle:
-    """Both sides are read alike, by builtin. An export need not carry every config, so it borrows those it lacks."""
+    """The side as builtin reads it. An export need not carry every config, so it borrows those that it lacks."""
     source = side.source
     names = {CONFIG, MODEL_CONFIG, PROCESSOR_CONFIG, *CALLERS_CONFIGS}
     # Without a generation config, generation obeys config.json.
@@ -232,11 +213,8 @@ def _tried(case: Case, templates_only: bool) -> list[Draft]:
         if templates_only:
             return drafts_of(templates.check(case))
         found = drafts_of(registry.compare_files(case))
-        return [
-            *found,
-            *agreement.of_companions(case, found, registry.compare_files),
-            *leftovers.follow_up(case, found),
-        ]
+        of_companions = list(agreement.of_companions(case, found, registry.compare_files))
+        return [*found, *of_companions, *leftovers.follow_up(case, found)]
     return []
 
 

@@ -29,6 +29,8 @@ class Traits(NamedTuple):
     companions: tuple[str, ...] = ()
     # The first release that renders conversations. None if none does.
     renders_since: str | None = "0"
+    # Whether it is a template engine, which leaves the cutting of text to another program.
+    only_renders: bool = False
     # False where the server around the program takes its template from tokenizer_config.json alone.
     finds_template_files: bool = True
     # Whether it rewrites a conversation before rendering it, and always tells the template the real date.
@@ -56,7 +58,9 @@ TRAITS = {
         oldest="1.5",
         extras=("sentencepiece",),
     ),
-    "minijinja": Traits("run_minijinja:MinijinjaRunner", locked="3.1.0", oldest="2.9", finds_template_files=False),
+    "minijinja": Traits(
+        "run_minijinja:MinijinjaRunner", locked="3.1.0", oldest="2.9", only_renders=True, finds_template_files=False
+    ),
     "transformers.js": Traits("run_transformers_js:TransformersJsRunner", ("*tokenizer.json",)),
     "llama.cpp": Traits("run_llama_cpp:LlamaCppRunner", ("*.gguf",), rewrites_requests=True),
 }

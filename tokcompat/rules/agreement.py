@@ -109,7 +109,7 @@ def _files_apart(case: Case, view: View, earlier: View | None, causes: list[Draf
         return
     odd, known = _odd_in_companion(view), _odd_in_companion(earlier) if earlier else {}
     witness = _split_marker(case, view, earlier)
-    if not witness and conversion.can_sweep(view):
+    if not witness and sweep.can_sweep(view):
         shown = _inputs((draft.witness for draft in causes), "encode")
         tried = chain(_reaching(view, _newly(odd, known)), shown, () if earlier else _model_texts(view), texts.PROBES)
         before = _cutting_with_offset(case, earlier) if earlier and search.runs(case, earlier) else None

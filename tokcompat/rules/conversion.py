@@ -30,7 +30,7 @@ from tokcompat.rules.rule import Cause, Draft, Rule, Swept, changes, data, repor
 from tokcompat.rules.stages import DECODER_CHANGED, step_changes
 from tokcompat.rules.templates import CHAT_TEMPLATE_CHANGED
 from tokcompat.rules.vocabulary import is_retrained
-from tokcompat.runtimes.case import CUTTING_PARTS, Case, View, can_lend, lone_pattern
+from tokcompat.runtimes.case import Case, View, lone_pattern
 from tokcompat.templates import portability
 from tokcompat.templates.outcomes import Raised
 from tokcompat.templates.rendering import ChatTemplate
@@ -81,7 +81,7 @@ def across_formats(case: Case, found: Sequence[Draft]) -> Iterator[Draft | Swept
     """Sweeps the two sides under builtin, unless `found` shows already that they cut text differently."""
     view = case.own
     is_shown = any(draft.witness or not view.across for draft in reporting(found, Cause.CUTTING | Cause.FLAGS))
-    if is_retrained(view) or view.shows_unstated or not can_sweep(view) or is_shown:
+    if is_retrained(view) or view.shows_unstated or not sweep.can_sweep(view) or is_shown:
         return
     if view.same_format:
         # The canonical forms are equal, so this should find nothing. If it does, the library is right.
@@ -134,14 +134,6 @@ def left_to_the_sweep(case: Case, draft: Draft) -> bool:
         return False
     is_respelled = not view.same_program and _as_stated(case.old.own) == _as_stated(case.new.own)
     return is_respelled or not view.states("pre_tokenizer")
-
-
-def can_sweep(view: View) -> bool:
-    """Whether both sides run as they are meant to. A stand-in that could not be borrowed from the other side would
-    differ from it for no real reason."""
-    pairs = ((view.old, view.new), (view.new, view.old))
-    lent = all(not side.unknown & CUTTING_PARTS or can_lend(side, other) for side, other in pairs)
-    return lent and view.states("merges") and view.states("vocabulary")
 
 
 def rendering(case: Case, name: str, now: datetime) -> search.Question:

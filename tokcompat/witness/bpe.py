@@ -101,6 +101,7 @@ class MergeDiff:
         yield from filter(self._differs, islice(rows, _RIVALRIES // 4))
 
     def equivalent(self) -> bool:
+        """Whether the two tables are proven to cut every text alike."""
         # A live merge that only one table has makes its own span diverge.
         if any(count == _RIVALRIES or self._diverges(span) for count, span in enumerate(self._spans(), 1)):
             return False
@@ -150,8 +151,8 @@ class MergeDiff:
 
 
 def _in_order(table: Table, suspects: list[Pair]) -> bool:
-    """The argument needs each merge to fire at its own rank. One that ranks before the merge that makes its part fires
-    at that merge's rank instead, so there may be none such among or above the merges that traded places."""
+    """Whether each merge among or above the suspects fires at its own rank, as the proof needs. One that ranks before
+    the merge that makes its part fires at that merge's rank instead."""
     low, high = min(table[pair] for pair in suspects), max(table[pair] for pair in suspects)
     latest: dict[str, float] = {}
     for pair, rank in table.items():

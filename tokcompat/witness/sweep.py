@@ -13,7 +13,7 @@ from tokcompat.core.contract import Contract
 from tokcompat.core.findings import Witness
 from tokcompat.core.json_types import Json
 from tokcompat.formats.canonical import pipeline
-from tokcompat.runtimes.case import CUTTING_PARTS, Case, View
+from tokcompat.runtimes.case import CUTTING_PARTS, Case, View, can_lend
 from tokcompat.witness import search, texts
 from tokcompat.witness.unigram import tied_runs
 
@@ -24,6 +24,14 @@ _DECODED_TOGETHER = 256
 _LONGEST_WORD = 2000
 # Beside marks, these join the character before them in one grapheme: vowels of Thai and Lao, jamo, voicing, skin tones.
 _JOINS = re.compile("[\u0e33\u0eb3\u1100-\u11ff\uff9e\uff9f\U0001f3fb-\U0001f3ff]")
+
+
+def can_sweep(view: View) -> bool:
+    """Whether both sides run as they are meant to. A stand-in that could not be borrowed from the other side would
+    differ from it for no real reason."""
+    pairs = ((view.old, view.new), (view.new, view.old))
+    lent = all(not side.unknown & CUTTING_PARTS or can_lend(side, other) for side, other in pairs)
+    return lent and view.states("merges") and view.states("vocabulary")
 
 
 def comparable(view: View) -> Callable[[str], bool]:

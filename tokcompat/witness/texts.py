@@ -185,7 +185,7 @@ def vocabulary(contract: Contract) -> Iterator[str]:
 
 
 def for_steps(old: list[Step], new: list[Step]) -> Iterator[str]:
-    """What the steps that only one side has mention: their literals, counts and character maps."""
+    """Texts made of the literals, counts and character maps in the steps that only one side has."""
     changed = [step for step in (*old, *new) if step not in old or step not in new]
     strings = [
         value
@@ -217,7 +217,7 @@ def common(case: Case, view: View) -> Iterator[str]:
 
 
 def everything(contract: Contract) -> Iterator[str]:
-    """The last resort, cheapest first."""
+    """Every character, token and short string, cheapest first, for when no likelier text shows a change."""
     return chain(every_character(), vocabulary(contract), short_strings(), characters_in_context())
 
 
@@ -230,7 +230,7 @@ def _leaves(value: object, key: str = "") -> Iterator[tuple[str, object]]:
 
 
 def _literals(pattern: str) -> list[str]:
-    """A string itself, and if it is a pattern, a rough reading of each alternative and each character."""
+    """Texts that a pattern may match: the pattern itself, a rough reading of each alternative, and each character."""
     escapes = {"n": "\n", "r": "\r", "t": "\t", "s": " ", "d": "1", "w": "a", "b": "", "S": "a"}
     plain = re.sub(r"\\(?:x\{(\w{1,6})\}|u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2}))", _code_point, pattern)
     plain = re.sub(r"\\p\{(N?)(?:L(u))?[^}]*\}", lambda match: "1" if match[1] else "A" if match[2] else "a", plain)

@@ -74,7 +74,7 @@ class Lattice:
 
 
 def tied_runs(pieces: Iterable[str], lengths: range = range(3, 65)) -> Iterator[str]:
-    """A run of one character has cuts of equal score, so even a score's last bit shows."""
+    """Runs of one character. Their cuts have equal scores, so even a score's last bit shows."""
     repeated = dict.fromkeys(piece[0] for piece in pieces if len(piece) > 1 and len(set(piece)) == 1)
     return (character * length for length in lengths for character in islice(repeated, 100))
 
