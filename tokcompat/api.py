@@ -14,14 +14,14 @@ from types import NoneType
 from typing import TYPE_CHECKING, Literal
 
 from tokcompat import analysis
-from tokcompat.analysis.opening import open_alone, unasked_classes
-from tokcompat.analysis.running import blaming, explaining_failures, try_out
+from tokcompat.analysis.opening import blaming, open_alone
+from tokcompat.analysis.running import explaining_failures, try_out
 from tokcompat.core.decision import Compared, NotChecked, Outcome, Report
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Comparison
 from tokcompat.core.names import why_unread
 from tokcompat.core.options import Options
-from tokcompat.core.phrasing import quoted
+from tokcompat.core.phrasing import quoted, shorten
 from tokcompat.core.runtime_spec import AUTO, parse_runtime
 from tokcompat.core.source import File, Source
 from tokcompat.core.verdict import Verdict, parse_verdict
@@ -119,13 +119,13 @@ def match_tokens(old: Source, new: Source) -> Matched:
         with blaming("new", new):
             after = open_alone(new, AUTO, pool)
         with explaining_failures(pool, {"old": before, "new": after}):
-            if not after.own.shows_unstated:
-                try_out(after, pool)
+            try_out(after, pool)
             matched = match_bundles(before, after, pool)
+    unasked = (shorten(str(side.tokenizer_class), 160) for side in (before, after) if side.has_unmodelled_class)
     doubts = tuple(
         f"transformers could not be asked how the class {quoted(name)} numbers its tokens, so the files' own IDs are "
         "used. If the class renumbers them, the wrong rows move. Run this again where transformers can load the folder."
-        for name in unasked_classes(before, after)
+        for name in dict.fromkeys(unasked)
     )
     return replace(matched, warnings=doubts)
 

@@ -6,7 +6,6 @@ from tokenizers import Tokenizer
 from tests import tiny
 from tests.comparing import GONE, compared, edited, needs_tokenizers_0
 from tokcompat.core.errors import BrokenFile
-from tokcompat.runtimes.builtin import runs_in
 from tokcompat.runtimes.pool import Pool
 from tokcompat.sources.folder import from_path
 from tokcompat.witness.texts import PROBES
@@ -39,7 +38,8 @@ def edits(document):
 
 def borrows(pool, contract, candidate):
     child = pool.engine(candidate).child
-    return any(runs_in(pool.engine(contract), child, variant) for variant in range(10))
+    pool.engine(contract)
+    return any(pool.ran_in(contract, child, variant) for variant in range(10))
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)

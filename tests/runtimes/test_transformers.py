@@ -57,8 +57,7 @@ def auto(under):
 
 @pytest.fixture
 def without_transformers(monkeypatch, tmp_path):
-    for module in ("opening", "handover"):
-        monkeypatch.setattr(f"tokcompat.analysis.{module}.TRANSFORMERS", RuntimeSpec("transformers", "5.99"))
+    monkeypatch.setattr("tokcompat.analysis.opening.TRANSFORMERS", RuntimeSpec("transformers", "5.99"))
     monkeypatch.setenv("TOKCOMPAT_CACHE", str(tmp_path))
 
 

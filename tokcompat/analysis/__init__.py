@@ -6,8 +6,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tokcompat.analysis.opening import open_both
-from tokcompat.analysis.running import blaming
+from tokcompat.analysis.opening import blaming, open_both
 from tokcompat.core.errors import CannotLoad
 from tokcompat.core.findings import Comparison, Finding
 from tokcompat.core.options import Options

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from tokcompat.analysis.running import blaming
+from tokcompat.analysis.opening import blaming
 from tokcompat.core.contract import Bundle, ByToken, Contract, Program
 from tokcompat.core.json_types import Json
 from tokcompat.core.options import Options

@@ -13,8 +13,8 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from tokcompat.analysis.findings import finding_at, finish
-from tokcompat.analysis.opening import open_alone, open_template
-from tokcompat.analysis.running import blaming, explaining_failures
+from tokcompat.analysis.opening import blaming, open_alone, open_template
+from tokcompat.analysis.running import explaining_failures
 from tokcompat.core.contract import Bundle
 from tokcompat.core.errors import BrokenFile, CannotLoad
 from tokcompat.core.findings import Finding, Location, Witness

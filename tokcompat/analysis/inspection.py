@@ -8,8 +8,8 @@ from itertools import chain
 
 from tokcompat.analysis import opening
 from tokcompat.analysis.flaws import FLAW_RULES, flaws_of
-from tokcompat.analysis.opening import open_alone
-from tokcompat.analysis.running import blaming, explaining_failures, require_compiling, try_out
+from tokcompat.analysis.opening import blaming, open_alone
+from tokcompat.analysis.running import explaining_failures, require_compiling, try_out
 from tokcompat.core.contract import Bundle, Contract
 from tokcompat.core.measures import Usage
 from tokcompat.core.options import Options
@@ -94,8 +94,7 @@ def inspect(source: Source, options: Options) -> Inspection:
         effective = bundle.effective
         own = effective if bundle.has_one_reader else bundle.own
         with explaining_failures(pool, {None: bundle}):
-            if not own.shows_unstated:
-                try_out(bundle, pool)
+            try_out(bundle, pool, own)
             usage = _usage(bundle, own, options, pool)
             flags = (
                 *_other_pipeline(bundle, pool),

@@ -1,44 +1,75 @@
-"""Each side in its runtime. Nothing here imports the rules, so a library starts loading before they are."""
+"""The question "Open": a source and a runtime give a side.
+
+`auto` is builtin, and hands a side over to the real transformers where builtin does not model its class. Nothing here
+imports the rules, so a library starts loading before they are imported.
+"""
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from tokcompat.analysis.running import blaming
-from tokcompat.core.contract import GENERIC_CLASS, Bundle
+from tokcompat.core.contract import Bundle
 from tokcompat.core.errors import BrokenFile, CannotLoad, MissingPackage, TokcompatError, Unavailable
 from tokcompat.core.options import Options
-from tokcompat.core.phrasing import shorten
 from tokcompat.core.runtime_spec import AUTO, TRANSFORMERS, RuntimeSpec
 from tokcompat.core.source import Source
-from tokcompat.formats import lone_template, side_files, vocab_files
+from tokcompat.formats import lone_template, vocab_files
 from tokcompat.formats.lone_template import is_lone_template
-from tokcompat.formats.side_files import has_custom_code
+from tokcompat.runtimes.load import may_have_vocabulary_in_code
 from tokcompat.runtimes.pool import Pool
-from tokcompat.runtimes.transformers_model import classes
-from tokcompat.runtimes.transformers_model.recipes import RECIPES
+
+
+@contextmanager
+def blaming(side: str | None, source: Source) -> Iterator[None]:
+    """An error that does not yet name its side or its revision leaves the block as a copy that does."""
+    try:
+        yield
+    except TokcompatError as error:
+        blamed = error.but(side=error.side or side, revision=error.revision or source.revision)
+        raise blamed.with_traceback(error.__traceback__) from None
 
 
 def open_both(old: Source, new: Source, options: Options, pool: Pool) -> tuple[Bundle, Bundle]:
+    """The two sides of a change. An error names the side at fault."""
+    sides = {"old": (old, options.old_runtime), "new": (new, options.new_runtime)}
+
+    def opened(name: str, open_one: Callable[..., Bundle], **how: object) -> Bundle:
+        source, spec = sides[name]
+        with blaming(name, source):
+            return open_one(source, spec=spec, pool=pool, **how)
+
     if is_lone_template(old) or is_lone_template(new):
-        return _as_templates(old, new, options, pool)
+        tokenizer = next((source for source in (old, new) if not is_lone_template(source)), None)
+        # The tokenizer comes first, so that a fault in it is blamed on its own side.
+        order = ("new", "old") if tokenizer is new else ("old", "new")
+        templates = {name: opened(name, open_template, tokenizer=tokenizer) for name in order}
+        return templates["old"], templates["new"]
     if options.progress:
         options.progress("Loading both tokenizers")
-    if options.old_runtime.is_real or options.new_runtime.is_real:
-        return _as_named(old, new, options, pool)
-    with blaming("new", new):
-        candidate = open_side(new, options.new_runtime, pool)
-    with blaming("old", old):
-        return open_side(old, options.old_runtime, pool, runs_soon=False), candidate
+    if not (options.old_runtime.is_real or options.new_runtime.is_real):
+        candidate = opened("new", open_side)
+        return opened("old", open_side, runs_soon=False), candidate
+    # Both runtimes start before either is waited for.
+    for _, spec in sides.values():
+        pool.runtime(spec)
+    try:
+        reference = opened("old", open_alone)
+    except TokcompatError:
+        # If one program refuses both sides, the new side's error is the one that the change can mend.
+        if options.old_runtime.same_program(options.new_runtime):
+            opened("new", open_alone)
+        raise
+    return reference, opened("new", open_alone)
 
 
 def open_side(source: Source, spec: RuntimeSpec, pool: Pool, runs_soon: bool = True) -> Bundle:
+    """One side of a change. `auto` asks transformers only about files that builtin cannot read at all."""
     try:
         return pool.load(source, spec, runs_soon)
     except BrokenFile as error:
-        # A class may keep its vocabulary in a form of its own, or have none.
-        if spec.name != AUTO.name or source.only is not None or not _names_another_class(source):
+        if spec.name != AUTO.name or not may_have_vocabulary_in_code(source):
             raise
         try:
             return pool.load(source, TRANSFORMERS)
@@ -47,85 +78,23 @@ def open_side(source: Source, spec: RuntimeSpec, pool: Pool, runs_soon: bool = T
 
 
 def open_alone(source: Source, spec: RuntimeSpec, pool: Pool) -> Bundle:
-    """With no change to go by, `auto` hands over every folder of an unmodelled class that transformers can load."""
-    bundle = open_side(source, spec, pool)
-    if spec.name == AUTO.name and is_unmodelled(bundle):
+    """A side with no change to go by, so `auto` hands over any unmodelled class that transformers can load."""
+    side = open_side(source, spec, pool)
+    if spec.name == AUTO.name and side.has_unmodelled_class:
         with suppress(Unavailable, MissingPackage, CannotLoad):
-            return handed_over(bundle, pool)
-    return bundle
+            return _handed_over(side, pool)
+    return side
 
 
-def unasked_classes(*bundles: Bundle) -> list[str]:
-    """Of bundles from `open_alone`: the classes that only transformers knows, and that it could not be asked about."""
-    unasked = (bundle for bundle in bundles if is_unmodelled(bundle) and not bundle.effective.run_by)
-    return list(dict.fromkeys(shorten(str(bundle.tokenizer_class), 160) for bundle in unasked))
-
-
-def is_unmodelled(bundle: Bundle) -> bool:
-    """Whether transformers has a class of its own for the folder, and builtin does not know what it builds."""
-    view = bundle.resolved
-    if not (view and view.reader and view.reader.caveat and bundle.side_files) or view.format == "GGUF":
-        return False
-    return not bundle.loader.is_generic and not bundle.loader.is_custom
-
-
-def handed_over(bundle: Bundle, pool: Pool) -> Bundle:
-    """builtin's reading, with the real transformers in place of its model."""
-    if bundle.runtime:
-        return bundle
-    real = pool.load(bundle.source, TRANSFORMERS)
-    # A bare vocabulary has no pipeline of its own: the class's is the one that runs it.
-    is_bare = bundle.own is bundle.resolved or bundle.own.unknown >= vocab_files.UNSTATED
-    return replace(
-        bundle,
-        own=real.effective if is_bare else bundle.own,
-        resolved=real.resolved,
-        # With no tokenizer.json, builtin's guess at the class was all that stood for release 4.
-        legacy=bundle.legacy if bundle.own.format == "tokenizer.json" else None,
-        settings=real.settings,
-        shown_settings=real.shown_settings,
-    )
-
-
-def _as_named(old: Source, new: Source, options: Options, pool: Pool) -> tuple[Bundle, Bundle]:
-    sides = [("old", old, options.old_runtime), ("new", new, options.new_runtime)]
-    # Both programs start before either is waited for.
-    for _, _, spec in sides:
-        pool.runtime(spec)
-
-    def opened(side: tuple[str, Source, RuntimeSpec]) -> Bundle | TokcompatError:
-        name, source, spec = side
-        try:
-            with blaming(name, source):
-                return open_alone(source, spec, pool)
-        except TokcompatError as error:
-            return error
-
-    reference, candidate = map(opened, sides)
-    if isinstance(reference, TokcompatError):
-        is_same_program = options.old_runtime.same_program(options.new_runtime)
-        raise candidate if is_same_program and isinstance(candidate, TokcompatError) else reference
-    if isinstance(candidate, TokcompatError):
-        raise candidate
-    return reference, candidate
-
-
-def _names_another_class(source: Source) -> bool:
-    files = side_files.read_all(source)
-    name = classes.in_v5(files, byte_level=False)
-    is_own_class = name != GENERIC_CLASS and name not in RECIPES and not has_custom_code(files)
-    return is_own_class and "tokenizer.json" not in source.files
-
-
-def open_template(source: Source, tokenizer: Source | None, runtime: RuntimeSpec, pool: Pool) -> Bundle:
+def open_template(source: Source, tokenizer: Source | None, spec: RuntimeSpec, pool: Pool) -> Bundle:
     """A side with its default template alone. If it is nothing more, `tokenizer` lends it its tokens."""
     if tokenizer is None:
         alone = lone_template.load(source)
-        if not runtime.is_real:
+        if not spec.is_real:
             return alone
-        loaded = open_side(lone_template.stand_in_tokenizer(source), runtime, pool)
+        loaded = open_side(lone_template.stand_in_tokenizer(source), spec, pool)
         return replace(alone, runtime=loaded.runtime, rendered_with=loaded)
-    loaded = open_side(tokenizer, runtime, pool)
+    loaded = open_side(tokenizer, spec, pool)
     own = (loaded if source is tokenizer else lone_template.load(source)).templates or {}
     return replace(
         loaded,
@@ -135,13 +104,39 @@ def open_template(source: Source, tokenizer: Source | None, runtime: RuntimeSpec
     )
 
 
-def _as_templates(old: Source, new: Source, options: Options, pool: Pool) -> tuple[Bundle, Bundle]:
-    sides = {"old": (old, options.old_runtime), "new": (new, options.new_runtime)}
-    tokenizer = next((side for side in (old, new) if not is_lone_template(side)), None)
-    opened = {}
-    # The tokenizer comes first, so that a fault in it is blamed on its own side.
-    for name in ("new", "old") if tokenizer is new else ("old", "new"):
-        source, runtime = sides[name]
-        with blaming(name, source):
-            opened[name] = open_template(source, tokenizer, runtime, pool)
-    return opened["old"], opened["new"]
+def hand_over(old: Bundle, new: Bundle, pool: Pool) -> tuple[Bundle, Bundle] | TokcompatError:
+    """Both sides as the real transformers reads them, or the reason why it cannot be asked."""
+    try:
+        pool.runtime(TRANSFORMERS)
+    except Unavailable as error:
+        return error
+    try:
+        with blaming("old", old.source):
+            reference = _handed_over(old, pool)
+        with blaming("new", new.source):
+            return reference, _handed_over(new, pool)
+    except MissingPackage as error:
+        return error
+    except CannotLoad as refusal:
+        if refusal.side == "new":
+            raise
+        # Whatever read these files before, it was not transformers.
+        return old, new
+
+
+def _handed_over(side: Bundle, pool: Pool) -> Bundle:
+    """The side that builtin opened, with the real transformers in place of the model of it."""
+    if side.runtime:
+        return side
+    real = pool.load(side.source, TRANSFORMERS)
+    # A bare vocabulary has no pipeline of its own: the class's is the one that runs it.
+    is_bare = side.own is side.resolved or side.own.unknown >= vocab_files.UNSTATED
+    return replace(
+        side,
+        own=real.effective if is_bare else side.own,
+        resolved=real.resolved,
+        # With no tokenizer.json, builtin's guess at the class was all that stood for release 4.
+        legacy=side.legacy if side.own.format == "tokenizer.json" else None,
+        settings=real.settings,
+        shown_settings=real.shown_settings,
+    )

@@ -1,4 +1,4 @@
-"""A side that does not load or run is an error that names its file, and no finding that a version could declare."""
+"""Makes sure that an open side runs. If it does not, that is an error about a file, which no version can declare."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from tokcompat.analysis.opening import blaming
 from tokcompat.core.contract import Bundle, Contract
 from tokcompat.core.errors import BrokenFile, TokcompatError, Unavailable
 from tokcompat.core.phrasing import quoted, shorten
-from tokcompat.core.source import Source
 from tokcompat.formats.diagnosis import diagnose
 from tokcompat.formats.documents import RESAVE
 from tokcompat.formats.inventory import is_foreign
-from tokcompat.runtimes.builtin import runs_in
+from tokcompat.runtimes.builtin import tokenizers_release
 from tokcompat.runtimes.case import Case, is_unchanged
 from tokcompat.runtimes.child import ChildFailed
 from tokcompat.runtimes.interface import Encoded, PairEncoding, Text
@@ -21,16 +21,6 @@ from tokcompat.runtimes.pool import BrokenTemplate, Pool
 from tokcompat.runtimes.worker import PANICS, SLOW_PATTERN
 from tokcompat.templates.rendering import read_template, warm_up
 from tokcompat.witness.texts import PROBES
-
-
-@contextmanager
-def blaming(side: str | None, source: Source) -> Iterator[None]:
-    try:
-        yield
-    except TokcompatError as error:
-        error.side = error.side or side
-        error.revision = error.revision or source.revision
-        raise
 
 
 @contextmanager
@@ -47,7 +37,7 @@ def explaining_failures(pool: Pool, sides: dict[str | None, Bundle]) -> Iterator
             (side, bundle, contract)
             for side, bundle in sides.items()
             for contract in bundle.contracts
-            if runs_in(pool.started(contract), failure.child, failure.variant)
+            if pool.ran_in(contract, failure.child, failure.variant)
         ]
         side, bundle, contract = owners[-1] if owners else (*list(sides.items())[-1], list(sides.values())[-1].own)
         with blaming(side, bundle.source):
@@ -57,6 +47,9 @@ def explaining_failures(pool: Pool, sides: dict[str | None, Bundle]) -> Iterator
 def try_out(bundle: Bundle, pool: Pool, contract: Contract | None = None) -> list[tuple[str, str]]:
     """Raise unless the library runs the tokenizer. Returns the probes that it refuses, with its reasons."""
     contract = contract or bundle.own
+    if contract.shows_unstated:
+        # A real runtime has loaded it, and a text that it refuses is a witness like any other.
+        return []
     engine = pool.engine(contract)
     if (
         contract.library.has_stages
@@ -80,10 +73,10 @@ def try_out(bundle: Bundle, pool: Pool, contract: Contract | None = None) -> lis
             if contract.stages.get("truncation") or contract.stages.get("padding"):
                 broken += [each for each in _refusals(texts, engine.encode_as_stored(texts)) if each[1] in PANICS]
         return refused + broken
-    raise cannot_run(bundle, contract, *refused[0])
+    raise _cannot_run(bundle, contract, *refused[0])
 
 
-def cannot_run(bundle: Bundle, contract: Contract, text: str, reason: str) -> BrokenFile:
+def _cannot_run(bundle: Bundle, contract: Contract, text: str, reason: str) -> BrokenFile:
     path = bundle.path_of(contract)
     fix = "Rewrite the pattern so that no repetition holds another." if reason == SLOW_PATTERN else RESAVE
     return diagnose(contract, path) or BrokenFile(
@@ -106,11 +99,11 @@ def _explained(bundle: Bundle, contract: Contract, failure: ChildFailed) -> Tokc
     reason = failure.reason.rstrip(".")
     if (
         contract.library.has_stages
-        and not _tokenizers_version().startswith("0.")
+        and not tokenizers_release().startswith("0.")
         and re.search("slim JSON|v1 cannot|needs a BPE|not supported|<0x", reason)
     ):
         # Release 1 has dropped pipelines that earlier ones run, so the file itself may be sound.
-        cause = f"tokenizers {_tokenizers_version()} cannot load the file: {reason.partition('. ')[0]}."
+        cause = f"tokenizers {tokenizers_release()} cannot load the file: {reason.partition('. ')[0]}."
         return Unavailable(
             cause, 'If earlier releases load it, install "tokenizers<1". In the Action, drop `tokenizers: 1`.', path
         )
@@ -130,12 +123,6 @@ def _explained(bundle: Bundle, contract: Contract, failure: ChildFailed) -> Tokc
     )
 
 
-def _tokenizers_version() -> str:
-    from importlib.metadata import version
-
-    return version("tokenizers")
-
-
 def require_running_alone(bundle: Bundle, pool: Pool) -> None:
     for error in filter(None, bundle.unread.values()):
         raise error
@@ -145,7 +132,7 @@ def require_running_alone(bundle: Bundle, pool: Pool) -> None:
             for each in try_out(bundle, pool, contract)
             if each[1] in PANICS and not contract.library.has_one_pattern
         ]:
-            raise cannot_run(bundle, contract, *panics[0])
+            raise _cannot_run(bundle, contract, *panics[0])
     require_compiling(bundle, pool)
 
 
@@ -156,7 +143,7 @@ def require_compiling(bundle: Bundle, pool: Pool) -> None:
 
 @contextmanager
 def requiring_running(case: Case) -> Iterator[None]:
-    """Around the rules. Any failure to run is the error, whatever they made of the files."""
+    """Raises if the new side newly fails to run. That error replaces any that the rules in the block raise."""
     if all(_is_as_before(case, contract) for contract in (case.new.own, *case.new.companions.values())):
         # No vocabulary file can newly fail, so the rules need not wait until the library has loaded one.
         try:
@@ -177,30 +164,29 @@ def _is_as_before(case: Case, contract: Contract) -> bool:
 
 
 def _prepare_while_loading(case: Case) -> None:
-    """What the rules will need of a vocabulary that changed."""
+    """Works out what the rules will need of a changed vocabulary, while the library loads it."""
     _ = case.own.old.tokens, case.own.new.tokens
     if case.new.templates and (case.own.tokens or case.own.old.stages != case.own.new.stages):
         warm_up(case.pool)
 
 
 def _require_running(case: Case) -> None:
-    """Only what newly fails counts."""
+    """Raises for a file or a probe that fails on the new side and did not on the old."""
     old, new, pool = case.old, case.new, case.pool
     if case.has_one_reader:
-        # It has loaded both sides, and a text that it newly refuses is a witness like any other.
         return
     with blaming("new", new.source):
         case.reject_new_refusals()
         _require_same_files_readable(old, new)
         for contract in (new.own, *new.companions.values()):
             before = old.own if contract is new.own else old.companions.get(contract.file)
-            if contract.run_by or (contract is not new.own and _is_as_before(case, contract)):
+            if contract is not new.own and _is_as_before(case, contract):
                 continue
             refused = try_out(new, pool, contract)
             with blaming("old", old.source):
-                refused_before = try_out(old, pool, before) if refused and before and not before.run_by else []
+                refused_before = try_out(old, pool, before) if refused and before else []
             if refused and not refused_before:
-                raise cannot_run(new, contract, *refused[0])
+                raise _cannot_run(new, contract, *refused[0])
     pool.engine(old.own).wait_until_loaded()
 
 

@@ -28,7 +28,7 @@ from tokcompat.rules.rule import data
 from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.pool import Pool
 
-Judge = Callable[[Case], Comparison]
+Compare = Callable[[Case], Comparison]
 
 _GENERIC = {"tokenizer_class": GENERIC_IN_ANY_RELEASE}
 _CLEAN_UP_BPE = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"
@@ -43,16 +43,18 @@ class Remedy(NamedTuple):
 
 
 def is_upgrade(options: Options) -> bool:
+    """Whether the two sides are read by different runtimes or releases."""
     old, new = options.old_runtime, options.new_runtime
     return (old.is_real or new.is_real) and not old.same_program(new)
 
 
-def explained(case: Case, comparison: Comparison, judge: Judge) -> Comparison:
+def explained(case: Case, comparison: Comparison, compare: Compare) -> Comparison:
+    """The comparison with each finding that the runtime caused saying so, and naming an edit that undoes it."""
     if not comparison.findings:
         return comparison
-    caused = _caused_by_runtime(case, comparison, judge)
+    caused = _caused_by_runtime(case, comparison, compare)
     blocking = {finding.rule for finding in comparison.findings if finding.rule in caused and _blocks(finding)}
-    remedy = _best_remedy(case.old, case.new.source, case.options, case.pool, judge, blocking) if blocking else None
+    remedy = _best_remedy(case.old, case.new.source, case.options, case.pool, compare, blocking) if blocking else None
     releases = _releases(case.old, case.new)
 
     def reworded(finding: Finding) -> Finding:
@@ -69,11 +71,13 @@ def explained(case: Case, comparison: Comparison, judge: Judge) -> Comparison:
     return replace(comparison, findings=tuple(findings))
 
 
-def refused(refusal: CannotLoad, old: Source, new: Source, options: Options, pool: Pool, judge: Judge) -> Comparison:
-    """The old runtime loads the old files, and the new one does not load the new."""
+def refused(
+    refusal: CannotLoad, old: Source, new: Source, options: Options, pool: Pool, compare: Compare
+) -> Comparison:
+    """The one finding for an upgrade whose old runtime loads the old files, and whose new one refuses the new."""
     reference = open_side(old, options.old_runtime, pool)
     rule = conversion.LOAD_FAILS
-    remedy = _best_remedy(reference, new, options, pool, judge, {rule.id})
+    remedy = _best_remedy(reference, new, options, pool, compare, {rule.id})
     evidence = Changed(whole(reference), [str(options.new_runtime), _digests(new)])
     place = options.new_runtime.origin or Location(new.files[CONFIG].path if CONFIG in new.files else new.path)
     message = f"{reference.runtime or 'builtin'} loads the tokenizer, but {refusal.cause}"
@@ -82,6 +86,7 @@ def refused(refusal: CannotLoad, old: Source, new: Source, options: Options, poo
 
 
 def _digests(source: Source) -> dict[str, str]:
+    """A hash of each file that a runtime reads, by name, whatever its line ends."""
     names = (name for name in inventory.tokenizer_files(source) if not name.endswith((".safetensors", ".gguf")))
     files = {name: source.files[name] for name in names}
     files |= {"override": source.chat_template} if source.chat_template else {}
@@ -92,7 +97,7 @@ def _blocks(finding: Finding) -> bool:
     return finding.verdict is not Verdict.COMPATIBLE
 
 
-def _caused_by_runtime(case: Case, comparison: Comparison, judge: Judge) -> set[str]:
+def _caused_by_runtime(case: Case, comparison: Comparison, compare: Compare) -> set[str]:
     """The rules that find something when only the runtime changes."""
     old, new = case.old, case.new
     if _digests(old.source) == _digests(new.source) and "GGUF" not in (old.own.format, new.own.format):
@@ -102,11 +107,12 @@ def _caused_by_runtime(case: Case, comparison: Comparison, judge: Judge) -> set[
     except TokcompatError:
         return set()
     return {
-        finding.rule for finding in judge(Case(old, unchanged, replace(case.options, corpus=()), case.pool)).findings
+        finding.rule for finding in compare(Case(old, unchanged, replace(case.options, corpus=()), case.pool)).findings
     }
 
 
 def _releases(old: Bundle, new: Bundle) -> str:
+    """The start of a message, such as "From transformers 4.57.6 to 5.27.1"."""
     before, after = old.runtime, new.runtime
     if not (before and after and before.name == after.name):
         return f"From {before or 'builtin'} to {after or 'builtin'}"
@@ -119,7 +125,7 @@ def _releases(old: Bundle, new: Bundle) -> str:
 
 
 def _class_cause(case: Case) -> tuple[str, ...]:
-    """Release 4 runs the pipeline in tokenizer.json, and release 5 the one in the class's code."""
+    """A remark if a class ignores tokenizer.json: release 4 runs the file's pipeline, and release 5 the class's."""
     for side in (case.new, case.old):
         built, written = (pipeline.cutting(each) for each in (side.effective, side.own))
         if side.own.format == "tokenizer.json" and not side.loader.is_generic and built != written:
@@ -137,7 +143,7 @@ def _action(rule: str, old: Bundle, remedy: Remedy | None) -> str:
 
 
 def _best_remedy(
-    old: Bundle, new: Source, options: Options, pool: Pool, judge: Judge, found: set[str]
+    old: Bundle, new: Source, options: Options, pool: Pool, compare: Compare, found: set[str]
 ) -> Remedy | None:
     """The smallest edit that leaves the fewest findings and brings no new one."""
     if new.only is not None or not (old.runtime and old.runtime.name == options.new_runtime.name == "transformers"):
@@ -153,7 +159,7 @@ def _best_remedy(
             options.progress(f"Trying an edit to {CONFIG}")
         try:
             edited = open_side(_with_config(new, {**config, **edit}), options.new_runtime, pool)
-            remaining = {each.rule for each in judge(Case(old, edited, quietly, pool)).findings if _blocks(each)}
+            remaining = {each.rule for each in compare(Case(old, edited, quietly, pool)).findings if _blocks(each)}
         except BrokenFile:
             continue
         if remaining < best.remaining or ("load-fails" in best.remaining and not remaining):
@@ -162,6 +168,7 @@ def _best_remedy(
 
 
 def _edits(old: Bundle, config: JsonObject, found: set[str]) -> Iterator[JsonObject]:
+    """Keys for tokenizer_config.json that may undo the rules in `found`, each worth one try."""
     view = old.effective
     if "load-fails" in found and isinstance(listed := config.get("extra_special_tokens"), list):
         # Release 5 writes this list where release 4 wants a table.

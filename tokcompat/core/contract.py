@@ -40,7 +40,7 @@ class IdChanges:
 
     @cached_property
     def new_id_of(self) -> Mapping[int, int]:
-        """For the IDs that moved."""
+        """The new ID for each old one that moved."""
         return dict(self.moved.values())
 
 
@@ -71,7 +71,7 @@ class Numbering:
 
 
 def id_changes(before: Mapping[str, int], after: Mapping[str, int]) -> IdChanges:
-    """Written without loops, because a large vocabulary spends most of a comparison here."""
+    """The tokens that moved, went or came. It has no loops, because a large vocabulary spends most time here."""
     tokens, ids = _out_of_step(before, after)
     # Adding 0 copies each integer. After a shuffle the originals lie scattered in memory, which slows every later pass.
     now = list(map(add, map(after.get, tokens, repeat(_ABSENT)), repeat(0)))
@@ -177,7 +177,7 @@ class Added:
     declared_id: int | None = None
 
     def unplaced(self) -> Added:
-        """Its text and flags alone."""
+        """The token with its text and flags alone, for comparing two that stand in different places."""
         return replace(self, id=-1, spot=Spot(""), declared_id=None)
 
 
@@ -293,12 +293,12 @@ class Contract:
 
     @cached_property
     def numbering(self) -> Numbering:
-        """Of the vocabulary alone."""
+        """The IDs of the vocabulary alone."""
         return self.numberings.setdefault(id(self.vocab), Numbering(self.vocab))
 
     @cached_property
     def added_ids(self) -> Mapping[str, int]:
-        """Those that the vocabulary does not give."""
+        """The IDs of the added tokens that the vocabulary does not give."""
         return {token.text: token.id for token in self.added if self.vocab.get(token.text) != token.id}
 
     @cached_property
@@ -340,6 +340,7 @@ class Contract:
         return self.added_by_text[token].spot if token in self.added_by_text else self.token_spot(token)
 
     def edited(self, **changes: Json) -> Contract:
+        """A copy with changes. It is in no file, so only its own library can run it."""
         return replace(self, **changes, verbatim=False, run_by=None)
 
 
@@ -430,7 +431,7 @@ class Bundle:
 
     @property
     def has_one_reader(self) -> bool:
-        """Whether `resolved` is the only view that counts."""
+        """Whether a named runtime gives `resolved`, so that no other reader of the files counts."""
         return bool(self.runtime and self.resolved and self.resolved.run_by)
 
     @property
@@ -451,6 +452,13 @@ class Bundle:
     def has_known_pipeline(self) -> bool:
         """Whether the outputs of `effective` show all that the folder's class does."""
         return self.effective.shows_unstated or self.loader.is_modelled
+
+    @property
+    def has_unmodelled_class(self) -> bool:
+        """Whether transformers has a class of its own for the folder, and `resolved` only guesses what it builds."""
+        view = self.resolved
+        is_guess = view and view.reader and view.reader.caveat and view.format != "GGUF"
+        return bool(is_guess and self.side_files and not self.loader.is_generic and not self.loader.is_custom)
 
     @property
     def effective(self) -> Contract:

@@ -16,7 +16,7 @@ _SECONDS_TO_TIDY_UP = 2
 
 
 def find_program(name: str, env: Mapping[str, str] = os.environ) -> str | None:
-    """Its absolute path. On Windows, `shutil.which` and a bare name both look in the working directory first."""
+    """The program's absolute path. On Windows, `shutil.which` and a bare name look in the working directory first."""
     paths = (os.path.join(folder, name + suffix) for folder in _search_path(env) for suffix in _SUFFIXES)
     return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
 
@@ -34,7 +34,7 @@ def run(
     timeout: float | None = None,
     stdout: IO[bytes] | int = subprocess.PIPE,
 ) -> subprocess.CompletedProcess[bytes]:
-    """As `subprocess.run`, which kills outright. git would then leave its lock files behind."""
+    """As `subprocess.run`, but the program is asked to stop before it is killed, so git removes its lock files."""
     pipe = subprocess.PIPE
     with subprocess.Popen(command, cwd=cwd, env=env, stdin=pipe, stdout=stdout, stderr=pipe) as process:
         # An interrupt unwinds only the main thread.

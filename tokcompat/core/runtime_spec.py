@@ -94,7 +94,7 @@ class RuntimeSpec:
 
     @property
     def is_real(self) -> bool:
-        """Whether a program is named, which is then the only judge."""
+        """Whether a real program is named, which is then the only reader that counts."""
         return self.name not in ("auto", "builtin")
 
     @property
@@ -120,7 +120,7 @@ TRANSFORMERS = RuntimeSpec("transformers", LOCKED["transformers"])
 
 
 def parse_runtime(text: str, *, allow_python: bool = True) -> RuntimeSpec:
-    """The manifest must not `allow_python`, since a change could then name a program of its own."""
+    """Parses a runtime's name. A manifest must not `allow_python`, since a change could then run its own program."""
     if text.startswith("python:"):
         return _interpreter(text.removeprefix("python:"), allow_python)
     name, separator, version = (part.strip() for part in text.partition("=="))

@@ -17,7 +17,7 @@ _PREFIX = "tokcompat-scratch-"
 
 @contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """A lock is held for as long as the folder is in use, and the system releases it if the process dies."""
+    """A new folder, removed after the block. Its lock shows that it is in use, and goes if the process dies."""
     from filelock import FileLock
 
     parent = parent or Path(tempfile.gettempdir())
@@ -35,6 +35,7 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 
 
 def sweep(parent: Path) -> None:
+    """Removes the folders here that killed runs have left."""
     for folder in parent.glob(f"{_PREFIX}{'?' * 16}"):
         from filelock import FileLock
 

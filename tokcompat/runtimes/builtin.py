@@ -84,18 +84,10 @@ class Renumbered(Engine):
         return {**output, "ids": self._as_ours(output["ids"])} if "ids" in output else output
 
 
-def runs_in(engine: Engine | None, child: Child, variant: int) -> bool:
-    return _running(engine) == InChild(child, variant)
-
-
-def take_turns(one: Engine, other: Engine) -> bool:
-    """Whether they are two tokenizers in one of builtin's children."""
-    children = [each.child for each in map(_running, (one, other)) if isinstance(each, InChild)]
-    return one != other and len(children) == 2 and children[0] is children[1]
-
-
-def _running(engine: Engine | None) -> Engine | None:
-    return engine.running if isinstance(engine, Renumbered) else engine
+def in_child(engine: Engine | None) -> InChild | None:
+    """The engine in one of builtin's children that does this one's work."""
+    running = engine.running if isinstance(engine, Renumbered) else engine
+    return running if isinstance(running, InChild) else None
 
 
 class Builtin:
@@ -144,7 +136,7 @@ class Builtin:
         """An engine in a child that has loaded the same model, if there is one."""
         for child, loaded in list(self._models.items()):
             moves = _ids_in_loaded(contract, loaded)
-            if moves is not None and _has_tokenizers_0():
+            if moves is not None and tokenizers_release().startswith("0."):
                 pipeline = _setup_without_model(contract)
                 is_same = contract.stages == loaded.stages and pipeline == _setup_without_model(loaded)
                 engine = InChild(child, 0 if is_same else child.add_variant(pipeline))
@@ -170,14 +162,15 @@ def _runner(library: str) -> str:
 
 
 def _runs_elsewhere(contract: Contract) -> bool:
-    return contract.stages.get("version") == "2.0" and _has_tokenizers_0()
+    return contract.stages.get("version") == "2.0" and tokenizers_release().startswith("0.")
 
 
 @cache
-def _has_tokenizers_0() -> bool:
+def tokenizers_release() -> str:
+    """The release of tokenizers that builtin runs."""
     from importlib.metadata import version
 
-    return version("tokenizers").startswith("0.")
+    return version("tokenizers")
 
 
 def _ids_in_loaded(contract: Contract, loaded: Contract) -> Mapping[int, int] | None:

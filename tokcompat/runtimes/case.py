@@ -93,7 +93,7 @@ class Case:
 
     @cached_property
     def own(self) -> View:
-        """Each file as its own library runs it, or as the runtime does that was named to judge it."""
+        """Each file as its own library runs it, or as the side's named runtime does."""
         if self.has_one_reader:
             return View(self.old.effective, self.new.effective)
         old, new = self.old.own, self.new.own
@@ -164,7 +164,7 @@ def setting_spot(side: Bundle, key: str) -> Spot:
 
 
 def aligned(old: Contract, new: Contract) -> View:
-    """A part that one side does not state is borrowed from the other, so that it cannot pass for a difference."""
+    """The view of two contracts. Each borrows the parts that it does not state, so that those show no difference."""
     if old.run_by or new.run_by:
         return View(old, new)
     if old.format == new.format == "GGUF":
@@ -202,7 +202,7 @@ def can_lend(borrower: Contract, lender: Contract) -> bool:
 
 
 def _by_names(old: Contract, new: Contract) -> View:
-    """Two GGUF files. Where a name's pattern is not known, both run as the other name says."""
+    """The view of two GGUF files. If one names a pattern that is not known, both run with the other's."""
     if not old.algorithm == new.algorithm == "BPE" or (has_known_pattern(old) and has_known_pattern(new)):
         return View(old, new)
     donor = new if has_known_pattern(new) else old
@@ -241,7 +241,7 @@ def lone_pattern(contract: Contract) -> str | None:
 
 
 def _as_numbered_by_class(bundle: Bundle) -> Contract:
-    """XLM-R's weights never saw its SentencePiece model's own IDs, only those that its class shifts them to."""
+    """The contract with the IDs that the weights saw. XLM-R's class shifts its SentencePiece model's own IDs."""
     shifted = bundle.own.library.has_typed_pieces and bundle.tokenizer_class == "XLMRobertaTokenizer"
     return bundle.effective if shifted else bundle.own
 
@@ -294,12 +294,12 @@ def respelled_ids(old: Contract, new: Contract) -> Mapping[str, int]:
 
 
 def states_added_tokens(contract: Contract, other: Contract) -> bool:
-    """A SentencePiece model lists its own control pieces, but not the tokens that another format adds after them."""
+    """Whether it lists its added tokens. SentencePiece cannot list those that another format adds after its own."""
     return "added" not in contract.unknown and (not contract.library.has_typed_pieces or other.library.has_typed_pieces)
 
 
 def _stated(tokens: Mapping[str, int], holder: Contract, other: Contract) -> Mapping[str, int]:
-    """Unknown is not absent: leave out added tokens that the other side has no way to list."""
+    """The tokens less the added ones that the other side has no way to list, since unknown is not absent."""
     if not tokens or states_added_tokens(other, holder):
         return tokens
     return {token: id for token, id in tokens.items() if token not in holder.added_by_text or id in other.tokens}

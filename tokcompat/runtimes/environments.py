@@ -110,7 +110,7 @@ def _build(
     install: Callable[[Path], None],
     by_hand: str | None = None,
 ) -> None:
-    """The folder appears whole or not at all. One that has been damaged since is built again."""
+    """Installs into the folder unless it is intact. The folder appears whole or not at all."""
     sweep(folder.parent)
     if not (fault := _fault(folder)):
         return

@@ -90,7 +90,7 @@ def _pip_files() -> list[Path]:
 
 
 def _pip_settings() -> dict[str, str]:
-    """From pip's config files and its variables. There may be no pip to ask."""
+    """pip's settings, from its config files and its variables. There may be no pip to ask."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
     for path in _pip_files():
         config = configparser.RawConfigParser()
@@ -117,7 +117,7 @@ def _as_uv_settings(pip: Mapping[str, str]) -> dict[str, str]:
 
 
 def _nowhere() -> str:
-    """Installers look for a project's settings in the working directory and above it."""
+    """A working directory in which an installer finds no project's settings, there or above."""
     return Path(sys.executable).anchor
 
 

@@ -27,7 +27,7 @@ from tokcompat.formats.documents import parse_object, read, reject_accidents
 from tokcompat.formats.embedding import read_embedding
 from tokcompat.formats.side_files import template_file
 from tokcompat.runtimes.transformers_model import classes, fileless, resolve
-from tokcompat.runtimes.transformers_model.recipes import recipe_for
+from tokcompat.runtimes.transformers_model.recipes import RECIPES, recipe_for
 
 # Told the main file's format and bytes before they are parsed, so that its library can load them meanwhile.
 HeadStart = Callable[[str, bytes], None]
@@ -110,6 +110,16 @@ def with_configs(source: Source, own: Contract, files: side_files.SideFiles, set
         side_files=files,
         configs=side_files.callers_configs(source),
     )
+
+
+def may_have_vocabulary_in_code(source: Source) -> bool:
+    """Whether the folder's class is unmodelled, and so may keep its vocabulary in a form of its own, or have none."""
+    if source.only is not None:
+        return False
+    files = side_files.read_all(source)
+    name = classes.in_v5(files, byte_level=False)
+    is_unmodelled = name != GENERIC_CLASS and name not in RECIPES and not side_files.has_custom_code(files)
+    return is_unmodelled and "tokenizer.json" not in source.files
 
 
 def _vocabulary_names(

@@ -17,8 +17,8 @@ from tokcompat.core.runtime_spec import BUILTIN, RuntimeSpec
 from tokcompat.core.source import Source
 from tokcompat.formats.documents import read
 from tokcompat.formats.locate import locate
-from tokcompat.runtimes.builtin import Builtin, take_turns
-from tokcompat.runtimes.child import ChildFailed, Children
+from tokcompat.runtimes.builtin import Builtin, InChild, in_child
+from tokcompat.runtimes.child import Child, ChildFailed, Children
 from tokcompat.runtimes.interface import ConfigKind, Engine, Runtime, Text
 from tokcompat.runtimes.transformers_model import config_readings
 
@@ -107,15 +107,17 @@ class Pool:
 
     def separate(self, contract: Contract, other: Contract) -> None:
         """Give a contract a child of its own if it shares one with the other, so that both can work at once."""
-        if take_turns(self.engine(contract), self.engine(other)):
+        engines = self.engine(contract), self.engine(other)
+        ours, theirs = map(in_child, engines)
+        if engines[0] != engines[1] and ours and theirs and ours.child is theirs.child:
             self._engines[contract] = self.builtin.in_own_child(contract)
 
     def input_settings(self, side: Bundle) -> Iterator[tuple[ConfigKind, str, Mapping[str, Stated]]]:
         """What transformers' loader, a processor and sentence-transformers take from the configs, with key prefixes."""
         return config_readings.input_settings(side)
 
-    def started(self, contract: Contract) -> Engine | None:
-        return self._engines.get(contract)
+    def ran_in(self, contract: Contract, child: Child, variant: int) -> bool:
+        return in_child(self._engines.get(contract)) == InChild(child, variant)
 
     def in_order(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Works two items ahead, so that the children are busy while the caller reads items and uses results."""

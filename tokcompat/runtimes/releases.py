@@ -62,7 +62,7 @@ class Release(NamedTuple):
 
 
 def releases_of(wanted: Sequence[Wanted]) -> list[Release]:
-    """Oldest first. Raises ValueError for a specifier that is not valid."""
+    """The programs that these lines install, oldest first. Raises ValueError for a specifier that is not valid."""
     wanted = [each if _machines(each.marker) else each._replace(marker="", group=each.marker) for each in wanted]
     environments: dict[tuple[Wanted, ...], set[tuple[str, int]]] = {}
     for group in dict.fromkeys(("", *(each.group for each in wanted))):
@@ -78,7 +78,7 @@ def releases_of(wanted: Sequence[Wanted]) -> list[Release]:
 
 
 def ceiling(version: str | None) -> Version:
-    """For putting releases and ranges in order. One with no upper bound comes last."""
+    """A sort key for a release or a range: its upper bound. A range with none comes last."""
     bound = re.match(r"(?:<=?)?(\d[^,]*)", version or "")
     return Version(bound[1] if bound else "1!0")
 
@@ -95,7 +95,7 @@ def why_unpublished(spec: RuntimeSpec) -> str | None:
 
 
 def resolved(spec: RuntimeSpec, offline: bool) -> RuntimeSpec:
-    """With the newest releases that its ranges allow. Offline, uv knows those that it has seen before."""
+    """The spec with the newest releases that its ranges allow. Offline, uv knows those that it has seen before."""
     from tokcompat.runtimes.installers import InstallFailed
 
     if is_exact(spec):
@@ -193,7 +193,7 @@ def _upper_bound(clause: Specifier) -> tuple[Version, str] | None:
 
 @lru_cache
 def _machines(marker: str) -> frozenset[int]:
-    """Empty for a marker about something else, such as an extra."""
+    """The indexes of the machines on which the marker holds. Empty if it is about something else, as an extra is."""
     with suppress(ValueError, LookupError):
         parsed = Marker(marker) if marker else None
         return frozenset(index for index, each in enumerate(_MACHINES) if not parsed or parsed.evaluate(each))

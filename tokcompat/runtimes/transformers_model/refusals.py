@@ -28,7 +28,7 @@ class BadValue(NamedTuple):
 
 
 def reject_new_refusals(old: Bundle, new: Bundle) -> None:
-    """A value that was refused before shows that the team reads its files in some other way."""
+    """Raises for a value that is new. One that was there before shows that another reader is used."""
     if not new.side_files or new.loader.is_custom:
         return
     refusals = list(_refusals(new))
