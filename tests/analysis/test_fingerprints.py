@@ -1,13 +1,22 @@
 """Waivers store fingerprints, so they must survive re-saves and releases, and never stretch over a further change."""
 
 import json
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
 from tests import tiny
 from tests.comparing import GONE, compared, edited
 from tests.rules.pairs import with_merge
+from tokcompat.analysis import findings
+from tokcompat.analysis.findings import finish
+from tokcompat.core.contract import Spot
 from tokcompat.core.fingerprints import Changed, KeyChanged, serialize
+from tokcompat.core.options import Options
+from tokcompat.rules.registry import RULES
+from tokcompat.rules.rule import Draft
 
 BPE, BERT, CHAT = tiny.byte_bpe(), tiny.wordpiece(), tiny.chat_folder()
 SWAPPED = tiny.swapped(BPE, "Ġcat", "Ġdog")
@@ -55,3 +64,20 @@ def test_a_fingerprint_does_not_depend_on_layout_but_does_on_the_name():
 )
 def test_a_further_change_has_another_fingerprint(old, waived, further):
     assert set(fingerprints(old, waived)).isdisjoint(fingerprints(old, further))
+
+
+def test_a_later_rule_neither_takes_an_echo_into_its_fingerprint_nor_enters_anothers():
+    side = SimpleNamespace(source=SimpleNamespace(files={"a": SimpleNamespace(path="a")}))
+
+    def found(*rules):
+        return [
+            each.fingerprint
+            for each in finish([Draft(rule, "", 1, Spot("a", line=1)) for rule in rules], side, Options())
+        ]
+
+    host, echo = RULES["vocabulary-replaced"], RULES["role-changed"]
+    assert len(found(host, echo)) == 1
+    assert found(host, echo) != found(host)
+    for rules in ((host, replace(echo, id="later")), (replace(host, id="later"), echo)):
+        with patch.dict(findings._RULE_ORDER, later=0):
+            assert found(*rules) == [*found(rules[0]), *found(rules[1])]

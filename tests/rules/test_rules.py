@@ -1,6 +1,7 @@
 """Holds every rule to the pairs in pairs.py."""
 
 import json
+import re
 
 import pytest
 
@@ -10,6 +11,8 @@ from tests.rules.pairs import BERT, BPE, FLAWS, IDS, JSON, PAIRS, TRUNCATION, UN
 from tests.scratch import ROOT
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical import stand_ins
+from tokcompat.rules import leftovers, settings
+from tokcompat.rules.config_keys import KEYS
 from tokcompat.rules.registry import RULES
 
 # With no two tokenizers to compare, these are tested with the gate.
@@ -48,6 +51,20 @@ def test_a_rule_that_needs_options(old, new, options, expected):
 def test_the_manifests_schema_lists_every_rule():
     schema = json.loads((ROOT / "schema" / "manifest.schema.json").read_bytes())
     assert schema["$defs"]["policy"]["properties"]["rules"]["propertyNames"]["enum"] == sorted(RULES)
+
+
+def test_every_topic_declares_rules_and_the_registry_lists_them():
+    modules = (ROOT / "tokcompat" / "rules").glob("*.py")
+    declared = {path.stem: re.findall(r'= Rule\(\s*"(.+?)"', path.read_text(encoding="utf-8")) for path in modules}
+    assert {name for name, ids in declared.items() if not ids} == {"__init__", "rule", "registry", "config_keys"}
+    assert sorted(id for ids in declared.values() for id in ids) == sorted(RULES)
+    assert list(RULES) == sorted(RULES, key=lambda id: -RULES[id].verdict)
+
+
+def test_the_table_of_keys_names_only_rules_that_its_users_know():
+    for kind, effects in KEYS.items():
+        user = leftovers if kind in ("GGUF", "tekken.json") else settings
+        assert {effect.rule for effect in effects if effect} <= user._RULES.keys()
 
 
 def test_every_rule_has_a_pair():

@@ -38,7 +38,7 @@ Form = dict[str, Json]
 
 
 def cache_key(source: Source, runtime: RuntimeSpec = AUTO, offline: bool = False) -> str:
-    """A runtime that is named adds its release."""
+    """The SHA-256 of the side's canonical form, in hex. A runtime that is named adds its release."""
     with Pool(Options(offline=offline)) as pool, blaming(None, source):
         form = _bundle_form(pool.load(source, runs_soon=False), pool)
         if runtime.is_real:
@@ -57,7 +57,7 @@ def _program_form(program: Program | None) -> Json:
 
 
 def _bundle_form(bundle: Bundle, pool: Pool) -> Form:
-    """Other readers and files count by how they differ from the usual one, so a copy that agrees may come and go."""
+    """The usual view's form, and how other views and files differ from it, so a copy that agrees may come and go."""
     usual = bundle.effective
     form = _form(usual)
     views = {"own": bundle.own, "resolved": bundle.resolved, "legacy": bundle.legacy}
@@ -106,7 +106,7 @@ def _form(contract: Contract) -> Form:
 
 
 def _leftovers(contract: Contract) -> Form:
-    """Without the empty ones, so that a file with nothing left over equals a copy in another format."""
+    """The values that no rule compares, less empty ones, so that a file with none equals a copy in another format."""
     found = unexplained(contract).items()
     return {
         name: value

@@ -71,7 +71,7 @@ def _unseen(side: Contract) -> frozenset[str]:
 
 
 def _rounded_away(case: Case) -> bool:
-    """As when transformers 4 saves the scores that it loaded, which are not quite those that the file spelled."""
+    """Whether scores differ in their last digits alone, as when transformers 4 saves the scores that it loaded."""
     view = case.resolved
     if view is None or view.shows_unstated or not (view.old.scores and view.new.scores and case.own.same_format):
         return False

@@ -469,6 +469,9 @@ class Bundle:
     def contracts(self) -> list[Contract]:
         return [each for each in (self.own, self.resolved, self.legacy, *self.companions.values()) if each]
 
+    def setting(self, key: str, default: Json = None) -> Json:
+        return self.settings[key].value if key in self.settings else default
+
     def path_of(self, contract: Contract) -> str:
         return self.source.files[contract.file].path
 

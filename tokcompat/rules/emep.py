@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
 from tokcompat.core.contract import Added, Bundle, Contract, Spot
 from tokcompat.core.findings import Dimension, Emep
-from tokcompat.core.fingerprints import Changed, Evidence, KeyChanged
+from tokcompat.core.fingerprints import Changed, KeyChanged
 from tokcompat.core.phrasing import counted, percent
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical import pipeline
@@ -77,96 +78,69 @@ _SPECIAL_ROLES = ("bos", "eos", "pad", "unk")
 _WHITESPACE_STEPS = ([{"type": "Whitespace"}], [{"type": "WhitespaceSplit"}])
 
 
-class _Forms(NamedTuple):
-    families: tuple[str, str]
-    old: str
-    new: str
-
-
 class _Row(NamedTuple):
-    rule: Rule
-    reason: str
-    evidence: Evidence
-    spot: Spot
+    """A question of the flow, whether the two sides pass it, and the draft if they do not."""
+
+    question: str
+    passes: bool
+    draft: Draft
 
 
 def check(case: Case) -> Iterator[Emep | Draft]:
-    """The flow's result, and its outcome as a finding unless that is COMPATIBLE."""
-    old, new, options = case.own.old, case.own.new, case.options
-    gone, fresh, shared = _vocabulary_difference(case.own)
-    overlap = Fraction(shared, shared + len(gone) + len(fresh) or 1) if case.own.states("vocabulary") else Fraction(1)
-    families = family(old), family(new)
+    """The flow's result, and its outcome as a draft unless that is COMPATIBLE."""
+    view, options = case.own, case.options
+    gone, fresh, shared = _vocabulary_difference(view)
+    overlap = Fraction(shared, shared + len(gone) + len(fresh) or 1) if view.states("vocabulary") else Fraction(1)
+    families = family(view.old), family(view.new)
     same_family = families[0] == families[1]
     threshold = options.same_family_overlap if same_family else options.cross_family_overlap
-    forms = _dimension("Unicode normalization", case.own, "normalizer", pipeline.unicode_form)
-    special, added = _special_tokens(case), _added_tokens(case)
+    forms = _dimension("Unicode normalization", view, "normalizer", pipeline.unicode_form)
+    (special, special_row), (added, added_row) = _special_tokens(case), _added_tokens(case)
 
     short = f"the vocabularies overlap by {percent(float(overlap))}, less than {percent(float(threshold))}"
-    between = f"The family changed from {families[0]} to {families[1]}, and"
     differing = Changed(sorted(map(bytes.hex, gone)), sorted(map(bytes.hex, fresh)))
-    too_little = _Row(EMEP_OVERLAP, f"Within one family, {short}.", differing, Spot(new.file, ("model", "vocab")))
-    rows: list[tuple[str, bool, _Row]] = []
-    if same_family:
-        rows.append(("overlap-same-family", overlap >= threshold, too_little))
-    else:
-        diverge = (
-            f"{between} Unicode normalization from {forms.old} to {forms.new}, so the two diverge at the byte level."
-        )
-        rows.append(
-            (
-                "same-normalization",
-                forms.matches is not False,
-                _Row(
-                    EMEP_NORMALIZATION, diverge, _Forms(families, forms.old, forms.new), Spot(new.file, ("normalizer",))
-                ),
-            )
-        )
-        no_counterpart = f"{between} {short}: too many tokens have no counterpart."
-        rows.append(
-            (
-                "overlap-cross-family",
-                overlap >= threshold,
-                too_little._replace(rule=EMEP_CROSS_FAMILY_OVERLAP, reason=no_counterpart),
-            )
-        )
-    rows.append(("same-special-tokens", special[0].matches is not False, special[1]))
-    rows.append(("same-added-tokens", added[0].matches is not False, added[1]))
+    too_little = Draft(EMEP_OVERLAP, f"Within one family, {short}.", differing, Spot(view.new.file, ("model", "vocab")))
+    rows = [_Row("overlap-same-family", overlap >= threshold, too_little)]
+    if not same_family:
+        between = f"The family changed from {families[0]} to {families[1]}, and"
+        why = f"{between} Unicode normalization from {forms.old} to {forms.new}, so the two diverge at the byte level."
+        diverge = Draft(EMEP_NORMALIZATION, why, (families, forms.old, forms.new), Spot(view.new.file, ("normalizer",)))
+        why = f"{between} {short}: too many tokens have no counterpart."
+        too_little = replace(too_little, rule=EMEP_CROSS_FAMILY_OVERLAP, message=why)
+        rows = [
+            _Row("same-normalization", forms.matches is not False, diverge),
+            _Row("overlap-cross-family", overlap >= threshold, too_little),
+        ]
+    rows += [special_row, added_row]
 
-    failed = next((index for index, row in enumerate(rows) if not row[1]), None)
-    outcome = None if failed is None else rows[failed][2]
-    asked = rows if failed is None else rows[: failed + 1]
-    sizes = (counted(shared + len(extra), "token") for extra in (gone, fresh))
+    asked = next((rows[: index + 1] for index, row in enumerate(rows) if not row.passes), rows)
+    outcome = None if asked[-1].passes else asked[-1].draft
+    agree = f"The vocabularies overlap by {percent(float(overlap))}, and no special or added token differs."
+    before, after = (counted(shared + len(extra), "token") for extra in (gone, fresh))
     yield Emep(
         verdict=outcome.rule.verdict if outcome else Verdict.COMPATIBLE,
-        reason=outcome.reason
-        if outcome
-        else f"The vocabularies overlap by {percent(float(overlap))}, and no special or added token differs.",
+        reason=outcome.message if outcome else agree,
         action=outcome.rule.action if outcome else None,
         overlap=float(overlap),
         dimensions=(
-            Dimension(
-                "Vocabulary overlap",
-                next(sizes),
-                next(sizes),
-                overlap >= threshold if case.own.states("vocabulary") else None,
-            ),
-            special[0],
+            Dimension("Vocabulary overlap", before, after, overlap >= threshold if view.states("vocabulary") else None),
+            special,
             Dimension("Family", *families, same_family),
-            added[0],
+            added,
             forms,
-            _dimension("Pre-tokenizer", case.own, "pre_tokenizer", _pre_tokenizer_kind),
-            _dimension("Decoder", case.own, "decoder", _decoder_kind),
+            _dimension("Pre-tokenizer", view, "pre_tokenizer", _pre_tokenizer_kind),
+            _dimension("Decoder", view, "decoder", _decoder_kind),
         ),
-        path=(("same-family", same_family), *((question, answer) for question, answer, _ in asked)),
+        path=(("same-family", same_family), *((row.question, row.passes) for row in asked)),
         same_family_threshold=float(options.same_family_overlap),
         cross_family_threshold=float(options.cross_family_overlap),
     )
     if outcome:
-        yield Draft(*outcome)
+        yield outcome
 
 
 def family(contract: Contract) -> str:
-    """By behaviour, not by format."""
+    """The EMEP family, by how the tokenizer behaves and not by the format of its file."""
     if contract.family or not contract.algorithm.endswith("BPE"):
         return contract.family or {"Unigram": "SentencePiece"}.get(contract.algorithm, contract.algorithm)
     marks_spaces = (
@@ -206,15 +180,11 @@ def _dimension(name: str, view: View, part: str, describe: Callable[[Contract], 
 
 def _pre_tokenizer_kind(contract: Contract) -> str:
     steps = pipeline.pre_tokenizer(contract)
-    return (
-        "ByteLevel"
-        if pipeline.is_byte_level(contract)
-        else "Whitespace"
-        if steps in _WHITESPACE_STEPS
-        else "custom"
-        if steps or contract.library.has_typed_pieces
-        else "none"
-    )
+    if pipeline.is_byte_level(contract):
+        return "ByteLevel"
+    if steps in _WHITESPACE_STEPS:
+        return "Whitespace"
+    return "custom" if steps or contract.library.has_typed_pieces else "none"
 
 
 def _decoder_kind(contract: Contract) -> str:
@@ -228,11 +198,8 @@ def _special_tokens(case: Case) -> tuple[Dimension, _Row]:
     for bundle, side, other in ((case.old, view.old, view.new), (case.new, view.new, view.old)):
         roles = dict(stated_roles(side, other))
         # Where no side file names UNK, it is still the model's own.
-        roles |= (
-            {"unk": unknown}
-            if not roles.get("unk") and (unknown := stated_roles(bundle.own, bundle.own).get("unk"))
-            else {}
-        )
+        if not roles.get("unk") and (unknown := stated_roles(bundle.own, bundle.own).get("unk")):
+            roles["unk"] = unknown
         sides.append({role: (roles[role], side.ids.get(roles[role] or "")) for role in _SPECIAL_ROLES if role in roles})
     stated = [role for role in _SPECIAL_ROLES if role in sides[0] and role in sides[1]]
     differing = [role for role in stated if sides[0][role] != sides[1][role]]
@@ -244,20 +211,16 @@ def _special_tokens(case: Case) -> tuple[Dimension, _Row]:
     reason = f"{' and '.join(role.upper() for role in differing)} differ{'s' * (len(differing) == 1)} in string or ID."
     spot = case.setting_spot(f"{differing[0]}_token") if differing else Spot(view.new.file)
     evidence = [KeyChanged(role, sides[0][role], sides[1][role]) for role in differing]
-    return Dimension("Special tokens", old, new, not differing if stated else None), _Row(
-        EMEP_SPECIAL_TOKENS, reason, evidence, spot
-    )
+    row = _Row("same-special-tokens", not differing, Draft(EMEP_SPECIAL_TOKENS, reason, evidence, spot))
+    return Dimension("Special tokens", old, new, not differing if stated else None), row
 
 
 def _added_tokens(case: Case) -> tuple[Dimension, _Row]:
     view = case.resolved or case.own
 
     def listed(bundle: Bundle, side: Contract) -> Mapping[str, Added]:
-        return (
-            {**bundle.own.added_by_text, **side.added_by_text}
-            if bundle.own.library == side.library
-            else side.added_by_text
-        )
+        own = bundle.own.added_by_text if bundle.own.library == side.library else {}
+        return {**own, **side.added_by_text}
 
     old, new = listed(case.old, view.old), listed(case.new, view.new)
     stated = states_added_tokens(view.old, view.new), states_added_tokens(view.new, view.old)
@@ -270,6 +233,5 @@ def _added_tokens(case: Case) -> tuple[Dimension, _Row]:
     before, after = (
         counted(len(side), "token") if says else "not stated" for side, says in zip((old, new), stated, strict=True)
     )
-    return Dimension("Added tokens", before, after, not differing if all(stated) else None), _Row(
-        EMEP_ADDED_TOKENS, reason, differing, spot
-    )
+    row = _Row("same-added-tokens", not (differing and all(stated)), Draft(EMEP_ADDED_TOKENS, reason, differing, spot))
+    return Dimension("Added tokens", before, after, not differing if all(stated) else None), row

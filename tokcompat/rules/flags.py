@@ -103,7 +103,7 @@ def _is_ordinary_on_one_side(view: View, text: str) -> bool:
 
 
 def _moves_only_offsets(case: Case, change: Difference, text: str) -> bool:
-    """lstrip and rstrip take in whitespace, which cannot matter where the first thing done with it is to drop it."""
+    """Whether only lstrip or rstrip changed, in a pipeline that drops the whitespace that they take in anyway."""
     view = change.view
     if not change.old[text].keys() <= {"lstrip", "rstrip"}:
         return False
@@ -273,8 +273,8 @@ def _differing(view: View, text: str, before: Added | None, after: Added | None)
 
 
 def _order_shows(contract: Contract, text: str) -> bool:
-    """Tokens that are not normalized are cut out first. That shows only where two can claim the same text, or where
-    one token's flags look at the edge of another."""
+    """Whether the token's `normalized` flag can matter with no normalizer. Tokens without it are cut out first, which
+    shows only where two can claim the same text, or where one token's flags look at the edge of another."""
     if len(text) > _LONGEST_ARGUED or len(contract.added) > _MOST_ARGUED:
         return True
     edges = "".join(each.text[0] + each.text[-1] for each in contract.added if each.text)

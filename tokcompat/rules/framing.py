@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
 
 from tokcompat.core.contract import Bundle, Contract, Spot
 from tokcompat.core.findings import Witness
@@ -14,7 +14,7 @@ from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical.framing import Frame, framing, offset_trimming
 from tokcompat.formats.side_files import model_max_length
 from tokcompat.rules.rule import Cause, Draft, Rule, changes, token
-from tokcompat.rules.stages import Difference, changes_in, draft_of, shown
+from tokcompat.rules.stages import Difference, Stage, changes_in, shown, stage_draft
 from tokcompat.runtimes.case import Case, View
 from tokcompat.witness import search
 from tokcompat.witness.texts import PAIR
@@ -49,19 +49,14 @@ LENGTH_CHANGED = Rule(
     action="Restore the setting, or check it against the model's context length and declare it (tokcompat bump).",
 )
 
-_FRAMING_SETTINGS = (
-    "add_bos_token",
-    "add_eos_token",
-    "language",
-    "task",
-    "predict_timestamps",
-    "cls_token",
-    "sep_token",
-    "bos_token",
-    "eos_token",
+_OF_A_PROMPT = ("language", "task", "predict_timestamps")
+_POST_PROCESSOR = Stage(
+    FRAMING_CHANGED,
+    ("post_processor",),
+    ("add_bos_token", "add_eos_token", *_OF_A_PROMPT, "cls_token", "sep_token", "bos_token", "eos_token"),
+    "Other tokens or type IDs are put around the text, so every input differs from those seen in training.",
+    "The post-processor changed, and no text was found that shows it.",
 )
-
-
 _LENGTH_SETTINGS = ("model_max_length", "max_len", "padding_side", "truncation_side")
 _STORED_DEFAULTS: dict[str, dict[str, Json]] = {
     "truncation": {"direction": "Right", "stride": 0, "strategy": "LongestFirst"},
@@ -76,39 +71,16 @@ def check(case: Case) -> Iterator[Draft]:
         change for change in differences if _followed(change.old, change.view.tokens.new_id_of) != change.new
     ]
     if differences:
-        showing = shown(differences, lambda change: _witness(case, change))
-        messages = (
-            "Other tokens or type IDs are put around the text, so every input differs from those seen in training.",
-            "The post-processor changed, and no text was found that shows it.",
-        )
-        draft = draft_of(
-            case,
-            FRAMING_CHANGED,
-            differences,
-            showing,
-            messages,
-            ("post_processor",),
-            _FRAMING_SETTINGS,
-            _rows(showing[0]),
-        )
-        if all(
-            change.view.new.reader and _followed(change.old, _role_moves(change.view)) == change.new
-            for change in differences
-        ):
-            draft = replace(draft, caused_by=Cause.ROLE)
-        yield draft
+        change, witness = shown(differences, partial(_witness, case))
+        draft = stage_draft(case, _POST_PROCESSOR, differences, change, witness, _rows(change))
+        yield replace(draft, caused_by=Cause.ROLE) if all(map(_follows_roles, differences)) else draft
     elif trimmed := [
-        change
+        change.evidence
         for change in changes_in(case, "framing", offset_trimming)
         if change.view.old.format == change.view.new.format
     ]:
         message = "The post-processor trims whitespace from offsets differently. IDs and text stay the same."
-        yield Draft(
-            OFFSETS_CHANGED,
-            message,
-            [change.evidence for change in trimmed],
-            Spot(case.own.new.file, ("post_processor",)),
-        )
+        yield Draft(OFFSETS_CHANGED, message, trimmed, Spot(case.own.new.file, _POST_PROCESSOR.keys))
     yield from _input_names(case)
 
 
@@ -134,9 +106,11 @@ def _followed(frame: Frame, moves: Mapping[int, int]) -> Frame:
     }
 
 
-def _role_moves(view: View) -> dict[int, int]:
-    old, new = view.old.role_ids, view.new.role_ids
-    return {id: new[role] for role, id in old.items() if new.get(role, id) != id}
+def _follows_roles(change: Difference) -> bool:
+    """Whether a class frames the text as it did, but with the tokens that now have the roles."""
+    old, new = change.view.old.role_ids, change.view.new.role_ids
+    moves = {id: new[role] for role, id in old.items() if new.get(role, id) != id}
+    return bool(change.view.new.reader) and _followed(change.old, moves) == change.new
 
 
 def _witness(case: Case, change: Difference) -> Witness | None:
@@ -153,19 +127,13 @@ def _witness(case: Case, change: Difference) -> Witness | None:
 
 
 def _rows(change: Difference) -> tuple[str, ...]:
+    def name(contract: Contract, item: int | str) -> str:
+        if isinstance(item, str):
+            return f"${item}"
+        return token(contract, contract.tokens[item]) if item in contract.tokens else str(item)
+
     def spelled(contract: Contract, slots: list[tuple[int | str, int]]) -> str:
-        names = (
-            (
-                f"${item}"
-                if isinstance(item, str)
-                else token(contract, contract.tokens[item])
-                if item in contract.tokens
-                else str(item),
-                kind,
-            )
-            for item, kind in slots[:12]
-        )
-        return " ".join(f"{name}:{kind}" if kind else name for name, kind in names)
+        return " ".join(name(contract, item) + (f":{kind}" if kind else "") for item, kind in slots[:12])
 
     keys = [key for key in ("single", "pair") if change.old.get(key) != change.new.get(key)]
     rows = [
@@ -180,76 +148,42 @@ def _input_names(case: Case) -> Iterator[Draft]:
     key = "model_input_names"
     if case.resolved is None or not case.changed_settings([key]):
         return
-    defaults = [side.loader.defaults.get(key, ["input_ids", "attention_mask"]) for side in (case.old, case.new)]
-    old, new = (
-        side.settings[key].value if key in side.settings else default
-        for side, default in zip((case.old, case.new), defaults, strict=True)
-    )
-    if (
-        not (isinstance(old, list) and isinstance(new, list))
-        or old[:1] != new[:1]
-        or set(map(str, old)) != set(map(str, new))
-    ):
+    usual = ["input_ids", "attention_mask"]
+    old, new = (side.setting(key, side.loader.defaults.get(key, usual)) for side in (case.old, case.new))
+    are_lists = isinstance(old, list) and isinstance(new, list)
+    if not (are_lists and old[:1] == new[:1] and set(map(str, old)) == set(map(str, new))):
         message = "transformers hands the model other inputs, such as type IDs or the attention mask."
-        yield Draft(
-            FRAMING_CHANGED,
-            message,
-            KeyChanged(key, old, new),
-            case.setting_spot(key),
-            samples=changes([(key, old, new)]),
-        )
-
-
-class _Lengths(NamedTuple):
-    stored: list[KeyChanged]
-    settings: list[KeyChanged]
+        row = KeyChanged(key, old, new)
+        yield Draft(FRAMING_CHANGED, message, row, case.setting_spot(key), samples=changes([row]))
 
 
 def check_length(case: Case) -> Iterator[Draft]:
     view = case.own
-    stored = []
-    if view.states("length"):
-        stored = [
-            KeyChanged(stage, old, new)
-            for stage in _STORED_DEFAULTS
-            if (old := _stored(view.old, stage)) != (new := _stored(view.new, stage))
-        ]
-        stored = [
-            row
-            for row in stored
-            if not (row.old and {**row.old, "pad_id": view.tokens.follow(row.old.get("pad_id"))} == row.new)
-        ]
-    settings = []
-    if case.resolved:
-        before, after = limits_of(case.old), limits_of(case.new)
-        settings = [KeyChanged(key, before[key], after[key]) for key in before if before[key] != after[key]]
+    stored = _changed_keys(stored_in(view.old), stored_in(view.new)) if view.states("length") else []
+    # A pad_id that follows its token to another ID has not changed.
+    stored = [
+        row
+        for row in stored
+        if not (row.old and {**row.old, "pad_id": view.tokens.follow(row.old.get("pad_id"))} == row.new)
+    ]
+    settings = _changed_keys(limits_of(case.old), limits_of(case.new)) if case.resolved else []
+    evidence, samples = (stored, settings), changes(stored + settings)
+    message = f"{' and '.join(row.key for row in stored or settings)} changed, so inputs are cut or padded differently."
     if stored:
-        message = (
-            f"The stored {' and '.join(row.key for row in stored)} changed, so inputs are cut or padded differently."
-        )
-        yield Draft(
-            LENGTH_CHANGED,
-            message,
-            _Lengths(stored, settings),
-            Spot(view.new.file, (stored[0].key,)),
-            _length_witness(case, stored),
-            changes(stored + settings),
-        )
+        spot = Spot(view.new.file, (stored[0].key,))
+        yield Draft(LENGTH_CHANGED, f"The stored {message}", evidence, spot, _length_witness(case, stored), samples)
     elif settings:
-        message = f"{' and '.join(row.key for row in settings)} changed, so inputs are cut or padded differently."
         cause = Cause.NONE if case.changed_settings(_LENGTH_SETTINGS) else Cause.CLASS
-        yield Draft(
-            LENGTH_CHANGED,
-            message,
-            _Lengths(stored, settings),
-            case.setting_spot(settings[0].key),
-            None,
-            changes(settings),
-            caused_by=cause,
-        )
+        spot = case.setting_spot(settings[0].key)
+        yield Draft(LENGTH_CHANGED, message, evidence, spot, samples=samples, caused_by=cause)
+
+
+def _changed_keys(old: Mapping[str, Json], new: Mapping[str, Json]) -> list[KeyChanged]:
+    return [KeyChanged(key, old[key], new[key]) for key in old if old[key] != new[key]]
 
 
 def stored_in(contract: Contract) -> dict[str, Json]:
+    """The truncation and padding that a tokenizer.json stores, with their defaults filled in."""
     return {stage: _stored(contract, stage) for stage in _STORED_DEFAULTS}
 
 
@@ -258,11 +192,12 @@ def _stored(contract: Contract, stage: str) -> dict[str, Json] | None:
 
 
 def limits_of(bundle: Bundle) -> dict[str, Json]:
+    """The maximum length, and the ends at which transformers cuts and pads."""
     found = {"model_max_length": model_max_length(bundle)}
     for stage in _STORED_DEFAULTS:
         key, stored = f"{stage}_side", _stored(bundle.own, stage)
         default = str(stored.get("direction")).lower() if stored else bundle.loader.defaults.get(key, "right")
-        found[key] = bundle.settings[key].value if key in bundle.settings else default
+        found[key] = bundle.setting(key, default)
     return found
 
 

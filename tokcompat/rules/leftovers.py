@@ -103,7 +103,7 @@ def _changed_extras(view: View, old: JsonObject, new: JsonObject) -> list[KeyCha
 
 
 def obeyed_by_reader(contract: Contract) -> dict[str, Json]:
-    """Without the keys that the file's reader ignores, or that spell out its default."""
+    """The file's further keys, less those that its reader ignores or that spell out its default."""
     keys = {key: value for key, value in contract.extras.items() if not _is_harmless(contract, key)}
     if contract.format != "GGUF":
         return keys
@@ -172,7 +172,7 @@ def unexplained(contract: Contract) -> JsonObject:
 
 
 def _marker_scores(contract: Contract) -> ByToken:
-    """The score rules pass over control and unused pieces, which BPE can still merge to and transformers can match."""
+    """The scores of control and unused pieces. The score rules skip them, but BPE and transformers can reach them."""
     markers = [text for text in (*contract.added_by_text, *contract.piece_types) if text in contract.vocab]
     if contract.algorithm == "ScoredBPE":
         markers = [text for text in markers if any(splits(text, contract.vocab))]

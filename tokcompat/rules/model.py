@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice, product
 from typing import NamedTuple
 
@@ -18,9 +19,17 @@ from tokcompat.formats.canonical.options import effective_options, is_affixed
 from tokcompat.formats.canonical.spelling import speller
 from tokcompat.formats.canonical.tables import joined, loaded_apart, merge_pairs
 from tokcompat.rules.rule import Cause, Draft, Rule, changes, table, token
-from tokcompat.rules.stages import Difference, changes_in, draft_of, shown, with_only_model, with_only_options
+from tokcompat.rules.stages import (
+    Difference,
+    Stage,
+    can_mix,
+    changed_parts,
+    changes_in,
+    shown,
+    stage_draft,
+)
 from tokcompat.rules.vocabulary import is_retrained
-from tokcompat.runtimes.case import Case, View
+from tokcompat.runtimes.case import Case, View, with_stages_of
 from tokcompat.witness import bpe, search, texts
 from tokcompat.witness.bpe import MergeDiff, Table
 from tokcompat.witness.unigram import Lattice, tied_runs
@@ -75,23 +84,13 @@ def _options(case: Case) -> Iterator[Draft]:
     if not differences:
         return
     case.progress("Searching for a text that shows the change to the model")
-    showing = shown(differences, lambda change: _options_witness(case, change))
-    change = showing[0]
+    change, witness = shown(differences, partial(_options_witness, case))
     rows = [(key, change.old.get(key), change.new.get(key)) for key in sorted(change.old.keys() | change.new.keys())]
-    messages = (
-        "The model's settings changed, so it cuts text differently.",
-        "The model's settings changed, and no text was found that shows it.",
-    )
-    draft = draft_of(
-        case,
-        MODEL_CHANGED,
-        differences,
-        showing,
-        messages,
-        ("model", rows[0][0].replace("unk_token", _unknown_key(change.view.new))),
-        ("unk_token",),
-        changes(rows),
-    )
+    first = rows[0][0].replace("unk_token", "unk_id") if change.view.new.algorithm == "Unigram" else rows[0][0]
+    message = "The model's settings changed, so it cuts text differently."
+    without_witness = "The model's settings changed, and no text was found that shows it."
+    stage = Stage(MODEL_CHANGED, ("model", first), ("unk_token",), message, without_witness)
+    draft = stage_draft(case, stage, differences, change, witness, changes(rows))
     if any(key == "dropout" for key, _, _ in rows) and draft.unproven:
         draft = replace(
             draft,
@@ -105,10 +104,6 @@ def _options(case: Case) -> Iterator[Draft]:
     yield draft
 
 
-def _unknown_key(contract: Contract) -> str:
-    return "unk_id" if contract.algorithm == "Unigram" else "unk_token"
-
-
 def _described(contract: Contract) -> dict[str, Json]:
     unused = {f"type of {text}": kind for text, kind in contract.piece_types.items()}
     # transformers runs a converted SentencePiece BPE and a saved one alike.
@@ -117,21 +112,17 @@ def _described(contract: Contract) -> dict[str, Json]:
 
 
 def _what_matters(change: Difference) -> Difference | None:
-    """The change, cut down to the keys that differ and that no argument clears."""
+    """The difference, less the keys that cannot change a cut or that another finding explains. None if that is all."""
     view, old, new = change
     keys = {key for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
     if "type" in keys:
         keys = {"type"}
     # An option that stays as it is can start to matter, but then another finding has the cause.
     keys -= {key for key in keys if key in view.old.options and view.old.options[key] == view.new.options.get(key)}
-    keys -= (
-        {f"type of {text}" for text in (*view.tokens.gone, *view.tokens.fresh)}
-        if view.old.piece_types or view.new.piece_types
-        else set()
-    )
-    if old.get("unk_token") in view.tokens.gone and view.old.ids[old["unk_token"]] == view.new.ids.get(
-        new.get("unk_token")
-    ):
+    if view.old.piece_types or view.new.piece_types:
+        keys -= {f"type of {text}" for text in (*view.tokens.gone, *view.tokens.fresh)}
+    unknown = old.get("unk_token")
+    if unknown in view.tokens.gone and view.old.ids[unknown] == view.new.ids.get(new.get("unk_token")):
         keys.discard("unk_token")
     if (
         "ignore_merges" in keys
@@ -139,11 +130,8 @@ def _what_matters(change: Difference) -> Difference | None:
         and next(_unreachable(view), None) is None
     ):
         keys.discard("ignore_merges")
-    return (
-        Difference(view, *({key: side[key] for key in sorted(keys) if key in side} for side in (old, new)))
-        if keys
-        else None
-    )
+    old, new = ({key: side[key] for key in sorted(keys) if key in side} for side in (old, new))
+    return Difference(view, old, new) if keys else None
 
 
 def _unreachable(view: View) -> Iterator[str]:
@@ -172,7 +160,7 @@ def _options_witness(case: Case, change: Difference) -> Witness | None:
         texts.common(case, view),
         texts.everything(view.old),
     )
-    return search.find_cut(case, view, candidates, with_only_options(view))
+    return search.find_cut(case, view, candidates, _with_only_options(view))
 
 
 class _Ranks(NamedTuple):
@@ -205,7 +193,7 @@ def _merges(case: Case) -> Iterator[Draft]:
     candidates: Iterable[str] = texts.reaching(view.new, bridges[:200])
     if changed:
         candidates = chain(merge_suspects(view, diff), candidates, texts.common(case, view), texts.vocabulary(view.old))
-    witness = search.find_cut(case, view, candidates, with_only_model(view))
+    witness = search.find_cut(case, view, candidates, _with_only_model(view))
     if witness is None and not changed:
         return
     groups = {"removed": diff.removed, "added": diff.added, "moved": diff.displaced}
@@ -358,7 +346,7 @@ def _scores_draft(
 ) -> Draft:
     case.progress("Searching for a text that shows the change to the scores")
     candidates = chain(suspects, texts.common(case, view), texts.vocabulary(view.old))
-    witness = search.find_cut(case, view, candidates, with_only_model(view))
+    witness = search.find_cut(case, view, candidates, _with_only_model(view))
     consequence = (
         ", so text is cut differently."
         if witness
@@ -421,3 +409,19 @@ def score_suspects(view: View, changed: dict[str, tuple[float, float]]) -> Itera
     # When many scores move alike, the best cut changes where the number of pieces can.
     pairs = (one + other for one, other in product(list(changed)[:250], repeat=2))
     yield from (text for pair in pairs for text in islice(texts.as_text(spell(pair)), 1))
+
+
+def _with_only_options(view: View) -> Contract | None:
+    """The old side with the new options. None if nothing else changed, or if the two cannot be mixed."""
+    same_kind = view.old.algorithm == view.new.algorithm and view.old.library.has_stages
+    if not (can_mix(view) and same_kind) or changed_parts(view) <= {"options"}:
+        return None
+    return view.old.edited(options=view.new.options)
+
+
+def _with_only_model(view: View) -> Contract | None:
+    """The new merges or scores, in the old pipeline."""
+    if not can_mix(view) or changed_parts(view) <= {"model"}:
+        return None
+    mixed = with_stages_of(view.new, view.old, ["normalizer", "pre_tokenizer"])
+    return replace(mixed, options=view.old.options) if view.old.algorithm == view.new.algorithm else mixed

@@ -87,7 +87,7 @@ def check(case: Case) -> Iterator[Draft]:
 
 
 def needs(bundle: Bundle) -> Iterator[Requirement]:
-    """An older release either refuses each of these or, worse, ignores it."""
+    """The features of a side's files that an older release either refuses or, worse, ignores."""
     if bundle.own.format.startswith("tokenizer.json"):
         yield from (
             Requirement("tokenizers", version, feature, Spot(bundle.own.file, keys))
@@ -149,7 +149,7 @@ def check_gguf(case: Case) -> Iterator[Draft]:
 
 
 def conversion_flaws(case: Case, original: Bundle, converted: Contract) -> Iterator[Draft]:
-    """What a sweep cannot find, since there the GGUF borrows the original's pipeline."""
+    """The flaws of a converted GGUF that no sweep finds, since in a sweep it borrows the original's pipeline."""
     yield from _mistyped(original, converted)
     if not case.has_one_reader:
         yield from _space_prefix(case, View(original.own, converted))

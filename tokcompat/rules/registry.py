@@ -1,4 +1,4 @@
-"""Every rule, and every check in the order in which it runs."""
+"""Every rule, and every check in the order in which it runs. An echo folds into the first draft that explains it."""
 
 from __future__ import annotations
 
@@ -88,6 +88,7 @@ RULES = {
     )
 }
 
+# Add a check at the end of its list: fingerprints depend on the order, and tests/released holds it.
 # These compare any two vocabulary files: the main ones, or two versions of a companion.
 _FILE_CHECKS: tuple[Callable[[Case], Iterable[Result]], ...] = (
     vocabulary.check,

@@ -72,7 +72,7 @@ def stated_roles(contract: Contract, other: Contract) -> Mapping[str, str | None
 
 
 def stop_ids(bundle: Bundle) -> frozenset[Json]:
-    """Where the model's configs name none, servers stop at the tokenizer's EOS."""
+    """The IDs that end generation. Where the model's configs name none, servers stop at the tokenizer's EOS."""
     if _STOP in bundle.model_ids:
         suppressed = bundle.side_files.get(GENERATION_CONFIG, {}).get("suppress_tokens") or []
         return as_ids(bundle.model_ids[_STOP].value) - as_ids(suppressed)
@@ -206,7 +206,7 @@ def _readings(bundle: Bundle, key: str) -> list[Json]:
 
 
 def _model_id(bundle: Bundle, key: str) -> Json:
-    """A config that spells out the tokenizer's own choice has changed nothing."""
+    """The ID that the model's configs give a key, or else the tokenizer's, so that spelling it out is no change."""
     if key in bundle.model_ids:
         return bundle.model_ids[key].value
     ids, role = bundle.effective.role_ids, key.rpartition("_token_")[0]

@@ -121,7 +121,7 @@ def _is_understood(key: str, has_known_pipeline: bool) -> bool:
 
 def _is_unexplained(old: Bundle, new: Bundle, key: str) -> bool:
     """Whether a setting has another value in effect, and names neither a role's token nor a file that was compared."""
-    values = [side.settings[key].value if key in side.settings else None for side in (old, new)]
+    values = old.setting(key), new.setting(key)
     return (
         _effective(old, key) != _effective(new, key)
         and not (effect_of(CONFIG, key) is config_keys.PATH and _stays_in_folder(new, key, values[1]))
@@ -194,7 +194,7 @@ def _stays_in_folder(bundle: Bundle, key: str, value: Json) -> bool:
 def _effective(bundle: Bundle, key: str) -> Json:
     # Converting a SentencePiece model writes its unknown piece's ID into the config.
     defaults = {**_SLOW_DEFAULTS, "unk_id": bundle.own.role_ids.get("unk"), **bundle.loader.defaults}
-    value = bundle.settings[key].value if key in bundle.settings else defaults.get(key)
+    value = bundle.setting(key, defaults.get(key))
     return None if value in ({}, []) else value
 
 

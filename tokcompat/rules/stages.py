@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
@@ -64,37 +64,44 @@ COVERAGE_LOST = Rule(
     only_restates=True,
 )
 
-_STAGE_SETTINGS = (
-    "do_lower_case",
-    "strip_accents",
-    "tokenize_chinese_chars",
-    "add_prefix_space",
-    "legacy",
-    "word_delimiter_token",
-)
-_STAGES = (
-    (NORMALIZER_CHANGED, "normalizer", "normalizer", pipeline.normalizer, "rewrites text differently"),
-    (PRE_TOKENIZER_CHANGED, "pre_tokenizer", "pre-tokenizer", pipeline.pre_tokenizer, "splits text differently"),
-)
+
+class Stage(NamedTuple):
+    """How a change to one stage of the pipeline is reported."""
+
+    rule: Rule
+    # Its place in tokenizer.json, and the keys of the config by which a class may set it instead.
+    keys: tuple[str, ...]
+    settings: tuple[str, ...]
+    message: str
+    without_witness: str
 
 
-_DECODER_SETTINGS = ("clean_up_tokenization_spaces", "add_prefix_space", "word_delimiter_token", "pad_token")
+_OF_CUTTING = ("do_lower_case", "strip_accents", "tokenize_chinese_chars", "add_prefix_space", "legacy")
+_CLEAN_UP = "clean_up_tokenization_spaces"
+_DECODER = Stage(
+    DECODER_CHANGED,
+    ("decoder",),
+    (_CLEAN_UP, "add_prefix_space", "word_delimiter_token", "pad_token"),
+    "The same IDs decode to other text.",
+    "The decoder changed, and no IDs were found that show it.",
+)
 _SPELLINGS = "normalizer.json"
 _TRIED_IDS = 300_000
 
 
 def check(case: Case) -> Iterator[Draft]:
-    for rule, stage, name, describe, effect in _STAGES:
-        if differences := changes_in(case, stage, describe):
+    for rule, key, describe, verb in (
+        (NORMALIZER_CHANGED, "normalizer", pipeline.normalizer, "rewrites"),
+        (PRE_TOKENIZER_CHANGED, "pre_tokenizer", pipeline.pre_tokenizer, "splits"),
+    ):
+        if differences := changes_in(case, key, describe):
+            name = key.replace("_", "-")
             case.progress(f"Searching for a text that shows the change to the {name}")
-            showing = shown(differences, partial(_witness, case, stage))
-            messages = (
-                f"The {name} {effect}, so the same input gets other IDs.",
-                f"The {name} changed, and no text was found that shows it.",
-            )
-            yield draft_of(
-                case, rule, differences, showing, messages, (stage,), _STAGE_SETTINGS, step_changes(*showing[0][1:])
-            )
+            message = f"The {name} {verb} text differently, so the same input gets other IDs."
+            without_witness = f"The {name} changed, and no text was found that shows it."
+            stage = Stage(rule, (key,), (*_OF_CUTTING, "word_delimiter_token"), message, without_witness)
+            change, witness = shown(differences, partial(_witness, case, key))
+            yield stage_draft(case, stage, differences, change, witness, step_changes(change.old, change.new))
 
 
 def _witness(case: Case, stage: str, change: Difference) -> Witness | None:
@@ -105,34 +112,19 @@ def _witness(case: Case, stage: str, change: Difference) -> Witness | None:
 
 def check_decoder(case: Case) -> Iterator[Draft]:
     if differences := changes_in(case, "decoder", pipeline.decoder):
-        showing = shown(differences, lambda change: _decoder_witness(case, change))
-        messages = ("The same IDs decode to other text.", "The decoder changed, and no IDs were found that show it.")
-        draft = draft_of(
-            case,
-            DECODER_CHANGED,
-            differences,
-            showing,
-            messages,
-            ("decoder",),
-            _DECODER_SETTINGS,
-            step_changes(*showing[0][1:]),
-        )
+        change, witness = shown(differences, partial(_decoder_witness, case))
+        draft = stage_draft(case, _DECODER, differences, change, witness, step_changes(change.old, change.new))
         # add_prefix_space sets the pre-tokenizer and the decoder together.
-        together = case.changed_settings(["add_prefix_space"]) and not case.changed_settings(_DECODER_SETTINGS[:1])
+        together = case.changed_settings(["add_prefix_space"]) and not case.changed_settings([_CLEAN_UP])
         causes = Cause.RETRAINING | (Cause.PRE_TOKENIZER if together else Cause.NONE)
         yield replace(draft, caused_by=draft.caused_by | causes)
     old, new = (side.side_files.get(_SPELLINGS) for side in (case.old, case.new))
     if case.resolved and old is not None and old != new:
-        effect = (
-            "is gone, so normalizing decoded text fails" if new is None else "changed, so words in transcripts change"
-        )
-        message = f"{_SPELLINGS} {effect}."
-        yield Draft(
-            DECODER_CHANGED,
-            message,
-            KeyChanged(_SPELLINGS, old, new),
-            Spot(case.own.new.file if new is None else _SPELLINGS),
-        )
+        if new is None:
+            effect, file = "is gone, so normalizing decoded text fails", case.own.new.file
+        else:
+            effect, file = "changed, so words in transcripts change", _SPELLINGS
+        yield Draft(DECODER_CHANGED, f"{_SPELLINGS} {effect}.", KeyChanged(_SPELLINGS, old, new), Spot(file))
 
 
 def _decoder_witness(case: Case, change: Difference) -> Witness | None:
@@ -149,6 +141,8 @@ def _decoder_witness(case: Case, change: Difference) -> Witness | None:
 
 
 class Difference(NamedTuple):
+    """A part's canonical form on each side of one view."""
+
     view: View
     old: Json
     new: Json
@@ -192,7 +186,7 @@ def _round_trips(engine: Engine, batch: list[str]) -> list[Text]:
 
 
 def changes_in(case: Case, part: str, describe: Callable[[Contract], object]) -> list[Difference]:
-    """The distinct ways in which an aspect's canonical form changed."""
+    """The distinct ways in which the views see a part change. `describe` gives the part's canonical form."""
     found: list[Difference] = []
     for view in case.views:
         if view.states(part) and not view.across:
@@ -204,46 +198,43 @@ def changes_in(case: Case, part: str, describe: Callable[[Contract], object]) ->
 
 
 def _rests_on_a_conversion(view: View, part: str) -> bool:
-    """How a past release converts another format is not known, only the settings that it applies around the result."""
+    """Whether the difference depends on how a past release converts another format, of which nothing is known."""
     is_a_setting = part == "framing" or (part == "decoder" and view.old.clean_up != view.new.clean_up)
     return not view.can_run and not view.same_format and not is_a_setting
 
 
 def shown(found: list[Difference], find: Callable[[Difference], Witness | None]) -> tuple[Difference, Witness | None]:
-    """The first change that has a witness."""
+    """The first difference that has a witness, and that witness. If none has one, the first difference."""
     for change in found:
         if witness := find(change):
             return change, witness
     return found[0], None
 
 
-def draft_of(
+def stage_draft(
     case: Case,
-    rule: Rule,
+    stage: Stage,
     found: list[Difference],
-    showing: tuple[Difference, Witness | None],
-    messages: tuple[str, str],
-    keys: tuple[str, ...],
-    settings: Iterable[str],
-    samples: tuple[str, ...],
+    change: Difference,
+    witness: Witness | None,
+    rows: tuple[str, ...],
 ) -> Draft:
-    """`messages` are for a proven and an unproven change. It lies at `keys`, unless `settings` caused it."""
-    change, witness = showing
+    """One draft for all that was `found`, shown by `change`. It points at a setting or class that caused it."""
     switches = sorted(key for key in case.new.shown_settings if not key.endswith("_token"))
-    causes = case.changed_settings(dict.fromkeys((*settings, *switches))) if change.view.new.reader else []
+    causes = case.changed_settings(dict.fromkeys((*stage.settings, *switches))) if change.view.new.reader else []
     by_class = change.view.new.reader and case.old.tokenizer_class != case.new.tokenizer_class
-    spot = Spot(change.view.new.file, keys if change.view.new.format.startswith("tokenizer.json") else ())
+    spot = Spot(change.view.new.file, stage.keys if change.view.new.format.startswith("tokenizer.json") else ())
     if causes or by_class:
         spot = case.setting_spot(causes[0][0] if causes else "tokenizer_class")
     is_unproven = witness is None and change.view.can_run
     only = f"Only {change.view.new.reader_name} obeys this change. " if not change.view.can_run else ""
     return Draft(
-        rule,
-        only + messages[is_unproven],
+        stage.rule,
+        only + (stage.without_witness if is_unproven else stage.message),
         [each.evidence for each in found],
         spot,
         witness,
-        changes(causes) or samples,
+        changes(causes) or rows,
         unproven=is_unproven,
         caused_by=Cause.CLASS if by_class and not causes else Cause.NONE,
     )
@@ -268,32 +259,17 @@ def _step(step: Step) -> str:
 
 
 def with_only_stage(view: View, stage: str) -> Contract | None:
-    """None if the new side will do, or if the two cannot be mixed."""
-    if not _mixable(view) or (_changed_parts(view) == {stage} and not view.tokens):
+    """The old side with this one stage of the new. None if nothing else changed, or if the two cannot be mixed."""
+    if not can_mix(view) or (changed_parts(view) == {stage} and not view.tokens):
         return None
     return with_stages_of(view.old, view.new, [stage])
 
 
-def with_only_options(view: View) -> Contract | None:
-    same_kind = view.old.algorithm == view.new.algorithm and view.old.library.has_stages
-    if not (_mixable(view) and same_kind) or _changed_parts(view) <= {"options"}:
-        return None
-    return view.old.edited(options=view.new.options)
-
-
-def with_only_model(view: View) -> Contract | None:
-    """The new merges or scores, in the old pipeline."""
-    if not _mixable(view) or _changed_parts(view) <= {"model"}:
-        return None
-    mixed = with_stages_of(view.new, view.old, ["normalizer", "pre_tokenizer"])
-    return replace(mixed, options=view.old.options) if view.old.algorithm == view.new.algorithm else mixed
-
-
-def _mixable(view: View) -> bool:
+def can_mix(view: View) -> bool:
     return not view.across and (view.old.stages.get("version") == "2.0") == (view.new.stages.get("version") == "2.0")
 
 
-def _changed_parts(view: View) -> set[str]:
+def changed_parts(view: View) -> set[str]:
     old, new = view.old, view.new
     differs = {
         "normalizer": pipeline.normalizer(old) != pipeline.normalizer(new),

@@ -409,7 +409,7 @@ def _displacing(tokens: dict[str, int], ids_without: set[int], ids_with: set[int
 
 
 def is_retrained(view: View) -> bool:
-    """So much went and came that listing merges or scores as well would only repeat it."""
+    """Whether so many tokens went and came that listing merges or scores as well would only repeat it."""
     diff, size = view.tokens, len(view.old.ids)
     ordinary = sum(not _is_slot(view.old, text) for text in diff.gone)
     return min(ordinary, len(diff.fresh)) >= max(10, size / 20) and len(diff.moved) + ordinary > size / 4
