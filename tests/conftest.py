@@ -1,10 +1,13 @@
 import os
+import sys
 
 import pytest
 
+from tests.fork_server import forking
 from tests.gate.repos import CHAT, Repo
 from tests.scratch import NO_COVERAGE, environment
 from tokcompat.cli import main
+from tokcompat.runtimes import child
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -15,6 +18,19 @@ def coverage_of_commands_only():
     """
     for name in NO_COVERAGE:
         os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def fork_server(coverage_of_commands_only):
+    with forking() as stand_in:
+        yield stand_in
+
+
+@pytest.fixture(autouse=True)
+def forked_children(request):
+    """Libraries are not safe to fork on macOS, and Windows cannot."""
+    if sys.platform == "linux":
+        request.getfixturevalue("monkeypatch").setattr(child, "subprocess", request.getfixturevalue("fork_server"))
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,11 @@ from tests.runtimes.programs import runtime
 from tokcompat.runtimes.child import Children
 
 
+@pytest.fixture
+def forked_children():
+    """How a child starts is under test here, so none is forked."""
+
+
 @pytest.fixture(scope="session")
 def programs():
     with Children() as shared:
