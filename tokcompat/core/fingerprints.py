@@ -66,64 +66,16 @@ PART_NAMES = {
     "tokenizer": "the vocabulary and its pipeline",
 }
 # A finding of one of these rules hashes its echoes too, in the order in which the registry runs the checks.
-_HASH_THEIR_ECHOES = frozenset(
-    [
-        "chat-template-changed",
-        "class-changed",
-        "conversion-differs",
-        "copy-disagrees",
-        "coverage-lost",
-        "decoder-changed",
-        "double-bos",
-        "emep-added-tokens",
-        "emep-cross-family-overlap",
-        "emep-normalization",
-        "emep-overlap",
-        "emep-special-tokens",
-        "encoding-changed",
-        "entry-dropped",
-        "file-renamed",
-        "files-disagree",
-        "framing-changed",
-        "generation-marks-added",
-        "id-conflict",
-        "ids-exceed-embedding",
-        "length-changed",
-        "load-fails",
-        "marker-not-a-token",
-        "markers-unbalanced",
-        "merges-changed",
-        "model-changed",
-        "normalizer-changed",
-        "offsets-changed",
-        "pad-is-eos",
-        "pre-tokenizer-changed",
-        "prompt-drops-content",
-        "prompt-leaks-repr",
-        "prompt-prefix-broken",
-        "reader-raised",
-        "reader-too-old",
-        "role-changed",
-        "scores-changed",
-        "settings-disagree",
-        "slot-renamed",
-        "stop-ids-changed",
-        "stop-ids-unstated",
-        "stop-misses-turn-end",
-        "template-fails",
-        "token-added",
-        "token-flags-changed",
-        "token-growth",
-        "token-moved",
-        "token-removed",
-        "token-replaced",
-        "tokenizer-deleted",
-        "unproven-change",
-        "vocab-size-mismatch",
-        "vocabulary-replaced",
-        "word-matching-changed",
-    ]
-)
+_RELEASED_RULES = """chat-template-changed class-changed conversion-differs copy-disagrees coverage-lost
+    decoder-changed double-bos emep-added-tokens emep-cross-family-overlap emep-normalization emep-overlap
+    emep-special-tokens encoding-changed entry-dropped file-renamed files-disagree framing-changed
+    generation-marks-added id-conflict ids-exceed-embedding length-changed load-fails marker-not-a-token
+    markers-unbalanced merges-changed model-changed normalizer-changed offsets-changed pad-is-eos
+    pre-tokenizer-changed prompt-drops-content prompt-leaks-repr prompt-prefix-broken reader-raised reader-too-old
+    role-changed scores-changed settings-disagree slot-renamed stop-ids-changed stop-ids-unstated
+    stop-misses-turn-end template-fails token-added token-flags-changed token-growth token-moved token-removed
+    token-replaced tokenizer-deleted unproven-change vocab-size-mismatch vocabulary-replaced word-matching-changed"""
+_HASH_THEIR_ECHOES = frozenset(_RELEASED_RULES.split())
 
 
 def can_hash_echo(host_rule: str, echo_rule: str) -> bool:
