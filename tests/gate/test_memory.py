@@ -206,7 +206,7 @@ def test_the_packages_of_an_installed_runtime_are_inputs(declared, tmp_path, mon
 
     monkeypatch.setenv("TOKCOMPAT_CACHE", str(tmp_path))
     monkeypatch.setattr("tokcompat.runtimes.environments._is_installed", lambda *_: False)
-    monkeypatch.setattr("tokcompat.runtimes.installers.install_wheels", install)
+    monkeypatch.setattr("tokcompat.runtimes.environments._install_wheels", install)
     declared.set(runtime="tokenizers")
     remember(declared)
     (library,) = tmp_path.glob("runtimes/*/tokenizers")

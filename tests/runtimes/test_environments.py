@@ -130,7 +130,7 @@ def test_the_index_that_pip_is_set_to_is_used(index, monkeypatch, tmp_path, wher
         monkeypatch.setenv("PIP_INDEX_URL", index.url)
     else:
         # The machine's own pip.conf may name further indexes.
-        monkeypatch.setattr("tokcompat.runtimes.installers._FROM_PIP", {"index-url": "UV_DEFAULT_INDEX"})
+        monkeypatch.setattr("tokcompat.runtimes.environments._FROM_PIP", {"index-url": "UV_DEFAULT_INDEX"})
         config = f"[install]\nindex_url = {index.url}\n[global]\nindex-url = http://127.0.0.1:1\n"
         tiny.write(tmp_path, {where: config})
         monkeypatch.setenv("HOME", str(tmp_path))

@@ -272,8 +272,7 @@ def check_tekken(case: Case) -> Iterator[Draft]:
         causes = tekken.refusals(new)
         if causes and (causes := causes - tekken.refusals(old)):
             error = BrokenFile(f"mistral-common cannot load the file: {min(causes)}.", RESAVE, case.new.path_of(new))
-            error.side, error.revision = "new", case.new.source.revision
-            raise error
+            raise error.but(side="new", revision=case.new.source.revision)
     wrong = tekken.misdecoded(old), tekken.misdecoded(new)
     if not any(wrong):
         return

@@ -26,7 +26,7 @@ from tokcompat.formats.canonical.pipeline import is_byte_level
 from tokcompat.formats.documents import parse_object, read, reject_accidents
 from tokcompat.formats.embedding import read_embedding
 from tokcompat.formats.side_files import template_file
-from tokcompat.runtimes.transformers_model import classes, fileless, resolve
+from tokcompat.runtimes.transformers_model import classes, resolve
 from tokcompat.runtimes.transformers_model.recipes import RECIPES, recipe_for
 
 # Told the main file's format and bytes before they are parsed, so that its library can load them meanwhile.
@@ -70,7 +70,7 @@ def load(source: Source, head_start: HeadStart | None = None, shared: Shared | N
     }
     for name, contract in loaded.items():
         _check_lengths(contract.ids, source.files[name].path)
-    own = loaded[names[0]] if names else fileless.load(files, settings)
+    own = loaded[names[0]] if names else resolve.without_files(files, settings)
     if own is None:
         raise _nothing_here(source, kinds)
     if source.only is not None:

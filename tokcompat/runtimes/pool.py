@@ -77,9 +77,8 @@ class Pool:
         if not spec.is_real:
             return self.builtin
         from tokcompat.runtimes.real import Real
-        from tokcompat.runtimes.real_sides import OPENERS
 
-        return Real(spec, self._children, self.builtin, OPENERS[spec.name])
+        return Real(spec, self._children, self.builtin)
 
     def load(self, source: Source, spec: RuntimeSpec = BUILTIN, runs_soon: bool = True) -> Bundle:
         """The side as this runtime reads it. With `runs_soon`, its library starts loading meanwhile."""

@@ -1,29 +1,59 @@
-"""A real program as a runtime: one child holds the program, and opens a copy of each side's files."""
+"""A real program as a runtime: one child holds the program, and opens a copy of each side's files.
+
+`_OPENERS` has a function for each program, which gives it the files that it reads and returns the side that results.
+transformers describes what it built. For the other programs, the side is what the vocabulary file says, with the parts
+that the program keeps in its code marked as unknown.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 
 from tokcompat.core import limits
-from tokcompat.core.contract import Bundle, Contract, Program, Template
-from tokcompat.core.errors import CannotLoad, MissingPackage, Unavailable
+from tokcompat.core.contract import (
+    GENERIC_IN_ANY_RELEASE,
+    ROLES,
+    TOKENIZERS,
+    Added,
+    Bundle,
+    Contract,
+    Program,
+    Reader,
+    Spot,
+    Stated,
+    Template,
+)
+from tokcompat.core.errors import BrokenFile, CannotLoad, MissingPackage, TokcompatError, Unavailable
 from tokcompat.core.json_types import Json, JsonObject
+from tokcompat.core.names import SIDE_FILES, suggests_tokenizer
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import Source
+from tokcompat.formats import inventory, side_files, tokenizer_json
+from tokcompat.formats.canonical import tables
+from tokcompat.formats.documents import read
+from tokcompat.formats.gguf_container import tokenizer_only
+from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, PROCESSOR_TEMPLATE, embedded_templates, has_processor
 from tokcompat.runtimes import worker
 from tokcompat.runtimes.child import RUNNERS, Child, ChildFailed, Children
 from tokcompat.runtimes.interface import FROZEN_NOW, Engine, Runtime, Text
-from tokcompat.runtimes.load import with_override
+from tokcompat.runtimes.load import load, with_configs, with_override
+from tokcompat.runtimes.transformers_model import classes
+
+# What a program keeps in its own code, so that only its outputs show it.
+_IN_CODE = frozenset({"normalizer", "pre_tokenizer", "options", "decoder", "framing", "length"})
+# A program that takes the steps from the file may add to them, but a change to them needs a proof like any other.
+_BESIDE_THE_STEPS = _IN_CODE - {"normalizer", "pre_tokenizer", "decoder"}
 
 
 class Real:
     """`builtin` does what the program has no part in: minijinja cuts no text, and tokenizers renders no template."""
 
-    def __init__(self, spec: RuntimeSpec, children: Children, builtin: Runtime, open_side: OpenSide) -> None:
-        self._children, self._builtin, self._open_side = children, builtin, open_side
+    def __init__(self, spec: RuntimeSpec, children: Children, builtin: Runtime) -> None:
+        self._children, self._builtin = children, builtin
         # Importing a program can take longer than all the rest, so every comparison uses the same child.
         self._child = children.kept((str(spec), spec.companions), partial(_start, spec))
         assert self._child.environment
@@ -31,7 +61,7 @@ class Real:
         self._engines: dict[Bundle | Contract | None, InFolder] = {}
 
     def load(self, source: Source, runs_soon: bool) -> Bundle:
-        side, engine = self._open_side(self, source)
+        side, engine = _OPENERS[self.program.name](self, source)
         side = replace(with_override(side, source), runtime=self.program)
         self._engines[side] = self._engines[side.resolved] = engine
         return side
@@ -90,10 +120,6 @@ class InFolder(Engine):
             raise _gave_up(failure, self.source) from None
 
 
-# Gives a program the files that it reads. Returns the side as the program sees it, and its engine.
-OpenSide = Callable[[Real, Source], tuple[Bundle, InFolder]]
-
-
 def _start(spec: RuntimeSpec, children: Children) -> Child:
     environment = children.provide(spec)
     setup = {
@@ -118,3 +144,228 @@ def _damaged(child: Child, reason: str) -> Unavailable:
     assert child.environment
     fix = f"Install it again. If {child.environment.place} is in tokcompat's cache, deleting that folder is enough."
     return Unavailable(f"{child.environment.program} does not start: {reason.rstrip('.')}.", fix)
+
+
+def _in_tokenizers(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
+    bundle, contract = _holding(runtime, source, "tokenizer.json", "tokenizer.json 2.0")
+    engine = runtime.open(source, {contract.file: contract.data}, contract.file)
+    return _run_by(runtime, bundle, contract, frozenset()), engine
+
+
+def _in_transformers_js(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
+    bundle, contract = _holding(runtime, source, "tokenizer.json")
+    config = {CONFIG: read(source.files[CONFIG])} if CONFIG in source.files else {}
+    engine = runtime.open(source, {contract.file: contract.data, **config}, contract.file)
+    # Only its processors read a template file.
+    if bundle.templates and not has_processor(source, bundle.side_files):
+        bundle = replace(bundle, templates=embedded_templates(bundle.side_files, CONFIG))
+    return _run_by(runtime, bundle, contract, _BESIDE_THE_STEPS), engine
+
+
+def _in_mistral_common(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
+    bundle, contract = _holding(runtime, source, "tekken.json", "SentencePiece")
+    engine = runtime.open(source, {contract.file: contract.data}, contract.file)
+    return _by_mistral_common(runtime, bundle, contract), engine
+
+
+def _by_mistral_common(runtime: Real, bundle: Bundle, contract: Contract) -> Bundle:
+    """mistral-common builds prompts in code, so any conversation can be rendered and there is no text to compare."""
+    templates = {"default": Template("", Spot(contract.file))}
+    return replace(_run_by(runtime, bundle, contract, _BESIDE_THE_STEPS), templates=templates)
+
+
+def _in_llama_cpp(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
+    bundle, contract = _holding(runtime, source, "GGUF")
+    engine = runtime.open(source, {"model.gguf": tokenizer_only(source.files[contract.file])}, "model.gguf")
+    return replace(_run_by(runtime, bundle, contract), templates=contract.templates), engine
+
+
+def _in_minijinja(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
+    """Text Generation Inference takes the config's template, whatever files lie beside it."""
+    bundle = load(source)
+    in_config = embedded_templates(bundle.side_files, CONFIG)
+    return replace(bundle, templates=in_config or bundle.templates), runtime.open(source, {})
+
+
+def _holding(runtime: Real, source: Source, *formats: str) -> tuple[Bundle, Contract]:
+    bundle = load(source)
+    for contract in (bundle.own, *bundle.companions.values()):
+        if contract.format in formats:
+            return bundle, contract
+    cause = f"{runtime.program.name} reads a {' or a '.join(formats)} file, and this is a {bundle.own.format} file."
+    raise TokcompatError(cause, "Name the runtime that reads it, or `builtin`.", source.path)
+
+
+def _run_by(runtime: Real, bundle: Bundle, contract: Contract, in_code: frozenset[str] = _IN_CODE) -> Bundle:
+    view = replace(contract, run_by=runtime.program, unknown=contract.unknown | in_code)
+    if bundle.side_files and bundle.resolved and contract.format != "GGUF":
+        # Whatever drives the program takes the roles from the configs.
+        view = replace(view, roles=bundle.resolved.roles, reader=Reader(runtime.program.name))
+    return replace(bundle, resolved=view, legacy=None, companions={}, unread_settings=frozenset(bundle.settings))
+
+
+def _in_transformers(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
+    try:
+        parsed = load(source)
+    except BrokenFile as error:
+        # A class may keep its vocabulary in a form of its own, or have none. If not, our error says more.
+        try:
+            engine = _open(runtime, source, _files(source))
+        except CannotLoad:
+            raise error from None
+        bundle = _described(runtime, _side_files_alone(source), engine)
+        if "pre_tokenizer" not in bundle.effective.unknown:
+            # A class with a pipeline makes up an empty vocabulary when it finds none.
+            raise
+        return bundle, engine
+    engine = _open(runtime, source, _files(source, parsed.own))
+    return _described(runtime, parsed, engine), engine
+
+
+def _open(runtime: Real, source: Source, files: Mapping[str, bytes]) -> InFolder:
+    """The class can depend on words in the path, so the path is the name on the Hub, or else holds no words."""
+    name = source.hub_name or "."
+    return runtime.open(source, {f"{name}/{file}": data for file, data in files.items()}, name)
+
+
+def _files(source: Source, own: Contract | None = None) -> dict[str, bytes]:
+    """The files for transformers, less code and weights. A tokenizer.json with no config gets the generic class."""
+    if own and SIDE_FILES.isdisjoint(source.files) and own.format.startswith("tokenizer.json"):
+        config = {"tokenizer_class": GENERIC_IN_ANY_RELEASE}
+        return {"tokenizer.json": own.data, CONFIG: json.dumps(config).encode()}
+    wanted = inventory.tokenizer_files(source) | set(filter(suggests_tokenizer, source.files))
+    return {name: read(source.files[name]) for name in wanted if not name.endswith((".py", ".safetensors", ".gguf"))}
+
+
+def _side_files_alone(source: Source) -> Bundle:
+    files = side_files.read_all(source)
+    file = CONFIG if CONFIG in files else MODEL_CONFIG
+    own = Contract("vocabulary in code", TOKENIZERS, file, "WordLevel", {}, lambda _: Spot(file), unknown=_IN_CODE)
+    opaque = {name: data for name, data in _files(source).items() if name not in SIDE_FILES and "/" not in name}
+    return replace(with_configs(source, own, files, side_files.settings(files)), opaque=opaque)
+
+
+def _described(runtime: Real, parsed: Bundle, engine: InFolder) -> Bundle:
+    said = engine.describe()
+    if "mistral_file" in said:
+        own = parsed.companions.get(said["mistral_file"], parsed.own)
+        return _by_mistral_common(runtime, replace(parsed, own=own, resolved=own), own)
+    guess = parsed.resolved or parsed.own
+    built = _with_pipeline(guess, said) if said["pipeline"] else _in_python(guess, said)
+    roles = dict.fromkeys(ROLES) | said["roles"]
+    view = replace(
+        built,
+        roles=roles,
+        extra_special=frozenset(said["special"]) - set(roles.values()),
+        reader=Reader("transformers"),
+        run_by=runtime.program,
+        upper_case=False,
+        clean_up=said["cleans_up"],
+        split_special=bool(said["settings"].pop("split_special_tokens")),
+    )
+    if not _reads_type_ids(parsed, view):
+        names = said["settings"]["model_input_names"] or ()
+        said["settings"]["model_input_names"] = [name for name in names if name != "token_type_ids"]
+    in_effect = {key: Stated(value, _setting_spot(parsed, key)) for key, value in said["settings"].items()}
+    return replace(
+        parsed,
+        resolved=view,
+        legacy=None,
+        companions={},
+        loader=classes.loader(parsed, classes.canonical(said["class"])),
+        settings={**parsed.settings, **in_effect},
+        shown_settings=frozenset(said["switches"]),
+        unread_settings=frozenset(parsed.settings.keys() - said["attributes"] - {"auto_map"}),
+        templates=_templates(parsed, said["templates"]) if runtime.program.renders else parsed.templates,
+    )
+
+
+def _with_pipeline(guess: Contract, said: JsonObject) -> Contract:
+    """`guess` is builtin's reading of the same files, which knows where each thing stands in them."""
+    built = tokenizer_json.load(guess.file, said["pipeline"], guess.file)
+    merges = built.merges
+    if merges:
+        listed = guess.merges
+        merges = replace(
+            merges, spot=lambda at: listed.spot(at) if listed and at < len(listed.pairs) else Spot(guess.file)
+        )
+    return replace(
+        built,
+        format=guess.format,
+        token_spot=lambda token: _token_spot(guess, token),
+        added=tuple(_placed(guess, token) for token in built.added),
+        merges=merges,
+        # transformers discards these in each call.
+        stages={**built.stages, "truncation": None, "padding": None},
+        extras={},
+        score_digits=tuple,
+        data=b"",
+        verbatim=False,
+    )
+
+
+def _in_python(guess: Contract, said: JsonObject) -> Contract:
+    """A class with no pipeline to show. Our reading of its files still tells a search where to look."""
+    vocab: dict[str, int] = said["vocab"]
+    # wav2vec2's word delimiter is an added token in one release and not in the other, to no effect on text.
+    entries = (entry for entry in said["added"] if entry["content"] != said["roles"].get("word_delimiter"))
+    tokens = [replace(tables.from_entry(entry, Spot(CONFIG)), id=entry["id"]) for entry in entries]
+    scores = None
+    if guess.scores:
+        by_id = {vocab[text]: guess.scores[id] for text, id in guess.vocab.items() if text in vocab}
+        scores = [by_id.get(id, 0.0) for id in range(max(vocab.values()) + 1)]
+    return guess.edited(
+        vocab=vocab,
+        scores=scores,
+        token_spot=lambda token: _token_spot(guess, token),
+        added=tuple(_placed(guess, token) for token in tokens),
+        unknown=_IN_CODE | (guess.unknown & {"merges"}),
+        extras={},
+        leftovers=dict,
+    )
+
+
+def _token_spot(guess: Contract, token: str) -> Spot:
+    return guess.spot(token) if token in guess.ids else Spot(guess.file)
+
+
+def _placed(guess: Contract, token: Added) -> Added:
+    known = guess.added_by_text.get(token.text) or Added(token.text, token.id, Spot(CONFIG))
+    return replace(token, spot=known.spot, declared_id=known.declared_id)
+
+
+def _reads_type_ids(parsed: Bundle, view: Contract) -> bool:
+    """Release 4 hands type IDs to any model with a generic tokenizer, though few have an embedding for them."""
+    if "model_input_names" in parsed.settings:
+        return True
+    if MODEL_CONFIG in parsed.side_files:
+        return parsed.side_files[MODEL_CONFIG].get("type_vocab_size") not in (None, 0, 1)
+    return view.algorithm == "WordPiece"
+
+
+def _setting_spot(parsed: Bundle, key: str) -> Spot:
+    return parsed.settings[key].spot if key in parsed.settings else Spot(CONFIG)
+
+
+def _templates(parsed: Bundle, said: str | Mapping[str, str] | None) -> dict[str, Template] | None:
+    """Older releases do not read template files, and then fall back on the config."""
+    if parsed.templates is None:
+        return None
+    texts = {"default": said} if isinstance(said, str) else said or {}
+    found = {name: each for name, each in parsed.templates.items() if name == PROCESSOR_TEMPLATE}
+    for name, text in texts.items():
+        known = parsed.templates.get(name)
+        is_that = known and known.text.replace("\r\n", "\n") == text.replace("\r\n", "\n")
+        in_config = Spot(CONFIG, ("chat_template",)) if CONFIG in parsed.side_files else Spot(parsed.own.file)
+        found[name] = known if known and is_that else Template(text, in_config)
+    return found
+
+
+_OPENERS = {
+    "transformers": _in_transformers,
+    "tokenizers": _in_tokenizers,
+    "mistral-common": _in_mistral_common,
+    "minijinja": _in_minijinja,
+    "transformers.js": _in_transformers_js,
+    "llama.cpp": _in_llama_cpp,
+}

@@ -96,7 +96,7 @@ def why_unpublished(spec: RuntimeSpec) -> str | None:
 
 def resolved(spec: RuntimeSpec, offline: bool) -> RuntimeSpec:
     """The spec with the newest releases that its ranges allow. Offline, uv knows those that it has seen before."""
-    from tokcompat.runtimes.installers import InstallFailed
+    from tokcompat.runtimes.environments import InstallFailed
 
     if is_exact(spec):
         return spec
@@ -115,7 +115,7 @@ def resolved(spec: RuntimeSpec, offline: bool) -> RuntimeSpec:
 def _newest(requirements: str, offline: bool) -> dict[str, str]:
     from tempfile import TemporaryDirectory
 
-    from tokcompat.runtimes.installers import uv_pip
+    from tokcompat.runtimes.environments import uv_pip
 
     with TemporaryDirectory() as scratch:
         output = Path(scratch, "pins.txt")

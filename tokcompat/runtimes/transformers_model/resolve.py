@@ -6,14 +6,24 @@ from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 
 from tokcompat.core import limits
-from tokcompat.core.contract import GENERIC_CLASS, ROLES, TOKENIZERS, Added, Contract, Reader, Spot, Stated
-from tokcompat.core.json_types import JsonObject
+from tokcompat.core.contract import GENERIC_CLASS, ROLES, TOKENIZERS, Added, Algorithm, Contract, Reader, Spot, Stated
+from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.formats import side_files
 from tokcompat.formats.canonical import framing, stand_ins, tables
 from tokcompat.formats.canonical.framing import added_bos_and_eos
 from tokcompat.formats.canonical.pipeline import flatten
-from tokcompat.formats.canonical.spelling import is_reserved
-from tokcompat.formats.side_files import CONFIG, TOKEN_LISTS, TOKEN_MAP, SideFiles, as_special, has_custom_code, text_of
+from tokcompat.formats.canonical.spelling import ALPHABET, is_reserved
+from tokcompat.formats.side_files import (
+    CONFIG,
+    MODEL_CONFIG,
+    TOKEN_LISTS,
+    TOKEN_MAP,
+    SideFiles,
+    as_special,
+    has_custom_code,
+    text_of,
+)
+from tokcompat.formats.vocab_files import UNSTATED
 from tokcompat.runtimes.transformers_model import classes
 from tokcompat.runtimes.transformers_model.recipes import RECIPES, recipe_for
 
@@ -297,3 +307,43 @@ def _long_tokens_matched_whole(
     # Of the characters, the word delimiter is special in one release and not in the other, to no effect on text.
     letters = {text for text in own.vocab if len(text) == 1 and text in special and text != delimiter}
     return [*(token for token in tokens if token.text not in own.vocab or token.text in letters), *long]
+
+
+def without_files(files: SideFiles, settings: Mapping[str, Stated]) -> Contract | None:
+    """The tokenizer of a class that has no vocabulary file: its IDs are bytes or code points, or its code decides."""
+    name = classes.in_v5(files, byte_level=False)
+    file = CONFIG if CONFIG in files else MODEL_CONFIG
+
+    def contract(format: str, algorithm: Algorithm, vocab: dict[str, int], **rest: Json) -> Contract:
+        return Contract(format, TOKENIZERS, file, algorithm, vocab, lambda _: Spot(file), **rest)
+
+    if has_custom_code(files):
+        return contract(
+            "custom code",
+            "WordLevel",
+            {"": 0},
+            options={"unk_token": ""},
+            unknown=UNSTATED | {"vocabulary"},
+            family="Custom",
+        )
+    if name == "ByT5Tokenizer":
+        keys = ("pad_token", "eos_token", "unk_token")
+        first = [(key in settings and text_of(settings[key].value)) or classes.defaults(name)[key] for key in keys]
+        # The config's list of added tokens, where there is one, has the last word on these three IDs.
+        listed = files.get(CONFIG, {}).get("added_tokens_decoder", {})
+        first = [text_of(listed.get(str(id))) or text for id, text in enumerate(first)]
+        stages = {**stand_ins.byte_level(), "pre_tokenizer": stand_ins.byte_level_step(use_regex=False)}
+        vocab = {token: id for id, token in enumerate([*first, *ALPHABET])}
+        return contract("bytes", "BPE", vocab, stages=stages, unknown=UNSTATED, family="Byte")
+    if name == "CanineTokenizer":
+        vocab = {chr(code): code for code in range(0x110000) if not 0xD800 <= code <= 0xDFFF}
+        return contract(
+            "code points",
+            "WordLevel",
+            vocab,
+            options={"unk_token": "\0"},
+            stages=stand_ins.characters(),
+            unknown=UNSTATED,
+            family="Character",
+        )
+    return None
