@@ -19,7 +19,7 @@ import pytest
 from tests import tiny
 from tests.comparing import compared
 from tokcompat.core.errors import Unavailable
-from tokcompat.core.runtime_spec import RuntimeSpec, parse_runtime
+from tokcompat.core.runtime_spec import TRAITS, RuntimeSpec, parse_runtime
 from tokcompat.runtimes.environments import cache_folder, provide
 
 SPEC = parse_runtime("minijinja==9.0")
@@ -73,7 +73,7 @@ def built():
 def test_an_extra_with_no_wheel_for_this_python_is_left_out(index, monkeypatch):
     (index.folder / "extra").mkdir()
     (index.folder / "extra" / "extra-1.0-cp27-cp27m-win32.whl").write_bytes(b"")
-    monkeypatch.setattr("tokcompat.runtimes.environments._EXTRAS", {"minijinja": ("extra",)})
+    monkeypatch.setitem(TRAITS, "minijinja", TRAITS["minijinja"]._replace(extras=("extra",)))
     assert (provide(SPEC).packages / "minijinja.py").exists()
 
 

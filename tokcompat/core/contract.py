@@ -369,7 +369,7 @@ class Embedding:
 
 
 @dataclass(frozen=True, eq=False)
-class Loader:
+class FolderLoader:
     """How transformers loads a folder. A lone file has the defaults."""
 
     # The class that release 5 picks, the one that release 4 picks, and the one that the configs name.
@@ -407,7 +407,7 @@ class Bundle:
     companions: Mapping[str, Contract] = field(default_factory=dict)
     # GGUF files that would be among them if their header could be read. Each has the error, if that was tried.
     unread: Mapping[str, Unavailable | None] = field(default_factory=dict)
-    loader: Loader = Loader()
+    loader: FolderLoader = FolderLoader()
     # The tokenizer's settings after precedence between side files, without class defaults.
     settings: Mapping[str, Stated] = field(default_factory=dict)
     # By name. None where the source cannot hold any.

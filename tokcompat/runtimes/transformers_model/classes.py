@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fnmatch import fnmatchcase
 
-from tokcompat.core.contract import GENERIC_CLASS, Bundle, Loader
+from tokcompat.core.contract import GENERIC_CLASS, Bundle, FolderLoader
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.names import VOCABULARY_PATTERN
 from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, SideFiles, has_custom_code
@@ -88,14 +88,14 @@ def names_tried(tokenizer_class: str | None) -> tuple[str, ...]:
     return *_COMMON, *_own_names(tokenizer_class)
 
 
-def loader(bundle: Bundle, name: str) -> Loader:
+def loader(bundle: Bundle, name: str) -> FolderLoader:
     """All that callers may know of how the class `name` loads a folder."""
     files, own = bundle.side_files, bundle.own
     is_custom, older = has_custom_code(files), in_v4(files)
     runs_the_file = name == GENERIC_CLASS and older in (GENERIC_CLASS, "LlamaTokenizer", "GPT2Tokenizer")
     is_known = recipe_for(name, own) or (runs_the_file and own.format.startswith("tokenizer.json"))
     formats = next((formats for ending, formats in _FORMATS_BY_ENDING.items() if own.file.endswith(ending)), ())
-    return Loader(
+    return FolderLoader(
         name,
         older,
         _declared(files),
