@@ -10,8 +10,8 @@ import pytest
 from tests import tiny
 from tests.comparing import GONE, compared, edited
 from tests.rules.pairs import with_merge
-from tokcompat.analysis import findings
-from tokcompat.analysis.findings import finish
+from tokcompat.analysis import finishing
+from tokcompat.analysis.finishing import finish
 from tokcompat.core.contract import Spot
 from tokcompat.core.fingerprints import Changed, KeyChanged, serialize
 from tokcompat.core.options import Options
@@ -79,5 +79,5 @@ def test_a_later_rule_neither_takes_an_echo_into_its_fingerprint_nor_enters_anot
     assert len(found(host, echo)) == 1
     assert found(host, echo) != found(host)
     for rules in ((host, replace(echo, id="later")), (replace(host, id="later"), echo)):
-        with patch.dict(findings._RULE_ORDER, later=0):
+        with patch.dict(finishing._RULE_ORDER, later=0):
             assert found(*rules) == [*found(rules[0]), *found(rules[1])]

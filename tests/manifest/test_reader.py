@@ -12,7 +12,7 @@ from tokcompat.core.errors import BrokenFile
 from tokcompat.core.source import RankSettings
 from tokcompat.core.verdict import Verdict
 from tokcompat.manifest import reader
-from tokcompat.manifest.model import Version
+from tokcompat.manifest.contents import Version
 
 CLEAN = """\
 schema: 1

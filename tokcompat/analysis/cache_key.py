@@ -20,7 +20,7 @@ from tokcompat.core.source import Source
 from tokcompat.formats import gguf
 from tokcompat.formats.canonical import pipeline
 from tokcompat.formats.canonical.framing import framing
-from tokcompat.formats.canonical.options import effective_options
+from tokcompat.formats.canonical.model_options import effective_options
 from tokcompat.formats.canonical.tables import as_loaded
 from tokcompat.formats.sentencepiece_model import SPACE_OPTIONS
 from tokcompat.formats.side_files import TOKEN_LISTS

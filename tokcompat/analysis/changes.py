@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from tokcompat.analysis import upgrades
-from tokcompat.analysis.findings import finish, with_cause
+from tokcompat.analysis.finishing import finish, with_cause
 from tokcompat.analysis.flaws import as_drafts, flaws_of
 from tokcompat.analysis.not_compared import no_longer_stated, not_compared
 from tokcompat.analysis.opening import hand_over

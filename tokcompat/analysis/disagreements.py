@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
-from tokcompat.analysis.findings import finding_at, finish
+from tokcompat.analysis.finishing import finding_at, finish
 from tokcompat.analysis.opening import blaming, open_alone, open_template
 from tokcompat.analysis.running import explaining_failures
 from tokcompat.core.contract import Bundle

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
-from tokcompat.analysis.findings import finish
+from tokcompat.analysis.finishing import finish
 from tokcompat.analysis.opening import open_side, open_template
 from tokcompat.analysis.running import explaining_failures, require_compiling, require_running_alone
 from tokcompat.core.contract import Bundle

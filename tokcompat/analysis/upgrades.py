@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from tokcompat.analysis.findings import finding_at
+from tokcompat.analysis.finishing import finding_at
 from tokcompat.analysis.opening import open_side
 from tokcompat.core.contract import GENERIC_IN_ANY_RELEASE, Bundle
 from tokcompat.core.errors import BrokenFile, CannotLoad, TokcompatError

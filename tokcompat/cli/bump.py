@@ -5,8 +5,8 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from tokcompat.cli import check, editing, terminal
+from tokcompat.manifest.contents import parse_version
 from tokcompat.manifest.editor import Edits, edit
-from tokcompat.manifest.model import parse_version
 
 
 def add_arguments(parser: ArgumentParser) -> None:

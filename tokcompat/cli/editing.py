@@ -16,7 +16,7 @@ from filelock import FileLock
 from tokcompat.core.errors import TokcompatError, unwritable
 from tokcompat.gate.target import Checkout, open_checkout
 from tokcompat.manifest import reader
-from tokcompat.manifest.model import Entry
+from tokcompat.manifest.contents import Entry
 from tokcompat.manifest.validation import nearest
 from tokcompat.sources.folder import disk_file
 from tokcompat.sources.git import Repository, from_system

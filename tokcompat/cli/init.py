@@ -26,8 +26,8 @@ from tokcompat.gate.files import TokenizerFiles, files_at
 from tokcompat.gate.lone_templates import templates_among
 from tokcompat.gate.pairing import paths_in, templates_in
 from tokcompat.manifest import DEFAULT_PATH, paths, reader
+from tokcompat.manifest.contents import FIRST, Manifest
 from tokcompat.manifest.editor import Value, block, edit, inline
-from tokcompat.manifest.model import FIRST, Manifest
 from tokcompat.runtimes.releases import ceiling, is_exact
 from tokcompat.sources.git import encode, from_system
 from tokcompat.sources.snapshot import parent

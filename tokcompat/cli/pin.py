@@ -12,8 +12,8 @@ from tokcompat.core.phrasing import visible
 from tokcompat.gate.change import Change, find_change
 from tokcompat.gate.files import TokenizerFiles, can_move, files_of, is_unmerged, pinned_files
 from tokcompat.gate.pairs import at_pin, programs_of
+from tokcompat.manifest.contents import Entry, Pin
 from tokcompat.manifest.editor import Edits, Value, edit
-from tokcompat.manifest.model import Entry, Pin
 from tokcompat.manifest.paths import HubModel, model_at
 from tokcompat.runtimes.releases import is_exact, resolved
 

@@ -111,7 +111,7 @@ class Comparer:
 
     def finding(self, rule_id: str, evidence: str, message: str, location: Location) -> Finding:
         """One that the gate makes itself. Its evidence is the tokenizer's path, with whatever else it is about."""
-        from tokcompat.analysis.findings import finding_at
+        from tokcompat.analysis.finishing import finding_at
         from tokcompat.rules.registry import RULES
 
         return finding_at(location, RULES[rule_id], message, encode(evidence), self.options)

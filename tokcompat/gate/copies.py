@@ -13,7 +13,7 @@ from tokcompat.core.runtime_spec import BUILTIN
 from tokcompat.gate.comparer import Comparer, is_same
 from tokcompat.gate.files import TokenizerFiles, files_at
 from tokcompat.gate.pairs import Pair, resolve
-from tokcompat.manifest.model import Copy
+from tokcompat.manifest.contents import Copy
 from tokcompat.sources.snapshot import Snapshot
 
 

@@ -14,7 +14,7 @@ from tokcompat.gate.comparer import Comparer
 from tokcompat.gate.files import TokenizerFiles, files_at, files_of
 from tokcompat.gate.manifests import read_at
 from tokcompat.gate.pairs import Pair
-from tokcompat.manifest.model import Version
+from tokcompat.manifest.contents import Version
 from tokcompat.policy.versions import Drift, Facts, decide
 from tokcompat.runtimes.releases import is_exact
 from tokcompat.sources.history import earlier_states

@@ -18,7 +18,7 @@ from tokcompat.formats import embedding, inventory
 from tokcompat.gate.change import Change
 from tokcompat.gate.dependencies import Dependencies, Moves, moves
 from tokcompat.gate.deploy_files import deployed
-from tokcompat.manifest.model import Entry, Manifest, Pin
+from tokcompat.manifest.contents import Entry, Manifest, Pin
 from tokcompat.manifest.paths import HubFrom, HubModel, model_at
 from tokcompat.sources.git import Repository
 from tokcompat.sources.history import find_commit, is_ancestor, is_full_id, is_id, is_tag, short

@@ -12,7 +12,7 @@ from tokcompat.formats.dependency_files import text_of
 from tokcompat.gate.change import Change
 from tokcompat.gate.dependencies import Dependencies, Moves, moves
 from tokcompat.manifest import DEFAULT_PATH, reader
-from tokcompat.manifest.model import Manifest
+from tokcompat.manifest.contents import Manifest
 from tokcompat.sources.snapshot import Snapshot
 from tokcompat.sources.tracked import file_at, head_at
 

@@ -15,7 +15,7 @@ from tokcompat.gate.files import TokenizerFiles, files_at, files_of
 from tokcompat.gate.lone_templates import changed_templates
 from tokcompat.gate.manifests import Manifests
 from tokcompat.gate.pairs import Pair
-from tokcompat.manifest.model import FIRST, Entry, Manifest
+from tokcompat.manifest.contents import FIRST, Entry, Manifest
 from tokcompat.manifest.paths import flaw, is_within, normal
 from tokcompat.sources.snapshot import Snapshot, join
 

@@ -27,7 +27,7 @@ from tokcompat.gate.files import (
     pinned_snapshot,
 )
 from tokcompat.gate.manifests import Manifests
-from tokcompat.manifest.model import Entry, Pin, RuntimeKey
+from tokcompat.manifest.contents import Entry, Pin, RuntimeKey
 from tokcompat.runtimes.releases import why_unpublished
 from tokcompat.sources.snapshot import Snapshot
 

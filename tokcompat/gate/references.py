@@ -16,7 +16,7 @@ from tokcompat.gate.comparer import IDENTICAL, Comparer, with_findings
 from tokcompat.gate.drift import earlier_files
 from tokcompat.gate.files import TokenizerFiles, can_move
 from tokcompat.gate.pairs import Pair
-from tokcompat.manifest.model import Pin
+from tokcompat.manifest.contents import Pin
 from tokcompat.policy.edits import describe
 from tokcompat.policy.versions import Reference
 

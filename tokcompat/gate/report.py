@@ -20,7 +20,7 @@ from tokcompat.gate.not_checked import unfollowed_pointer
 from tokcompat.gate.pairing import Pairing, gaps
 from tokcompat.gate.pairs import Pair
 from tokcompat.gate.quick import changed_pointers, no_manifest_note, unjudged_files
-from tokcompat.manifest.model import Manifest
+from tokcompat.manifest.contents import Manifest
 from tokcompat.manifest.paths import PREFIX, is_within, model_at, normal_path
 from tokcompat.policy.advice import Versioning, is_placeholder, way_through, what_it_accepts
 from tokcompat.policy.edits import manifest_edits

@@ -40,8 +40,7 @@ def parse(text: str, path: str) -> Node:
         if len(documents) > 1:
             raise _refusal(documents[1], "A second YAML document starts here.", "Remove the `---` before it.")
     except BrokenFile as error:
-        error.path = path
-        raise
+        raise error.but(path=path) from None
     # Without libyaml, an escape that is no character raises one of the last two.
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise syntax_error(error, text, path) from None

@@ -16,8 +16,8 @@ from tokcompat.core.options import Options
 from tokcompat.core.source import File, RankSettings
 from tokcompat.core.verdict import Verdict, parse_verdict
 from tokcompat.manifest import document, paths
+from tokcompat.manifest.contents import FIRST, Copy, Entry, Manifest, Pin, Policy, RuntimeKey, parse_version
 from tokcompat.manifest.document import Keys
-from tokcompat.manifest.model import FIRST, Copy, Entry, Manifest, Pin, Policy, RuntimeKey, parse_version
 from tokcompat.manifest.paths import hub_from_of, path_of
 from tokcompat.manifest.validation import problems
 

@@ -11,8 +11,8 @@ from tokcompat.core.findings import Finding
 from tokcompat.core.phrasing import shorten
 from tokcompat.core.verdict import worst
 from tokcompat.manifest import DEFAULT_PATH
+from tokcompat.manifest.contents import Manifest
 from tokcompat.manifest.editor import inline
-from tokcompat.manifest.model import Manifest
 from tokcompat.policy.versions import ONLY_WAIVABLE, Decision, Facts
 
 # What a printed waiver has in place of its reason.

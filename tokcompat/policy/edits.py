@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from tokcompat.core.decision import Note
-from tokcompat.manifest.model import FIRST, Entry, Manifest, Pin, Policy
+from tokcompat.manifest.contents import FIRST, Entry, Manifest, Pin, Policy
 from tokcompat.manifest.paths import model_at
 
 _LATER = "This applies once merged; the change itself is checked"

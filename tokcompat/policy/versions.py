@@ -8,7 +8,7 @@ from typing import Literal
 
 from tokcompat.core.findings import Comparison, Finding
 from tokcompat.core.verdict import Bump, Verdict, worst
-from tokcompat.manifest.model import FIRST, Version
+from tokcompat.manifest.contents import FIRST, Version
 
 # A version speaks for a tokenizer that is still guarded, so none can declare that it no longer is.
 ONLY_WAIVABLE = "entry-dropped"

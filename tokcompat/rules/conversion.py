@@ -21,7 +21,7 @@ from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats import ranks
 from tokcompat.formats.canonical import pipeline
-from tokcompat.formats.canonical.options import effective_options
+from tokcompat.formats.canonical.model_options import effective_options
 from tokcompat.formats.canonical.pipeline import Step
 from tokcompat.rules import model
 from tokcompat.rules.framing import FRAMING_CHANGED

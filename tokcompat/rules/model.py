@@ -15,7 +15,7 @@ from tokcompat.core.fingerprints import Changed, Named
 from tokcompat.core.json_types import Json
 from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
-from tokcompat.formats.canonical.options import effective_options, is_affixed
+from tokcompat.formats.canonical.model_options import effective_options, is_affixed
 from tokcompat.formats.canonical.spelling import speller
 from tokcompat.formats.canonical.tables import joined, loaded_apart, merge_pairs
 from tokcompat.rules.rule import Cause, Draft, Rule, changes, table, token

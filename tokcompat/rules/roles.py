@@ -8,7 +8,7 @@ from tokcompat.core.contract import ROLES, Bundle, Contract, Spot
 from tokcompat.core.fingerprints import Changed, KeyChanged
 from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict
-from tokcompat.formats.canonical.options import can_meet_unknown
+from tokcompat.formats.canonical.model_options import can_meet_unknown
 from tokcompat.formats.gguf import comparable_roles
 from tokcompat.formats.side_files import GENERATION_CONFIG, MODEL_CONFIG
 from tokcompat.rules.rule import Cause, Draft, Rule, changes, data, table, token

@@ -15,7 +15,7 @@ from tokcompat.core.fingerprints import Changed, KeyChanged
 from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical import pipeline
-from tokcompat.formats.canonical.options import effective_options
+from tokcompat.formats.canonical.model_options import effective_options
 from tokcompat.formats.canonical.pipeline import Step
 from tokcompat.rules.rule import Cause, Draft, Rule, changes, data, reporting
 from tokcompat.runtimes.case import Case, View, with_stages_of

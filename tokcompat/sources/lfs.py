@@ -73,9 +73,7 @@ def _open(snapshot: Snapshot, pointer: Pointer, shown: str, real_path: str) -> I
     fetch = f"`git lfs fetch {remote} {snapshot.revision or 'HEAD'} --include {path}`"
 
     def unavailable(cause: str, fix: str) -> Unavailable:
-        error = Unavailable(cause, fix, shown)
-        error.revision = snapshot.revision
-        return error
+        return Unavailable(cause, fix, shown).but(revision=snapshot.revision)
 
     def failure(stderr: bytes) -> Unavailable:
         if b"not a git command" in stderr:

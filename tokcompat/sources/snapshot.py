@@ -150,9 +150,7 @@ class Snapshot:
         return from_system(os.readlink(self.repository.on_disk(path))).replace(os.sep, "/")
 
     def _broken(self, path: str, cause: str) -> BrokenFile:
-        error = BrokenFile(cause, "Commit the files themselves to this repository.", path)
-        error.revision = self.revision
-        return error
+        return BrokenFile(cause, "Commit the files themselves to this repository.", path).but(revision=self.revision)
 
 
 def join(folder: str, name: str) -> str:

@@ -41,7 +41,6 @@ def _from_git(spec: str) -> Source:
     path = posixpath.normpath(repository.prefix + path if path.split("/")[0] in (".", "..") else path)
     snapshot = Snapshot(repository, find_commit(repository, revision))
     if snapshot.resolve(path) is None:
-        error = TokcompatError("There is no such file or folder.", "Give the path from the repository's root.", path)
-        error.revision = snapshot.revision
-        raise error
+        fix = "Give the path from the repository's root."
+        raise TokcompatError("There is no such file or folder.", fix, path).but(revision=snapshot.revision)
     return from_snapshot(snapshot, path)

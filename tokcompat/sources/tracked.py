@@ -108,14 +108,11 @@ def _open_as(file: File, shown: str) -> IO[bytes]:
     try:
         return file.open()
     except TokcompatError as error:
-        error.path = shown
-        raise
+        raise error.but(path=shown) from None
 
 
 def _refused(snapshot: Snapshot, shown: str, cause: str, fix: str) -> File:
     def refuse() -> IO[bytes]:
-        error = BrokenFile(cause, fix, shown)
-        error.revision = snapshot.revision
-        raise error
+        raise BrokenFile(cause, fix, shown).but(revision=snapshot.revision)
 
     return File(shown, 0, refuse)
