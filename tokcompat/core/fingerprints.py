@@ -49,6 +49,8 @@ class Echo(NamedTuple):
     echoes: Sequence[Echo] = ()
 
 
+# How the serial form of a template, which templates/equivalence/form.py writes, spells {% generation %}.
+GENERATION_TAG = "ExtensionAttribute(identifier='tokcompat.engines.run_jinja._Generation', name='generation')"
 # The words for the parts that a side no longer states, which are the evidence of the gate's finding on them.
 PART_NAMES = {
     "vocabulary": "the vocabulary",

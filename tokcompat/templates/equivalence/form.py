@@ -10,6 +10,7 @@ from typing import Any
 
 from jinja2 import nodes
 
+from tokcompat.core.fingerprints import GENERATION_TAG
 from tokcompat.templates.syntax import is_generation_mark
 
 _GENERATION = "generation"
@@ -55,7 +56,6 @@ _FIELDS = {
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "FloorDiv", "Mod", "Pow", "And", "Or"), "left right"),
     **dict.fromkeys(("Not", "Neg", "Pos"), "node"),
 }
-_MARK = "ExtensionAttribute(identifier='tokcompat.engines.run_jinja._Generation', name='generation')"
 
 Scope = dict[str, str]
 
@@ -217,7 +217,7 @@ def _spelled(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_spelled, value))}]"
     if isinstance(value, nodes.ExtensionAttribute):
-        return _MARK
+        return GENERATION_TAG
     if not isinstance(value, nodes.Node):
         return ascii(value)
     fields = (f"{field}={_spelled(getattr(value, field))}" for field in _fields(value))
