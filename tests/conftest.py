@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -8,6 +9,11 @@ from tests.gate.repos import CHAT, Repo
 from tests.scratch import NO_COVERAGE, environment
 from tokcompat.cli import main
 from tokcompat.runtimes import child
+
+
+def pytest_configure():
+    # As in the command's own process. Each full collection walks every test and every library that was imported.
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
