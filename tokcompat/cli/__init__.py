@@ -28,6 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     try:
+        # msgspec imports this from C, ignores a signal that stops that import, and then crashes.
+        import datetime  # noqa: F401
+
         with _signals_unwind():
             return _run(words)
     except KeyboardInterrupt as stop:
