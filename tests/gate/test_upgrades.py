@@ -110,6 +110,7 @@ def test_a_release_before_4_45_is_run_and_a_changed_file_must_load_in_it(smol, c
     tiny.write(smol.root / CHAT, {"tokenizer.json": as_pairs})
     smol.set(version="2.0.0")
     expect(smol.check(), 1, "load-fails", "Writing merges as pairs needs tokenizers 0.20", f"pinned at {LOCK}:1")
+    smol.set(version="1.1.0")
     smol.write(LOCK, V4)
     expect(smol.check(), 0)
     smol.write(LOCK, V5)
