@@ -34,7 +34,7 @@ def locked(repo):
 def programs(repo):
     """The sides that judge the change, the others that it must pass, and the baseline's runtime."""
     with only_pair(repo) as pair:
-        return [*map(str, (pair.judges.old, pair.judges.new, *pair.judges.others, pair.baseline.runtime))]
+        return [*map(str, (pair.runtimes.old, pair.runtimes.new, *pair.runtimes.others, pair.baseline.runtime))]
 
 
 @pytest.mark.parametrize(

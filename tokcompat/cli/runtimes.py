@@ -56,9 +56,9 @@ def _needed(change: Change) -> Iterator[tuple[RuntimeSpec, str]]:
         yield resolve(shared, change.candidate) if shared else AUTO, "any tokenizer"
     sides = list(map(manifests.dependencies_at, (change.candidate, change.target)))
     for pair in listed_pairs(change, manifests):
-        if pair.judges.error:
-            raise pair.judges.error
-        specs = [pair.judges.new, *pair.judges.others, pair.judges.old, pair.runtime_at_pin]
+        if pair.runtimes.error:
+            raise pair.runtimes.error
+        specs = [pair.runtimes.new, *pair.runtimes.others, pair.runtimes.old, pair.runtime_at_pin]
         specs += [copy_files(copy, change.candidate, pair.new).runtime for copy in pair.after.copies]
         yield from ((spec, pair.name) for spec in specs if spec)
         sides += filter(None, [pair.dependencies_at_pin])

@@ -88,7 +88,7 @@ def _check(pair: Pair, options: Options, children: Children) -> PairResult:
         return PairResult(_facts(pair, None, _with_entry_dropped(pair, None, Comparer(options))))
     try:
         # A file that was unusable already stops every change to it or to the tokenizer, but no other.
-        if (error := pair.moves.error or pair.judges.error) and not (pair.is_on_target and pair.inherits_all):
+        if (error := pair.moves.error or pair.runtimes.error) and not (pair.is_on_target and pair.inherits_all):
             raise error
         corpus, about_corpus = _corpus(pair)
         options = with_pinned_readers(pair, replace(options, corpus=corpus))

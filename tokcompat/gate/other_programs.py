@@ -1,4 +1,4 @@
-"""The programs besides its judges that a changed tokenizer is held to."""
+"""Holds a changed tokenizer to the other releases that the repository pins, or that the change names."""
 
 from __future__ import annotations
 
@@ -26,9 +26,13 @@ def under_other_programs(pair: Pair, comparer: Comparer) -> Iterator[Finding]:
             yield from comparer.under_own_runtimes(old, new).findings
         except BrokenFile as error:
             # Naming another runtime is the way to repair one that never could load the files.
-            if error.side != "old" and spec in pair.judges.others:
+            if error.side != "old" and spec in pair.runtimes.others:
                 raise
-        if pair.before.runtime != pair.after.runtime and spec in pair.judges.others and not comparer.has_compared(new):
+        if (
+            pair.before.runtime != pair.after.runtime
+            and spec in pair.runtimes.others
+            and not comparer.has_compared(new)
+        ):
             comparer.defects(new)
     if oldest := _oldest_release(pair):
         yield from _unless_it_loads(pair, oldest, comparer)
@@ -37,7 +41,7 @@ def under_other_programs(pair: Pair, comparer: Comparer) -> Iterator[Finding]:
 def _other_programs(pair: Pair) -> list[RuntimeSpec]:
     """Without those that an upgrade leads to, since that comparison has allowed for the upgrade's fix."""
     arriving = [upgrade.new for upgrade in pair.moves.upgrades]
-    specs = list(pair.judges.others)
+    specs = list(pair.runtimes.others)
     if pair.new.runtime is AUTO and not pair.keeps_files and any(each.name == TRANSFORMERS.name for each in arriving):
         # `auto` then leaves the configs to the real releases, so those that stay have to read them too.
         specs += [spec for spec in _installed(pair) if spec.name == TRANSFORMERS.name]
@@ -64,7 +68,7 @@ def with_pinned_readers(pair: Pair, options: Options) -> Options:
 
 
 def about_the_baseline(pair: Pair) -> Iterator[Note]:
-    pin, (old, new, *_) = pair.after.pin, pair.judges
+    pin, (old, new, *_) = pair.after.pin, pair.runtimes
     if pin is None or pin.runtime or pair.edits_pin or pair.kind != "kept":
         return
     once_merged = replace(pair, before=pair.after)

@@ -1,6 +1,6 @@
-"""One tokenizer before and after a change, with the terms and the programs that judge it.
+"""One tokenizer before and after a change, with its policy and the runtimes that read it.
 
-A change cannot loosen those terms, or choose a milder judge for itself.
+Those come from the target, so a change cannot loosen its own policy or choose a milder runtime.
 """
 
 from __future__ import annotations
@@ -67,18 +67,18 @@ class Pair:
         return old, new
 
     @cached_property
-    def judges(self) -> Judges:
+    def runtimes(self) -> ChosenRuntimes:
         return choose(self.change, self.before.runtime, self.after.runtime, *self._files)
 
     @cached_property
     def old(self) -> TokenizerFiles:
         dependencies = self.manifests.dependencies_at(self.change.target)
-        return replace(self._files[0], runtime=self.judges.old, dependencies=dependencies)
+        return replace(self._files[0], runtime=self.runtimes.old, dependencies=dependencies)
 
     @cached_property
     def new(self) -> TokenizerFiles:
         dependencies = self.manifests.dependencies_at(self.change.candidate)
-        return replace(self._files[1], runtime=self.judges.new, dependencies=dependencies)
+        return replace(self._files[1], runtime=self.runtimes.new, dependencies=dependencies)
 
     @cached_property
     def baseline(self) -> TokenizerFiles:
@@ -120,7 +120,7 @@ class Pair:
     @cached_property
     def has_same_files(self) -> bool:
         """And the same programs to read them."""
-        if self.moves.changed or (self.judges.error and self.before.runtime != self.after.runtime):
+        if self.moves.changed or (self.runtimes.error and self.before.runtime != self.after.runtime):
             return False
         return self.old.runtime.same_program(self.new.runtime) and self.keeps_files
 
@@ -165,7 +165,7 @@ class Pair:
         return Note(code, level, message, self.manifests.after.locate("tokenizers", self.name, key), leads)
 
 
-class Judges(NamedTuple):
+class ChosenRuntimes(NamedTuple):
     # What reads the target's files, and the candidate's.
     old: RuntimeSpec = AUTO
     new: RuntimeSpec = AUTO
@@ -177,17 +177,17 @@ class Judges(NamedTuple):
 
 def choose(
     change: Change, before: RuntimeKey | None, after: RuntimeKey | None, old: TokenizerFiles, new: TokenizerFiles
-) -> Judges:
+) -> ChosenRuntimes:
     """Editing the key is a change of runtime. Adding or dropping it is none, so the target's terms then stand."""
     try:
         proposed = programs_of(change, after, change.candidate, new)
     except BrokenFile as error:
-        return Judges(error=error)
+        return ChosenRuntimes(error=error)
     with suppress(BrokenFile):
         earlier = programs_of(change, before, change.target, old)
         *others, later = proposed if before and after else programs_of(change, before, change.candidate, new)
-        return Judges(earlier[-1], later, [*others, *(proposed if after and not before else ())])
-    return Judges(others=proposed if after else ())
+        return ChosenRuntimes(earlier[-1], later, [*others, *(proposed if after and not before else ())])
+    return ChosenRuntimes(others=proposed if after else ())
 
 
 def programs_of(change: Change, key: RuntimeKey | None, snapshot: Snapshot, files: TokenizerFiles) -> list[RuntimeSpec]:
