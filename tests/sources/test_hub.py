@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import huggingface_hub
 import pytest
 
 from tests.downloads import HUB, real
@@ -73,6 +74,8 @@ def test_offline_a_cache_that_another_program_filled_is_not_taken_for_the_whole_
     shown = check(origin, hub, 0, HF_HUB_OFFLINE=1)
     assert "generation_config.json" in shown and "not in the cache" in shown and "added_tokens.json" not in shown
 
+    if not hasattr(huggingface_hub, "get_cached_repo_tree"):
+        pytest.skip("this huggingface_hub keeps no list of a repository's files")
     (cache / "trees").mkdir(exist_ok=True)
     for names, status in ((["tokenizer.json"], 0), (["tokenizer.json", "generation_config.json"], 2)):
         entry = {"size": len(origin.read(f"{CHAT}/tokenizer.json")) - 1, "blob_id": COMMIT}
