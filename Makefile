@@ -10,7 +10,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 # Work stealing keeps a file's tests, and so its fixtures, in one worker, and leaves none idle at the end.
 PYTEST := -m pytest -n auto --dist worksteal
 USUAL := not installs and not exhaustive
-QUICK := -m '$(USUAL) and not real and not programs'
+QUICK := -m '$(USUAL) and not real and not programs and not slow'
 IN_THE_MATRIX := -m '$(USUAL) and not programs'
 LOCK := uv pip compile --quiet --universal --no-header --no-annotate
 
@@ -31,9 +31,9 @@ else
 	$(DEV)/python $(PYTEST) $(QUICK) $(ARGS)
 endif
 
-# Downloads real tokenizers, and installs and drives the real runtimes.
+# Downloads real tokenizers, drives the real runtimes, pre-commit and Git LFS, and runs the random searches.
 test-real: .venv/ready
-	$(DEV)/python $(PYTEST) -m '$(USUAL) and (real or programs)' $(ARGS)
+	$(DEV)/python $(PYTEST) -m '$(USUAL) and (real or programs or slow)' $(ARGS)
 
 lint: .venv/ready
 	$(DEV)/ruff check .

@@ -14,7 +14,7 @@ from tests.scratch import EXAMPLE, commit, copy, guarded_repository, run, swap, 
 from tests.sources.hub_server import serving_hub
 from tests.weights import checkpoints
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")]
 
 RECIPES = ["A model repository", "A fine-tuning script", "A serving repository", "A dependency bot's pull request"]
 MODEL, FINE_TUNING, SERVING, BOT = (section("recipes.md", title) for title in RECIPES)

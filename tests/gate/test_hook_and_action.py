@@ -3,10 +3,13 @@
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.gate.repos import CHAT, checkout, github
+
+pytestmark = pytest.mark.slow
 
 EDITS = {
     "swap": lambda repo: repo.swap(),

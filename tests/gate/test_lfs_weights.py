@@ -12,6 +12,8 @@ from tests.gate.repos import CHAT, Repo, expect
 from tests.sources.lfs_server import TOKEN, serving
 from tokcompat.core.limits import MIB
 
+pytestmark = pytest.mark.slow
+
 BPE = tiny.byte_bpe()
 KEYS = gguf_keys(BPE)
 GGUF, SAFETENSORS = f"{CHAT}/model.gguf", f"{CHAT}/model.safetensors"

@@ -12,6 +12,8 @@ from tests.gate.repos import CHAT, TEMPLATE, expect
 from tests.scratch import tokcompat
 from tests.sources.hub_server import serving_hub
 
+pytestmark = pytest.mark.slow
+
 FIRST, RESAVED, SWAPPED, TWICE_SWAPPED, MISSING = (digit * 40 for digit in "12345")
 VALUES, OVERRIDE = "deploy/values.yaml", "templates/chat.jinja"
 KEYS = {"file": VALUES, "name": "chat.model", "revision": "chat.revision"}

@@ -12,7 +12,7 @@ from tests.mutation import trial
 from tests.mutation.specimens import TINY, missing_library
 
 # What tokenizers 1.x recommends instead does not exist in 0.x.
-pytestmark = pytest.mark.filterwarnings("ignore:`get_added_tokens_decoder:DeprecationWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:`get_added_tokens_decoder:DeprecationWarning")]
 
 EDITS = int(os.environ.get("TOKCOMPAT_MUTATIONS", "2"))
 SEED = int(os.environ.get("TOKCOMPAT_MUTATION_SEED", "0"))

@@ -11,6 +11,8 @@ import yaml
 
 from tests.scratch import ROOT, commit, guarded_repository, run, swap
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def repository(tmp_path, monkeypatch):

@@ -12,6 +12,8 @@ from tests.gate.repos import CHAT
 from tests.scratch import environment, run, tokcompat
 from tests.sources.hub_server import serving_hub
 
+pytestmark = pytest.mark.slow
+
 COMMIT = "a" * 40
 
 

@@ -3,9 +3,13 @@
 import random
 from itertools import product
 
+import pytest
+
 from tests import tiny
 from tests.comparing import edited, encoded
 from tokcompat.witness.bpe import MergeDiff
+
+pytestmark = pytest.mark.slow
 
 TEXTS = ["".join(letters) for length in range(1, 8) for letters in product("abc", repeat=length)]
 
