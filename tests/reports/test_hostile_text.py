@@ -13,7 +13,7 @@ from tests import runner
 from tests.reports.examples import saturated
 from tokcompat import reports
 from tokcompat.core.phrasing import quoted, visible
-from tokcompat.reports import github, markup
+from tokcompat.reports import escape, github
 from tokcompat.reports.markup import without_log_commands
 
 HOSTILE = [
@@ -87,7 +87,7 @@ def test_hostile_strings_together_are_inert(text):
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(texts | st.text())
 def test_code_in_a_table_cell_reads_as_it_was(text):
-    page = Page(markup.table(["h"], [[f"({markup.code(text)})"]]))
+    page = Page(escape.table(["h"], [[f"({escape.code(text)})"]]))
     assert f"({visible(text)})" in "".join(page.texts)
     assert page.structure == ["table", "thead", "tr", "th", "tbody", "tr", "td"]
 
@@ -95,7 +95,7 @@ def test_code_in_a_table_cell_reads_as_it_was(text):
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(texts | st.text())
 def test_any_sentence_is_one_paragraph(text):
-    assert Page(markup.prose(f"{text} end")).structure == ["p"]
+    assert Page(escape.prose(f"{text} end")).structure == ["p"]
 
 
 @settings(derandomize=True)

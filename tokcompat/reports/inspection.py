@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tokcompat.core.findings import plain_name
 from tokcompat.core.phrasing import quoted, shorten, visible
-from tokcompat.reports import impact_tables, markup
+from tokcompat.reports import escape, impact_tables
 from tokcompat.reports.markup import BOLD, DIM, GREEN, YELLOW, Paint, columns, json_text, plain
 
 if TYPE_CHECKING:
@@ -36,11 +36,11 @@ def as_text(found: Inspection, paint: Paint = plain) -> str:
 
 def as_markdown(found: Inspection) -> str:
     header, *rows = _usage(found)
-    flags = [f"- {markup.code(flag.code)} {markup.prose(f'{flag.message} {_examples(flag)}')}" for flag in found.flags]
-    usage = markup.table(header, [[markup.text(cell) for cell in row] for row in rows])
+    flags = [f"- {escape.code(flag.code)} {escape.prose(f'{flag.message} {_examples(flag)}')}" for flag in found.flags]
+    usage = escape.table(header, [[escape.text(cell) for cell in row] for row in rows])
     blocks = (
-        f"### {markup.text(found.path)}",
-        markup.table(("Contract", ""), [(name, markup.prose(value)) for name, value in _facts(found)]),
+        f"### {escape.text(found.path)}",
+        escape.table(("Contract", ""), [(name, escape.prose(value)) for name, value in _facts(found)]),
         "#### Health",
         "\n".join(flags) or _HEALTHY,
         *(("#### Usage", usage, _FOOTNOTE) if found.usage else (_TEMPLATE_ALONE,)),

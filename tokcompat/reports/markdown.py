@@ -11,8 +11,8 @@ from tokcompat.core.measures import Impact
 from tokcompat.core.phrasing import counted, percent
 from tokcompat.reports import impact_tables, listing, wording
 from tokcompat.reports.drawing import Excerpt, Remark, Side, Token, draw
+from tokcompat.reports.escape import block, code, folded, prose, table, text
 from tokcompat.reports.listing import Listed, next_steps
-from tokcompat.reports.markup import block, code, folded, prose, table, text
 
 # GitHub drops a summary above 1 MiB whole.
 SUMMARY_BYTES = 1_000_000
