@@ -9,7 +9,7 @@ from itertools import compress
 from typing import Literal
 
 from tokcompat.core.batching import batches
-from tokcompat.core.contract import Contract, Program
+from tokcompat.core.contract import Contract
 from tokcompat.core.findings import Witness
 from tokcompat.core.json_types import Json
 from tokcompat.formats.canonical.spelling import display
@@ -146,10 +146,6 @@ def witness(
         versions=(view.old.reader_release, view.new.reader_release),
         modelled=(view.old.is_modelled, view.new.is_modelled),
     )
-
-
-def _version(program: Program | None) -> str | None:
-    return program.version if program else None
 
 
 def _pieces(contract: Contract, output: Json) -> tuple[str, ...]:
