@@ -10,3 +10,12 @@
   verbose: true
   stages: [pre-commit, pre-merge-commit, pre-push, manual]
   minimum_pre_commit_version: "3.2.0"
+- id: tokcompat-lint
+  name: tokcompat lint
+  description: Block commits while a tokenizer or chat template has a defect.
+  entry: tokcompat lint --staged
+  language: python
+  files: (?i)(tok|vocab|merges|config|template|piece|tekken)[^/]*$|\.(jinja2?|j2|gguf|model|safetensors)$
+  pass_filenames: false
+  stages: [pre-commit, pre-merge-commit, pre-push, manual]
+  minimum_pre_commit_version: "3.2.0"

@@ -14,6 +14,9 @@ inputs:
   fail-on-block:
     description: Whether a blocked change fails the step. A change that could not be checked always does.
     default: "true"
+  lint:
+    description: Whether to lint every tokenizer too, so that a defect blocks even if it is already merged.
+    default: "false"
   python:
     description: The Python, 3.10 or later, to build a private environment from. By default, the runner's.
     default: ""
@@ -83,6 +86,7 @@ runs:
         MANIFEST: ${{ inputs.manifest }}
         TARGET: ${{ inputs.target }}
         RUNTIME: ${{ inputs.runtime }}
+        LINT: ${{ inputs.lint }}
         OFFLINE: ${{ inputs.offline }}
         FAIL_ON_BLOCK: ${{ inputs.fail-on-block }}
         SARIF: ${{ inputs.sarif }}
@@ -102,6 +106,7 @@ runs:
         if [ -n "$TARGET" ]; then args+=("--target=$TARGET"); fi
         if [ -n "$RUNTIME" ]; then args+=("--runtime=$RUNTIME"); fi
         if is_true offline "${OFFLINE:-false}"; then args+=(--offline); fi
+        if is_true lint "${LINT:-false}"; then args+=(--lint); fi
         if [ -n "$SARIF" ]; then args+=("--write=sarif=$SARIF"); fi
         if is_true comment "${COMMENT:-false}"; then args+=(--comment); fi
         if is_true fail-on-block "${FAIL_ON_BLOCK:-true}"; then when_blocked=1; else when_blocked=0; fi

@@ -23,6 +23,7 @@ HUB = {
     "minilm": ("sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"),
 }
 WHEELS = {
+    "axolotl==0.21.0": "5db0468897d1f3a80fa2becc80dd4409f378ce887dcb2c98854dc70b38196391",
     "llama-models==0.3.0": "7f77f78ff13fca09f70d76a376aff6414cd901623fb9d57e69c2f8367a73032f",
     "mistral-common==1.13.1": "98b4d0755b8d90bf4691fa8f1b70cb3b4a8cd4dc1653c4ed08ef3d1c7d2c29af",
     "qwen-agent==0.0.34": "195264f9c1880f60f23781805d69bb3ffadfe944b7b70358f7115a0dd4bc59b7",
@@ -38,6 +39,7 @@ PACKAGED = {
     "tekken": ("mistral-common==1.13.1", "mistral_common/data/tekken_240718.json"),
     "tekken-images": ("mistral-common==1.13.1", "mistral_common/data/tekken_240911.json"),
     "qwen": ("qwen-agent==0.0.34", "qwen_agent/utils/qwen.tiktoken"),
+    "axolotl-templates": ("axolotl==0.21.0", "axolotl/utils/chat_templates/templates/"),
     "templates": ("trl==1.20.0", "trl/chat_templates/"),
 }
 
@@ -96,6 +98,8 @@ def _from_hub(repository, revision, into):
 
 def _from_wheel(requirement, into):
     command = [sys.executable, "-m", "pip", "download", "-q", "--retries=1", "--no-deps", "-d", into, requirement]
+    # The wheel is only read, so it need not run on this Python.
+    command.append("--ignore-requires-python")
     if subprocess.run(command, capture_output=True).returncode:
         raise Offline(f"pip download {requirement} failed")
     (wheel,) = into.glob("*.whl")

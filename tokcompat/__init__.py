@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tokcompat.api import assert_compatible, compare, inspect, remap
+    from tokcompat.api import assert_compatible, compare, inspect, lint, remap
     from tokcompat.core.errors import TokcompatError
     from tokcompat.core.findings import Comparison, Finding, Witness
     from tokcompat.core.verdict import Verdict
@@ -22,11 +22,12 @@ __all__ = [
     "assert_compatible",
     "compare",
     "inspect",
+    "lint",
     "remap",
 ]
 
 _MODULES = {
-    "api": ("assert_compatible", "compare", "inspect", "remap"),
+    "api": ("assert_compatible", "compare", "inspect", "lint", "remap"),
     "core.errors": ("TokcompatError",),
     "core.findings": ("Comparison", "Finding", "Witness"),
     "core.verdict": ("Verdict",),

@@ -6,7 +6,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from numbers import Number
 from pathlib import Path
@@ -16,9 +16,10 @@ from typing import TYPE_CHECKING, Literal
 from tokcompat import analysis
 from tokcompat.analysis.opening import blaming, open_alone
 from tokcompat.analysis.running import explaining_failures, try_out
-from tokcompat.core.decision import Compared, NotChecked, Outcome, Report
-from tokcompat.core.errors import TokcompatError
-from tokcompat.core.findings import Comparison
+from tokcompat.core.decision import Compared, Outcome, Report
+from tokcompat.core.errors import NotChecked, TokcompatError
+from tokcompat.core.findings import Comparison, Finding
+from tokcompat.core.json_types import JsonObject
 from tokcompat.core.names import why_unread
 from tokcompat.core.options import Options
 from tokcompat.core.phrasing import quoted, shorten
@@ -55,9 +56,11 @@ def compare(
     max_token_growth: float | None = None,
     runtime: Runtimes = "auto",
     offline: bool = False,
+    variables: JsonObject | None = None,
 ) -> Comparison:
     """Raises TokcompatError if either tokenizer cannot be checked. `max_token_growth` is a share: 0.02 is 2%."""
-    options = _under(runtime, offline, _options(profile, rules, readers, corpus, corpus_field, max_token_growth))
+    options = _options(profile, rules, readers, corpus, corpus_field, max_token_growth)
+    options = _under(runtime, offline, options, variables)
     return analysis.compare(_open(old, offline), _open(new, offline), options)
 
 
@@ -74,16 +77,61 @@ def assert_compatible(
     max_token_growth: float | None = None,
     runtime: Runtimes = "auto",
     offline: bool = False,
+    variables: JsonObject | None = None,
 ) -> None:
-    """Raise AssertionError, with the whole report, if the verdict is worse than `allow`."""
+    """Raise AssertionError, with the whole report, if the verdict is worse than `allow` or there is a new defect."""
     from tokcompat.reports import text
 
     # pytest then shows the caller's line, not this one.
     __tracebackhide__ = True
-    options = _under(runtime, offline, _options(profile, rules, readers, corpus, corpus_field, max_token_growth))
+    options = _options(profile, rules, readers, corpus, corpus_field, max_token_growth)
+    options = _under(runtime, offline, options, variables)
     report = diff_report(_open(old, offline), _open(new, offline), options, _verdict(allow))
     if not report.passed:
-        raise AssertionError(f"the tokenizer is {report.verdict}\n\n{text.render(report)}")
+        what = "has a new defect" if report.tokenizers[0].undeclarable else f"is {report.verdict}"
+        raise AssertionError(f"the tokenizer {what}\n\n{text.render(report)}")
+
+
+@dataclass(frozen=True)
+class Linted:
+    """What `lint` found. It prints as the command's report."""
+
+    # Defects come first.
+    findings: tuple[Finding, ...]
+    defects: tuple[Finding, ...]
+    report: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.report
+
+    @property
+    def passed(self) -> bool:
+        return not self.defects
+
+    def raise_for_defects(self) -> None:
+        __tracebackhide__ = True
+        if self.defects:
+            raise AssertionError(f"the tokenizer has a defect\n\n{self.report}")
+
+
+def lint(
+    tokenizer: Tokenizer,
+    *,
+    rules: Mapping[str, Verdict | str] | None = None,
+    runtime: str = "auto",
+    offline: bool = False,
+    variables: JsonObject | None = None,
+) -> Linted:
+    """What is wrong with one tokenizer as it stands. Raises TokcompatError if it cannot be read."""
+    from tokcompat.gate.linting import Subject, linted
+    from tokcompat.reports import text
+
+    source = _open(tokenizer, offline)
+    options = _under(runtime, offline, _options("strict", rules, None, (), None, None), variables)
+    outcome = linted(Subject(source.path, lambda: (source, options), _name(source)), None)
+    if outcome.error:
+        raise outcome.error
+    return Linted(outcome.comparisons[0].comparison.findings, outcome.blocking, text.render(Report("lint", (outcome,))))
 
 
 def inspect(
@@ -132,10 +180,13 @@ def match_tokens(old: Source, new: Source) -> Matched:
 
 def diff_report(old: Source, new: Source, options: Options, allow: Verdict) -> Report:
     compared = analysis.compare(old, new, options)
-    passed = compared.verdict <= allow
-    against_old = Compared(("old",), _name(old), compared, passed)
-    outcome = Outcome(_name(new), new.path, passed, (against_old,), compared.verdict.bump)
-    return Report("diff", (outcome,), not_checked=tuple(_unread(old, new)))
+    passed = compared.verdict <= allow and not compared.defects
+    allowed = frozenset(each.fingerprint for each in compared.findings if each.verdict <= allow and not each.defects)
+    against_old = Compared(("old",), _name(old), compared, passed, allowed=allowed)
+    outcome = Outcome(
+        _name(new), new.path, passed, (against_old,), compared.verdict.bump, undeclarable=bool(compared.defects)
+    )
+    return Report("diff", (outcome,), not_checked=(*compared.not_checked, *_unread(old, new)))
 
 
 def _unread(old: Source, new: Source) -> Iterator[NotChecked]:
@@ -172,12 +223,12 @@ def _options(
     rules: Mapping[str, Verdict | str] | None,
     readers: Mapping[str, str] | None,
     corpus: Corpus,
-    field: str | None,
+    corpus_field: str | None,
     growth: float | None,
 ) -> Options:
     _require_type("rules", rules, (Mapping, NoneType), "a mapping from rule ids to verdicts")
     _require_type("readers", readers, (Mapping, NoneType), 'a mapping such as {"tokenizers": "0.19"}')
-    _require_type("corpus_field", field, (str, NoneType), "a field's name")
+    _require_type("corpus_field", corpus_field, (str, NoneType), "a field's name")
     _require_type("max_token_growth", growth, (Number, str, NoneType), "a share such as 0.02")
     # A misspelling must not quietly turn rules off.
     if profile not in ("strict", "emep"):
@@ -194,7 +245,7 @@ def _options(
     return Options(
         oldest_tokenizers=oldest["tokenizers"],
         oldest_transformers=oldest["transformers"],
-        corpus_field=field,
+        corpus_field=corpus_field,
         profile=profile,
         rules={rule: _verdict(verdict) for rule, verdict in (rules or {}).items()},
         max_token_growth=None if growth is None else Fraction(str(growth)),
@@ -202,7 +253,9 @@ def _options(
     )
 
 
-def _under(runtime: Runtimes, offline: bool, options: Options) -> Options:
+def _under(runtime: Runtimes, offline: bool, options: Options, variables: JsonObject | None = None) -> Options:
+    _require_type("variables", variables, (Mapping, NoneType), "a mapping from names to JSON values")
+    options = replace(options, variables=variables or {})
     old, new = runtime if isinstance(runtime, tuple | list) and len(runtime) == 2 else (runtime, runtime)
     for each in (old, new):
         _require_type("runtime", each, (str,), 'a name such as "transformers==4.57.6", or one for each side')

@@ -3,6 +3,7 @@
 To be quick these use the tokcompat that is already installed. test_hook_install.py lets pre-commit install it.
 """
 
+import json
 import shutil
 import sys
 
@@ -18,7 +19,11 @@ pytestmark = pytest.mark.slow
 def repository(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     folder = guarded_repository(tmp_path / "repository")
-    (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_bytes())
+    return with_hook(folder, "tokcompat")
+
+
+def with_hook(folder, id):
+    (hook,) = (each for each in yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_bytes()) if each["id"] == id)
     entry = hook["entry"].replace("tokcompat", f"'{sys.executable}' -m tokcompat")
     config = {"repos": [{"repo": "local", "hooks": [{**hook, "language": "system", "entry": entry}]}]}
     (folder / ".pre-commit-config.yaml").write_text(yaml.safe_dump(config))
@@ -99,3 +104,29 @@ def test_a_push_of_a_break_is_blocked(repository, tmp_path):
     swap(repository / "models" / "chat")
     git_commit(repository, "--all", "--no-verify", status=0)
     assert "token-moved" in run("git", "push", "origin", "main", cwd=repository, status=1).stdout
+
+
+def never_stop(repository):
+    config = repository / "models" / "chat" / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_bytes()) | {"eos_token_id": 0}))
+    (repository / "models" / "chat" / "generation_config.json").unlink(missing_ok=True)
+
+
+def test_a_first_upload_is_linted(repository, tmp_path):
+    never_stop(repository)
+    (repository / "tokcompat.yaml").unlink()
+    git_commit(repository, "--all", "--no-verify", status=0)
+    run("git", "init", "--bare", tmp_path / "remote")
+    run("git", "remote", "add", "origin", tmp_path / "remote", cwd=repository)
+    run(sys.executable, "-m", "pre_commit", "install", "--hook-type=pre-push", cwd=repository)
+    assert "stop-misses-turn-end" in run("git", "push", "origin", "main", cwd=repository, status=1).stdout
+
+
+def test_the_lint_hook_runs_when_a_tokenizers_file_is_committed(repository):
+    with_hook(repository, "tokcompat-lint")
+    never_stop(repository)
+    assert "stop-misses-turn-end" in git_commit(repository, "--all", status=1)
+    git_commit(repository, "--all", "--no-verify", status=0)
+    (repository / "notes.md").write_text("Notes")
+    run("git", "add", "notes.md", cwd=repository)
+    assert "Skipped" in git_commit(repository, status=0)

@@ -15,7 +15,10 @@ RELEASES = ("c13b830", "b3529f2")
 RECORDS = {release: json.loads((HERE / f"{release}.json").read_bytes()) for release in RELEASES}
 FILES = {release: json.loads(lzma.decompress((HERE / f"{release}.files.xz").read_bytes())) for release in RELEASES}
 # Real flaws that a release could not see. Each is a finding of its own, which its waivers never accepted.
-NEW_FLAWS = {("c13b830", "reported: generation prompt"): ["prompt-prefix-broken"]}
+NEW_FLAWS = {
+    ("c13b830", "reported: generation prompt"): ["prompt-prefix-broken"],
+    ("b3529f2", "generation marks arrive"): ["loss-mask-wrong"],
+}
 # Between them, the reports on these have every field.
 WITH_EVERY_FIELD = {
     "c13b830": ("swap", "growth", "dropped", "token only in the config", "manifest 0"),

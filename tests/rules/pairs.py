@@ -475,7 +475,13 @@ FLAWS = [
         "generation marks arrive",
         CHAT,
         tiny.chat_folder(f"{{% generation %}}{tiny.CHAT_TEMPLATE}{{% endgeneration %}}"),
-        {"generation-marks-added": Verdict.COMPATIBLE},
+        {"loss-mask-wrong": CONDITIONAL, "generation-marks-added": Verdict.COMPATIBLE},
+    ),
+    (
+        "reported: a list for PAD in genai_config.json",
+        CHAT | {"genai_config.json": {"model": {"eos_token_id": [1, 2], "pad_token_id": 1}}},
+        CHAT | {"genai_config.json": {"model": {"eos_token_id": [1, 2], "pad_token_id": [1, 2]}}},
+        {"genai-id-mistyped": INCOMPATIBLE},
     ),
     (
         "vocab_size without its rows",

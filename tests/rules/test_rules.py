@@ -17,6 +17,8 @@ from tokcompat.rules.registry import RULES
 
 # With no two tokenizers to compare, these are tested with the gate.
 IN_THE_GATE = {"copy-disagrees", "tokenizer-deleted", "entry-dropped"}
+# A comparison has another rule for their cause, so these are tested with `lint`.
+IN_LINT = {"no-pad-token", "gguf-without-pre", "class-ignores-file"}
 WITH_A_REAL_RUNTIME = {"encoding-changed", "load-fails"}
 
 
@@ -71,7 +73,7 @@ def test_every_rule_has_a_pair():
     tested = (
         {pair[3] for pair in PAIRS} | {rule for pair in (*FLAWS, *UNDER_OPTIONS) for rule in pair[-1]} | IN_THE_GATE
     )
-    assert {rule for rule in RULES if not rule.startswith("emep-")} == tested | WITH_A_REAL_RUNTIME
+    assert {rule for rule in RULES if not rule.startswith("emep-")} == tested | IN_LINT | WITH_A_REAL_RUNTIME
 
 
 @pytest.mark.parametrize(

@@ -108,11 +108,13 @@ def test_random_output_is_no_witness():
     assert only(between("{{ lipsum(1) }}", "{{ lipsum(2) }}")).unproven
 
 
-def test_marking_the_assistants_text_is_a_notice_and_unmarking_it_is_not():
+def test_marks_on_every_turn_or_on_none_are_a_defect():
     marked = BASE.replace("{{ '<|start|>' +", "{% generation %}{{ '<|start|>' +").replace(
         "{% endfor", "{% endgeneration %}{% endfor"
     )
-    assert between(BASE, marked).verdict == Verdict.COMPATIBLE
+    assert rules(between(BASE, marked)) == ["loss-mask-wrong", "generation-marks-added"]
+    marked = BASE.replace("{% endfor", "{% generation %}{% endgeneration %}{% endfor")
+    assert "misses the assistant's answer" in between(BASE, marked).defects[0].message
     assert only(between(marked, BASE)).rule == "chat-template-changed"
 
 

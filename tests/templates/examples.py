@@ -42,9 +42,24 @@ ONE_FLAW_EACH = {
     "template-fails": NEEDS_CONTENT,
     "prompt-prefix-broken": ("assistant\\n'", "assistant\\n<think></think>'"),
     "prompt-drops-content": ("in m.tool_calls or []", "in (m.tool_calls or [])[:1]"),
+    "prompt-repeats-content": (
+        "{%- endif %}\n{%- for tool",
+        "{%- else %}{{ messages[0].content }}{% endif %}\n{%- for tool",
+    ),
+    "call-not-json": ("arguments | tojson }}", "arguments | tojson }}}"),
     "prompt-leaks-repr": ("arguments | tojson", "arguments"),
     "markers-unbalanced": (" + '</think>'", ""),
 }
+MARKED = (
+    ("{%- for m in messages %}", "{%- macro turn(m) %}"),
+    ("{{- '<|start|>' + m.role + '\\n' }}\n", ""),
+    (
+        "{{- '<|end|>' }}\n{%- endfor %}",
+        "{{- '<|end|>' }}\n{%- endmacro %}{% for m in messages %}{{ '<|start|>' + m.role + '\\n' }}"
+        "{% if m.role == 'assistant' %}{% generation %}{{ turn(m) }}{% endgeneration %}"
+        "{% else %}{{ turn(m) }}{% endif %}{% endfor %}",
+    ),
+)
 
 
 def edit(*replacements, template=SOUND):

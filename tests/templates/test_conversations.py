@@ -23,7 +23,8 @@ CALL = ("{{- '</tool_call>' }}", "{%- generation %}{{- '</tool_call>' }}{% endge
 def test_each_kind_is_standard_and_has_its_own_feature_alone():
     for kind, conversations in KINDS.items():
         for conversation in conversations:
-            assert realism(conversation) is Realism.STANDARD
+            has_string_for_arguments = """'arguments': '{""" in str(conversation)
+            assert realism(conversation) is (Realism.EXTENDED if has_string_for_arguments else Realism.STANDARD)
             assert kinds_of(conversation) == (["tool-call", kind] if kind == "tool-result" else [kind])
 
 
@@ -107,8 +108,8 @@ def test_a_corpus_conversation_that_newly_fails_is_a_defect(tmp_path):
 
 
 def test_marks_arrive_move_and_go():
-    arrived = only(between(SOUND, edit(ANSWER)))
-    assert (arrived.rule, arrived.verdict, arrived.location.line) == ("generation-marks-added", Verdict.COMPATIBLE, 25)
+    arrived = by_rule(between(SOUND, edit(ANSWER)))["generation-marks-added"]
+    assert (arrived.verdict, arrived.location.line) == (Verdict.COMPATIBLE, 25)
     moved = only(between(edit(ANSWER), edit(ANSWER, CALL)))
     assert "moves its {% generation %} marks" in moved.message
     assert "</tool_call>" in moved.samples[1] and "</tool_call>" not in moved.samples[0]

@@ -9,10 +9,13 @@ from tokcompat.templates.prompts import unclosed_markers
 # A rule, an edit that brings its flaw in, the line to blame, and words of the message.
 FLAWS = [
     ("template-fails", ONE_FLAW_EACH["template-fails"], 16, "tool-call"),
-    ("prompt-prefix-broken", ONE_FLAW_EACH["prompt-prefix-broken"], 28, "no prefix"),
+    ("prompt-prefix-broken", ONE_FLAW_EACH["prompt-prefix-broken"], 28, "a prefix cache misses"),
     ("prompt-prefix-broken", ("if m.reasoning_content", "if m.reasoning_content and loop.last"), 13, "(reasoning)"),
     ("prompt-drops-content", ONE_FLAW_EACH["prompt-drops-content"], 20, "second of two tool calls"),
     ("prompt-drops-content", ("in messages %}", "in messages if m.role != 'system' %}"), 10, "the system message"),
+    ("prompt-prefix-broken", ("assistant\\n'", "assistant '"), 28, "At inference the model reads"),
+    ("prompt-repeats-content", ONE_FLAW_EACH["prompt-repeats-content"], 16, "the system message twice"),
+    ("call-not-json", ONE_FLAW_EACH["call-not-json"], 22, "outside the braces"),
     ("prompt-leaks-repr", ONE_FLAW_EACH["prompt-leaks-repr"], 22, "a dict or list"),
     ("prompt-leaks-repr", ("(m.content or '') +", "m.get('content') ~"), 16, "None"),
     ("markers-unbalanced", ONE_FLAW_EACH["markers-unbalanced"], 13, '"<think>"'),
@@ -32,10 +35,12 @@ def test_a_flaw_is_reported_only_when_it_is_new(rule, replacement, line, words):
 
 
 def test_inspect_lists_the_flaws_that_a_template_has(tmp_path):
-    sound, flawed = saved(tmp_path, sound=SOUND, flawed=edit(*ONE_FLAW_EACH.values()))
+    sound, flawed = saved(
+        tmp_path, sound=SOUND, flawed=edit(*(ONE_FLAW_EACH[rule] for rule in ONE_FLAW_EACH if rule != "call-not-json"))
+    )
     assert api.inspect(sound).flags == ()
     found = api.inspect(flawed)
-    assert {flag.code for flag in found.flags} == {rule for rule, *_ in FLAWS}
+    assert {flag.code for flag in found.flags} == ONE_FLAW_EACH.keys() - {"call-not-json"}
     assert all("There is no tokenizer" in show(found) for show in (inspection.as_text, inspection.as_markdown))
 
 

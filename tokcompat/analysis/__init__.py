@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from tokcompat.analysis.opening import blaming, open_both
 from tokcompat.core.errors import CannotLoad
-from tokcompat.core.findings import Comparison, Finding
+from tokcompat.core.findings import Comparison
 from tokcompat.core.options import Options
 from tokcompat.core.source import Source
 from tokcompat.formats.lone_template import is_lone_template
@@ -47,9 +47,11 @@ def compare(old: Source, new: Source, options: Options, children: Children | Non
         return changes.between(*sides, options, pool)
 
 
-def validate(source: Source, options: Options, children: Children | None = None) -> tuple[Finding, ...]:
-    """The defects of a tokenizer that has nothing to be compared with. Raises unless it loads and runs."""
+def lint(
+    source: Source, options: Options, children: Children | None = None, looks_for_flaws: bool = True
+) -> Comparison:
+    """The flaws of a tokenizer that has nothing to be compared with. Raises unless it loads and runs."""
     from tokcompat.analysis import flaws
 
     with Pool(options, children) as pool, blaming("new", source):
-        return flaws.on_arrival(source, options, pool)
+        return flaws.as_it_stands(source, options, pool, looks_for_flaws)

@@ -14,7 +14,7 @@ from tokcompat.analysis.not_compared import no_longer_stated, not_compared
 from tokcompat.analysis.opening import hand_over
 from tokcompat.analysis.running import explaining_failures, require_compiling, requiring_running
 from tokcompat.core.contract import Bundle
-from tokcompat.core.errors import TokcompatError
+from tokcompat.core.errors import NotChecked, TokcompatError
 from tokcompat.core.findings import Comparison, Emep
 from tokcompat.core.fingerprints import Changed, whole
 from tokcompat.core.measures import Impact
@@ -66,6 +66,7 @@ def by_the_rules(case: Case, lone: Collection[str] = (), unjudged: Draft | None 
         no_longer_stated=no_longer_stated(case, lone),
         shared_defects=() if lone else finish(_shared_defects(case, drafts), case.new, case.options),
         conversations=conversations.outcomes if conversations else None,
+        not_checked=tuple(each for each in results if isinstance(each, NotChecked)),
     )
     return with_cause(case, comparison)
 

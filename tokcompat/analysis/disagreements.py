@@ -89,7 +89,7 @@ def disagreements(
     around_text = agreement.of_framing, agreement.of_decoding, agreement.of_stopping
     of_text = (agreement.of_tokens, agreement.of_conversion, cutting, *around_text) if _cuts_text(now, case) else ()
     with explaining_failures(pool, {"new": case.new}):
-        for check in (*of_text, agreement.of_ids, prompts, agreement.of_template_file):
+        for check in (*of_text, agreement.of_own_flaws, prompts, agreement.of_template_file):
             # One cause would show in each of the checks of text.
             found = None if new and check in of_text else check(case, None)
             if found is None:

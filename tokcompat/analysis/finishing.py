@@ -16,7 +16,7 @@ from tokcompat.formats.locate import locate
 from tokcompat.formats.side_files import CONFIG
 from tokcompat.rules.leftovers import UNPROVEN_CHANGE
 from tokcompat.rules.registry import RULES
-from tokcompat.rules.rule import Cause, Draft, Rule, data
+from tokcompat.rules.rule import OR_DECLARE, Cause, Draft, Rule, data
 from tokcompat.rules.settings import CLASS_CHANGED
 from tokcompat.runtimes.case import Case
 from tokcompat.witness.search import CAVEAT
@@ -32,8 +32,8 @@ class _Folded(NamedTuple):
     echoes: tuple[_Folded, ...] = ()
 
     @property
-    def rules(self) -> list[Rule]:
-        return [self.draft.rule, *(rule for echo in self.echoes for rule in echo.rules)]
+    def drafts(self) -> list[Draft]:
+        return [self.draft, *(draft for echo in self.echoes for draft in echo.drafts)]
 
 
 def finish(drafts: Iterable[Draft], new: Bundle, options: Options) -> tuple[Finding, ...]:
@@ -52,7 +52,7 @@ def finish(drafts: Iterable[Draft], new: Bundle, options: Options) -> tuple[Find
     findings = []
     for place, each in (less_folded | folded).items():
         finding, other = _finding(each, _location(new, each.draft.spot), options), less_folded.get(place, each)
-        if other.rules != each.rules:
+        if len(other.drafts) != len(each.drafts):
             finding = replace(finding, also_known_as=_fingerprint(other, options))
         findings.append(finding)
     return tuple(sorted(findings, key=lambda finding: (-finding.verdict, _RULE_ORDER[finding.rule])))
@@ -112,19 +112,24 @@ def _finding(folded: _Folded, location: Location, options: Options) -> Finding:
     if witness and CAVEAT in dict(witness.options):
         # A witness is promised to replay, so this one is only described.
         samples, witness = (*samples, _in_words(witness)), None
-    defects = _defects(folded, options)
+    # A policy that makes a rule a notice turns it off as a defect too.
+    defects = [
+        each for each in folded.drafts if each.is_defect and options.rules.get(each.rule.id) is not Verdict.COMPATIBLE
+    ]
+    # An echo of an echo has left no word with this draft.
+    samples += tuple(each.aside for each in defects if each is not draft and each.aside and each.aside not in samples)
     return Finding(
         rule=draft.rule.id,
         verdict=_verdict(draft, options),
         message=draft.message,
         fingerprint=_fingerprint(folded, options),
-        action=draft.action or _action(draft, defects),
+        action=_action(draft, defects),
         location=location,
         witness=witness,
         samples=samples,
         count=draft.count,
         unproven=draft.unproven,
-        defects=tuple(rule.id for rule in defects),
+        defects=tuple(dict.fromkeys(each.rule.id for each in defects)),
         more_witnesses=draft.more_witnesses,
     )
 
@@ -138,18 +143,15 @@ def _as_echo(folded: _Folded) -> Echo:
     return Echo(folded.draft.rule.id, folded.draft.evidence, echoes)
 
 
-def _defects(folded: _Folded, options: Options) -> tuple[Rule, ...]:
-    """A policy that makes a rule a notice turns it off as a defect too."""
-    rules = dict.fromkeys(folded.rules)
-    return tuple(rule for rule in rules if rule.defect and options.rules.get(rule.id) is not Verdict.COMPATIBLE)
-
-
-def _action(draft: Draft, defects: tuple[Rule, ...]) -> str:
+def _action(draft: Draft, defects: list[Draft]) -> str:
+    """No version declares a defect, so a finding that holds one never advises a bump."""
+    if defects and defects[0] is not draft:
+        fixes = {each.rule.id: each.action or each.rule.action for each in defects}
+        return " ".join(
+            (*(f"This causes the defect {rule}. {fix}" for rule, fix in fixes.items()), "Or undo the change.")
+        )
     own = (UNPROVEN_CHANGE if draft.unproven else draft.rule).action
-    if draft.rule in defects:
-        return f"{own} No version declares this defect."
-    first = (f"No version declares the defect {rule.id}, which comes with this. {rule.action}" for rule in defects)
-    return " ".join((*first, own))
+    return draft.action or (f"{own} {OR_DECLARE}" if draft.may_be_meant else own)
 
 
 def _in_words(witness: Witness) -> str:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
 
 from tokcompat.analysis import opening
-from tokcompat.analysis.flaws import FLAW_RULES, flaws_of
+from tokcompat.analysis.flaws import as_drafts, flaws_of
 from tokcompat.analysis.opening import blaming, open_alone
 from tokcompat.analysis.running import explaining_failures, require_compiling, try_out
 from tokcompat.core.contract import Bundle, Contract
@@ -23,19 +22,11 @@ from tokcompat.formats.canonical.spelling import ALPHABET, FALLBACK_BYTE, TEXT_B
 from tokcompat.formats.canonical.tables import joined, merge_pairs
 from tokcompat.impact import metering
 from tokcompat.impact.samples import WITHOUT_SPACED_WORDS
-from tokcompat.rules import emep, prompt_flaws
-from tokcompat.rules.id_flaws import ID_CONFLICT, IDS_EXCEED_EMBEDDING, VOCAB_SIZE_MISMATCH
-from tokcompat.rules.rule import SAMPLES, Rule, data, grouped
-from tokcompat.rules.special_token_flaws import SETTINGS_DISAGREE
-from tokcompat.runtimes.case import Case, View
+from tokcompat.rules import emep
+from tokcompat.rules.rule import SAMPLES
 from tokcompat.runtimes.interface import Engine
 from tokcompat.runtimes.pool import Pool
-from tokcompat.witness import search, texts
-from tokcompat.witness.sweep import comparable
 
-_LISTED = [rule for rule in FLAW_RULES if rule is not VOCAB_SIZE_MISMATCH]
-# A file may have thousands of these.
-_ABRIDGED = (ID_CONFLICT, SETTINGS_DISAGREE)
 _FERTILITY = 2
 _LONG_CHARACTERS = 32
 
@@ -96,11 +87,7 @@ def inspect(source: Source, options: Options) -> Inspection:
         with explaining_failures(pool, {None: bundle}):
             try_out(bundle, pool, own)
             usage = _usage(bundle, own, options, pool)
-            flags = (
-                *_other_pipeline(bundle, pool),
-                *_flaws(bundle, pool, _LISTED),
-                *_statistics(own, pool.engine(own), usage),
-            )
+            flags = (*_flaws(bundle, pool), *_statistics(own, pool.engine(own), usage))
     rows = bundle.embedding.rows.get("weights") or bundle.embedding.rows.get("config")
     return Inspection(
         path=source.path,
@@ -129,7 +116,7 @@ def _of_template(source: Source, options: Options) -> Inspection:
     with Pool(options) as pool, blaming(None, source):
         bundle = opening.open_template(source, None, options.new_runtime, pool)
         require_compiling(bundle, pool)
-        flags = tuple(_flaws(bundle, pool, prompt_flaws.RULES))
+        flags = tuple(_flaws(bundle, pool))
     return Inspection(
         source.path,
         bundle.own.file,
@@ -142,36 +129,10 @@ def _of_template(source: Source, options: Options) -> Inspection:
     )
 
 
-def _other_pipeline(bundle: Bundle, pool: Pool) -> Iterator[Flag]:
-    """A flag if the class builds its own pipeline, and so gives other IDs than tokenizer.json does as it is."""
-    view = View(bundle.own, bundle.effective)
-    if view.old is view.new or view.old.format != "tokenizer.json" or view.new.reader_name != "transformers":
-        return
-    case = Case(bundle, bundle, Options(), pool)
-    steps = [pipeline.cutting(side) for side in (view.old, view.new)]
-    if steps[0] == steps[1] and view.old.algorithm == view.new.algorithm and view.states("pre_tokenizer"):
-        return
-    if witness := search.find_cut(case, view, filter(comparable(view), chain(texts.PROBES, texts.for_steps(*steps)))):
-        yield Flag(
-            "class-ignores-file",
-            f"In {view.new.reader_label}, {bundle.tokenizer_class} builds another pipeline than {view.old.file} holds: "
-            f"{data(witness.input)} is {data(witness.new)}, not {data(witness.old)}.",
-        )
-
-
-def _flaws(side: Bundle, pool: Pool, rules: Collection[Rule]) -> Iterator[Flag]:
-    """The side's flaws under their rules' ids, with those that one sentence can say together."""
-    flaws = list(flaws_of(side, pool, rules))
-    if past := {flaw.identity for flaw in flaws if flaw.rule is IDS_EXCEED_EMBEDDING}:
-        rows = min(each.value for each in side.embedding.rows.values())
-        message = f"IDs go up to {max(past):,}, but the embedding has {rows:,} rows."
-        yield Flag(IDS_EXCEED_EMBEDDING.id, message, len(past))
-    for group in grouped(flaw for flaw in flaws if flaw.rule is not IDS_EXCEED_EMBEDDING):
-        rule = group[0].rule
-        if in_prompts := [flaw for flaw in group if isinstance(flaw, prompt_flaws.PromptFlaw)]:
-            yield Flag(rule.id, prompt_flaws.summary(in_prompts))
-        else:
-            yield from (Flag(rule.id, flaw.words) for flaw in (group[:SAMPLES] if rule in _ABRIDGED else group))
+def _flaws(side: Bundle, pool: Pool) -> Iterator[Flag]:
+    for draft in as_drafts(side, flaws_of(side, pool)):
+        line = draft.witness.cause if draft.witness else None
+        yield Flag(draft.rule.id, " ".join(filter(None, (draft.message, *draft.samples, line))), draft.count)
 
 
 def _usage(bundle: Bundle, contract: Contract, options: Options, pool: Pool) -> dict[str, Usage]:

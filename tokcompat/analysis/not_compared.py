@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from tokcompat.core.contract import Contract
+from tokcompat.core.contract import Bundle, Contract
 from tokcompat.core.findings import plain_name
 from tokcompat.core.fingerprints import PART_NAMES
 from tokcompat.formats import gguf
 from tokcompat.formats.canonical.tables import loaded_apart
+from tokcompat.formats.lone_template import is_lone_template
 from tokcompat.rules.rule import data
 from tokcompat.runtimes.case import Case, states_added_tokens
 
@@ -27,24 +28,35 @@ _RULE_OF = {
     "templates": "chat-template-changed",
     "rows": "ids-exceed-embedding",
 }
+_NO_TOKENIZER = (
+    "token IDs, stop IDs and whether markers are tokens: there is no tokenizer",
+    "roles: stand-ins such as <BOS> and <EOS> take their place",
+)
+
+
+def not_linted(side: Bundle) -> tuple[str, ...]:
+    if is_lone_template(side.source):
+        return _NO_TOKENIZER
+    gaps = {
+        "whether every ID has a row: no config or weights give the embedding's size": not side.embedding.rows,
+        "what the tokenizer's own code does: it is never run": side.loader.is_custom,
+    }
+    return (*(gap for gap, is_there in gaps.items() if is_there), *_uncached(side))
 
 
 def not_compared(case: Case, found: Collection[str], lone: Collection[str]) -> tuple[str, ...]:
     """`found` holds the ids of the rules that have a finding, and `lone` the sides that are a chat template alone."""
     if len(lone) == 2:
-        return (
-            "token IDs, stop IDs and whether markers are tokens: there is no tokenizer",
-            "roles: stand-ins such as <BOS> and <EOS> take their place",
-        )
+        return _NO_TOKENIZER
     if lone:
         rest = "all but the default chat template: one side is a template alone, tried with the other's tokens"
-        return rest, *_uncached(case)
+        return rest, *_uncached(case.old, case.new)
     seen = {part for part, rule in _RULE_OF.items() if rule in found}
     return tuple(dict.fromkeys(_gaps(case, seen, set(found))))
 
 
-def _uncached(case: Case) -> Iterator[str]:
-    for source in (case.old.source, case.new.source):
+def _uncached(*sides: Bundle) -> Iterator[str]:
+    for source in (side.source for side in sides):
         if source.uncached:
             yield (
                 f"any of {', '.join(source.uncached)} that {data(source.path)} has at {source.revision}: "
@@ -87,7 +99,7 @@ def _what_it_says(side: Contract, part: str) -> str:
 
 
 def _gaps(case: Case, seen: set[str], found: set[str]) -> Iterator[str]:
-    yield from _uncached(case)
+    yield from _uncached(case.old, case.new)
     view = case.resolved or case.own
     for side, other in ((view.old, view.new), (view.new, view.old)):
         for part in (part for part in PART_NAMES if part in _unseen(side) - seen):

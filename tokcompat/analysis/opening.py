@@ -92,7 +92,7 @@ def open_template(source: Source, tokenizer: Source | None, spec: RuntimeSpec, p
         alone = lone_template.load(source)
         if not spec.is_real:
             return alone
-        loaded = open_side(lone_template.stand_in_tokenizer(source), spec, pool)
+        loaded = open_side(lone_template.stand_in_tokenizer(source, spec), spec, pool)
         return replace(alone, runtime=loaded.runtime, rendered_with=loaded)
     loaded = open_side(tokenizer, spec, pool)
     own = (loaded if source is tokenizer else lone_template.load(source)).templates or {}

@@ -3,43 +3,35 @@
 from __future__ import annotations
 
 import hashlib
-import io
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from tokcompat.analysis.finishing import finding_at
 from tokcompat.analysis.opening import open_side
-from tokcompat.core.contract import GENERIC_IN_ANY_RELEASE, Bundle
-from tokcompat.core.errors import BrokenFile, CannotLoad, TokcompatError
+from tokcompat.analysis.remedies import Remedy, best_remedy
+from tokcompat.core.contract import Bundle
+from tokcompat.core.errors import CannotLoad, TokcompatError
 from tokcompat.core.findings import Comparison, Finding, Location
 from tokcompat.core.fingerprints import Changed, whole
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.options import Options
-from tokcompat.core.source import File, Source
+from tokcompat.core.source import Source
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats import inventory, side_files
 from tokcompat.formats.canonical import pipeline
 from tokcompat.formats.documents import read
+from tokcompat.formats.edits import Fix
 from tokcompat.formats.side_files import CONFIG
 from tokcompat.rules import conversion
+from tokcompat.rules.export_flaws import setting, to_the_generic_class
 from tokcompat.rules.rule import data
 from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.pool import Pool
 
 Compare = Callable[[Case], Comparison]
 
-_GENERIC = {"tokenizer_class": GENERIC_IN_ANY_RELEASE}
 _CLEAN_UP_BPE = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"
 _FROM_THE_CLASS = {"normalizer-changed", "pre-tokenizer-changed", "model-changed", "encoding-changed"}
-
-
-class Remedy(NamedTuple):
-    """Keys for the config, and what is still found once they are set."""
-
-    edit: JsonObject
-    remaining: frozenset[str]
 
 
 def is_upgrade(options: Options) -> bool:
@@ -54,7 +46,7 @@ def explained(case: Case, comparison: Comparison, compare: Compare) -> Compariso
         return comparison
     caused = _caused_by_runtime(case, comparison, compare)
     blocking = {finding.rule for finding in comparison.findings if finding.rule in caused and _blocks(finding)}
-    remedy = _best_remedy(case.old, case.new.source, case.options, case.pool, compare, blocking) if blocking else None
+    remedy = _remedy(case.old, case.new.source, case.options, case.pool, compare, blocking) if blocking else None
     releases = _releases(case.old, case.new)
 
     def reworded(finding: Finding) -> Finding:
@@ -63,7 +55,9 @@ def explained(case: Case, comparison: Comparison, compare: Compare) -> Compariso
             finding,
             message=f"{releases}: {finding.message}",
             samples=(*finding.samples, *cause),
-            action=_action(finding.rule, case.old, remedy) if _blocks(finding) else finding.action,
+            action=_action(finding.rule, case.old, remedy)
+            if _blocks(finding) and not finding.defects
+            else finding.action,
             location=case.options.new_runtime.origin or finding.location,
         )
 
@@ -77,7 +71,7 @@ def refused(
     """The one finding for an upgrade whose old runtime loads the old files, and whose new one refuses the new."""
     reference = open_side(old, options.old_runtime, pool)
     rule = conversion.LOAD_FAILS
-    remedy = _best_remedy(reference, new, options, pool, compare, {rule.id})
+    remedy = _remedy(reference, new, options, pool, compare, {rule.id})
     evidence = Changed(whole(reference), [str(options.new_runtime), _digests(new)])
     place = options.new_runtime.origin or Location(new.files[CONFIG].path if CONFIG in new.files else new.path)
     message = f"{reference.runtime or 'builtin'} loads the tokenizer, but {refusal.cause}"
@@ -138,57 +132,35 @@ def _class_cause(case: Case) -> tuple[str, ...]:
 def _action(rule: str, old: Bundle, remedy: Remedy | None) -> str:
     if remedy is None or rule in remedy.remaining:
         return f"Stay with {old.runtime or 'the old runtime'}, or check the model and declare it (tokcompat bump)."
-    keys = json.dumps(remedy.edit, ensure_ascii=False)[1:-1]
-    return f"Set {keys} in {CONFIG}: tried, that keeps the old behaviour."
+    return f"Set {', '.join(map(str, remedy.edits))} in {CONFIG}: tried, that keeps the old behaviour."
 
 
-def _best_remedy(
-    old: Bundle, new: Source, options: Options, pool: Pool, compare: Compare, found: set[str]
-) -> Remedy | None:
-    """The smallest edit that leaves the fewest findings and brings no new one."""
+def _remedy(old: Bundle, new: Source, options: Options, pool: Pool, compare: Compare, found: set[str]) -> Remedy | None:
     if new.only is not None or not (old.runtime and old.runtime.name == options.new_runtime.name == "transformers"):
         return None
-    config = side_files.read_all(new).get(CONFIG, {})
-    quietly = replace(options, corpus=(), max_token_growth=None)
-    best = Remedy({}, frozenset(found))
-    for keys in _edits(old, config, found):
-        edit = {**best.edit, **{key: value for key, value in keys.items() if config.get(key) != value}}
-        if edit == best.edit or not best.remaining:
-            continue
+
+    def blocking(edited: Source) -> set[str]:
         if options.progress:
             options.progress(f"Trying an edit to {CONFIG}")
-        try:
-            edited = open_side(_with_config(new, {**config, **edit}), options.new_runtime, pool)
-            remaining = {each.rule for each in compare(Case(old, edited, quietly, pool)).findings if _blocks(each)}
-        except BrokenFile:
-            continue
-        if remaining < best.remaining or ("load-fails" in best.remaining and not remaining):
-            best = Remedy(edit, frozenset(remaining))
-    return best if best.edit else None
+        quietly = replace(options, corpus=(), max_token_growth=None)
+        case = Case(old, open_side(edited, options.new_runtime, pool), quietly, pool)
+        return {each.rule for each in compare(case).findings if _blocks(each)}
+
+    remedy = best_remedy(new, _fixes(old, side_files.read_all(new).get(CONFIG, {}), found), found, blocking)
+    return remedy if remedy.edits else None
 
 
-def _edits(old: Bundle, config: JsonObject, found: set[str]) -> Iterator[JsonObject]:
+def _fixes(old: Bundle, config: JsonObject, found: set[str]) -> Iterator[Fix]:
     """Keys for tokenizer_config.json that may undo the rules in `found`, each worth one try."""
-    view = old.effective
     if "load-fails" in found and isinstance(listed := config.get("extra_special_tokens"), list):
         # Release 5 writes this list where release 4 wants a table.
-        yield {"extra_special_tokens": {}, "additional_special_tokens": listed}
-    held = {f"{role}_token": text for role, text in view.roles.items() if text}
-    roles = {key: text for key, text in held.items() if key not in old.settings}
-    input_names = {"model_input_names": old.settings["model_input_names"].value}
+        yield setting(extra_special_tokens={}, additional_special_tokens=listed)
+    roles, *generic = to_the_generic_class(old)
     if "role-changed" in found:
         yield roles
     if old.own.format == "tokenizer.json" and found - {"decoder-changed"}:
-        # The generic class runs the file as it is, but has no defaults.
-        yield {**_GENERIC, **roles}
-        yield {**_GENERIC, **roles, **input_names}
+        yield from generic
     if "decoder-changed" in found:
-        yield {_CLEAN_UP_BPE: True} if view.clean_up else {"clean_up_tokenization_spaces": False}
+        yield setting(**{_CLEAN_UP_BPE: True} if old.effective.clean_up else {"clean_up_tokenization_spaces": False})
     if "framing-changed" in found:
-        yield input_names
-
-
-def _with_config(source: Source, config: JsonObject) -> Source:
-    content = json.dumps(config).encode()
-    file = File(f"{source.path}/{CONFIG}", len(content), lambda: io.BytesIO(content))
-    return replace(source, files={**source.files, CONFIG: file})
+        yield setting(model_input_names=old.settings["model_input_names"].value)

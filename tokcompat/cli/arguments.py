@@ -15,6 +15,7 @@ from tokcompat.core.version import __version__
 # Each has a module of its name, with `add_arguments(parser)` and `run(args)`.
 COMMANDS = {
     "check": "The gate: compare the repository's tokenizers with their baseline and target.",
+    "lint": "What is wrong with each tokenizer as it stands. No earlier version is needed.",
     "diff": "Compare two tokenizers. No repository is needed.",
     "init": "Find the repository's tokenizers and write a manifest that pins them.",
     "bump": "Write the version that declares the change.",
@@ -26,6 +27,8 @@ COMMANDS = {
     "remap": "Move embedding rows from one vocabulary to another, or check that they were.",
     "key": "A hash for caches of tokenized data, which changes whenever IDs may.",
 }
+# Those whose output is a report.
+REPORTING = ("check", "diff", "lint")
 _EXIT_STATUS = "Exit status: 0 passed, 1 blocked, 2 could not check."
 
 
@@ -62,7 +65,7 @@ def salvage(words: list[str]) -> argparse.Namespace:
     split = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
     formats = [value for flag, value in pairwise(split) if flag == "--format"]
     files = [value.partition("=") for flag, value in pairwise(split) if flag == "--write"]
-    write = [(format_, Path(path)) for format_, _, path in files if path and command in ("check", "diff")]
+    write = [(format_, Path(path)) for format_, _, path in files if path and command in REPORTING]
     return argparse.Namespace(command=command, format=formats[-1] if formats else None, write=write)
 
 

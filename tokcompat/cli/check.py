@@ -20,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--staged", action="store_true", help="check the index instead of the working tree")
     parser.add_argument("--target", metavar="REF", help="what the change builds on; its merge base with HEAD is used")
     parser.add_argument("--manifest", metavar="PATH", help="default: tokcompat.yaml at the repository's root")
+    parser.add_argument("--lint", action="store_true", help="also lint every tokenizer, changed or not")
     add_runtime_arguments(parser)
     output.add_arguments(parser)
 
@@ -44,7 +45,7 @@ def run(args: Namespace) -> int:
 
 def report_for(args: Namespace) -> Report:
     with showing_progress() as progress:
-        return gate.check(
+        report = gate.check(
             staged=args.staged,
             target=args.target,
             manifest=args.manifest,
@@ -54,3 +55,8 @@ def report_for(args: Namespace) -> Report:
             offline=args.offline,
             progress=progress,
         )
+    if getattr(args, "lint", False) and not report.error:
+        from tokcompat.cli import lint
+
+        return report._replace(tokenizers=(*report.tokenizers, *lint.report_for(args).tokenizers), is_remembered=False)
+    return report

@@ -57,6 +57,7 @@ def add_arguments(parser: ArgumentParser) -> None:
             default=default,
             help=f"a threshold of the EMEP flow; default: {default * 100}%%",
         )
+    values.add_variable_argument(parser)
     values.add_runtime_arguments(parser, ("old", "new"))
     values.add_rank_arguments(parser, ("old", "new"))
     output.add_arguments(parser)
@@ -78,6 +79,7 @@ def run(args: Namespace) -> int:
             new_runtime=args.new_runtime or args.runtime,
             offline=args.offline,
             corpus_field=args.corpus_field,
+            variables=dict(args.var),
             on_changed_row=on_changed_row,
             progress=progress,
         )

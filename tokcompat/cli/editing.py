@@ -7,7 +7,7 @@ import shutil
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -57,20 +57,28 @@ def load(repository: Repository, path: str) -> bytes:
 
 
 def save(checkout: Checkout, content: bytes, loaded: bytes | None) -> None:
-    """Replace what was `loaded`, or no file for None. An interrupted run leaves the old file, and no other."""
+    """Replace what was `loaded`, or no file for None."""
     repository, path = checkout.repository, checkout.manifest_path
     # Never leave behind a manifest that `check` would refuse.
     reader.read(content, path)
-    place = _place(repository, path)
+    # The lock holds off other runs.
+    lock = FileLock(repository.git_dir / "tokcompat.lock", mode=0o666)
+    replace_file(_place(repository, path), path, content, loaded, lock)
+
+
+def replace_file(
+    place: Path, path: str, content: bytes, loaded: bytes | None, lock: AbstractContextManager[object] | None = None
+) -> None:
+    """An interrupted run leaves the old file, and no other. `path` is its name in messages."""
     draft = place.with_name(f".{place.name}.tmp")
     try:
         place.parent.mkdir(parents=True, exist_ok=True)
-        # The lock holds off other runs. An editor heeds none, so the look comes right before the replacement.
-        with FileLock(repository.git_dir / "tokcompat.lock", mode=0o666):
+        with lock or nullcontext():
             try:
                 # A run that was killed outright may have left one.
                 draft.unlink(missing_ok=True)
                 _write_draft(draft, content, place)
+                # An editor heeds no lock, so the look comes right before the replacement.
                 if (place.read_bytes() if place.exists() else None) not in (loaded, content):
                     cause = "It was changed while this command ran, so nothing was written."
                     raise TokcompatError(cause, "Run the command again.", path)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -13,24 +14,28 @@ from typing import NamedTuple
 
 from tokcompat.cli import editing, terminal
 from tokcompat.core.errors import TokcompatError
+from tokcompat.core.findings import Finding
+from tokcompat.core.json_types import JsonObject
 from tokcompat.core.names import is_template_name
-from tokcompat.core.runtime_spec import AUTO, OLDEST_TRANSFORMERS, TRANSFORMERS
+from tokcompat.core.runtime_spec import AUTO, BUILTIN, OLDEST_TRANSFORMERS, TRANSFORMERS
 from tokcompat.core.verdict import Verdict
 from tokcompat.core.version import __version__
 from tokcompat.formats import side_files
 from tokcompat.formats.side_files import has_custom_code
 from tokcompat.gate.change import Change, find_change
 from tokcompat.gate.dependencies import Dependencies, installed_by
-from tokcompat.gate.discovery import every_tokenizer, searched_paths
+from tokcompat.gate.exports import originals_of, runtime_of_export
 from tokcompat.gate.files import TokenizerFiles, files_at
-from tokcompat.gate.lone_templates import templates_among
-from tokcompat.gate.pairing import paths_in, templates_in
+from tokcompat.gate.linting import linted, subjects_of
+from tokcompat.gate.pairing import unlisted_paths
 from tokcompat.manifest import DEFAULT_PATH, paths, reader
 from tokcompat.manifest.contents import FIRST, Manifest
 from tokcompat.manifest.editor import Value, block, edit, inline
+from tokcompat.reports import wording
+from tokcompat.runtimes.child import Children
 from tokcompat.runtimes.releases import ceiling, is_exact
-from tokcompat.sources.git import encode, from_system
-from tokcompat.sources.snapshot import parent
+from tokcompat.sources.git import decode, encode, from_system
+from tokcompat.sources.snapshot import Snapshot
 
 _HEADER = (
     "# The tokenizers that tokcompat guards. `tokcompat bump` declares a change; `tokcompat pin` moves a baseline."
@@ -87,7 +92,10 @@ def run(args: Namespace) -> int:
         excluding: dict[str, Value] = {"exclude": list(exclude)} if exclude != manifest.exclude else {}
         manifest = replace(manifest, exclude=exclude)
         lock = _lock_to_follow(change, exclude) if content is None else None
-        found = list(_adopt(change, manifest, shares_runtime=bool(lock or manifest.runtime)))
+        unlisted = unlisted_paths(change.candidate, manifest)
+        originals = originals_of(change.candidate, unlisted, [each.path for each in manifest.entries.values()])
+        unlisted = [each for each in unlisted if each not in originals]
+        found = list(_adopt(change, manifest, unlisted, shares_runtime=bool(lock or manifest.runtime)))
         if not found and content is None:
             raise TokcompatError(
                 "No tokenizer was found in this repository.",
@@ -105,12 +113,22 @@ def run(args: Namespace) -> int:
             content = edit(content, path, {("tokenizers",): entries})
         if excluding:
             content = edit(content, path, {("exclude",): excluding["exclude"]})
+        copies = {each: _as_copy(each, runtime_of_export(change.candidate, each)) for each in originals}
+        content = _with_copies(content, path, originals, copies)
         editing.save(checkout, content, loaded)
-    terminal.say(f"Wrote {path}:" if found else f"{path} lists every tokenizer already.")
+        defects = list(_defects(change, reader.read(content, path), [*unlisted, *originals]))
+    terminal.say(f"Wrote {path}:" if found or copies else f"{path} lists every tokenizer already.")
     for each in found:
         terminal.say(f"  {each.name}: {each.path}, version 1.0.0, {_how_pinned(each)}")
+    for each_path, copy in copies.items():
+        under = f", under {copy['runtime']}, which CI must have too" if "runtime" in copy else ""
+        terminal.say(f"  {each_path}: a copy that must agree with {originals[each_path]}{under}")
     if lock:
         terminal.say(f"  runtime: {lock}. The transformers that it pins judges changes to their files.")
+    if defects:
+        terminal.show("\nThese defects are there already. `tokcompat lint` shows the proof and the fix.\n")
+    for defect in defects:
+        terminal.say(f"  {wording.place(defect.location)}: {defect.rule}: {defect.message}")
     if not args.add:
         named = path != DEFAULT_PATH
         inputs = f"\n        with:\n          manifest: {inline(path)}" if named else ""
@@ -146,16 +164,30 @@ class Adopted(NamedTuple):
         return entry | {"runtime": self.runtime} if self.runtime else entry
 
 
-def _adopt(change: Change, manifest: Manifest, shares_runtime: bool) -> Iterator[Adopted]:
-    """The working tree's tokenizers that the manifest does not mention."""
-    candidate, known = change.candidate, paths_in(manifest)
-    skipped = (*manifest.exclude, "**/.*/*")
-    found = every_tokenizer(candidate, skipped)
-    paths = [path for path in found if not _overlaps(files_at(candidate, path), known)]
-    guarded = templates_in(manifest, candidate)
-    files = searched_paths(candidate, skipped)
-    paths += [path for path in templates_among(candidate, files) if path not in guarded]
-    names = _names(paths, from_system(candidate.repository.root.name), manifest.entries)
+def _as_copy(path: str | None, runtime: str | None) -> dict[str, Value]:
+    return {key: value for key, value in (("path", path), ("runtime", runtime)) if value}
+
+
+def _with_copies(content: bytes, path: str, originals: dict[str, str], copies: dict[str, dict[str, Value]]) -> bytes:
+    for entry in reader.read(content, path).entries.values():
+        if new := [copies[export] for export, original in originals.items() if original == entry.path]:
+            known = (_as_copy(each.path, each.runtime.value if each.runtime else None) for each in entry.copies)
+            content = edit(content, path, {("tokenizers", entry.name, "copies"): [*known, *new]})
+    return content
+
+
+def _defects(change: Change, manifest: Manifest, adopted: Collection[str]) -> Iterator[Finding]:
+    """Nothing is installed to find them. What cannot be read is left for `check` to name."""
+    change = change._replace(checkout=change.checkout._replace(runtime=BUILTIN, offline=True))
+    subjects = (each for entry in manifest.entries.values() for each in subjects_of(change, manifest, entry))
+    with Children(offline=True) as children:
+        for subject in (each for each in subjects if each.path in adopted):
+            yield from linted(subject, manifest, children).blocking
+
+
+def _adopt(change: Change, manifest: Manifest, paths: Sequence[str], shares_runtime: bool) -> Iterator[Adopted]:
+    candidate = change.candidate
+    names = _names(paths, _model_name(candidate) if "." in paths else "", manifest.entries)
     for name, path in zip(names, paths, strict=True):
         merged = files_at(change.target, path)
         commit = change.target.commit if merged.holds_tokenizer else None
@@ -181,8 +213,21 @@ def _own_runtime(files: TokenizerFiles) -> str | None:
     return None
 
 
-def _overlaps(files: TokenizerFiles, known: set[str]) -> bool:
-    return files.path in known or not known.isdisjoint([parent(files.path)] if files.only else files.real_paths)
+def _model_name(snapshot: Snapshot) -> str:
+    """For a model at the repository's root. The checkout's folder has another name on every machine."""
+    configs: JsonObject = {}
+    with suppress(TokcompatError):
+        files = side_files.read_all(files_at(snapshot, ".").source)
+        configs = {**files.get(side_files.CONFIG, {}), **files.get(side_files.MODEL_CONFIG, {})}
+    remote = decode(snapshot.repository.run("remote", "get-url", snapshot.repository.remote or "origin").stdout).strip()
+    # A fine-tune's config often still names the model that it started from, but a repository on the Hub is one model.
+    hosted = [remote] * bool(re.match(r"[\w+]+://|\w+@", remote))
+    stated = [configs.get(key) for key in ("_name_or_path", "name_or_path")]
+    given = [*hosted, *stated] if re.search(r"huggingface\.co|hf\.co", remote) else [*stated, *hosted]
+    names = (
+        posixpath.basename(each.rstrip("/.")) for each in (*given, configs.get("model_type")) if isinstance(each, str)
+    )
+    return next(filter(None, names), "tokenizer").removesuffix(".git")
 
 
 def _names(paths: Sequence[str], root: str, taken: Collection[str]) -> Iterator[str]:

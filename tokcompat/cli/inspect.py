@@ -21,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--dump", action="store_true", help="print one line a fact, as a textconv for git diff")
     how.add_argument("--format", type=str.lower, choices=("text", "json", "markdown"), help="default: text")
+    values.add_variable_argument(parser)
     values.add_runtime_arguments(parser)
     values.add_rank_arguments(parser)
 
@@ -38,6 +39,7 @@ def run(args: Namespace) -> int:
             corpus_field=args.corpus_field,
             new_runtime=args.runtime,
             offline=args.offline,
+            variables=dict(args.var),
             progress=progress,
         )
         found = inspected(source, options)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tokcompat import reports
 from tokcompat.cli import terminal
+from tokcompat.cli.arguments import REPORTING
 from tokcompat.core.decision import Report
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.phrasing import visible
@@ -47,7 +48,7 @@ def publish(report: Report, args: Namespace) -> None:
 
 
 def publish_error(error: TokcompatError, args: Namespace) -> None:
-    report = Report("diff" if args.command == "diff" else "check", error=error)
+    report = Report(args.command if args.command in REPORTING else "check", error=error)
     _write_where_possible(report, getattr(args, "write", []))
     _to_standard_streams(report, args)
 
@@ -68,7 +69,7 @@ def _write_where_possible(report: Report, destinations: list[tuple[str, Path]]) 
 
 
 def _to_standard_streams(report: Report, args: Namespace) -> None:
-    default = "github" if terminal.on_github() and args.command in ("check", "diff") else "text"
+    default = "github" if terminal.on_github() and args.command in REPORTING else "text"
     format_ = getattr(args, "format", None) or default
     if format_ == "github":
         _to_github(report, args)
@@ -120,6 +121,7 @@ def _topic(args: Namespace) -> str:
     """What sets this run apart from the job's other runs, such as the legs of a matrix, so that each has a comment."""
     folder = os.path.relpath(os.getcwd(), os.path.realpath(os.environ.get("GITHUB_WORKSPACE", ".")))
     given = [getattr(args, name, None) for name in ("manifest", "target", "old", "new")]
+    given += ["lint", *getattr(args, "sources", ())] * (args.command == "lint")
     parts = [*given, folder, os.environ.get("TOKCOMPAT_COMMENT_KEY")]
     # "null" is the Action's key outside a matrix. Commit ids change from push to push, and would each start a comment.
     topic = " ".join(part for part in parts if part and part not in (".", "null"))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tokcompat.api import is_unknown_rule
 from tokcompat.core.errors import TokcompatError
+from tokcompat.core.json_types import Json
 from tokcompat.core.runtime_spec import AUTO, RuntimeSpec, parse_runtime
 from tokcompat.core.source import RankSettings, Source
 from tokcompat.core.verdict import Verdict, parse_verdict
@@ -84,6 +85,24 @@ def add_runtime_arguments(parser: ArgumentParser, sides: tuple[str, ...] = ()) -
     add("--offline", action="store_true", help="install no runtime, and read Hub models from the cache")
 
 
+def variable(text: str) -> tuple[str, Json]:
+    name, has_value, value = text.partition("=")
+    if not (name.isidentifier() and has_value):
+        raise ArgumentTypeError(f"`{text}` is not NAME=JSON, as in enable_thinking=false")
+    try:
+        return name, json.loads(value.lower() if value in ("True", "False") else value)
+    except (ValueError, RecursionError) as error:
+        if value.lstrip().startswith(("{", "[", '"')):
+            raise ArgumentTypeError(f"the value of {name} is not valid JSON: {error}") from None
+        # The shell has taken the quotes off a string.
+        return name, value
+
+
+def add_variable_argument(parser: ArgumentParser) -> None:
+    job = "a variable that the server passes to the chat template; repeatable"
+    parser.add_argument("--var", metavar="NAME=JSON", type=variable, action="append", default=[], help=job)
+
+
 def add_corpus_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--corpus", metavar="FILE", action="append", default=[], help="text, JSON Lines or Parquet; repeatable")
@@ -104,10 +123,11 @@ def add_rank_arguments(parser: ArgumentParser, sides: tuple[str, ...] = ()) -> N
         group.add_argument(f"{prefix}encoding", metavar="NAME", help=f"an OpenAI encoding that supplies both{scope}")
 
 
-def source(args: Namespace, side: str) -> Source:
-    """The tokenizer that the positional argument `side` names, with its rank settings."""
+def source(args: Namespace, side: str, typed: str | None = None) -> Source:
+    """The tokenizer that was typed, by default as the argument `side`, with that side's rank settings."""
     settings = {}
     for name in ("pattern", "special_tokens", "encoding"):
         own = getattr(args, f"{side}_{name}", None)
         settings[name] = getattr(args, name) if own is None else own
-    return replace(open_source(getattr(args, side), getattr(args, "offline", False)), ranks=RankSettings(**settings))
+    opened = open_source(getattr(args, side) if typed is None else typed, getattr(args, "offline", False))
+    return replace(opened, ranks=RankSettings(**settings))

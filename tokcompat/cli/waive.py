@@ -23,6 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("fingerprints", nargs="*", metavar="FINGERPRINT", type=str.lower, help="default: every finding that blocks")
     add("--reason", required=True, metavar="TEXT", help="why the weights are safe, for whoever approves it")
     add("--staged", action="store_true", help="check the index instead of the working tree")
+    add("--lint", action="store_true", help="also the defects that `tokcompat lint` finds")
     editing.add_arguments(parser)
     check.add_runtime_arguments(parser)
 
@@ -37,6 +38,8 @@ def run(args: Namespace) -> int:
         content = _EMPTY_MANIFEST if loaded is None else loaded
         known = reader.read(content, path).waivers
         report = check.report_for(args)
+        if not args.lint and not _found(report).keys() >= set(args.fingerprints):
+            report = check.report_for(Namespace(**vars(args) | {"lint": True}))
         if report.errors:
             raise report.errors[0]
         chosen = _chosen(report, args.fingerprints)
@@ -64,17 +67,23 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _chosen(report: Report, fingerprints: list[str]) -> dict[str, tuple[Outcome, Finding]]:
-    if not fingerprints:
-        return {finding.fingerprint: (each, finding) for each in report.tokenizers for finding in each.blocking}
-    found = {
+def _found(report: Report) -> dict[str, tuple[Outcome, Finding]]:
+    return {
         finding.fingerprint: (each, finding)
         for each in report.tokenizers
         for compared in each.comparisons
         for finding in compared.comparison.findings
     }
+
+
+def _chosen(report: Report, fingerprints: list[str]) -> dict[str, tuple[Outcome, Finding]]:
+    if not fingerprints:
+        return {finding.fingerprint: (each, finding) for each in report.tokenizers for finding in each.blocking}
+    found = _found(report)
     for fingerprint in fingerprints:
         if fingerprint not in found:
-            fix = "Copy it from `tokcompat check`, and run this with the change in the working tree."
+            fix = (
+                "Copy it from `tokcompat check` or `tokcompat lint`, and run this with the change in the working tree."
+            )
             raise TokcompatError(f"No finding of this change has the fingerprint {fingerprint}.", fix)
     return {fingerprint: found[fingerprint] for fingerprint in fingerprints}

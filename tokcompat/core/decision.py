@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from tokcompat.core.errors import TokcompatError
+from tokcompat.core.errors import NotChecked, TokcompatError
 from tokcompat.core.verdict import Bump, Verdict, worst
 
 if TYPE_CHECKING:
@@ -26,13 +26,6 @@ class Note(NamedTuple):
     leads: bool = False
 
 
-class NotChecked(NamedTuple):
-    """A changed file that bears on what a model reads, and that could not be judged."""
-
-    path: str
-    reason: str
-
-
 class Step(NamedTuple):
     """Something that ends a block: a sentence, and perhaps a command or manifest lines to paste."""
 
@@ -43,7 +36,7 @@ class Step(NamedTuple):
 class Compared(NamedTuple):
     """A comparison with one reference, or with several that hold the same files."""
 
-    # "baseline", "target" or both; ("old",) for `diff`.
+    # "baseline", "target" or both; ("old",) for `diff`; none for `lint`.
     against: tuple[str, ...]
     # The reference as a reader knows it, such as "3f2a9c1" or "released/chat".
     reference: str
@@ -85,12 +78,17 @@ class Outcome(NamedTuple):
     awaiting_merge: tuple[Finding, ...] = ()
 
     @property
+    def is_linted(self) -> bool:
+        """Whether it was judged as it stands, and not compared."""
+        return any(not each.against for each in self.comparisons)
+
+    @property
     def verdict(self) -> Verdict:
         return worst(judged.comparison.verdict for judged in self.comparisons)
 
 
 class Report(NamedTuple):
-    command: Literal["check", "diff"]
+    command: Literal["check", "diff", "lint"]
     tokenizers: tuple[Outcome, ...] = ()
     notes: tuple[Note, ...] = ()
     # The target commit and how it was chosen, such as "3f2a9c1 (merge base with origin/main)".

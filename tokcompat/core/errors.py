@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 import errno
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 _Error = TypeVar("_Error", bound="TokcompatError")
+
+
+class NotChecked(NamedTuple):
+    """A changed file that bears on what a model reads, and that could not be judged."""
+
+    path: str
+    reason: str
 
 
 class TokcompatError(Exception):
@@ -52,6 +59,10 @@ class Transient(TokcompatError):
 
 class BrokenFile(TokcompatError):
     """The content itself is at fault, so only an edit can repair it."""
+
+
+class NoRepository(TokcompatError):
+    """The folder is in no git checkout that may be used."""
 
 
 class NoTokenizer(BrokenFile):

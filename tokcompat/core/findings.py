@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from tokcompat.core.errors import NotChecked
 from tokcompat.core.json_types import Json
 from tokcompat.core.verdict import Verdict, worst
 
@@ -43,7 +44,7 @@ class Witness:
     pair     two texts                                     {"ids", "type_ids"}
     chat     {"messages", "add_generation_prompt", ...}    the prompt
 
-    An output is {"error": message} where the library refuses the input.
+    An output is {"error": message} where the library refuses the input. `old` is None for a flaw of one side.
     """
 
     kind: Literal["encode", "decode", "pair", "chat"]
@@ -145,6 +146,12 @@ class Comparison:
     weights: tuple[str, ...] = ()
     # Where one edit brought several findings about: a sentence that says which.
     cause: str | None = None
+    # Changed files of which nothing could be tried.
+    not_checked: tuple[NotChecked, ...] = ()
+
+    @property
+    def defects(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.defects)
 
     @property
     def verdict(self) -> Verdict:

@@ -9,7 +9,7 @@ TEMPLATE_FOLDER = "additional_chat_templates"
 TEMPLATE_SUFFIXES = (".jinja", ".jinja2", ".j2")
 
 IMAGE_CONFIG, VIDEO_CONFIG = "preprocessor_config.json", "video_preprocessor_config.json"
-AUDIO_CONFIG = "audio_tokenizer_config.json"
+AUDIO_CONFIG, GENAI_CONFIG = "audio_tokenizer_config.json", "genai_config.json"
 MODULES, PROMPTS_CONFIG = "modules.json", "config_sentence_transformers.json"
 # sentence-transformers takes the first of these that it finds.
 SENTENCE_CONFIGS = tuple(
@@ -61,7 +61,7 @@ _DEPENDENCY_FILE = re.compile(
 )
 _UNREAD = {
     r"\.gotmpl$|(^|[/.])Modelfile(\.(?!md)[\w-]+)?$": "Only Ollama runs a Go template or a Modelfile.",
-    r"(^|/)(genai_config|mlc-chat-config)\.json$": "It sets token IDs for a runtime that tokcompat cannot run.",
+    r"(^|/)(genai_config|mlc-chat-config)\.json$": "Its token IDs are for a runtime that tokcompat cannot run.",
     r"(?i)(tokeni[sz]er|vocab)[^/]*\.(pkl|pickle|joblib|dill|pth?)$": "A pickle cannot be read without running it.",
     r"(?i)tokeni[sz]er[^/]*\.(onnx|xml|nemo|zip|tar|t?gz)$": "It may hold a tokenizer, in a format that is not read.",
 }
@@ -102,12 +102,12 @@ def is_side_file(name: str) -> bool:
 
 def is_usual_member(name: str) -> bool:
     """Whether a file in a tokenizer's folder belongs to the tokenizer by its name alone."""
-    return name in SIDE_FILES or suggests_tokenizer(name)
+    return name in SIDE_FILES or name == GENAI_CONFIG or suggests_tokenizer(name)
 
 
 def is_named_like_tokenizer_file(path: str) -> bool:
     name = posixpath.basename(path)
-    return may_matter(name) and (is_side_file(name) or suggests_tokenizer(name))
+    return may_matter(name) and (is_side_file(name) or is_usual_member(name))
 
 
 def is_surely_read(name: str) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Literal
 
+from tokcompat.core.json_types import JsonObject
 from tokcompat.core.runtime_spec import AUTO, RuntimeSpec
 from tokcompat.core.source import File
 from tokcompat.core.verdict import Verdict
@@ -35,6 +36,8 @@ class Options:
     offline: bool = False
     # The one field of the corpus's records to measure, with dots between nested names. None measures them all.
     corpus_field: str | None = None
+    # What the server passes to a chat template besides the conversation. A request may override each.
+    variables: JsonObject = field(default_factory=dict)
     # Told the file and line of each corpus text whose IDs change.
     on_changed_row: Callable[[str, int], None] | None = None
     # Told the name of each long step as it starts.

@@ -71,6 +71,10 @@ DEFAULT_IDS = {
     "bert": {"pad": 0, "unk": 100, "bos": 101, "sep": 102, "mask": 103},
     "gpt2": {"bos": 11, "eos": 11},
 }
+_STOP_KEY = re.compile(r"tokenizer\.ggml\.(eo[stm]|fim_(pad|rep|sep))_token_id")
+# llama.cpp also stops at a token that has one of these texts.
+_STOP_TEXTS = """<|eot_id|> <|eom_id|> <|im_end|> <|end|> <|return|> <|call|> <|endoftext|> <|end_of_text|>
+    <end_of_turn> <end_of_utterance> <turn|> <eos> </s> <EOT> [EOT] <｜end▁of▁sentence｜>"""
 # The keys that decide which tokens take in the whitespace beside them.
 STRIPPING_KEYS = ("general.name", "general.architecture", KEY)
 
@@ -298,6 +302,16 @@ def comparable_roles(gguf: Contract, other: Contract) -> dict[str, str | None]:
     if other.roles.get("eos") and effective.get("eos"):
         roles["eos"] = effective["eos"]
     return roles
+
+
+def stated_stop_tokens(contract: Contract) -> set[str]:
+    ids = (id for key, id in contract.metadata.items() if _STOP_KEY.fullmatch(key))
+    return {contract.tokens.get(id, str(id)) for id in ids}
+
+
+def stop_tokens(contract: Contract) -> set[str]:
+    """The tokens at which llama.cpp ends generation."""
+    return stated_stop_tokens(contract) | (contract.ids.keys() & _STOP_TEXTS.split())
 
 
 def stripping(contract: Contract) -> dict[str, str]:

@@ -17,7 +17,8 @@ _FIX = "Download or convert the file again."
 
 
 _WIDTH = 32
-_UINT32, _FLOAT32 = 4, 6
+_UINT32, _INT32, _FLOAT32, _BOOL = 4, 5, 6, 7
+_KINDS = {int: _UINT32, float: _FLOAT32, bool: _BOOL, str: _STRING, list: _ARRAY}
 _HALF_FLOATS, _FLOATS = 1, 0
 _SIZES = {
     "context_length": 256,
@@ -133,9 +134,8 @@ def tokenizer_only(file: File) -> bytes:
     with file.open() as stream:
         found = raw_entries(stream, file.size, file.path)
     entries = [raw for key, raw in found.items() if key.startswith("tokenizer.") or key == "general.name"]
-    entries.append(_string("general.architecture") + struct.pack("<I", _STRING) + _string("llama"))
-    entries += [_string(f"llama.{key}") + struct.pack("<II", _UINT32, size) for key, size in _SIZES.items()]
-    entries.append(_string("llama.attention.layer_norm_rms_epsilon") + struct.pack("<If", _FLOAT32, 1e-5))
+    sizes = {f"llama.{key}": size for key, size in _SIZES.items()}
+    entries += _entries({"general.architecture": "llama", **sizes, "llama.attention.layer_norm_rms_epsilon": 1e-5})
     tokens = "tokenizer.ggml.tokens"
     # The count follows the key, the type "array" and the type of its items.
     (rows,) = struct.unpack_from("<Q", found[tokens], len(_string(tokens)) + 8)
@@ -153,5 +153,21 @@ def tokenizer_only(file: File) -> bytes:
     return header + bytes(-len(header) % 32 + offset)
 
 
+def without_tensors(keys: dict[str, Json]) -> bytes:
+    return b"GGUF" + struct.pack("<IQQ", 3, 0, len(keys)) + b"".join(_entries(keys))
+
+
+def _entries(keys: dict[str, Json]) -> list[bytes]:
+    return [_string(key) + struct.pack("<I", _KINDS[type(value)]) + _packed(value) for key, value in keys.items()]
+
+
+def _packed(value: Json) -> bytes:
+    if isinstance(value, list):
+        # llama.cpp wants the integers of an array signed.
+        kind = _INT32 if type(value[0]) is int else _KINDS[type(value[0])]
+        return struct.pack("<IQ", kind, len(value)) + b"".join(map(_packed, value))
+    return _string(value) if isinstance(value, str) else struct.pack(f"<{_NUMBERS[_KINDS[type(value)]]}", value)
+
+
 def _string(text: str) -> bytes:
-    return struct.pack("<Q", len(text)) + text.encode()
+    return struct.pack("<Q", len(text.encode())) + text.encode()

@@ -53,6 +53,17 @@ def locate(data: bytes, keys: Sequence[str | int]) -> Span:
     return Span(text.count("\n", 0, start) + 1, before + 1, end)
 
 
+def value_span(data: bytes, keys: Sequence[str | int]) -> tuple[int, int] | None:
+    """The offsets at which a value starts and ends, if the keys lead to one."""
+    text = data.decode("latin-1")
+    value = _skip(text, 0)
+    for key in keys:
+        if not (found := _member(text, value, key, last=True)):
+            return None
+        value = found[1]
+    return value, _DECODER.raw_decode(text, value)[1]
+
+
 def broken_at(cause: str, fix: str, path: str, data: bytes, keys: Sequence[str | int]) -> BrokenFile:
     span = locate(data, keys)
     return BrokenFile(cause, fix, path, span.line, span.column)

@@ -8,7 +8,10 @@ from io import BytesIO
 
 from tokcompat.core.contract import ROLES, TOKENIZERS, Bundle, Contract, Spot
 from tokcompat.core.names import is_template_name
+from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import File, Source
+from tokcompat.formats import gguf
+from tokcompat.formats.gguf_container import without_tensors
 from tokcompat.formats.side_files import CONFIG, template_file
 
 FORMAT = "chat template"
@@ -25,7 +28,7 @@ def load(source: Source) -> Bundle:
     return Bundle(source, contract, templates={"default": template_file(source, name)})
 
 
-def stand_in_tokenizer(source: Source) -> Source:
+def stand_in_tokenizer(source: Source, spec: RuntimeSpec) -> Source:
     """A real runtime renders only for a tokenizer that it has loaded. This one holds nothing but the stand-ins."""
     model = {"type": "BPE", "vocab": {text: id for id, text in enumerate(STAND_INS.values())}, "merges": []}
     stages = dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder"))
@@ -34,5 +37,14 @@ def stand_in_tokenizer(source: Source) -> Source:
         CONFIG: {"tokenizer_class": "PreTrainedTokenizerFast", **load(source).template_variables},
     }
     contents = {name: json.dumps(document).encode() for name, document in documents.items()}
+    if not spec.reads_any(contents):
+        contents = {"model.gguf": _stand_in_gguf()}
     files = {name: File(source.path, len(data), partial(BytesIO, data)) for name, data in contents.items()}
     return Source(source.path, files, revision=source.revision)
+
+
+def _stand_in_gguf() -> bytes:
+    types = dict.fromkeys(STAND_INS.values(), gguf.CONTROL) | {f"<0x{byte:02X}>": gguf.BYTE for byte in range(256)}
+    roles = {"bos_token_id": 0, "eos_token_id": 1, "unknown_token_id": 2, "add_bos_token": False}
+    keys = {"model": "llama", "tokens": list(types), "token_type": list(types.values()), **roles}
+    return without_tensors({f"tokenizer.ggml.{key}": value for key, value in keys.items()})

@@ -29,7 +29,15 @@ class Change(NamedTuple):
 
 
 def find_change(checkout: Checkout, named_target: str | None) -> Change:
-    target = _find_target(checkout, named_target)
+    return _against(checkout, _find_target(checkout, named_target))
+
+
+def as_it_stands(checkout: Checkout) -> Change:
+    """For work that needs the candidate alone."""
+    return _against(checkout, Target(next(iter(checkout.heads), None), "HEAD"))
+
+
+def _against(checkout: Checkout, target: Target) -> Change:
     repository, untracked = checkout.repository, frozenset[str]()
     if checkout.pushed:
         candidate = snapshot.commit_over(repository, target.commit, checkout.pushed)
@@ -49,6 +57,9 @@ def find_change(checkout: Checkout, named_target: str | None) -> Change:
 def _find_target(checkout: Checkout, named: str | None) -> Target:
     if named := named or checkout.env.get("PRE_COMMIT_FROM_REF"):
         return fork_from(checkout, from_system(named))
+    if checkout.pushed and "PRE_COMMIT_REMOTE_NAME" in checkout.env:
+        # pre-commit names no earlier commit only where the remote has none of this history.
+        return Target(None, "none: this is the first upload")
     if checkout.heads and any(map(checkout.env.get, _CI_MARKS)):
         from tokcompat.gate.events import event_target
 

@@ -11,13 +11,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tokcompat.core import limits
-from tokcompat.core.decision import NotChecked, Note
-from tokcompat.core.errors import BrokenFile, NoTokenizer, TokcompatError
+from tokcompat.core.decision import Note
+from tokcompat.core.errors import BrokenFile, NotChecked, NoTokenizer, TokcompatError
 from tokcompat.core.findings import Finding
 from tokcompat.core.names import could_be_tokenizer_file
 from tokcompat.core.options import Options
 from tokcompat.core.source import File
-from tokcompat.gate.comparer import Comparer
+from tokcompat.gate.comparer import IDENTICAL, Comparer
 from tokcompat.gate.copies import against_copies
 from tokcompat.gate.drift import about_inherited, waived_drift, with_inherited
 from tokcompat.gate.files import corpus_files, files_at, is_unmerged, require_readable_corpus
@@ -76,10 +76,8 @@ class PairResult(NamedTuple):
 
 
 def check_pair(pair: Pair, children: Children, progress: Callable[[str], None] | None) -> PairResult:
-    offline = pair.change.checkout.offline
     with children:
-        options = replace(pair.before.policy.options, name=pair.name, progress=progress, offline=offline)
-        return _check(pair, options, children)
+        return _check(pair, replace(pair.options, progress=progress), children)
 
 
 def _check(pair: Pair, options: Options, children: Children) -> PairResult:
@@ -150,14 +148,17 @@ def _on_its_own(pair: Pair, comparer: Comparer, baseline: Reference | None) -> t
     """A tokenizer must load, and bring no defect, even if nothing was compared with it. What is merged only warns."""
     if _arrives(pair):
         is_reported = baseline and any(finding.defects for finding in baseline.downgrades)
-        return () if is_reported else comparer.defects(pair.new), []
-    if pair.inherits_all or comparer.has_compared(pair.new):
+        linted = IDENTICAL if is_reported else comparer.lint(pair.new)
+        flaws = (each for each in linted.findings if each.verdict and not each.defects)
+        return linted.defects, [Note(each.rule, "warning", each.message, each.location) for each in flaws]
+    # The change that adopts a tokenizer lists its defects, whatever else it does to it.
+    if pair.inherits_all or (comparer.has_compared(pair.new) and not (pair.kind == "new" and pair.keeps_files)):
         return (), []
     # Nothing but a download shows that a model on the Hub has a tokenizer at all.
     if pair.has_same_files and not pair.new.model and pair.new.needs_download:
         return (), []
     try:
-        found = comparer.defects(pair.new)
+        found = comparer.lint(pair.new).defects
     except BrokenFile as error:
         # A collection of templates often has one for another engine, which must not fail every check of main.
         is_excused = pair.new.is_template if pair.is_audit else pair.before.runtime == pair.after.runtime
@@ -213,12 +214,9 @@ def _once_merged(pair: Pair, now: Facts, comparer: Comparer) -> Iterator[Note]:
         require_readable_corpus(pair.change, corpus, entry.policy.options.corpus_field)
     if pin is None or not _has_new_terms(pair, now):
         return
-    if (entry.policy.options, entry.corpus) != (before.policy.options, before.corpus):
-        run = comparer.options
-        comparer.use(
-            replace(entry.policy.options, name=run.name, corpus=corpus, progress=run.progress, offline=run.offline)
-        )
     on_own_terms = replace(pair, kind="new", before=entry)
+    if (entry.policy.options, entry.corpus) != (before.policy.options, before.corpus):
+        comparer.use(replace(on_own_terms.options, corpus=corpus, progress=comparer.options.progress))
     baseline = against(on_own_terms, "baseline", comparer)
     if isinstance(baseline, Fault):
         raise baseline.error

@@ -9,8 +9,15 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tokcompat.core.decision import NotChecked
-from tokcompat.core.errors import BrokenFile, CannotLoad, MissingPackage, NoTokenizer, NoWheels, TokcompatError
+from tokcompat.core.errors import (
+    BrokenFile,
+    CannotLoad,
+    MissingPackage,
+    NotChecked,
+    NoTokenizer,
+    NoWheels,
+    TokcompatError,
+)
 from tokcompat.core.findings import Comparison, Finding, Location
 from tokcompat.core.names import is_side_file, suggests_tokenizer
 from tokcompat.core.options import Options
@@ -78,18 +85,22 @@ class Comparer:
         if is_same(*sides):
             return IDENTICAL
         found = self._analyze(*sides)
+        self.not_checked += found.not_checked
         self._done.append((old, new, replace(found, findings=tuple(map(self._as_waivers_know_it, found.findings)))))
         return self._done[-1][2]
 
     def has_compared(self, files: TokenizerFiles) -> bool:
         return any(is_same(new, files) for _, new, _ in self._done)
 
-    def defects(self, files: TokenizerFiles) -> tuple[Finding, ...]:
+    def require_running(self, files: TokenizerFiles) -> None:
+        self.lint(files, looks_for_flaws=False)
+
+    def lint(self, files: TokenizerFiles, looks_for_flaws: bool = True) -> Comparison:
         """Raises unless the tokenizer loads and encodes."""
         from tokcompat import analysis
 
         options = replace(self.options, new_runtime=self._runnable(files).runtime)
-        return analysis.validate(self._source(files, "new"), options, self.children)
+        return analysis.lint(self._source(files, "new"), options, self.children, looks_for_flaws)
 
     def disagreements(
         self, now: EntryAndCopy, before: EntryAndCopy | None, changes: Sequence[Finding]

@@ -10,8 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tokcompat.core import limits
-from tokcompat.core.decision import NotChecked
-from tokcompat.core.errors import BrokenFile
+from tokcompat.core.errors import BrokenFile, NotChecked
 from tokcompat.core.names import could_name_a_release, is_dependency_file, is_tool_lock, is_vendored
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.formats import dependency_files

@@ -132,8 +132,9 @@ class TokenizerFiles:
         return False
 
     def is_read_by(self, spec: RuntimeSpec) -> bool:
-        """By names alone. A model on the Hub is taken to have the usual format, and a template is run with one."""
+        """By names alone. A model on the Hub is taken to have the usual format, and a template is run with any."""
         names = list(self.by_name) if self.members and not self.is_template else ["tokenizer.json"]
+        names += ["model.gguf"] * self.is_template
         if any(name.endswith(".gguf") for name in names):
             # A folder of GGUF files often keeps the original's config.json beside them.
             names = [name for name in names if name != "config.json"]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from tokcompat.core import limits
-from tokcompat.core.decision import NotChecked
+from tokcompat.core.errors import NotChecked
 from tokcompat.core.names import is_named_like_tokenizer_file, is_vendored, suggests_tokenizer
 from tokcompat.gate.change import Change
 from tokcompat.gate.lone_templates import holds_chat_template

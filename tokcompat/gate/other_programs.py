@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from tokcompat.core.decision import NotChecked, Note
-from tokcompat.core.errors import BrokenFile, CannotLoad, MissingPackage, Unavailable
+from tokcompat.core.decision import Note
+from tokcompat.core.errors import BrokenFile, CannotLoad, MissingPackage, NotChecked, Unavailable
 from tokcompat.core.findings import Finding, Location
 from tokcompat.core.names import is_template_name
 from tokcompat.core.options import Options
@@ -33,7 +33,7 @@ def under_other_programs(pair: Pair, comparer: Comparer) -> Iterator[Finding]:
             and spec in pair.runtimes.others
             and not comparer.has_compared(new)
         ):
-            comparer.defects(new)
+            comparer.require_running(new)
     if oldest := _oldest_release(pair):
         yield from _unless_it_loads(pair, oldest, comparer)
 
@@ -95,7 +95,7 @@ def _unless_it_loads(pair: Pair, spec: RuntimeSpec, comparer: Comparer) -> Itera
     if comparer.has_compared(new) or (differing and all(map(is_template_name, differing))):
         return
     try:
-        comparer.defects(new)
+        comparer.require_running(new)
     except (Unavailable, MissingPackage) as error:
         reason = f"It was not loaded in the oldest {spec.name} that the repository pins. {error}"
         comparer.not_checked.append(NotChecked(new.path, reason))
@@ -103,7 +103,7 @@ def _unless_it_loads(pair: Pair, spec: RuntimeSpec, comparer: Comparer) -> Itera
         # Files that it could not load before are read by something else.
         with suppress(BrokenFile):
             if pair.old.holds_tokenizer:
-                comparer.defects(replace(pair.old, runtime=spec))
+                comparer.require_running(replace(pair.old, runtime=spec))
             message = f"{refusal.cause} That release is pinned at {':'.join(map(str, spec.place))}."
             evidence = "\0".join((new.path, str(spec), refusal.reason))
             finding = comparer.finding("load-fails", evidence, message, Location(refusal.path or new.path))

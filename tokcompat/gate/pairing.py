@@ -12,12 +12,12 @@ from tokcompat.gate import discovery
 from tokcompat.gate.change import Change
 from tokcompat.gate.copies import touches_a_copy
 from tokcompat.gate.files import TokenizerFiles, files_at, files_of
-from tokcompat.gate.lone_templates import changed_templates
+from tokcompat.gate.lone_templates import changed_templates, templates_among
 from tokcompat.gate.manifests import Manifests
 from tokcompat.gate.pairs import Pair
-from tokcompat.manifest.contents import FIRST, Entry, Manifest
+from tokcompat.manifest.contents import Entry, Manifest
 from tokcompat.manifest.paths import flaw, is_within, normal
-from tokcompat.sources.snapshot import Snapshot, join
+from tokcompat.sources.snapshot import Snapshot, join, parent
 
 
 class Pairing(NamedTuple):
@@ -72,6 +72,20 @@ def paths_in(manifest: Manifest) -> set[str]:
     return {each.path for each in entries} | copies | folders
 
 
+def unlisted_paths(snapshot: Snapshot, manifest: Manifest) -> list[str]:
+    """The tokenizers and lone templates that the manifest does not mention."""
+    known, skipped = paths_in(manifest), (*manifest.exclude, "**/.*/*")
+    found = (files_at(snapshot, path) for path in discovery.every_tokenizer(snapshot, skipped))
+    paths = [
+        each.path
+        for each in found
+        if known.isdisjoint([each.path, *([parent(each.path)] if each.only else each.real_paths)])
+    ]
+    guarded = templates_in(manifest, snapshot)
+    templates = templates_among(snapshot, discovery.searched_paths(snapshot, skipped))
+    return paths + [path for path in templates if path not in guarded]
+
+
 def gaps(pairing: Pairing) -> Iterator[Note]:
     """What the edits to the entries leave unchecked."""
     # A new entry beside a dropped one is usually a rename, which must not look as if it had been compared.
@@ -112,8 +126,9 @@ def _unlisted(
     before, after = manifests.before, manifests.after
 
     def pair(path: str, now: str) -> Pair:
-        entry = Entry(path, path, FIRST, policy=before.default_policy(path), runtime=before.runtime)
-        return Pair(change, manifests, "unlisted", entry, replace(entry, path=now, runtime=after.runtime))
+        entry = before.default_entry(path)
+        proposed = replace(entry, path=now, runtime=after.runtime, variables=after.variables)
+        return Pair(change, manifests, "unlisted", entry, proposed)
 
     changed, new = discovery.changed_tokenizers(change, covered, before.exclude)
     if manifests.moves(change).changed or (before.runtime and after.runtime and before.runtime != after.runtime):

@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 from tokcompat.core.decision import Note
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.names import is_runtime_file
+from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import AUTO, RuntimeSpec, parse_runtime
 from tokcompat.gate.change import Change
 from tokcompat.gate.dependencies import Dependencies, Moves, installed_by
@@ -52,6 +53,12 @@ class Pair:
     @property
     def name(self) -> str:
         return self.before.name
+
+    @property
+    def options(self) -> Options:
+        """A variable that the target lacks is taken from the change, so that it can arrive with its template."""
+        variables, offline = {**self.after.variables, **self.before.variables}, self.change.checkout.offline
+        return replace(self.before.policy.options, name=self.name, offline=offline, variables=variables)
 
     @cached_property
     def _files(self) -> tuple[TokenizerFiles, TokenizerFiles]:

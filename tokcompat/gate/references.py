@@ -7,8 +7,8 @@ from dataclasses import replace
 from itertools import chain
 from typing import Literal, NamedTuple
 
-from tokcompat.core.decision import NotChecked, Note
-from tokcompat.core.errors import BrokenFile, CannotLoad, NoTokenizer, NotOnHub, TokcompatError, Unavailable
+from tokcompat.core.decision import Note
+from tokcompat.core.errors import BrokenFile, CannotLoad, NotChecked, NoTokenizer, NotOnHub, TokcompatError, Unavailable
 from tokcompat.core.findings import Comparison, Finding, Location, plain_name
 from tokcompat.core.names import is_side_file
 from tokcompat.core.runtime_spec import BUILTIN
@@ -47,7 +47,7 @@ def against(pair: Pair, role: Literal["target", "baseline"], comparer: Comparer)
 def against_target(pair: Pair, comparer: Comparer) -> tuple[Reference | None, list[Note]]:
     if pair.after.path != pair.before.path and not pair.has_same_files and not pair.new.holds_tokenizer:
         # An entry that points at nothing is a mistake in the manifest, not a deletion to declare, so this raises.
-        comparer.defects(pair.new)
+        comparer.require_running(pair.new)
     found = against(pair, "target", comparer)
     if isinstance(found, Reference):
         return found, []

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from tokcompat.core import limits
-from tokcompat.core.decision import Compared, NotChecked, Note, Outcome, Report, Step
-from tokcompat.core.errors import TokcompatError
+from tokcompat.core.decision import Compared, Note, Outcome, Report, Step
+from tokcompat.core.errors import NotChecked, TokcompatError
 from tokcompat.core.findings import Finding, Location
 from tokcompat.core.names import is_side_file, why_unread
 from tokcompat.gate.checks import PairResult
 from tokcompat.gate.deploy_files import deployed
 from tokcompat.gate.files import files_of
+from tokcompat.gate.linting import standing_findings
 from tokcompat.gate.manifests import read_at
 from tokcompat.gate.not_checked import unfollowed_pointer
 from tokcompat.gate.pairing import Pairing, gaps
@@ -27,6 +28,8 @@ from tokcompat.policy.edits import manifest_edits
 from tokcompat.policy.versions import Decision, Facts, Reference, decide
 from tokcompat.sources.history import earlier_states, is_full_id
 from tokcompat.sources.snapshot import Snapshot, parent
+
+Standing = Callable[[], Mapping[str, tuple[str, Finding]]]
 
 
 def decide_all(pairing: Pairing, results: Mapping[Pair, PairResult]) -> Report:
@@ -42,14 +45,16 @@ def decide_all(pairing: Pairing, results: Mapping[Pair, PairResult]) -> Report:
     ]
     if repair := list(_repair_comes_first(pairing, results.values())):
         outcomes = [_until_repaired(outcome, manifests.before.path) for outcome in outcomes]
+    # A waiver that no comparison needs may be for `lint`. Only then is that worth running.
+    standing = cache(partial(standing_findings, change, manifests.after))
     notes: tuple[Note, ...] = (
         *pairing.notes,
         *_about_the_run(pairing),
-        *_added_waivers(pairing, results),
+        *_added_waivers(pairing, results, standing),
         *manifest_edits(manifests.before, manifests.after),
         *gaps(pairing),
         *repair,
-        *_unused_waivers(pairing, results.values()),
+        *_unused_waivers(pairing, results.values(), standing),
     )
     return Report("check", tuple(outcomes), notes, change.description, not_checked=not_checked)
 
@@ -197,7 +202,7 @@ def _repair_comes_first(pairing: Pairing, results: Collection[PairResult]) -> It
         yield Note("manifest-unreadable", "error", f"{cause} Merge its repair alone first.")
 
 
-def _added_waivers(pairing: Pairing, results: Mapping[Pair, PairResult]) -> Iterator[Note]:
+def _added_waivers(pairing: Pairing, results: Mapping[Pair, PairResult], standing: Standing) -> Iterator[Note]:
     before, after = pairing.manifests.before, pairing.manifests.after
     found = {
         finding.fingerprint: (pair.name, finding)
@@ -209,7 +214,9 @@ def _added_waivers(pairing: Pairing, results: Mapping[Pair, PairResult]) -> Iter
         if fingerprint in before.waivers:
             continue
         place = after.locate_waiver(fingerprint)
-        accepts = _accepts(found.get(fingerprint), after.waiver_comments.get(fingerprint))
+        accepts = _accepts(
+            found.get(fingerprint) or standing().get(fingerprint), after.waiver_comments.get(fingerprint)
+        )
         message = f"This change adds a waiver for finding {fingerprint}: {reason.rstrip('.')}. {accepts}"
         yield Note("waiver-added", "warning", message, place, leads=True)
         if is_placeholder(reason):
@@ -217,12 +224,12 @@ def _added_waivers(pairing: Pairing, results: Mapping[Pair, PairResult]) -> Iter
             yield Note("waiver-without-reason", "error", message, place)
 
 
-def _unused_waivers(pairing: Pairing, results: Collection[PairResult]) -> Iterator[Note]:
+def _unused_waivers(pairing: Pairing, results: Collection[PairResult], standing: Standing) -> Iterator[Note]:
     if len(results) < len(pairing.pairs) or any(result.error for result in results):
         return
     before, after = pairing.manifests.before, pairing.manifests.after
     used = {fingerprint for result in results if result.facts for fingerprint in result.facts.waivable}
-    unused = [fingerprint for fingerprint in after.waivers if fingerprint not in used]
+    unused = [fingerprint for fingerprint in after.waivers if fingerprint not in used and fingerprint not in standing()]
     ahead = _merged_ahead(pairing, {each for each in unused if each in before.waivers})
     changes_files = bool(unused) and not all(pair.has_same_files for pair in pairing.pairs)
     for fingerprint in unused:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from yaml import Node
 
 from tokcompat.core.findings import Location
-from tokcompat.core.json_types import Json
+from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.names import is_template_name
 from tokcompat.core.options import Options
 from tokcompat.core.source import RankSettings
@@ -122,6 +122,8 @@ class Entry:
     chat_template: str | None = None
     runtime: RuntimeKey | None = None
     copies: tuple[Copy, ...] = ()
+    # What the server passes to the chat template, the shared ones included.
+    variables: JsonObject = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,7 @@ class Manifest:
     tree: Node | None = field(default=None, compare=False)
     # The top-level one, which is already that of each entry without its own.
     runtime: RuntimeKey | None = None
+    variables: JsonObject = field(default_factory=dict)
     # Globs of the paths in which no tokenizer is looked for.
     exclude: tuple[str, ...] = ()
     # The comment on each waiver's line, by fingerprint.
@@ -150,6 +153,10 @@ class Manifest:
         """For what has no entry. Most edits to a chat template that stands alone are deliberate."""
         allow = Verdict.CONDITIONALLY_COMPATIBLE if is_template_name(path) else Verdict.COMPATIBLE
         return replace(self.policy, allow=max(allow, self.policy.allow))
+
+    def default_entry(self, path: str) -> Entry:
+        policy = self.default_policy(path)
+        return Entry(path, path, FIRST, policy=policy, runtime=self.runtime, variables=self.variables)
 
     def locate(self, *keys: str | int) -> Location:
         return Location(self.path, *position(self.tree, keys)) if self.tree else Location(self.path)

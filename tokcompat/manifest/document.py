@@ -6,6 +6,7 @@ Scalars stay text. YAML's own typing would read the version 1.10 as 1.1, and the
 from __future__ import annotations
 
 import copy
+import json
 import re
 
 import yaml
@@ -53,6 +54,21 @@ def plain(node: Node) -> Json:
     if isinstance(node, SequenceNode):
         return [plain(each) for each in node.value]
     return None if is_null(node) else str(node.value)
+
+
+def typed(node: Node | None, keys: Keys = ()) -> Json:
+    """The value under the keys, with JSON's types. Anything else, such as `no` or a date, stays text."""
+    assert node
+    if keys:
+        return typed(pairs(node)[str(keys[0])][1], keys[1:])
+    if isinstance(node, MappingNode):
+        return {name: typed(value) for name, (_, value) in pairs(node).items()}
+    if isinstance(node, SequenceNode):
+        return [typed(each) for each in node.value]
+    is_json = not getattr(node, "style", None) and re.fullmatch(
+        r"(?i:true|false)|-?(0|[1-9]\d{0,17})(\.\d+)?", node.value
+    )
+    return json.loads(node.value.lower()) if is_json else plain(node)
 
 
 def pairs(mapping: Node) -> dict[str, tuple[Node, Node]]:

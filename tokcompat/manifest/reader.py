@@ -27,7 +27,7 @@ _WAIVER_COMMENT = re.compile(r"""finding: +["']?([0-9a-f]{12})\b[^#\r\n]{0,500} 
 
 
 # A key with nothing under it, as is left when the last item is deleted, says no more than an absent key.
-_MAY_BE_EMPTY = ("tokenizers", "waivers", "policy", "rules", "readers", "corpus", "copies", "exclude")
+_MAY_BE_EMPTY = ("tokenizers", "waivers", "policy", "rules", "readers", "corpus", "copies", "exclude", "variables")
 
 
 def content_of(file: File) -> bytes:
@@ -46,7 +46,7 @@ def read(content: bytes, path: str) -> Manifest:
         first = min(found, key=lambda problem: document.position(root, problem.keys))
         raise BrokenFile(first.cause, first.fix, path, *document.position(root, first.keys))
     manifest = replace(_manifest(data, path, root), waiver_comments=dict(_WAIVER_COMMENT.findall(text)))
-    return _with_runtimes(manifest, data)
+    return _from_the_tree(manifest, data)
 
 
 def salvage(content: bytes, path: str) -> Manifest:
@@ -62,7 +62,7 @@ def salvage(content: bytes, path: str) -> Manifest:
             _complete_versions(data.get("tokenizers"))
             while found := problems(data):
                 data = _without(data, {problem.keys for problem in found})
-            return _with_runtimes(_manifest(data, path, root), data)
+            return _from_the_tree(_manifest(data, path, root), data)
     return Manifest(path)
 
 
@@ -171,8 +171,12 @@ def _scalar(text: str, keys: Keys) -> Json:
     return text
 
 
-def _with_runtimes(manifest: Manifest, data: JsonObject) -> Manifest:
-    """Each `runtime` and each copy keeps its line, since findings point there."""
+def _from_the_tree(manifest: Manifest, data: JsonObject) -> Manifest:
+    """Adds what plain data loses: the line of each `runtime` and copy, and the type of each variable."""
+
+    def variables_of(owner: JsonObject, *keys: str) -> JsonObject:
+        names = owner.get("variables", ())
+        return {name: document.typed(manifest.tree, (*keys, "variables", name)) for name in names}
 
     def key_of(owner: JsonObject, *keys: str | int) -> RuntimeKey | None:
         if "runtime" not in owner:
@@ -187,7 +191,8 @@ def _with_runtimes(manifest: Manifest, data: JsonObject) -> Manifest:
         keys, written = ("tokenizers", entry.name), data["tokenizers"][entry.name]
         copies = (copy_of(copy, *keys, "copies", index) for index, copy in enumerate(written.get("copies", ())))
         pin = entry.pin and replace(entry.pin, runtime=key_of(written["baseline"], *keys, "baseline"))
-        return replace(entry, pin=pin, runtime=key_of(written, *keys) or shared, copies=tuple(copies))
+        entry = replace(entry, variables={**manifest.variables, **variables_of(written, *keys)})
+        return replace(entry, pin=pin, runtime=key_of(written, *keys) or manifest.runtime, copies=tuple(copies))
 
-    shared = key_of(data)
-    return replace(manifest, entries={name: completed(each) for name, each in manifest.entries.items()}, runtime=shared)
+    manifest = replace(manifest, runtime=key_of(data), variables=variables_of(data))
+    return replace(manifest, entries={name: completed(each) for name, each in manifest.entries.items()})

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from tokcompat.core.decision import Step
 from tokcompat.core.findings import Finding
-from tokcompat.core.phrasing import shorten
+from tokcompat.core.phrasing import in_words, shorten
 from tokcompat.core.verdict import worst
 from tokcompat.manifest import DEFAULT_PATH
 from tokcompat.manifest.contents import Manifest
@@ -37,19 +37,14 @@ def way_through(
     name: str, facts: Facts, decision: Decision, manifest: Manifest, versioning: Versioning
 ) -> Iterator[Step]:
     if decision.defects:
-        from tokcompat.rules.registry import RULES
-
-        rules = dict.fromkeys(rule for finding in decision.defects for rule in finding.defects)
-        fixes = " ".join(RULES[rule].action for rule in rules)
-        first = decision.defects[0].location
-        place = f"{first.path}:{first.line}" if first.line else first.path
-        yield Step(f"No version declares a defect, so fix {' and '.join(rules)} in {name}, at {place}. {fixes}")
+        yield _fix_first(name, decision.defects)
     if decision.below_floor:
         yield from _past_the_floor(name, facts, decision, manifest)
         return
     drops = [finding for finding in decision.undeclared if finding.rule == ONLY_WAIVABLE]
     changes = [finding for finding in decision.undeclared if finding.rule != ONLY_WAIVABLE]
-    to_declare = changes and decision.required_version and facts.version < decision.required_version
+    # While there is a defect, no bump is advised: its fix changes what there is to declare.
+    to_declare = changes and not decision.defects and facts.version < (decision.required_version or facts.version)
     if drops:
         text = (
             f"Restore the entry for {name}. To retire or rename it, keep {manifest.path} (`tokenizers: {{}}` is valid)"
@@ -59,8 +54,7 @@ def way_through(
     if is_deleted and versioning == "entry":
         yield Step(f"If the files only moved, set the `path` of {name} in {manifest.path} to their new place.")
     if versioning == "entry" and (to_declare or facts.version_went_down):
-        what = "the findings that are no defect" if decision.defects else "the change"
-        opening = f"To declare {what}, set" if to_declare else "Set"
+        opening = "To declare the change, set" if to_declare else "Set"
         text = f"{opening} the version of {name} to {decision.required_version} in {manifest.path}, or run:"
         yield Step(text, _command("bump", name, manifest))
     if is_deleted and versioning == "unlisted":
@@ -75,6 +69,20 @@ def way_through(
     if changes:
         text = f"To accept a finding that does no harm, run `{_waive(manifest)}` or add this to {manifest.path}:"
         yield Step(text, _waivers(manifest, changes, WHY_SAFE))
+
+
+def past_linting(name: str, defects: Sequence[Finding], manifest: Manifest | None) -> Iterator[Step]:
+    if defects:
+        yield _fix_first(name, defects)
+    if defects and manifest:
+        text = f"To accept a defect that does no harm, run `{_waive(manifest)} --lint` or add this to {manifest.path}:"
+        yield Step(text, _waivers(manifest, defects, WHY_SAFE))
+
+
+def _fix_first(name: str, defects: Sequence[Finding]) -> Step:
+    rules, first = dict.fromkeys(rule for finding in defects for rule in finding.defects), defects[0].location
+    place = f"{first.path}:{first.line}" if first.line else first.path
+    return Step(f"Fix {in_words(rules)} in {name}, at {place}. {defects[0].action}")
 
 
 def _past_the_floor(name: str, facts: Facts, decision: Decision, manifest: Manifest) -> Iterator[Step]:

@@ -59,6 +59,9 @@ def _entry_edits(old: Entry, new: Entry) -> Iterator[tuple[str, str, str]]:
     if old.runtime != new.runtime:
         was, now = (key.value if key else "unset" for key in (old.runtime, new.runtime))
         yield "runtime-edited", "runtime", f"This change edits the runtime of {new.name} from {was} to {now}."
+    if old.variables != new.variables:
+        message = f"This change edits the variables of {new.name}. New ones apply at once, and the rest once merged."
+        yield "variables-edited", "variables", message
     for copy in (each for each in old.copies if each not in new.copies):
         what = f"{copy.path or new.path}{f' under {copy.runtime.value}' if copy.runtime else ''}"
         yield "copy-dropped", "copies", f"This change takes {what} off the copies of {new.name}. {_LATER} with it."

@@ -62,7 +62,7 @@ def _plain(code: str, level: listing.Level, message: str, location: Location | N
 def _of_finding(listed: Listed, outcome: Outcome) -> Alert:
     finding = listed.finding
     qualifiers = "".join(f", {word}" for word in wording.qualifiers(listed, outcome))
-    title = f"{wording.label(finding.verdict)} {finding.rule} ({outcome.name}{qualifiers})"
+    title = f"{wording.label(finding, outcome)} {finding.rule} ({outcome.name}{qualifiers})"
     # GitHub does not show a diff of a large or binary file, so the message says where it is.
     where = f"In {wording.place(finding.location)}."
     lines = [finding.message, *listing.causes(outcome), *text.evidence(finding), where, wording.advice(listed, outcome)]

@@ -61,7 +61,9 @@ def draw(witness: Witness) -> Drawing:
     # That the text is shown without its frame goes without saying.
     options = "".join(f", {name}={value}" for name, value in witness.options if (name, value) != _UNFRAMED)
     labels = cycle(visible(label) for label in witness.labels)
-    return Drawing(caption, _input(witness) + visible(options), tuple(zip(labels, _sides(witness), strict=False)))
+    # A flaw of one side has no old output, and no label for it.
+    sides = tuple(each for each in zip(labels, _sides(witness), strict=False) if each[0])
+    return Drawing(caption, _input(witness) + visible(options), sides)
 
 
 def _sides(witness: Witness) -> Iterator[Side]:
@@ -69,7 +71,7 @@ def _sides(witness: Witness) -> Iterator[Side]:
     if not witness.passages:
         yield from (_side(old, old_pieces, new), _side(new, new_pieces, old))
     for number, (old_start, old_end, new_start, new_end) in enumerate(witness.passages):
-        yield from (_passage(old, old_start, old_end), _passage(new, new_start, new_end))
+        yield from (_passage(old or "", old_start, old_end), _passage(new, new_start, new_end))
         if number == 0 and old_pieces and new_pieces:
             yield from (_cut(old_pieces, new_pieces), _cut(new_pieces, old_pieces))
 

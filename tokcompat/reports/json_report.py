@@ -9,7 +9,7 @@ from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Emep, Finding, Witness
 from tokcompat.core.measures import Impact
 from tokcompat.core.version import __version__
-from tokcompat.reports import listing
+from tokcompat.reports import listing, wording
 from tokcompat.reports.markup import json_text
 
 Data = dict[str, object]
@@ -86,7 +86,7 @@ def _finding(finding: Finding, compared: Compared, outcome: Outcome) -> Data:
         "verdict": str(finding.verdict),
         "status": listing.status_of(finding, compared, outcome),
         "message": finding.message,
-        "action": finding.action,
+        "action": wording.action(finding, outcome),
         "fingerprint": finding.fingerprint,
         "location": asdict(finding.location),
         "count": finding.count,

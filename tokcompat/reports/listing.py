@@ -18,7 +18,7 @@ Status = Literal["blocking", "declared", "allowed", "inherited", "waived", "noti
 _URGENCY = ("blocking", "declared", "allowed", "inherited", "waived", "notice")
 
 
-_BUMP = "tokcompat bump"
+BUMP = "tokcompat bump"
 
 
 class Listed(NamedTuple):
@@ -78,6 +78,11 @@ def in_sequence(outcome: Outcome) -> Iterator[Listed]:
         yield listed._replace(finding=finding)
 
 
+def has_background(compared: Compared) -> bool:
+    """Whether its findings are followed by its measures and its limits."""
+    return bool(compared.comparison.findings and compared.against)
+
+
 def causes(outcome: Outcome) -> list[str]:
     return list(dict.fromkeys(each.comparison.cause for each in outcome.comparisons if each.comparison.cause))
 
@@ -133,10 +138,10 @@ def known_verdict(subject: Report | Outcome) -> Verdict | None:
     return None if failed and subject.verdict is not Verdict.INCOMPATIBLE else subject.verdict
 
 
-def _urgency(listed: Listed) -> tuple[int, bool, bool, int]:
-    """What this change did comes before what earlier ones did, and a cause before its effects."""
-    is_earlier = listed.against == ("baseline",)
-    return _URGENCY.index(listed.status), is_earlier, not listed.is_cause, -listed.finding.verdict
+def _urgency(listed: Listed) -> tuple[int, bool, bool, bool, int]:
+    """This change comes before earlier ones, a defect before other findings, and a cause before its effects."""
+    is_earlier, finding = listed.against == ("baseline",), listed.finding
+    return _URGENCY.index(listed.status), is_earlier, not finding.defects, not listed.is_cause, -finding.verdict
 
 
 class NextStep(NamedTuple):
@@ -159,10 +164,12 @@ def next_steps(report: Report) -> list[NextStep]:
 def _first(outcome: Outcome, report: Report) -> Step | None:
     # A new version ends the block, but mends nothing. So the leading finding's own fix comes before it.
     blocking = (each.finding for each in findings(outcome) if each.status == "blocking")
-    fix = next((finding.action.replace(f" ({_BUMP})", "") for finding in blocking), None)
+    fix = next((finding.action.replace(f" ({BUMP})", "") for finding in blocking), None)
+    if report.command == "diff" and fix and outcome.undeclarable:
+        return Step(fix)
     if report.command == "diff" and fix:
         return Step(f"{fix} To accept the change as it is, add:", f"--allow {outcome.verdict}")
     step = next(iter(outcome.way_through), None)
-    if step and fix and _BUMP in (step.snippet or ""):
+    if step and fix and BUMP in (step.snippet or ""):
         return Step(f"{fix} {step.text}", step.snippet)
     return step

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 
 from tokcompat.core.decision import Compared, Note, Outcome, Report, Step
-from tokcompat.core.findings import Dimension, Emep, Witness
+from tokcompat.core.findings import Dimension, Emep, Finding, Witness
 from tokcompat.core.measures import Impact
 from tokcompat.core.phrasing import counted, percent
 from tokcompat.reports import impact_tables, listing, wording
@@ -85,7 +85,7 @@ def _parts(report: Report) -> Iterator[_Part]:
         yield _Need.NEXT_STEP, f"> [!CAUTION]\n> {where}{prose(error.cause)} {prose(error.fix)}"
     yield from ((_Need.NEXT_STEP, _note(note)) for note in notes if note.leads or note.level == "error")
     yield from ((_Need.NEXT_STEP, "\n\n".join(_next_step(*each))) for each in next_steps(report))
-    if report.command == "check" and outcomes:
+    if report.command != "diff" and outcomes:
         yield _Need.DECISION, _overview([*outcomes, *(each for each in report.tokenizers if each not in outcomes)])
     yield from ((_Need.DECISION, prose(sentence)) for sentence in wording.compared_with(report))
     for outcome in outcomes:
@@ -95,7 +95,7 @@ def _parts(report: Report) -> Iterator[_Part]:
             yield need, "\n\n".join(_finding(listed, outcome, report, named=len(outcomes) > 1))
     yield from ((_Need.FINDING, _note(note)) for note in notes if not note.leads and note.level != "error")
     with_findings = [
-        (each, compared) for each in outcomes for compared in each.comparisons if compared.comparison.findings
+        (each, compared) for each in outcomes for compared in each.comparisons if listing.has_background(compared)
     ]
     for outcome, compared in with_findings:
         subject = f" ({outcome.name} against {wording.reference(compared)})" if len(with_findings) > 1 else ""
@@ -134,7 +134,11 @@ def _overview(outcomes: list[Outcome]) -> str:
         rows.append(
             (
                 f"**{text(outcome.name)}** {code(outcome.path)}",
-                "unknown" if verdict is None else f"{_MARKS[verdict]}&nbsp;{verdict}",
+                "unknown"
+                if verdict is None
+                else "linted"
+                if outcome.is_linted
+                else f"{_MARKS[verdict]}&nbsp;{verdict}",
                 wording.result(outcome),
                 text(wording.versions(outcome)),
                 "<br>".join(text(wording.reference(compared)) for compared in outcome.comparisons),
@@ -148,10 +152,10 @@ def _overview(outcomes: list[Outcome]) -> str:
 def _finding(listed: Listed, outcome: Outcome, report: Report, named: bool) -> Iterator[str]:
     finding = listed.finding
     owner = f"{code(outcome.name)} " if named else ""
-    yield f"#### {_MARKS[finding.verdict] if finding.verdict else '🔵'} {owner}{prose(finding.message)}"
-    facts = [wording.label(finding.verdict), *wording.qualifiers(listed, outcome), code(finding.rule)]
+    yield f"#### {_mark(finding)} {owner}{prose(finding.message)}"
+    facts = [wording.label(finding, outcome), *wording.qualifiers(listed, outcome), code(finding.rule)]
     facts.append(code(wording.place(finding.location)))
-    if report.command == "check":
+    if report.command != "diff":
         facts.append(f"fingerprint {code(finding.fingerprint)}")
     yield " · ".join(facts)
     if finding.samples:
@@ -164,7 +168,11 @@ def _finding(listed: Listed, outcome: Outcome, report: Report, named: bool) -> I
     elif listed.status == "declared" or (listed.status == "allowed" and outcome.policy):
         yield prose(wording.advice(listed, outcome))
     else:
-        yield f"**What to do:** {prose(finding.action)}"
+        yield f"**What to do:** {prose(wording.action(finding, outcome))}"
+
+
+def _mark(finding: Finding) -> str:
+    return _MARKS[-1] if finding.defects else _MARKS[finding.verdict] if finding.verdict else "🔵"
 
 
 def _witness(witness: Witness) -> str:

@@ -14,7 +14,8 @@ _INTRODUCTION = """\
 A comparison's verdict is the worst of its findings, and each finding comes from one rule. `policy.rules` in the
 [manifest](manifest.md) and `tokcompat diff --rule ID=VERDICT` replace a rule's default verdict.
 `tokcompat explain RULE` prints the text below. A "new flaw" is reported only if the old tokenizer did not have it.
-No version declares a [defect](versioning.md#defects): it is fixed or waived.
+`tokcompat lint` reports flaws with no old tokenizer. No version declares a [defect](lint.md#defects): it is fixed or
+waived.
 
 CONDITIONALLY_COMPATIBLE means that every old token keeps its ID. The model's input can still change: new tokens for
 Hindi, say, cut nearly every Hindi text differently. The examples show the kind of change, with made-up IDs.
@@ -23,7 +24,7 @@ Hindi, say, cut nearly every Hindi text differently. The examples show the kind 
 
 def default(rule: Rule) -> str:
     if rule.defect:
-        return f"{rule.verdict}, a defect"
+        return f"{rule.verdict}, can be a defect"
     return "notice" if rule.verdict is Verdict.COMPATIBLE else str(rule.verdict)
 
 

@@ -61,7 +61,7 @@ def _note(note: Note, paint: Paint) -> str:
 
 
 def _outcome(outcome: Outcome, report: Report, paint: Paint) -> Iterator[list[str]]:
-    if report.command == "check":
+    if report.command == "check" and not outcome.is_linted:
         facts = [outcome.path, wording.versions(outcome) and f"version {wording.versions(outcome)}"]
         facts += [f"against {wording.reference(compared)}" for compared in outcome.comparisons]
         detail = visible("; ".join(filter(None, facts)))
@@ -70,16 +70,16 @@ def _outcome(outcome: Outcome, report: Report, paint: Paint) -> Iterator[list[st
     for listed in listing.in_sequence(outcome):
         yield list(_finding(listed, outcome, report, paint))
     for compared in outcome.comparisons:
-        if compared.comparison.findings:
+        if listing.has_background(compared):
             yield _background(compared, outcome, paint)
 
 
 def _finding(listed: Listed, outcome: Outcome, report: Report, paint: Paint) -> Iterator[str]:
     finding = listed.finding
-    style = OF_VERDICT[finding.verdict] if finding.verdict else CYAN
-    head = [paint(wording.label(finding.verdict), style), paint(finding.rule, BOLD)]
+    style = RED if finding.defects else OF_VERDICT[finding.verdict] if finding.verdict else CYAN
+    head = [paint(wording.label(finding, outcome), style), paint(finding.rule, BOLD)]
     head.append(visible(wording.place(finding.location)))
-    if report.command == "check":
+    if report.command != "diff":
         head.append(paint(f"[{finding.fingerprint}]", DIM))
     if qualifiers := wording.qualifiers(listed, outcome):
         head.append(f"({', '.join(qualifiers)})")
@@ -120,7 +120,7 @@ def _background(compared: Compared, outcome: Outcome, paint: Paint) -> list[str]
         table = impact_tables.impact_table(comparison.impact)
         lines += [visible(sentence) for sentence in impact_tables.sentences(comparison.impact)]
         lines += [f"  {line}" for line in columns([[visible(cell) for cell in row] for row in table])]
-    lines += [paint(visible(remark), DIM) for remark in wording.limits(comparison)]
+    lines += [paint(visible(remark), DIM) for remark in wording.limits(compared)]
     return (
         [f"Against the {visible(wording.reference(compared))}:", *lines]
         if lines and len(outcome.comparisons) > 1

@@ -12,7 +12,7 @@ from tokcompat.reports import listing
 from tokcompat.reports.listing import Listed
 
 if TYPE_CHECKING:
-    from tokcompat.core.findings import Comparison, Emep, Location
+    from tokcompat.core.findings import Emep, Finding, Location
 
 FLOW_LIMITS = (
     "The EMEP flow compares sets of tokens and kinds of component. It does not look at ordinary tokens' IDs, merges, "
@@ -47,6 +47,15 @@ def _reason(report: Report) -> str:
     if report.errors:
         names = [each.name for each in report.tokenizers if each.error]
         return f"no verdict for {_some(names)}." if names and not report.error else "there is no verdict."
+    if broken := {each.name: rules for each in report.tokenizers if (rules := _blocking_defects(each))}:
+        rules = list(dict.fromkeys(rule for each in broken.values() for rule in each))
+        return f"{_some(list(broken))} {'is' if len(broken) == 1 else 'are'} broken ({in_words(rules)})."
+    if report.command == "lint":
+        flaws = sum(listed.status == "allowed" for _, listed in listing.all_findings(report))
+        waived = " that is not waived" * any(each.comparisons[0].comparison.defects for each in report.tokenizers)
+        often = f" See the {counted(flaws, 'warning')} above." * bool(flaws)
+        return f"no defect{waived} in {_some([each.name for each in report.tokenizers]) or 'any tokenizer'}.{often}"
+    report = report._replace(tokenizers=tuple(each for each in report.tokenizers if not each.is_linted))
     blocked = [each for each in report.tokenizers if not each.passed]
     if not report.passed and not any(each.verdict for each in blocked):
         return "the manifest needs an edit." if not blocked else f"{_some([e.name for e in blocked])} needs an edit."
@@ -69,6 +78,10 @@ def _reason(report: Report) -> str:
     return f"{_some(names)} {'is' if len(names) == 1 else 'are'} COMPATIBLE."
 
 
+def _blocking_defects(outcome: Outcome) -> list[str]:
+    return [rule for each in listing.findings(outcome) if each.status == "blocking" for rule in each.finding.defects]
+
+
 def compared_with(report: Report) -> list[str]:
     """A pass means little until the reader knows what it was measured from. `diff` has no target."""
     return [f"Target: {report.target}."] if report.target else []
@@ -79,14 +92,15 @@ def result(outcome: Outcome) -> str:
         return "could not be checked"
     if not outcome.passed:
         return "blocked"
-    statuses = dict.fromkeys(each.status for each in listing.findings(outcome) if each.status != "notice")
+    unsaid = ("notice", "allowed") if outcome.is_linted else ("notice",)
+    statuses = dict.fromkeys(each.status for each in listing.findings(outcome) if each.status not in unsaid)
     return ", ".join(("passed", *statuses))
 
 
 def versions(outcome: Outcome) -> str:
     """Such as "1.0.0, needs 2.0.0 (major)"."""
     needed = outcome.required_version
-    if not outcome.passed and needed and needed != outcome.version:
+    if not outcome.passed and needed and needed != outcome.version and not _blocking_defects(outcome):
         return f"{outcome.version or 'none'}, needs {needed} ({outcome.required_bump})"
     before = next((each.reference_version for each in reversed(outcome.comparisons) if each.reference_version), None)
     if before and outcome.version and before != outcome.version:
@@ -96,7 +110,7 @@ def versions(outcome: Outcome) -> str:
 
 def reference(compared: Compared) -> str:
     names = compared.reference.split(", ")
-    if compared.against == ("old",):
+    if compared.against in ((), ("old",)):
         return compared.reference
     if len(names) == len(compared.against):
         return ", ".join(f"{role} {name}" for role, name in zip(compared.against, names, strict=True))
@@ -105,7 +119,11 @@ def reference(compared: Compared) -> str:
 
 def qualifiers(listed: Listed, outcome: Outcome) -> list[str]:
     """What sets a finding apart from one that simply blocks."""
-    words = [] if listed.status in ("blocking", "notice") else [str(listed.status)]
+    if outcome.is_linted:
+        return ["waived"] * (listed.status == "waived")
+    words = ["defect"] * bool(listed.finding.defects) + [str(listed.status)] * (
+        listed.status not in ("blocking", "notice")
+    )
     if listed.finding.unproven:
         words.append("unproven")
     if len(listed.against) < sum(len(compared.against) for compared in outcome.comparisons):
@@ -120,12 +138,23 @@ def advice(listed: Listed, outcome: Outcome) -> str:
         return f"Declared by version {outcome.version}. Ship it only with weights and code that expect it."
     if listed.status == "allowed" and outcome.policy:
         return "The policy allows this with no bump."
-    return listed.finding.action
+    return action(listed.finding, outcome)
 
 
-def label(verdict: Verdict) -> str:
-    """A finding's verdict."""
-    return "NOTICE" if verdict is Verdict.COMPATIBLE else str(verdict)
+def action(finding: Finding, outcome: Outcome) -> str:
+    """While a defect blocks, nothing advises a bump: the defect's fix changes what there is to declare."""
+    if finding.defects and not outcome.is_linted:
+        return f"{finding.action} No version declares this defect."
+    if listing.BUMP in finding.action and _blocking_defects(outcome):
+        return "Fix the defect first, and then check again."
+    return finding.action
+
+
+def label(finding: Finding, outcome: Outcome) -> str:
+    """A verdict says how two sides relate, so a flaw of one side goes by its gravity."""
+    if outcome.is_linted and finding.verdict:
+        return "DEFECT" if finding.defects else "WARNING"
+    return str(finding.verdict) if finding.verdict else "NOTICE"
 
 
 def differs(outcome: str) -> bool:
@@ -145,18 +174,19 @@ def flow(emep: Emep) -> str:
     return f"The EMEP flow says {emep.verdict}: {', '.join(steps)}."
 
 
-def limits(comparison: Comparison) -> Iterator[str]:
+def limits(compared: Compared) -> Iterator[str]:
     """What the comparison does not vouch for."""
+    comparison, verb = compared.comparison, "compared" if compared.against else "checked"
     if comparison.swept:
         yield comparison.swept
     if comparison.not_compared:
-        yield f"Not compared: {'; '.join(each.rstrip('.') for each in comparison.not_compared)}."
+        yield f"Not {verb}: {'; '.join(each.rstrip('.') for each in comparison.not_compared)}."
 
 
 def caveats(report: Report) -> list[str]:
-    """The limits of the comparisons that found nothing, and so get no section of their own."""
-    clean = [j.comparison for each in report.tokenizers for j in each.comparisons if not j.comparison.findings]
-    return list(dict.fromkeys(sentence for comparison in clean for sentence in limits(comparison)))
+    """The limits of the comparisons that get no section of their own."""
+    every = (compared for each in report.tokenizers for compared in each.comparisons)
+    return list(dict.fromkeys(line for each in every if not listing.has_background(each) for line in limits(each)))
 
 
 def _about(report: Report, outcome: Outcome) -> str:

@@ -23,14 +23,16 @@ from tokcompat.core.names import is_template_name
 from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical import pipeline
-from tokcompat.formats.gguf import UNUSED, token_types
+from tokcompat.formats.gguf import UNUSED, stated_stop_tokens, token_types
 from tokcompat.formats.inventory import BARE_LISTS, is_conventional
 from tokcompat.formats.side_files import CONFIG
-from tokcompat.rules import conversion, id_flaws, model, readers
-from tokcompat.rules.roles import stop_ids
+from tokcompat.rules import conversion, export_flaws, id_flaws, model, readers
+from tokcompat.rules.prompt_flaws import naming_constructs
+from tokcompat.rules.roles import stop_tokens
 from tokcompat.rules.rule import Cause, Draft, Result, Rule, by_count, data, drafts_of, reporting, table, token
 from tokcompat.runtimes.case import Case, View, aligned, is_unchanged
 from tokcompat.templates import portability
+from tokcompat.templates.rendering import ChatTemplate
 from tokcompat.witness import search, sweep, texts
 
 FILES_DISAGREE = Rule(
@@ -57,7 +59,6 @@ COPY_DISAGREES = Rule(
 
 # Anything but printable ASCII, and a word too long for WordPiece.
 _UNCOMMON = re.compile(r"[^\t\n\r -~]|\S{101,}")
-_STOP_KEY = re.compile(r"tokenizer\.ggml\.(eo[stm]|fim_(pad|rep|sep))_token_id")
 _TRIED_TOKENS = 50
 # Each token's ID in the main file or the entry, and in the other.
 _OddTokens = dict[str, tuple[int | None, int | None]]
@@ -115,13 +116,13 @@ def _files_apart(case: Case, view: View, earlier: View | None, causes: list[Draf
         before = _cutting_with_offset(case, earlier) if earlier and search.runs(case, earlier) else None
         witness = search.find(_cutting_with_offset(case, view), filter(sweep.comparable(view), tried), earlier=before)
     elif not witness:
-        witness = search.find(search.decoding(case, view), _lone_ids(odd, sorted(odd.keys() - known.keys())))
+        witness = search.find(search.decoding(case, view), _lone_ids(odd, sorted(_newly(odd, known))))
     if witness:
         main, other = view.old.file, view.new.file
         named = [Named(draft.rule.id, draft.evidence) for draft in causes]
         yield Draft(
             FILES_DISAGREE,
-            f"{data(other)} and {data(main)} now give different IDs for the same text, so readers will differ.",
+            f"{data(other)} and {data(main)} give different IDs for the same text, so readers will differ.",
             _FilesApart(other, sorted(odd.items()), named, [pipeline.cutting(view.old), pipeline.cutting(view.new)]),
             Spot(other),
             replace(witness, labels=(main, other)),
@@ -288,8 +289,9 @@ def of_prompts(case: Case, earlier: Case | None, changed: Sequence[Witness]) -> 
     draft = _draft(
         case, effect, witness, Named("prompts", [kinds, whole(case.old).templates, whole(case.new).templates])
     )
-    template = (case.new.templates or {}).get(name)
-    return replace(draft, spot=template.spot if template else draft.spot, count=len(kinds))
+    if template := (case.new.templates or {}).get(name):
+        draft = naming_constructs(replace(draft, spot=template.spot), ChatTemplate(case.pool, case.new, template))
+    return replace(draft, count=len(kinds))
 
 
 def _less_known(check: Callable[[Case], Iterable[Draft]]) -> Callable[[Case, Case | None], Draft | None]:
@@ -312,7 +314,7 @@ def of_framing(case: Case) -> Iterator[Draft]:
 @_less_known
 def of_stopping(case: Case) -> Iterator[Draft]:
     """An export keeps one of the entry's several stop tokens, so any will do."""
-    in_entry, in_copy = stops = [_stop_tokens(case.old), _stop_tokens(case.new)]
+    in_entry, in_copy = stops = [stop_tokens(case.old), stop_tokens(case.new)]
     if in_entry and in_copy and set(in_entry).isdisjoint(in_copy):
         ours, theirs = (", ".join(map(data, each)) for each in stops)
         yield _draft(case, f"stops generation at {theirs}, and the entry at {ours}.", None, Named("stop tokens", stops))
@@ -325,15 +327,20 @@ def of_conversion(case: Case) -> Iterator[Draft]:
             yield replace(_restated("was converted wrongly.", flaw, flaw.evidence), spot=Spot(case.new.own.file))
 
 
-def of_ids(case: Case, earlier: Case | None) -> Draft | None:
+def of_own_flaws(case: Case, earlier: Case | None) -> Draft | None:
     """The copy's own flaws. One that the entry has too is reported there."""
+
+    def brought_in(old: Bundle | None, new: Bundle) -> list[Draft]:
+        return [*id_flaws.brought_in(old, new), *export_flaws.brought_in(old, new)]
+
     if case.new.source.path == case.old.source.path:
         return None
-    shared = [flaw.evidence for flaw in id_flaws.brought_in(None, case.old)]
-    shared += [flaw.evidence for flaw in id_flaws.brought_in(earlier.old, case.old)] if earlier else []
-    for flaw in id_flaws.brought_in(earlier.new if earlier else None, case.new):
+    shared = [flaw.evidence for flaw in brought_in(None, case.old)]
+    shared += [flaw.evidence for flaw in brought_in(earlier.old, case.old)] if earlier else []
+    for flaw in brought_in(earlier.new if earlier else None, case.new):
         if flaw.evidence not in shared:
-            return _restated(f"has the defect {flaw.rule.id}.", flaw, Named(flaw.rule.id, flaw.evidence))
+            restated = _restated(f"has the defect {flaw.rule.id}.", flaw, Named(flaw.rule.id, flaw.evidence))
+            return replace(restated, action=flaw.action or flaw.rule.action)
     return None
 
 
@@ -372,11 +379,7 @@ def of_settings(found: Sequence[Draft], known: Sequence[Draft] = ()) -> Draft | 
 
 def stops_worse(case: Case, earlier: Bundle) -> bool:
     """Whether a GGUF has gained a stop token that its entry lacks, or lost one that the entry has."""
-
-    def stops(copy: Contract) -> set[object]:
-        return {copy.tokens.get(id) for key, id in copy.metadata.items() if _STOP_KEY.fullmatch(key)}
-
-    wanted, old, new = set(_stop_tokens(case.old)), stops(earlier.own), stops(case.new.own)
+    wanted, old, new = set(stop_tokens(case.old)), stated_stop_tokens(earlier.own), stated_stop_tokens(case.new.own)
     return bool(new - old - wanted or (old - new) & wanted)
 
 
@@ -428,11 +431,6 @@ def _views(case: Case) -> list[View]:
 
 def _are_two_folders(case: Case) -> bool:
     return not case.has_one_reader and case.own.same_format and bool(case.old.side_files and case.new.side_files)
-
-
-def _stop_tokens(side: Bundle) -> list[str]:
-    contract = side.effective
-    return sorted(filter(None, {contract.roles.get("eos"), *map(contract.tokens.get, stop_ids(side) or ())}))
 
 
 def _id(id: int | None) -> str:

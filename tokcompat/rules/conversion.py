@@ -25,7 +25,7 @@ from tokcompat.formats.canonical.model_options import effective_options
 from tokcompat.formats.canonical.pipeline import Step
 from tokcompat.rules import model
 from tokcompat.rules.framing import FRAMING_CHANGED
-from tokcompat.rules.prompt_flaws import TEMPLATE_FAILS
+from tokcompat.rules.prompt_flaws import TEMPLATE_FAILS, naming_constructs
 from tokcompat.rules.rule import Cause, Draft, Rule, Swept, changes, data, reporting
 from tokcompat.rules.stages import DECODER_CHANGED, step_changes
 from tokcompat.rules.templates import CHAT_TEMPLATE_CHANGED
@@ -246,7 +246,7 @@ def _of_prompts(case: Case, swept: Counter[str]) -> Iterator[Draft]:
             effect = "can no longer be rendered" if isinstance(witness.new, dict) else "is rendered as another prompt"
             rule = TEMPLATE_FAILS if _crashes(case, witness) else CHAT_TEMPLATE_CHANGED
             draft = _observed(case, rule, f"The same conversation {effect}.", witness)
-            yield replace(draft, spot=new["default"].spot) if "default" in new else draft
+            yield naming_constructs(replace(draft, spot=new[name].spot), ChatTemplate(case.pool, case.new, new[name]))
 
 
 def _crashes(case: Case, witness: Witness) -> bool:

@@ -13,7 +13,8 @@ from tokcompat.core.fingerprints import KeyChanged
 from tokcompat.core.phrasing import counted, quoted
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical.framing import framing
-from tokcompat.formats.canonical.spelling import is_reserved
+from tokcompat.formats.canonical.spelling import display, is_reserved
+from tokcompat.formats.edits import Fix, SetKey
 from tokcompat.formats.side_files import MODEL_CONFIG
 from tokcompat.rules.rule import Cause, Draft, Flaw, Rule, data, distinct, draft_of, grouped, new_flaws, table, token
 from tokcompat.runtimes.case import Case
@@ -122,7 +123,8 @@ def _past_last_row(side: Bundle, sizes: Mapping[str, Stated]) -> Iterator[Flaw]:
         rows, spot = sizes[source]
         for id, name in sorted(_ids_from(side, rows).items()):
             words = f"ID {id} of {name} is past the {rows:,} embedding rows {_SOURCES[source]}."
-            yield Flaw(IDS_EXCEED_EMBEDDING, id, words, spot, source, (name, f"ID {id}"))
+            fixes, text = _to_the_weights(side), side.effective.tokens.get(id)
+            yield Flaw(IDS_EXCEED_EMBEDDING, id, words, spot, source, (name, f"ID {id}"), shown_by=text, fixes=fixes)
 
 
 def _ids_from(side: Bundle, rows: int) -> dict[int, str]:
@@ -144,7 +146,12 @@ def _size_mismatch(side: Bundle, other: Bundle | None) -> Iterator[Flaw]:
     if (surplus := _surplus_rows(side)) and not (is_multimodal and (other is None or _surplus_rows(other) is None)):
         (stated, spot), (real, place) = side.embedding.rows["config"], side.embedding.rows["weights"]
         words = f"The model will not load: vocab_size is {stated:,}, and {data(place.file)} has {real:,} rows."
-        yield Flaw(VOCAB_SIZE_MISMATCH, surplus, words, spot)
+        yield Flaw(VOCAB_SIZE_MISMATCH, surplus, words, spot, fixes=_to_the_weights(side))
+
+
+def _to_the_weights(side: Bundle) -> tuple[Fix, ...]:
+    rows = side.embedding.rows
+    return ((SetKey(rows["config"].spot, rows["weights"].value),),) if _surplus_rows(side) else ()
 
 
 def _surplus_rows(side: Bundle) -> int | None:
@@ -154,7 +161,8 @@ def _surplus_rows(side: Bundle) -> int | None:
 
 def _conflicts(side: Bundle) -> Iterator[Flaw]:
     def conflict(text: str, kind: str, problem: str, spot: Spot) -> Flaw:
-        return Flaw(ID_CONFLICT, (text, kind), f"{quoted(text)} {problem}.", spot, row=(token(side.own, text), problem))
+        words, row = f"{quoted(text)} {problem}.", (token(side.own, text), problem)
+        return Flaw(ID_CONFLICT, (text, kind), words, spot, row=row, shown_by=display(side.own, text))
 
     for contract in _views(side):
         for each in contract.added:

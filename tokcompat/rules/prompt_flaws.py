@@ -10,20 +10,23 @@ from datetime import datetime
 from tokcompat.core.contract import Bundle
 from tokcompat.core.findings import Hunk, Witness
 from tokcompat.core.fingerprints import Evidence, KeyChanged
+from tokcompat.core.json_types import JsonObject
+from tokcompat.core.options import Options
 from tokcompat.core.phrasing import counted, in_words
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.side_files import PROCESSOR_TEMPLATE
-from tokcompat.rules.rule import Cause, Draft, Flaw, Rule, data, grouped, new_flaws
+from tokcompat.rules.roles import stop_tokens
+from tokcompat.rules.rule import OR_DECLARE, SAMPLES, Cause, Draft, Flaw, Rule, data, grouped, new_flaws
+from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.pool import Pool
-from tokcompat.templates import prompts
-from tokcompat.templates.conversations import KINDS, Audience, Conversation, Realism, kinds_of
+from tokcompat.templates.conversations import KINDS, SYSTEM, Audience, Realism, kinds_of
 from tokcompat.templates.difference import TemplateDifference, TemplatePair
-from tokcompat.templates.outcomes import KindOutcome, Raised, common_length, prompt_hunks
-from tokcompat.templates.prompts import Sample
+from tokcompat.templates.outcomes import Divergence, KindOutcome, Parsed, Raised, common_length, prompt_hunks
+from tokcompat.templates.portability import lacking_construct
+from tokcompat.templates.prompts import Sample, is_claimed
 from tokcompat.templates.rendering import ChatTemplate, read_template
+from tokcompat.templates.sightings import Sighting, garbles, in_the_mask, samples_for, sightings
 from tokcompat.templates.witnesses import chat_witness, with_tokens, witnesses
-
-_OR_DECLARE = "If it is meant, declare it (tokcompat bump)."
 
 TEMPLATE_FAILS = Rule(
     "template-fails",
@@ -38,11 +41,13 @@ TEMPLATE_FAILS = Rule(
 PROMPT_PREFIX_BROKEN = Rule(
     "prompt-prefix-broken",
     Verdict.CONDITIONALLY_COMPATIBLE,
-    summary="New flaw: a prompt is no longer a prefix of the next turn's.",
-    why="A prefix cache misses from that point on, and multi-turn training sees other text than the model was served.",
+    summary="New flaw: a prompt is not the start of the text that follows it.",
+    why="If the prompt for an answer is not the start of the text that holds the answer, the model is served what it "
+    "never saw in training. That is the defect. Where only reasoning or earlier turns differ, a prefix cache misses.",
     before=r"""the prompt ends in "assistant\n", and so does that turn's start in the history""",
-    after=r'the prompt ends in "assistant\n<think>", which the history leaves out',
-    action=f"Render a turn the same way whether or not it is the last. {_OR_DECLARE}",
+    after=r'the prompt ends in "assistant ", with a space',
+    action="Render a turn the same way whether or not it is the last.",
+    defect=True,
     only_restates=True,
 )
 PROMPT_DROPS_CONTENT = Rule(
@@ -55,6 +60,36 @@ PROMPT_DROPS_CONTENT = Rule(
     action="Print it, or turn such input away with raise_exception.",
     defect=True,
 )
+PROMPT_REPEATS_CONTENT = Rule(
+    "prompt-repeats-content",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="New flaw: a message, call or result is written twice.",
+    why="The model reads a conversation that was never sent, and a model trained on it learns to repeat itself.",
+    before="the template prints the system message first, and skips it in its loop",
+    after="the loop prints it again",
+    action="Print it in one place.",
+    defect=True,
+)
+CALL_NOT_JSON = Rule(
+    "call-not-json",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="New flaw: a tool call that is written as JSON does not parse.",
+    why="The model copies the calls that it sees, and the server's parser then drops them.",
+    before='{"name": "f", "arguments": {"a": 1}}',
+    after='{"name": "f"}, "arguments": {"a": 1}',
+    action="Match the braces and quotes, and pass every value through tojson.",
+    defect=True,
+)
+LOSS_MASK_WRONG = Rule(
+    "loss-mask-wrong",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="New flaw: the {% generation %} marks cover the user's text, or miss the answer or its stop token.",
+    why="Training on the marked text teaches the model to write the user's part, or never to answer or to stop.",
+    before="{% generation %}{{ answer }}<|end|>{% endgeneration %}",
+    after="{% generation %}{{ answer }}{% endgeneration %}<|end|>",
+    action="Put the marks around the assistant's text and the token that ends it, and around nothing else.",
+    defect=True,
+)
 PROMPT_LEAKS_REPR = Rule(
     "prompt-leaks-repr",
     Verdict.CONDITIONALLY_COMPATIBLE,
@@ -62,7 +97,7 @@ PROMPT_LEAKS_REPR = Rule(
     why="The model was not trained on that spelling, and engines that are not written in Python print another.",
     before='{{ arguments | tojson }} prints {"a": 1}',
     after="{{ arguments }} prints {'a': 1}",
-    action=f"Test the value's type before printing it, or pass it through tojson. {_OR_DECLARE}",
+    action=f"Test the value's type before printing it, or pass it through tojson. {OR_DECLARE}",
 )
 MARKERS_UNBALANCED = Rule(
     "markers-unbalanced",
@@ -71,181 +106,230 @@ MARKERS_UNBALANCED = Rule(
     why="The model reads what follows as part of it, and a model trained on it does not learn to stop.",
     before=r'''a tool's result is "<|start|>tool\n42<|end|>"''',
     after=r'it is "<|start|>tool\n42"',
-    action=f"Write the closing marker in every branch, and check its spelling. {_OR_DECLARE}",
+    action=f"Write the closing marker in every branch, and check its spelling. {OR_DECLARE}",
 )
-RULES = (TEMPLATE_FAILS, PROMPT_PREFIX_BROKEN, PROMPT_DROPS_CONTENT, PROMPT_LEAKS_REPR, MARKERS_UNBALANCED)
+RULES = (
+    TEMPLATE_FAILS,
+    PROMPT_PREFIX_BROKEN,
+    PROMPT_DROPS_CONTENT,
+    PROMPT_REPEATS_CONTENT,
+    CALL_NOT_JSON,
+    LOSS_MASK_WRONG,
+    PROMPT_LEAKS_REPR,
+    MARKERS_UNBALANCED,
+)
 
 # The templates that a request reaches without naming one.
 USED_UNASKED = ("default", "tool_use", PROCESSOR_TEMPLATE)
-_EVERYDAY = ("plain", "system", "multi-turn", "generation-prompt")
-# A template that never mentions this makes no claim to handle the kind, so by itself it is not held to that.
-_NEEDS = {
-    "tools": "tools",
-    "tool-call": "tool_calls",
-    "tool-result": "tool_calls",
-    "content-parts": "text",
-    "documents": "documents",
+# Every caller passes these, if it has them.
+_ALWAYS_GIVEN = (
+    "messages",
+    "tools",
+    "documents",
+    "add_generation_prompt",
+    "raise_exception",
+    "strftime_now",
+    "namespace",
+)
+_PHRASES = {
+    PROMPT_DROPS_CONTENT: "leaves out {}",
+    PROMPT_REPEATS_CONTENT: "writes {} twice",
+    CALL_NOT_JSON: "writes a tool call as JSON that does not parse: {}",
+    LOSS_MASK_WRONG: "has a loss mask that {}",
+    PROMPT_LEAKS_REPR: "prints {} as Python spells it",
+    MARKERS_UNBALANCED: "opens {} without closing it",
 }
-
-
-@dataclass(frozen=True)
-class _Sighting:
-    """What one sample shows to be wrong."""
-
-    rule: Rule
-    sample: Sample
-    # What is dropped, leaked or left open, which prompt is no prefix, or the error's message.
-    subject: str
-    # Where the prompt shows it, or else the text that the prompt lacks, or the line that raised.
-    offset: int | None = None
-    lost: str = ""
-    line: int | None = None
-    # For a broken prefix, the conversation one turn earlier.
-    earlier: Conversation | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class PromptFlaw(Flaw):
     template: ChatTemplate
-    seen: _Sighting
+    seen: Sighting
+    # Whether the template reads every feature of the sample.
+    is_claimed: bool
 
 
 def label(name: str) -> str:
     return "The chat template" if name == "default" else f"The chat template {data(name)}"
 
 
-def flaws(side: Bundle, pool: Pool, everyday: bool) -> Iterator[Flaw]:
-    """With `everyday`, only errors on the conversations that every model gets."""
+def flaws(side: Bundle, pool: Pool) -> Iterator[Flaw]:
     templates = side.templates or {}
     for name, each in templates.items():
-        template, audience = ChatTemplate(pool, side, each), Audience.of(name, templates)
-        if everyday:
-            yield from crashes(template, name, audience)
-        elif parsed := read_template(pool, side, each, {}, strict=False):
-            tried = [
-                one for one in prompts.samples(parsed.variables, audience) if _NEEDS.get(one.kind, "") in each.text
-            ]
-            yield from _flaws(template, name, tried, parsed.literals)
-        else:
-            yield Flaw(TEMPLATE_FAILS, "", f"{label(name)} does not compile.", each.spot, name)
+        yield from of_template(ChatTemplate(pool, side, each), name, Audience.of(name, templates))
 
 
-def crashes(template: ChatTemplate, name: str, audience: Audience) -> list[PromptFlaw]:
-    """The template's errors on the conversations that every model gets, one for each kind."""
-    if name not in USED_UNASKED:
-        return []
-    tried = [each for each in prompts.samples((), audience) if each.kind in (*_EVERYDAY, "content-parts")]
-    outputs = list(zip(tried, template.render([sample.conversation for sample in tried]), strict=True))
-    # A template may be written for lists of parts alone.
-    if {sample.kind for sample, output in outputs if isinstance(output, str)} == {"content-parts"}:
-        return []
-    errors = {each.kind: (each, out) for each, out in outputs if each.kind in _EVERYDAY and isinstance(out, Raised)}
-    return [_flaw(template, name, seen) for sample, error in errors.values() for seen in _failure(sample, error)]
+def of_template(template: ChatTemplate, name: str, audience: Audience) -> Iterator[Flaw]:
+    """The flaws of one template, on the requests that it was written for."""
+    parsed = read_template(template.pool, template.bundle, template.template, {}, strict=False)
+    if not parsed:
+        yield Flaw(TEMPLATE_FAILS, "", f"{label(name)} does not compile.", template.template.spot, name)
+        return
+    tried = samples_for(template, parsed, parsed.variables, audience)
+    yield from _flaws(template, parsed, name, [each for each in tried if is_claimed(each.conversation, parsed)])
 
 
 def drafts(side: Bundle, found: Iterable[Flaw]) -> Iterator[Draft]:
     """The drafts for flaws of templates that have no earlier version."""
     for group in grouped(found):
-        first, seen = group[0], [flaw.seen for flaw in group if isinstance(flaw, PromptFlaw)]
-        message = f"{label(first.part)} {_in_words(seen)}" if seen else first.words
-        yield Draft(
-            first.rule, message, KeyChanged(first.part, None, (side.templates or {})[first.part].text), first.spot
-        )
+        first, text = group[0], (side.templates or {})[group[0].part].text
+        # The waiver of any other flaw outlasts a rewording of the template.
+        is_of_text = first.rule is TEMPLATE_FAILS
+        evidence = KeyChanged(first.part, None, text if is_of_text else sorted({str(each.identity) for each in group}))
+        draft = Draft(first.rule, first.words, evidence, first.spot, may_be_meant=first.may_be_meant)
+        if isinstance(first, PromptFlaw):
+            line = _line(first) or _line_about(first.seen, text)
+            draft = replace(
+                draft,
+                message=f"{label(first.part)} {_in_words(group)}",
+                spot=first.spot._replace(line=line) if first.spot.line else first.spot,
+                witness=_witness(first, line),
+                action=_about_variables(first.template, first.seen.subject) if is_of_text else None,
+            )
+            draft = naming_constructs(draft, first.template)
+        yield draft
 
 
-def summary(group: Sequence[PromptFlaw]) -> str:
-    """The words for one template's flaws of one rule, with the line of the first."""
-    first, seen, line = group[0], [flaw.seen for flaw in group], _line(group[0])
-    if first.rule is not TEMPLATE_FAILS:
-        return f"{label(first.part)} {_in_words(seen)}{f' See line {line}.' if line else ''}"
-    kinds, where = in_words(dict.fromkeys(each.sample.kind for each in seen)), f" See line {line}:" if line else ""
-    return f"{label(first.part)} raises an error on some conversations ({kinds}).{where} {data(first.seen.subject)}"
+def naming_constructs(draft: Draft, template: ChatTemplate) -> Draft:
+    """The draft of a failure in another engine than Jinja, pointing at the construct that the engine lacks."""
+    output = draft.witness.new if draft.witness else None
+    if not (isinstance(output, dict) and (lacking := lacking_construct(template, output["error"]))):
+        return draft
+    construct, line = lacking
+    words = f"{template.bundle.rendered_by} lacks {construct}, on line {line} of the template."
+    spot = draft.spot._replace(line=line) if draft.spot.line else draft.spot
+    return replace(draft, samples=(words, *draft.samples), spot=spot, action="Write that line in another way.")
+
+
+def why_nothing_renders(pair: TemplatePair) -> str:
+    (output,) = pair.new.render([pair.audience.sends(KINDS["generation-prompt"][0]) or {}])
+    error = output.message if isinstance(output, Raised) else ""
+    hint = _about_variables(pair.new, error) or "If it is written for another engine, name that one as its runtime."
+    return f"{label(pair.name)} renders none of the usual conversations: {data(error)}. {hint}"
 
 
 def of_edit(pair: TemplatePair, found: TemplateDifference, evidence: Evidence) -> Iterator[Draft]:
     """The drafts for the flaws that an edit brings in."""
     standard = [each for each in found.divergences if each.realism is Realism.STANDARD]
-    # The search for differences has tried far more conversations than the samples, so the new errors are its.
-    failing = [each for each in standard if each.outcome is KindOutcome.FAILS]
-    if shown := witnesses(pair, failing):
-        kinds = [kind for kind, outcome in found.kinds.items() if outcome is KindOutcome.FAILS]
-        message = f"{label(pair.name)} now raises an error on conversations that it rendered ({in_words(kinds)})."
-        spot, more = pair.spot(failing[0].line), tuple(shown[1:])
-        yield Draft(TEMPLATE_FAILS, message, evidence, spot, shown[0], more_witnesses=more, count=len(shown))
-    if pair.before is None or not found.divergences or pair.has_same_form:
-        return
+    before = pair.before or pair.after
     # Both are judged by the texts of both, so that a closing marker counts though the new one has lost it.
-    literals, variables = (*pair.before.literals, *pair.after.literals), (*pair.before.variables, *pair.after.variables)
-    tried = prompts.samples(variables, pair.audience, [each.conversation for each in standard])
-    had, has = (_flaws(side, pair.name, tried, literals) for side in (pair.old, pair.new))
-    fresh = new_flaws(had, (flaw for flaw in has if flaw.rule is not TEMPLATE_FAILS))
-    for group in grouped(flaw for flaw in fresh if _was_sound(pair.old, flaw.seen)):
-        first = group[0]
-        witness = (
-            _broken_prefix(pair, first.seen, first.seen.earlier) if first.seen.earlier else _shown(pair, first.seen)
-        )
-        message = f"{label(pair.name)} now {_in_words([flaw.seen for flaw in group])}"
+    literals, variables = (*before.literals, *pair.after.literals), (*before.variables, *pair.after.variables)
+    judge = pair.old if pair.before else pair.new
+    tried = samples_for(judge, before, variables, pair.audience, [each.conversation for each in standard])
+    has = _flaws(pair.new, pair.after, pair.name, tried, literals)
+    had = _flaws(pair.old, before, pair.name, tried, literals) if has and pair.before else []
+    defects = _new_defects(pair, had, has)
+    others = [
+        each for each in new_flaws(had, has) if each.rule is not TEMPLATE_FAILS and _was_sound(pair.old, each.seen)
+    ]
+    fresh = [*defects, *(replace(flaw, may_be_meant=True) for flaw in others)]
+    # The search for differences has tried far more conversations than the samples, and shrunk those that fail.
+    failing = [each for each in standard if fails_in_earnest(pair, each)]
+    if shown := witnesses(pair, failing):
+        kinds = dict.fromkeys(kinds_of(each.conversation)[-1] for each in failing)
+        message = f"{label(pair.name)} now raises an error on conversations that it rendered ({in_words(kinds)})."
+        draft = Draft(TEMPLATE_FAILS, message, evidence, pair.spot(failing[0].line), shown[0], count=len(shown))
+        draft = replace(draft, more_witnesses=tuple(shown[1:]), action=_about_variables(pair.new, str(shown[0].new)))
+        yield naming_constructs(draft, pair.new)
+    for group in grouped(flaw for flaw in fresh if not (shown and flaw.rule is TEMPLATE_FAILS)):
+        first, line = group[0], _line(group[0])
+        if pair.has_same_form and first.rule not in (TEMPLATE_FAILS, LOSS_MASK_WRONG):
+            # Only a token that the template names has changed, and that has its own finding.
+            continue
+        is_own = first.seen.earlier or first.rule in (TEMPLATE_FAILS, LOSS_MASK_WRONG)
+        witness = _witness(first, line) if is_own else _beside_the_old(pair, first.seen)
+        message = f"{label(pair.name)} now {_in_words(group)}"
         cause = Cause.STRAY_MARKER if first.seen.earlier and _parts_inside_a_marker(witness) else Cause.NONE
-        spot = pair.spot(_line(first), found.searched.first_change)
-        yield Draft(first.rule, message, evidence, spot, witness, caused_by=cause, aside=message)
+        draft = Draft(first.rule, message, evidence, pair.spot(line, found.searched.first_change), witness)
+        yield replace(draft, caused_by=cause, aside=message, may_be_meant=first.may_be_meant)
 
 
-def _flaws(template: ChatTemplate, name: str, tried: Sequence[Sample], literals: Sequence[str]) -> Iterator[PromptFlaw]:
-    """The flaws that the samples show, in the order of the rules. `literals` are the texts that the template holds."""
-    for seen in sorted(_sightings(template, tried, literals), key=lambda seen: RULES.index(seen.rule)):
-        yield _flaw(template, name, seen)
+def _new_defects(pair: TemplatePair, had: Sequence[PromptFlaw], has: Sequence[PromptFlaw]) -> list[PromptFlaw]:
+    """Request by request: where the old template was sound, or where the new one claims the feature."""
+    garbled = {flaw.seen.request for flaw in had if garbles(flaw.seen)}
+    known = {(flaw.seen.request, flaw.key) for flaw in had if flaw.is_defect}
+    crashed = {flaw.seen.request for flaw in had if flaw.rule is TEMPLATE_FAILS and flaw.is_claimed}
+    usual = {(flaw.seen.request, flaw.key) for flaw in had}
+
+    def is_lost(flaw: PromptFlaw) -> bool:
+        """Whether the old template wrote what the new one drops."""
+        if flaw.rule is not PROMPT_DROPS_CONTENT or flaw.seen.request in garbled or not pair.before:
+            return False
+        is_new = (flaw.seen.request, flaw.key) not in usual
+        return is_new and isinstance(pair.old.render([flaw.seen.sample.conversation])[0], str)
+
+    return [
+        replace(flaw, may_be_meant=False)
+        for flaw in has
+        if is_lost(flaw)
+        or (flaw.is_defect and (flaw.seen.request, flaw.key) not in known and flaw.seen.request not in crashed)
+    ]
 
 
-def _flaw(template: ChatTemplate, name: str, seen: _Sighting) -> PromptFlaw:
-    # A renamed marker that is still left open is the flaw that it was, and so is a reworded error.
-    subject = "" if seen.rule in (MARKERS_UNBALANCED, TEMPLATE_FAILS) else seen.subject
-    identity, words, spot = (subject, seen.sample.kind, seen.sample.thinks), _in_words([seen]), template.template.spot
-    spot = spot._replace(line=seen.line or spot.line) if spot.line else spot
-    return PromptFlaw(seen.rule, identity, f"{label(name)} {words}", spot, name, template=template, seen=seen)
+def fails_in_earnest(pair: TemplatePair, failure: Divergence) -> bool:
+    """A template that only garbled a request, and still makes no claim to it, may as well raise."""
+    if (failure.outcome, failure.realism) != (KindOutcome.FAILS, Realism.STANDARD):
+        return False
+    sample = Sample("", failure.conversation)
+    return is_claimed(sample.conversation, pair.after) or not any(map(garbles, sightings(pair.old, [sample], ())))
 
 
-def _sightings(template: ChatTemplate, tried: Sequence[Sample], literals: Sequence[str]) -> Iterator[_Sighting]:
-    needed = {repr(each): each for sample in tried for each in prompts.turns(sample.conversation)}
-    needed |= {repr(sample.conversation): sample.conversation for sample in tried}
-    rendered = dict(zip(needed, template.render(list(needed.values())), strict=True))
-    end = template.bundle.template_variables.get("eos_token")
-    for sample in tried:
-        prompt = rendered[repr(sample.conversation)]
-        if isinstance(prompt, Raised):
-            yield from _failure(sample, prompt)
-        else:
-            for name, text in prompts.dropped(sample.conversation, prompt):
-                yield _Sighting(PROMPT_DROPS_CONTENT, sample, name, lost=text)
-            yield from (_Sighting(PROMPT_LEAKS_REPR, sample, *each) for each in prompts.leaked(prompt, literals))
-            # A prompt for generation ends inside the turn that it opens.
-            if not sample.conversation.get("add_generation_prompt"):
-                unclosed = prompts.unclosed_markers(prompt, literals, end)
-                yield from (_Sighting(MARKERS_UNBALANCED, sample, *each) for each in unclosed)
-        for subject, earlier, later in prompts.extensions(sample.conversation):
-            before, after = rendered[repr(earlier)], rendered[repr(later)]
-            if isinstance(before, str) and isinstance(after, str) and not after.startswith(before):
-                grown = Sample(kinds_of({**later, "add_generation_prompt": False})[-1], later, sample.thinks)
-                yield _Sighting(PROMPT_PREFIX_BROKEN, grown, subject, common_length(before, after), earlier=earlier)
+def _flaws(
+    template: ChatTemplate, parsed: Parsed, name: str, tried: Sequence[Sample], literals: Sequence[str] = ()
+) -> list[PromptFlaw]:
+    """The flaws that the samples show, in the order of the rules. `literals` replace its own as its known texts."""
+    shown = [*sightings(template, tried, literals or parsed.literals)]
+    shown += in_the_mask(template, tried, stop_tokens(template.bundle)) if parsed.mark_lines else ()
+    found = []
+    for rule, seen in ((rule, seen) for rule in RULES for seen in shown if seen.symptom.value == rule.id):
+        # A renamed marker that is still left open is the flaw that it was, and so is a reworded error.
+        subject = "" if rule in (MARKERS_UNBALANCED, TEMPLATE_FAILS, CALL_NOT_JSON) else seen.subject
+        claimed = is_claimed(seen.sample.conversation, parsed)
+        knows_no_system = seen.lost == SYSTEM["content"] and "system" not in parsed.literals
+        flaw = PromptFlaw(
+            rule,
+            (subject, seen.sample.kind, seen.sample.thinks),
+            "",
+            template.template.spot,
+            name,
+            may_be_meant=seen.is_usual or knows_no_system or not claimed or name not in USED_UNASKED,
+            template=template,
+            seen=seen,
+            is_claimed=claimed,
+        )
+        found.append(replace(flaw, words=f"{label(name)} {_in_words([flaw])}"))
+    return found
 
 
-def _failure(sample: Sample, error: Raised) -> list[_Sighting]:
-    return [] if error.refused else [_Sighting(TEMPLATE_FAILS, sample, error.message, line=error.line)]
-
-
-def _in_words(seen: Sequence[_Sighting]) -> str:
-    """What follows "The chat template", for sightings of one rule."""
+def _in_words(group: Sequence[Flaw]) -> str:
+    """What follows "The chat template", for flaws of one rule. Defects are named without the rest."""
+    seen = [each.seen for each in group if isinstance(each, PromptFlaw) and each.may_be_meant == group[0].may_be_meant]
     kinds = in_words(kind for kind in KINDS if any(each.sample.kind == kind for each in seen))
-    rule, subjects = seen[0].rule, list(dict.fromkeys(each.subject for each in seen))
+    rule, subjects = group[0].rule, list(dict.fromkeys(each.subject for each in seen))
     if rule is TEMPLATE_FAILS:
-        which = "ordinary" if all(each.sample.kind in _EVERYDAY for each in seen) else "some"
-        return f"raises an error on {which} conversations ({kinds}): {data(subjects[0])}."
+        return f"raises an error on some conversations ({kinds}): {data(subjects[0])}."
+    if rule is PROMPT_PREFIX_BROKEN and group[0].may_be_meant:
+        return f"renders a turn otherwise once more text follows it, so a prefix cache misses ({kinds})."
     if rule is PROMPT_PREFIX_BROKEN:
-        return f"renders a prompt that is no prefix of the next turn's ({kinds})."
-    if rule is PROMPT_DROPS_CONTENT:
-        return f"leaves out {in_words(subjects[:3] + ['more'] * (len(subjects) > 3))} ({kinds})."
-    if rule is PROMPT_LEAKS_REPR:
-        return f"prints {in_words(subjects)} as Python spells it ({kinds})."
-    return f"opens {in_words(map(data, subjects))} without closing it ({kinds})."
+        return f"prompts for an answer otherwise than it writes one ({kinds}). {seen[0].words}"
+    subjects = (
+        list(map(data, subjects)) if rule is MARKERS_UNBALANCED else subjects[:1] if rule is CALL_NOT_JSON else subjects
+    )
+    return f"{_PHRASES[rule].format(in_words(subjects[:3] + ['more'] * (len(subjects) > 3)))} ({kinds})."
+
+
+def _about_variables(template: ChatTemplate, error: str) -> str | None:
+    """Advice, if the error comes from a variable that no request holds."""
+    parsed = read_template(template.pool, template.bundle, template.template, {}, strict=False)
+    given = {*_ALWAYS_GIVEN, *template.bundle.template_variables, *template.pool.variables}
+    unset = [name for name in (parsed.variables if parsed else ()) if name not in given]
+    named = [name for name in unset if re.search(rf"\b{name}\b", error)] or (unset if "ndefined" in error else [])
+    if not named:
+        return None
+    return (
+        f"It reads {in_words(f'`{name}`' for name in named[:SAMPLES])}, which no request holds. If your server passes "
+        f"that, say so with `variables` in the manifest, or with --var {named[0]}=JSON. Otherwise give it a default."
+    )
 
 
 def _line(flaw: PromptFlaw) -> int | None:
@@ -257,7 +341,15 @@ def _line(flaw: PromptFlaw) -> int | None:
     return writer.line if writer else None
 
 
-def _was_sound(old: ChatTemplate, seen: _Sighting) -> bool:
+def _line_about(seen: Sighting, template: str) -> int:
+    """No line writes a text that is dropped, so this is the first that names its role or its field."""
+    holder: JsonObject = next((each for each in seen.sample.conversation["messages"] if seen.lost in str(each)), {})
+    words = ["tool_calls"] * ("tool_calls" in holder) + [f"""['"]{holder.get("role")}['"]""", r"\bmessages\b"]
+    match = next(filter(None, (re.search(word, template) for word in words)), None)
+    return template.count("\n", 0, match.start() if match else 0) + 1
+
+
+def _was_sound(old: ChatTemplate, seen: Sighting) -> bool:
     """A conversation that crashed the old template was no better off. A refusal was sound, but gave no prefix."""
     outputs = old.render([seen.sample.conversation, *filter(None, [seen.earlier])])
     return all(isinstance(each, str) or (each.refused and not seen.earlier) for each in outputs)
@@ -268,19 +360,27 @@ def _parts_inside_a_marker(witness: Witness) -> bool:
     return re.search(r"<[|｜][^\s<>]*$", witness.old[: common_length(witness.old, witness.new)]) is not None
 
 
-def _broken_prefix(pair: TemplatePair, seen: _Sighting, earlier: Conversation) -> Witness:
-    """The new template's earlier and later prompt. They have today's date, so that the witness replays."""
-    before, after = pair.new.render([earlier, seen.sample.conversation], datetime.now())
-    witness = chat_witness(replace(pair.case, old=pair.case.new), pair.name, seen.sample.conversation, before, after)
-    first, asking = counted(len(earlier["messages"]), "message"), earlier["add_generation_prompt"]
-    cause = f"The later prompt does not start with the earlier one, which had {first}"
-    cause += " and add_generation_prompt." if asking else "."
-    offset = common_length(str(before), str(after))
-    passages = (Hunk(offset, len(str(before)), offset, min(len(str(after)), len(str(before)))),)
-    return replace(witness, labels=("earlier", "later"), cause=cause, passages=passages)
+def _witness(flaw: PromptFlaw, line: int | None) -> Witness:
+    """The flawed template's own prompt, and for a prefix the earlier one too. Today's date makes it replay."""
+    template, seen, conversation = flaw.template, flaw.seen, flaw.seen.sample.conversation
+    before, after = template.render([seen.earlier or conversation, conversation], datetime.now())
+    alone = Case(template.bundle, template.bundle, Options(), template.pool)
+    witness = chat_witness(alone, flaw.part, conversation, before if seen.earlier else None, after)
+    cause, labels = f"See line {line} of the template." if line else None, ("", "prompt")
+    if seen.offset is None or not isinstance(after, str):
+        return replace(witness, labels=labels, cause=cause)
+    passage = Hunk(0, 0, seen.offset, seen.offset)
+    if seen.earlier:
+        first, labels = counted(len(seen.earlier["messages"]), "message"), ("earlier", "later")
+        asking = " and add_generation_prompt" * seen.earlier["add_generation_prompt"]
+        cause = f"The later text does not start with the earlier prompt, which had {first}{asking}. {cause or ''}"
+        passage = Hunk(seen.offset, len(str(before)), seen.offset, min(len(after), len(str(before))))
+    witness = replace(witness, labels=labels, cause=cause and cause.strip(), passages=(passage,))
+    # Where the texts agree, only their tokens show the difference.
+    return with_tokens(template, template, witness) if seen.earlier and after.startswith(str(before)) else witness
 
 
-def _shown(pair: TemplatePair, seen: _Sighting) -> Witness:
+def _beside_the_old(pair: TemplatePair, seen: Sighting) -> Witness:
     """Both prompts, with the passage where the dropped text used to be, or else the first from the flaw's place on."""
     now = datetime.now()
     (before,), (after,) = (side.render([seen.sample.conversation], now) for side in (pair.old, pair.new))
@@ -291,4 +391,4 @@ def _shown(pair: TemplatePair, seen: _Sighting) -> Witness:
         later = [hunk for hunk in hunks if hunk.old_end > before.find(seen.lost)]
     else:
         later = [hunk for hunk in hunks if hunk.new_end > seen.offset]
-    return with_tokens(pair, replace(witness, passages=(later[0] if later else hunks[-1],)))
+    return with_tokens(pair.old, pair.new, replace(witness, passages=(later[0] if later else hunks[-1],)))

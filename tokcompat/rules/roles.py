@@ -79,6 +79,11 @@ def stop_ids(bundle: Bundle) -> frozenset[Json]:
     return frozenset(id for role, id in bundle.effective.role_ids.items() if role == "eos")
 
 
+def stop_tokens(side: Bundle) -> list[str]:
+    contract = side.effective
+    return sorted(filter(None, {contract.roles.get("eos"), *map(contract.tokens.get, stop_ids(side))}))
+
+
 def as_ids(value: Json) -> frozenset[Json]:
     return frozenset(id if isinstance(id, int) else data(id) for id in (value if isinstance(value, list) else [value]))
 

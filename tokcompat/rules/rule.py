@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import json
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Flag, auto
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from tokcompat.core.contract import Contract, Spot
+from tokcompat.core.errors import NotChecked
 from tokcompat.core.findings import Emep, Witness
 from tokcompat.core.fingerprints import Evidence
-from tokcompat.core.json_types import Json
+from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.measures import Impact
 from tokcompat.core.phrasing import quoted, shorten, visible
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical.spelling import display
+from tokcompat.formats.edits import Fix
 
 SAMPLES = 5
+OR_DECLARE = "If it is meant, declare it (tokcompat bump)."
 
 
 class Cause(Flag):
@@ -62,7 +65,7 @@ class Rule:
     before: str
     after: str
     action: str
-    # A flaw that fails for certain. No version declares it: it is fixed or waived.
+    # A flaw that harms the model for certain, unless its draft `may_be_meant`. No version declares it.
     defect: bool = False
     reports: Cause = Cause.NONE
     # Where a finding that is at least as severe reports one of these, this rule's becomes part of it.
@@ -94,6 +97,12 @@ class Draft:
     apart: bool = False
     # One for each further cause, where a chat template has changed in several ways.
     more_witnesses: tuple[Witness, ...] = ()
+    # Whether this case of a defect's rule is often deliberate, and so is no defect.
+    may_be_meant: bool = False
+
+    @property
+    def is_defect(self) -> bool:
+        return self.rule.defect and not self.may_be_meant
 
 
 @dataclass(frozen=True)
@@ -110,6 +119,16 @@ class Flaw:
     part: str = ""
     # Its line in a finding's table of samples.
     row: tuple[str, str] = ("", "")
+    # As in `Draft`.
+    may_be_meant: bool = False
+    # A text whose IDs show it, or a conversation whose prompt does.
+    shown_by: str | JsonObject | None = None
+    # Each is one way that might mend it. `lint --fix` tries them in turn.
+    fixes: tuple[Fix, ...] = ()
+
+    @property
+    def is_defect(self) -> bool:
+        return self.rule.defect and not self.may_be_meant
 
     @property
     def key(self) -> Hashable:
@@ -122,8 +141,8 @@ AnyFlaw = TypeVar("AnyFlaw", bound=Flaw)
 def new_flaws(old: Iterable[Flaw], new: Iterable[AnyFlaw]) -> list[AnyFlaw]:
     """The new side's flaws less the old side's. `old` is not consumed unless the new side has a flaw."""
     found = list(new)
-    known = {flaw.key for flaw in old} if found else set()
-    return [flaw for flaw in found if flaw.key not in known]
+    known = {(flaw.key, grade) for flaw in (old if found else ()) for grade in (False, flaw.is_defect)}
+    return [flaw for flaw in found if (flaw.key, flaw.is_defect) not in known]
 
 
 def distinct(flaws: Iterable[Flaw]) -> list[Flaw]:
@@ -132,18 +151,19 @@ def distinct(flaws: Iterable[Flaw]) -> list[Flaw]:
 
 
 def grouped(flaws: Iterable[AnyFlaw]) -> list[list[AnyFlaw]]:
-    """The flaws by rule and part. One draft reports each group."""
+    """The flaws by rule and part, with the defects first in each group. One draft reports each group."""
     groups: dict[tuple[str, str], list[AnyFlaw]] = {}
     for flaw in flaws:
         groups.setdefault((flaw.rule.id, flaw.part), []).append(flaw)
-    return list(groups.values())
+    return [sorted(group, key=lambda flaw: flaw.may_be_meant) for group in groups.values()]
 
 
 def draft_of(group: Sequence[Flaw]) -> Draft:
     """A draft in the words of the group's first flaw, with the next few as samples."""
     first, evidence = group[0], sorted(flaw.identity for flaw in group)
     samples = tuple(flaw.words for flaw in group[1:SAMPLES])
-    return Draft(first.rule, first.words, evidence, first.spot, samples=samples, count=len(group), aside=first.words)
+    draft = Draft(first.rule, first.words, evidence, first.spot, samples=samples, count=len(group), aside=first.words)
+    return replace(draft, may_be_meant=first.may_be_meant)
 
 
 class Swept(NamedTuple):
@@ -159,7 +179,7 @@ class Conversations(NamedTuple):
 
 
 # A check yields drafts, and may yield a section of the report beside them.
-Result = Draft | Emep | Swept | Impact | Conversations
+Result = Draft | Emep | Swept | Impact | Conversations | NotChecked
 
 
 def drafts_of(results: Iterable[Result]) -> list[Draft]:

@@ -8,10 +8,13 @@ from dataclasses import replace
 from difflib import get_close_matches
 from itertools import islice
 
-from tokcompat.core.contract import ROLES, Bundle, Spot, Template
+from tokcompat.core.contract import ROLES, Added, Bundle, Spot, Template
+from tokcompat.core.phrasing import in_words
 from tokcompat.core.verdict import Verdict
+from tokcompat.formats import gguf
 from tokcompat.formats.canonical import tables
 from tokcompat.formats.canonical.framing import framing
+from tokcompat.formats.edits import Respell, SetKey
 from tokcompat.formats.side_files import (
     CONFIG,
     GENERATION_CONFIG,
@@ -22,11 +25,15 @@ from tokcompat.formats.side_files import (
     text_of,
 )
 from tokcompat.rules.flags import differing_flags
+from tokcompat.rules.prompt_flaws import USED_UNASKED
 from tokcompat.rules.roles import as_ids, stop_ids
 from tokcompat.rules.rule import SAMPLES, Cause, Draft, Flaw, Rule, data, distinct, draft_of, grouped, new_flaws, token
 from tokcompat.runtimes.case import Case, setting_spot
+from tokcompat.runtimes.interface import Text
 from tokcompat.runtimes.pool import Pool
-from tokcompat.templates.conversations import ASSISTANT, USER
+from tokcompat.templates.conversations import ASSISTANT, FOLLOW_UP, USER, chat
+from tokcompat.templates.outcomes import common_length
+from tokcompat.templates.prompts import in_parts
 from tokcompat.templates.rendering import read_template
 
 SETTINGS_DISAGREE = Rule(
@@ -61,10 +68,12 @@ MARKER_NOT_A_TOKEN = Rule(
     "marker-not-a-token",
     Verdict.CONDITIONALLY_COMPATIBLE,
     summary="New flaw: the chat template writes a marker that is no token.",
-    why="The marker reaches the model as several ordinary tokens, which any user can type.",
+    why="The marker reaches the model as several ordinary tokens, which any user can type. A base model may be taught "
+    "plain-text markers on purpose, so it is a defect only where the template's other markers are tokens.",
     before='the template writes "<|start|>", which is one token',
     after='it writes "<|strat|>", which is cut into pieces',
     action="Fix the marker's spelling, or add it as a special token.",
+    defect=True,
     reports=Cause.STRAY_MARKER,
     folds_into=Cause.OLD_TOKENS,
 )
@@ -76,13 +85,34 @@ STOP_MISSES_TURN_END = Rule(
     before='a turn ends with "<|end|>", which is a stop ID',
     after='a turn ends with "<|eot|>", which is not',
     action="Add the token's ID to eos_token_id in generation_config.json.",
+    defect=True,
     folds_into=Cause.STOP_IDS | Cause.MOVE | Cause.RETRAINING,
 )
-RULES = (SETTINGS_DISAGREE, PAD_IS_EOS, DOUBLE_BOS, MARKER_NOT_A_TOKEN, STOP_MISSES_TURN_END)
+NO_PAD_TOKEN = Rule(
+    "no-pad-token",
+    Verdict.CONDITIONALLY_COMPATIBLE,
+    summary="New flaw: there is no PAD token.",
+    why="transformers raises an error when it is asked to pad a batch.",
+    before='"pad_token": "<pad>"',
+    after='"pad_token": null',
+    action="Name a token as pad_token in tokenizer_config.json, unless every caller sets one.",
+    folds_into=Cause.ROLE | Cause.CLASS | Cause.RETRAINING,
+    only_restates=True,
+)
+RULES = (SETTINGS_DISAGREE, PAD_IS_EOS, NO_PAD_TOKEN, DOUBLE_BOS, MARKER_NOT_A_TOKEN, STOP_MISSES_TURN_END)
+# Further cases of these rules stay findings of their own, so that no released fingerprint gains evidence.
+_GARBLED_MARKER, _RUNS_ON = (
+    replace(each, folds_into=Cause.NONE) for each in (MARKER_NOT_A_TOKEN, STOP_MISSES_TURN_END)
+)
 
 _BARRED_MARKER = re.compile(r"<[|｜][^\s<>|｜]+[|｜]>")
 _TAG = re.compile(r"</?\w{2,}>|\[/?[A-Z_]{3,}\]")
-_ANSWER = "The answer"
+# Either of these, also with a bar or a bracket missing.
+_ANY_MARKER = re.compile(
+    r"< ?[|｜][\w▁/ -]{2,40}?[|｜] ?>|<[|｜]?/?[\w▁]{2,40}[|｜]?>|<[|｜][\w▁]{2,40}[|｜]|\[/?[A-Z_]{3,40}\]"
+)
+_MOST_MARKERS = 100
+_ANSWERED = chat(USER, ASSISTANT), chat(USER, ASSISTANT, FOLLOW_UP, add_generation_prompt=True)
 
 
 def check(case: Case) -> Iterator[Draft]:
@@ -90,7 +120,7 @@ def check(case: Case) -> Iterator[Draft]:
     if case.resolved:
         yield from drafts(new, new_flaws(_contradictions(old), _contradictions(new)))
     if "pad" in old.effective.roles:
-        yield from drafts(new, new_flaws(_pad_is_eos(old), _pad_is_eos(new)))
+        yield from drafts(new, new_flaws(_of_padding(old), _of_padding(new)))
 
 
 def follow_up(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
@@ -102,27 +132,30 @@ def follow_up(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
 
 def flaws(side: Bundle, pool: Pool) -> Iterator[Flaw]:
     yield from _contradictions(side)
-    yield from _pad_is_eos(side)
+    yield from _of_padding(side)
     yield from _misfits(side, pool)
 
 
 def drafts(side: Bundle, found: Iterable[Flaw]) -> Iterator[Draft]:
     for group in grouped(found):
         if group[0].rule is SETTINGS_DISAGREE:
-            message = "Files in the folder now contradict each other, and which one wins depends on the reader."
+            message = "Files in the folder contradict each other, and which one wins depends on the reader."
             yield replace(draft_of(group), message=message, samples=tuple(flaw.words for flaw in group[:SAMPLES]))
         elif group[0].rule is PAD_IS_EOS:
             eos = side.effective.roles["eos"] or ""
-            message = f"PAD is now the EOS token {token(side.effective, eos)}, so fine-tunes never learn to stop."
+            message = f"PAD is the EOS token {token(side.effective, eos)}, so fine-tunes may never learn to stop."
             yield Draft(PAD_IS_EOS, message, eos, group[0].spot)
         else:
             yield draft_of(group)
 
 
-def _pad_is_eos(side: Bundle) -> Iterator[Flaw]:
+def _of_padding(side: Bundle) -> Iterator[Flaw]:
     roles = side.effective.roles
     if roles.get("pad") is not None and roles.get("pad") == roles.get("eos"):
         yield Flaw(PAD_IS_EOS, "", f"PAD is the EOS token. {PAD_IS_EOS.why}", setting_spot(side, "pad_token"))
+    elif roles.get("pad") is None and CONFIG in side.side_files and not side.loader.is_custom:
+        words = "There is no PAD token, so padding a batch raises an error."
+        yield Flaw(NO_PAD_TOKEN, "", words, setting_spot(side, "pad_token"))
 
 
 def _contradictions(side: Bundle) -> Iterator[Flaw]:
@@ -169,24 +202,74 @@ def _misfits(side: Bundle, pool: Pool, old: Bundle | None = None) -> Iterator[Fl
     if "added" in contract.unknown:
         return
     tokens = list({*(old.effective.added_by_text if old else ()), *contract.added_by_text})
-    yield from distinct(flaw for each in templates.values() for flaw in _stray_markers(side, pool, each, tokens))
-    if template := templates.get("default") or templates.get(PROCESSOR_TEMPLATE):
-        (prompt,) = pool.render(side, template, [{"messages": [USER, {**ASSISTANT, "content": _ANSWER}]}])
-        if isinstance(prompt, str):
-            yield from _double_bos(side, template, prompt)
-            yield from _missed_stop(side, template, prompt.partition(_ANSWER)[2])
+    stray, others = list[Flaw](), list[Flaw]()
+    for name, template in templates.items():
+        last, later = (each if isinstance(each, str) else "" for each in _prompts(side, pool, template))
+        stray += _stray_markers(side, pool, template, tokens, later if name in USED_UNASKED else None)
+        if name == ("default" if "default" in templates else PROCESSOR_TEMPLATE):
+            others += (*_double_bos(side, template, last), *_missed_stop(side, template, last, later))
+    yield from distinct(sorted(stray, key=lambda flaw: flaw.is_defect))
+    yield from others
 
 
-def _stray_markers(side: Bundle, pool: Pool, template: Template, tokens: list[str]) -> Iterator[Flaw]:
+def _prompts(side: Bundle, pool: Pool, template: Template) -> list[Text]:
+    """For an answer that ends the conversation, and for one that does not."""
+    prompts = pool.render(side, template, _ANSWERED)
+    return prompts if ASSISTANT["content"] in prompts[0] else pool.render(side, template, [*map(in_parts, _ANSWERED)])
+
+
+def _stray_markers(
+    side: Bundle, pool: Pool, template: Template, tokens: list[str], usual: str | None
+) -> Iterator[Flaw]:
+    """`usual` is the prompt for an everyday conversation. None where no request gets this template unasked."""
     parsed, ids = read_template(pool, side, template, {}, strict=False), side.effective.ids
     written = "\n".join(parsed.literals if parsed else ())
     # Templates write tags such as <tools> as plain text on purpose, so those count only if they nearly spell a token.
-    tags = islice(dict.fromkeys(_TAG.findall(written)), 100)
-    misspelt = [tag for tag in tags if tag not in ids and get_close_matches(tag, tokens, 1, 0.9)]
-    for marker in dict.fromkeys([*_BARRED_MARKER.findall(written), *misspelt]):
-        if marker not in ids:
+    tags = islice(dict.fromkeys(_TAG.findall(written)), _MOST_MARKERS)
+    stray = [
+        *_BARRED_MARKER.findall(written),
+        *(tag for tag in tags if tag not in ids and get_close_matches(tag, tokens, 1, 0.9)),
+    ]
+    # BOS and EOS are tokens even for a model that learns all its markers as plain text.
+    everyday = {*_ANY_MARKER.findall(usual or "")} - {side.effective.roles.get("bos")}
+    held = everyday & ids.keys()
+    is_odd_one_out = len(held - {side.effective.roles.get("eos")}) >= len(everyday - held)
+    for marker in islice(dict.fromkeys([*stray, *_ANY_MARKER.findall(written)]), 10 * _MOST_MARKERS):
+        meant = (
+            None
+            if marker in ids
+            else next((each for each in side.effective.added_by_text if _is_typo(marker, each)), None)
+        )
+        if marker not in ids and (meant or marker in stray):
             words = f"The chat template writes {data(marker)}, which is no token, so the model gets it in pieces."
-            yield Flaw(MARKER_NOT_A_TOKEN, marker, words, template.spot)
+            line = template.spot.line and template.text.count("\n", 0, max(template.text.find(marker), 0)) + 1
+            yield Flaw(
+                MARKER_NOT_A_TOKEN if marker in stray else _GARBLED_MARKER,
+                marker,
+                f"{words} The token is {data(meant)}." if meant else words,
+                template.spot._replace(line=line),
+                part="" if marker in stray else "garbled",
+                may_be_meant=usual is None or not (meant or (marker in everyday and is_odd_one_out)),
+                shown_by=marker,
+                fixes=((Respell(template.spot, marker, meant),),) if meant else (),
+            )
+
+
+def _is_typo(marker: str, token: str) -> bool:
+    """Whether the two differ by one slip of the hand, or only in their bars. A slash is no slip."""
+    if abs(len(marker) - len(token)) > 3 or marker[0] != token[0] or ("/" in marker) != ("/" in token):
+        return False
+    ours, theirs = (re.sub(r"[<>\[\]|｜ ]", "", each).replace("▁", "_").lower() for each in (marker, token))
+    if ours == theirs:
+        # <image> and <|image|> are both in use, the first as plain text.
+        return bool(re.search("[|｜]", marker)) or marker.lower() == token.lower() or "_" in ours
+    start = common_length(ours, theirs)
+    end = common_length(ours[start:][::-1], theirs[start:][::-1])
+    wrong, right = (each[start : len(each) - end] for each in (ours, theirs))
+    is_swap = len(wrong) == 2 and wrong == right[::-1]
+    # Numbered tokens and plurals differ by one character on purpose.
+    is_slip = max(len(wrong), len(right)) == 1 and len(theirs) > 4 and not re.search(r"\d", wrong + right)
+    return is_swap or (is_slip and (end > 0 or wrong + right != "s"))
 
 
 def _double_bos(side: Bundle, template: Template, prompt: str) -> Iterator[Flaw]:
@@ -197,15 +280,43 @@ def _double_bos(side: Bundle, template: Template, prompt: str) -> Iterator[Flaw]
         and any(framing(each)["single"][:1] == [(each.ids.get(bos), 0)] for each in views)
     ):
         words = f"The chat template and the post-processor both add {token(side.effective, bos)}, so prompts get two."
-        yield Flaw(DOUBLE_BOS, "", words, template.spot)
+        yield Flaw(DOUBLE_BOS, "", words, template.spot, shown_by=_ANSWERED[0])
 
 
-def _missed_stop(side: Bundle, template: Template, ending: str) -> Iterator[Flaw]:
-    """`ending` is what the template writes after an answer."""
-    closers = [each for each in side.effective.added if each.text.strip() and each.text in ending]
-    stops = stop_ids(side)
-    if closers and stops and stops.isdisjoint(each.id for each in closers):
-        first, stated = min(closers, key=lambda each: ending.index(each.text)), side.model_ids.get("eos_token_id")
-        closer = f"{token(side.effective, first.text)} ({first.id})"
-        words = f"The template ends the assistant's turn with {closer}, which does not stop generation."
-        yield Flaw(STOP_MISSES_TURN_END, first.text, words, stated.spot if stated else template.spot)
+def _missed_stop(side: Bundle, template: Template, last: str, later: str) -> Iterator[Flaw]:
+    """The prompts are those of `_prompts`. Some formats end the last answer in another way than earlier ones."""
+    stops, stated = stop_ids(side), side.model_ids.get("eos_token_id")
+    at_the_end, in_between = (_closers(side, prompt) for prompt in (last, later))
+    if at_the_end and stops and stops.isdisjoint(each.id for each in at_the_end):
+        rule, first, shown_by = STOP_MISSES_TURN_END, at_the_end[0], _ANSWERED[0]
+    elif in_between and stops.isdisjoint(each.id for each in in_between) and at_the_end[:1] in ([], in_between[:1]):
+        rule, first, shown_by = _RUNS_ON, in_between[0], _ANSWERED[1]
+    else:
+        return
+    closer, contract = f"{token(side.effective, first.text)} ({first.id})", side.effective
+    known = sorted(stops & contract.tokens.keys())
+    named = [f"{token(contract, contract.tokens[id])} ({id})" for id in known]
+    words = f"The template ends the assistant's turn with {closer}, but "
+    words += f"generation stops only at {in_words(named)}." if named else "no token stops generation."
+    stop_strings = side.side_files.get(GENERATION_CONFIG, {}).get("stop_strings")
+    is_known = side.own.format == "GGUF" and first.text in gguf.stop_tokens(side.own)
+    # A format that leaves the last turn open is served with stop IDs from a config, which is not at hand.
+    is_unsure = rule is _RUNS_ON and not stated and not (at_the_end and CONFIG in side.side_files)
+    generation = Spot(GENERATION_CONFIG, ("eos_token_id",))
+    place = stated.spot if stated and GENERATION_CONFIG not in side.side_files else generation
+    yield Flaw(
+        rule,
+        first.text,
+        f"{words} llama.cpp stops there too, and other readers of the file do not." if is_known else words,
+        stated.spot if stated else side.settings["eos_token"].spot if "eos_token" in side.settings else template.spot,
+        may_be_meant=is_known or is_unsure or data(first.text)[1:-1] in data(stop_strings),
+        shown_by=shown_by,
+        fixes=((SetKey(place, [*known, first.id]),),) if side.side_files else (),
+    )
+
+
+def _closers(side: Bundle, prompt: str) -> list[Added]:
+    """The added tokens that the prompt has between the answer and the user's next words, in order."""
+    ending = prompt.partition(ASSISTANT["content"])[2].partition(FOLLOW_UP["content"])[0]
+    found = (each for each in side.effective.added if each.text.strip() and each.text in ending)
+    return sorted(found, key=lambda each: ending.index(each.text))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tokcompat.core.contract import Template
+from tokcompat.core.errors import NotChecked
 from tokcompat.core.fingerprints import KeyChanged, Named
 from tokcompat.core.phrasing import in_words
 from tokcompat.core.verdict import Verdict
@@ -14,9 +15,9 @@ from tokcompat.formats import lone_template
 from tokcompat.formats.side_files import CONFIG, PROCESSOR_TEMPLATE, has_processor
 from tokcompat.rules import prompt_flaws
 from tokcompat.rules.prompt_flaws import USED_UNASKED, label
-from tokcompat.rules.rule import Cause, Conversations, Draft, Rule, by_count, data
+from tokcompat.rules.rule import Cause, Conversations, Draft, Result, Rule, by_count, data
 from tokcompat.runtimes.case import Case
-from tokcompat.templates.conversations import KINDS, Audience, Conversation, Realism
+from tokcompat.templates.conversations import KINDS, Audience, Conversation
 from tokcompat.templates.difference import TemplateDifference, TemplatePair, difference, on_kinds
 from tokcompat.templates.outcomes import KindOutcome, Searched, gravest
 from tokcompat.templates.prompts import contents_in
@@ -61,7 +62,7 @@ class _MarksChange(NamedTuple):
     shown: bool = True
 
 
-def check(case: Case) -> Iterator[Draft | Conversations]:
+def check(case: Case) -> Iterator[Result]:
     old, new = case.old.templates, case.new.templates
     if old is None or new is None or (case.own.old.format != case.own.new.format and not _both_can_say(case)):
         return
@@ -75,10 +76,10 @@ def check(case: Case) -> Iterator[Draft | Conversations]:
         if texts not in seen:
             seen.add(texts)
             for result in _compare(case, name, before, after):
-                if isinstance(result, Draft):
-                    yield result
-                else:
+                if isinstance(result, TemplateDifference):
                     tables.append(result.kinds)
+                else:
+                    yield result
     if tables:
         outcomes = {kind: [table[kind] for table in tables if kind in table] or [KindOutcome.SAME] for kind in KINDS}
         yield Conversations({kind: gravest(each).value for kind, each in outcomes.items()})
@@ -96,7 +97,9 @@ def _both_can_say(case: Case) -> bool:
     return all(side.side_files or side.templates or side.own.format == "GGUF" for side in (case.old, case.new))
 
 
-def _compare(case: Case, name: str, old: Template | None, new: Template | None) -> Iterator[Draft | TemplateDifference]:
+def _compare(
+    case: Case, name: str, old: Template | None, new: Template | None
+) -> Iterator[Result | TemplateDifference]:
     old_variables, new_variables = case.old.template_variables, case.new.template_variables
     changed_variables = {key for key, _ in old_variables.items() ^ new_variables.items()}
     if old and new and old.text == new.text and not any(key in new.text for key in changed_variables):
@@ -127,33 +130,32 @@ def _arrived_or_gone(
     spot = new.template.spot if new else case.setting_spot("chat_template")
     witness = replayed(case, name, old, new, KINDS["generation-prompt"][0])
     yield Draft(CHAT_TEMPLATE_CHANGED, message, evidence, spot, witness)
-    for draft in prompt_flaws.drafts(case.new, prompt_flaws.crashes(new, name, audience) if new else ()):
-        yield replace(draft, evidence=evidence)
+    defects = (flaw for flaw in (prompt_flaws.of_template(new, name, audience) if new else ()) if flaw.is_defect)
+    yield from (replace(draft, evidence=evidence) for draft in prompt_flaws.drafts(case.new, defects))
 
 
-def _edited(pair: TemplatePair, evidence: KeyChanged) -> Iterator[Draft | TemplateDifference]:
+def _edited(pair: TemplatePair, evidence: KeyChanged) -> Iterator[Result | TemplateDifference]:
     found, same_tokens = difference(pair), pair.has_same_tokens
     yield found
 
     # A conversation overrules a proof: that may be wrong, or the runtime may give the template another meaning.
     same_prompts = not (found.divergences and same_tokens) and pair.has_same_prompts
     marks = None if pair.has_same_marks and not found.searched.marks_moved else _marks_change(pair, found)
-    if marks and same_prompts:
-        yield _marks_alone(pair, marks, evidence)
+    drafts = [_marks_alone(pair, marks, evidence)] if marks and same_prompts else []
     if same_prompts and not found.divergences:
-        yield from _control_tokens(pair)
-        return
-    draft = _prompts_changed(pair, found, evidence)
-    if pair.has_same_form and not same_tokens:
+        drafts += _control_tokens(pair)
+    elif pair.has_same_form and not same_tokens:
         message = f"{label(pair.name)} renders another prompt, because a token that it names changed."
-        yield replace(
-            draft, message=message, caused_by=Cause.ROLE | Cause.RENAMED_SLOT | Cause.RETRAINING | Cause.CLASS
-        )
-    elif marks and marks.shown and not same_prompts:
-        yield _with_marks(draft, pair, marks)
+        causes = Cause.ROLE | Cause.RENAMED_SLOT | Cause.RETRAINING | Cause.CLASS
+        drafts.append(replace(_prompts_changed(pair, found, evidence), message=message, caused_by=causes))
     else:
-        yield draft
-    yield from prompt_flaws.of_edit(pair, found, evidence)
+        draft = _prompts_changed(pair, found, evidence)
+        drafts.append(_with_marks(draft, pair, marks) if marks and marks.shown and not same_prompts else draft)
+    if drafts and set(found.kinds.values()) == {KindOutcome.UNSUPPORTED}:
+        yield NotChecked(pair.case.new.source.files[pair.spot(None).file].path, prompt_flaws.why_nothing_renders(pair))
+    yield from drafts
+    if found.divergences or marks:
+        yield from prompt_flaws.of_edit(pair, found, evidence)
 
 
 def _control_tokens(pair: TemplatePair) -> Iterator[Draft]:
@@ -177,11 +179,9 @@ def _control_tokens(pair: TemplatePair) -> Iterator[Draft]:
 
 def _prompts_changed(pair: TemplatePair, found: TemplateDifference, evidence: KeyChanged) -> Draft:
     unreached = _unreached(found.searched)
-    # A failure of a standard conversation is a finding of its own.
-    others = [
-        each for each in found.divergences if (each.outcome, each.realism) != (KindOutcome.FAILS, Realism.STANDARD)
-    ]
-    divergences = others or found.divergences[:1]
+    # A failure that is a defect is a finding of its own.
+    divergences = [each for each in found.divergences if not prompt_flaws.fails_in_earnest(pair, each)]
+    divergences = divergences or list(found.divergences[:1])
     shown = witnesses(pair, divergences)
     if not shown:
         message = f"{label(pair.name)} changed, and no conversation was found that shows it."

@@ -56,6 +56,7 @@ class Pool:
 
     def __init__(self, options: Options = _DEFAULT, shared: Children | None = None) -> None:
         self._shared = shared
+        self.variables = options.variables
         self._children = shared.nested() if shared else Children(options.offline, options.progress)
         self.builtin = Builtin(self._children)
         self._loaded_by: dict[Bundle | Contract, Runtime] = {}
@@ -100,9 +101,9 @@ class Pool:
         self, bundle: Bundle, template: Template, conversations: Sequence[JsonObject], now: datetime | None = None
     ) -> list[Text]:
         """The prompts that the bundle's own runtime makes with the template."""
-        loaded = bundle.rendered_with or bundle
+        loaded, sent = bundle.rendered_with or bundle, [{**self.variables, **each} for each in conversations]
         with blaming_template(bundle, template):
-            return self.runtime_of(loaded).render(loaded, template, conversations, now)
+            return self.runtime_of(loaded).render(loaded, template, sent, now)
 
     def separate(self, contract: Contract, other: Contract) -> None:
         """Give a contract a child of its own if it shares one with the other, so that both can work at once."""

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from tokcompat.core import processes
-from tokcompat.core.errors import TokcompatError, Unavailable
+from tokcompat.core.errors import NoRepository, Unavailable
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -254,9 +254,9 @@ def _job_checkout(cwd: Path, env: Mapping[str, str]) -> Path | None:
     return next((folder for folder in inside if (folder / ".git").exists()), None)
 
 
-def _no_repository(cwd: Path, reason: str) -> TokcompatError:
+def _no_repository(cwd: Path, reason: str) -> NoRepository:
     if _FOREIGN_OWNER.search(reason):
         fix = "If you trust it, run `git config --global --add safe.directory` with the repository's path."
     else:
         fix = "Run this inside a git checkout. `tokcompat diff OLD NEW` compares two paths without one."
-    return TokcompatError(f"There is no git repository to work in: {reason}.", fix, cwd.as_posix())
+    return NoRepository(f"There is no git repository to work in: {reason}.", fix, cwd.as_posix())

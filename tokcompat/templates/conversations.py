@@ -251,12 +251,13 @@ def _of_part(part: dict[str, Json], role: Json) -> Realism:
 
 def _of_call(call: dict[str, Json]) -> Realism:
     function = call.get("function")
-    if not (_is_named(function) and isinstance(call.get("id"), str) and call.get("type") == "function"):
+    if not (_is_named(function) and isinstance(call.get("id", ""), str) and call.get("type") == "function"):
         return Realism.MALFORMED
     arguments = call["function"].get("arguments")
-    if not (isinstance(arguments, dict) or _is_json_object(arguments)):
-        return Realism.MALFORMED
-    return _unless(len(call) == 3 and len(call["function"]) == 2, Realism.EXTENDED)
+    if not isinstance(arguments, dict):
+        # Clients send a string, but servers parse it before the template sees it.
+        return Realism.EXTENDED if _is_json_object(arguments) else Realism.MALFORMED
+    return _unless(call.keys() <= {"id", "type", "function"} and len(call["function"]) == 2, Realism.EXTENDED)
 
 
 def _of_tool(tool: dict[str, Json]) -> Iterator[Realism]:

@@ -10,7 +10,7 @@ from tokcompat.core.batching import batches
 from tokcompat.core.contract import Spot
 from tokcompat.formats import corpus
 from tokcompat.runtimes.case import Case
-from tokcompat.templates.conversations import CONTINUED, KINDS, Audience, Conversation, Realism, kinds_of
+from tokcompat.templates.conversations import CONTINUED, KINDS, Audience, Conversation, Realism, kinds_of, realism
 from tokcompat.templates.outcomes import (
     NO_TEMPLATE,
     Divergence,
@@ -147,8 +147,11 @@ def _compared(
     compared = []
     for conversation, before, after in zip(conversations, *outputs, strict=True):
         raised = next((side for side in (after, before) if isinstance(side, Raised)), None)
+        divergence = Divergence(
+            outcome_of(before, after), conversation, raised.line if raised else None, raised is before
+        )
         compared.append(
-            Divergence(outcome_of(before, after), conversation, raised.line if raised else None, raised is before)
+            replace(divergence, realism=realism(conversation)) if divergence.outcome.differs else divergence
         )
     return compared
 
@@ -167,7 +170,9 @@ def _from_corpus(pair: TemplatePair) -> list[Divergence]:
             if each.outcome.differs:
                 known = shortest.setdefault((each.outcome, each.line), each)
                 shortest[each.outcome, each.line] = min(known, each, key=lambda one: len(str(one.conversation)))
-    return sorted(shortest.values(), key=lambda each: each.outcome.rank)[:_MOST_FROM_CORPUS]
+    # Clients do send these, whatever they look like.
+    real = (replace(each, realism=Realism.STANDARD) for each in shortest.values())
+    return sorted(real, key=lambda each: each.outcome.rank)[:_MOST_FROM_CORPUS]
 
 
 def _conversations(pair: TemplatePair) -> Iterator[Conversation]:

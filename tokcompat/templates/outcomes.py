@@ -109,6 +109,9 @@ class Parsed:
     variables: tuple[str, ...]
     literals: tuple[str, ...]
     mark_lines: tuple[int, ...]
+    # The keys that it reads of any object, and whether it takes content as a list of parts.
+    fields: frozenset[str] = frozenset()
+    loops_over_parts: bool = False
 
 
 class Written(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import chain
@@ -11,10 +12,24 @@ from tokcompat.core.phrasing import quoted
 from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.interface import Text
 from tokcompat.templates.conversations import KINDS, WELL_FORMED, Conversation, kinds_of
+from tokcompat.templates.rendering import ChatTemplate, has_other_engine
 
 # llama-server reads a request into its own types, which hold these and no more.
 _ROLES = ("system", "user", "assistant", "tool")
 _MESSAGE_KEYS = {"role", "content", "name", "reasoning_content", "tool_calls", "tool_call_id"}
+# Comments, text outside the tags, and literals.
+_NO_CODE = re.compile(r"""\{#.*?#}|(^|(?<=[%}]})).*?(?=\{[{%#]|\Z)|'(\\.|[^'\\])*'|"(\\.|[^"\\])*\"""", re.S)
+# An engine's error seldom names these, so each has a template that shows whether the engine has it.
+_CONSTRUCTS = {
+    "an index after a dot": (r"\b[A-Za-z_]\w*]?\.\d+\b|]\.\d+\b", "{{ messages.0.role }}"),
+    "generation marks": (r"\bendgeneration\b", "{% generation %}user{% endgeneration %}"),
+    "a slice with a step": (r"\[[^][]*:[^][]*:[^][]*]", "{{ messages[::-1][0].role }}"),
+    "a with block": (r"\bendwith\b", "{% with a = 'user' %}{{ a }}{% endwith %}"),
+    "a raw block": (r"\bendraw\b", "{% raw %}user{% endraw %}"),
+    "the operator **": (r"\w ?\*\* ?\w", "{{ 'user' if 2 ** 3 == 8 else '' }}"),
+    "the operator //": (r"\w ?// ?\w", "{{ 'user' if 7 // 2 == 3 else '' }}"),
+}
+_NAMED = {"filter": r"\|\s*(\w+)", "method": r"\.(\w+)\(", "test": r"\bis\s+(?:not\s+)?(\w+)", "function": r"\b(\w+)\("}
 
 
 def for_programs(case: Case) -> Sequence[Conversation]:
@@ -31,7 +46,7 @@ def for_copies(case: Case, further: Sequence[Conversation], now: datetime) -> li
     tried = [(kind, each) for kind in KINDS for each in KINDS[kind]]
     tried += [(kinds_of(each)[-1], each) for each in further]
     if any(side.rendered_by and side.rendered_by.traits.rewrites_requests for side in (case.old, copy)):
-        return [(kind, sent) for kind, each in tried if (sent := _as_llama_server_sends(each, now))]
+        return [(kind, sent) for kind, each in tried if (sent := as_llama_server_sends(each, now))]
     return tried
 
 
@@ -59,7 +74,28 @@ def fails_alike(now: tuple[Text, Text], earlier: tuple[Text, Text]) -> bool:
     return type(now[1]) is type(earlier[1])
 
 
-def _as_llama_server_sends(conversation: Conversation, now: datetime) -> Conversation | None:
+def lacking_construct(template: ChatTemplate, error: str) -> tuple[str, int] | None:
+    """A construct of the template that its engine cannot run, with its line. `error` is what the engine said."""
+    text, engine = template.template.text, template.bundle
+    if not has_other_engine(engine):
+        return None
+    # Only code counts, and each character keeps its place.
+    code = _NO_CODE.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), text)
+    for name, (pattern, probe) in _CONSTRUCTS.items():
+        if match := re.search(pattern, code):
+            (output,) = template.pool.render(engine, template.template._replace(text=probe), KINDS["generation-prompt"])
+            if not (isinstance(output, str) and "user" in output):
+                return f"{name} ({text[match.start() : match.end()]})", text.count("\n", 0, match.start()) + 1
+    for kind, pattern in _NAMED.items():
+        for match in re.finditer(pattern, code):
+            if re.search(
+                rf"(?i)(unknown|unsupported|no method named|undefined \(hint:)[\w :'()-]*\b{match[1]}\b", error
+            ):
+                return f"the {kind} `{match[1]}`", text.count("\n", 0, match.start()) + 1
+    return None
+
+
+def as_llama_server_sends(conversation: Conversation, now: datetime) -> Conversation | None:
     """What reaches the template. None where the server rewrites or refuses the request, whatever the template is."""
     for message in conversation["messages"]:
         parts = message["content"] if isinstance(message.get("content"), list) else ()

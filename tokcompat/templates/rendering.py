@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,7 +11,9 @@ from datetime import datetime
 
 from tokcompat.core.contract import Bundle, Template
 from tokcompat.core.json_types import Json
+from tokcompat.core.runtime_spec import TRANSFORMERS
 from tokcompat.runtimes.child import ChildFailed
+from tokcompat.runtimes.interface import Encoded
 from tokcompat.runtimes.pool import Pool, blaming_template, broken_template
 from tokcompat.templates.conversations import Audience, Conversation
 from tokcompat.templates.outcomes import Parsed, Raised, Rendered, Searched, Trace
@@ -23,11 +27,20 @@ def warm_up(pool: Pool) -> None:
         pool.builtin.jinja.call(f"{_TASKS}:read", "", {})
 
 
+def has_other_engine(side: Bundle) -> bool:
+    """Whether a program that does not use Jinja itself renders the side's templates."""
+    return side.rendered_by is not None and side.rendered_by.name != TRANSFORMERS.name
+
+
 def read_template(
     pool: Pool, bundle: Bundle, template: Template, constants: Mapping[str, str], strict: bool
 ) -> Parsed | None:
     """The parsed template. One that does not compile raises if `strict`, and gives None if not."""
     parsed = _ask(pool, bundle, template, "read", template.text, dict(constants))
+    if isinstance(parsed, Raised) and has_other_engine(bundle):
+        # That engine is the judge of what compiles. All that is known of the template here is its words.
+        words, text = tuple(dict.fromkeys(re.findall(r"\w+", template.text))), template.text
+        return Parsed(text, text, text, words, (*words, text), (), frozenset(words))
     if isinstance(parsed, Raised) and strict:
         cause = f"The chat template does not compile: {parsed.message.rstrip('.')}."
         raise broken_template(bundle, template, cause, parsed.line)
@@ -48,6 +61,11 @@ class ChatTemplate:
         traces = iter(self.trace(raising))
         return [output if isinstance(output, str) else _raised(output["error"], next(traces)) for output in outputs]
 
+    def encode(self, prompts: Sequence[str]) -> list[Encoded]:
+        return self.pool.engine(self.bundle.effective).encode(
+            [each.encode(errors="replace").decode() for each in prompts]
+        )
+
     def trace(self, conversations: Sequence[Conversation]) -> list[Trace | None]:
         return list(self._ask("trace", list(conversations), self._given)) if conversations else []
 
@@ -64,17 +82,17 @@ class ChatTemplate:
         return searched
 
     @property
-    def _given(self) -> tuple[str, dict[str, str]]:
-        return self.template.text, self.bundle.template_variables
+    def _given(self) -> tuple[str, str]:
+        return self.template.text, json.dumps({**self.bundle.template_variables, **self.pool.variables})
 
     def _ask(self, task: str, *arguments: object) -> Json:
         return _ask(self.pool, self.bundle, self.template, task, *arguments)
 
 
 def _raised(message: str, trace: Trace | None) -> Raised:
-    if trace and isinstance(trace.rendered, Raised):
-        return Raised(message, trace.rendered.refused, trace.rendered.line)
-    return Raised(message)
+    """Another engine may get further than Jinja does, and then only its message tells a refusal."""
+    traced = trace.rendered if trace and isinstance(trace.rendered, Raised) else Raised(message)
+    return Raised(message, traced.refused or "Jinja Exception: " in message, traced.line)
 
 
 def _ask(pool: Pool, bundle: Bundle, template: Template, task: str, *arguments: object) -> Json:

@@ -77,6 +77,27 @@ def field_of(node: nodes.Node) -> str | None:
     return None
 
 
+def loops_over_content(everything: Block) -> bool:
+    """Whether a loop runs over a message's content, or over a variable or a parameter that was given it."""
+    macros = {node.name: [each.name for each in node.args] for node in everything if isinstance(node, nodes.Macro)}
+    given = [(getattr(node.target, "name", ""), node.node) for node in everything if isinstance(node, nodes.Assign)]
+    for call in (node for node in everything if isinstance(node, nodes.Call)):
+        given += zip(macros.get(getattr(call.node, "name", ""), ()), call.args, strict=False)
+        given += [(keyword.key, keyword.value) for keyword in call.kwargs]
+    holders: set[str] = set()
+
+    def is_content(node: nodes.Node | None) -> bool:
+        if isinstance(node, nodes.Filter) or isinstance(getattr(node, "arg", None), nodes.Slice):
+            return is_content(getattr(node, "node", None))
+        if isinstance(node, nodes.Or | nodes.CondExpr):
+            return any(map(is_content, node.iter_child_nodes(exclude=("test",))))
+        return node.name in holders if isinstance(node, nodes.Name) else bool(node and field_of(node) == "content")
+
+    while more := {name for name, value in given if name not in holders and is_content(value)}:
+        holders |= more
+    return any(isinstance(node, nodes.For) and is_content(node.iter) for node in everything)
+
+
 def is_literal_text(node: nodes.Node) -> TypeGuard[nodes.Const]:
     return isinstance(node, nodes.Const) and isinstance(node.value, str)
 

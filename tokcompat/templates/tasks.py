@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
@@ -17,10 +18,10 @@ from tokcompat.templates.outcomes import Parsed, Raised, Searched, Trace
 from tokcompat.templates.search.steering import Coverage
 from tokcompat.templates.search.tracing import TracedTemplate
 from tokcompat.templates.search.walk import CauseFinder, Search
-from tokcompat.templates.syntax import is_generation_mark, walk
+from tokcompat.templates.syntax import field_of, is_generation_mark, loops_over_content, walk
 
-# A template's text, and the variables that hold its tokenizer's special tokens.
-Given = tuple[str, Mapping[str, str]]
+# A template's text, and as JSON the variables that it always gets, such as its tokenizer's special tokens.
+Given = tuple[str, str]
 # Python's own limits on nesting show as the last two.
 _DOES_NOT_COMPILE = (TemplateError, SyntaxError, RecursionError)
 
@@ -39,13 +40,15 @@ def read(runner: JinjaRunner, template: str, constants: Mapping[str, str]) -> Pa
     marks = tuple(node.lineno for node in everything if is_generation_mark(node))
     # The form renames macros, and one that is used as a value can show its name.
     form = _with_unnamed_fields(spelled if passes_macro_on(everything) else form, template)
-    return Parsed(marked_form, form, spelled, tuple(sorted(unset_names(tree))), tuple(dict.fromkeys(texts)), marks)
+    variables, literals = tuple(sorted(unset_names(tree))), tuple(dict.fromkeys(texts))
+    fields = frozenset(filter(None, map(field_of, everything)))
+    return Parsed(marked_form, form, spelled, variables, literals, marks, fields, loops_over_content(everything))
 
 
 def are_equivalent(runner: JinjaRunner, old: str, new: str, constants: Mapping[str, str], with_marks: bool) -> bool:
     try:
         before, after = (canonical_form(runner.environment.parse(each), constants, with_marks) for each in (old, new))
-    except RecursionError:
+    except _DOES_NOT_COMPILE:
         return False
     return bool(before and after and _with_unnamed_fields(before, old) == _with_unnamed_fields(after, new))
 
@@ -81,13 +84,9 @@ def trace(runner: JinjaRunner, conversations: Sequence[Conversation], template: 
     return [traced.trace(conversation) if traced else None for conversation in conversations]
 
 
-def _traced(template: Given) -> TracedTemplate | None:
-    return _compiled(template[0], tuple(template[1].items()))
-
-
 @lru_cache(maxsize=4)
-def _compiled(text: str, variables: tuple[tuple[str, str], ...]) -> TracedTemplate | None:
+def _traced(template: Given) -> TracedTemplate | None:
     try:
-        return TracedTemplate(text, dict(variables))
+        return TracedTemplate(template[0], json.loads(template[1]))
     except _DOES_NOT_COMPILE:
         return None

@@ -62,7 +62,7 @@ def replayed(
 
 
 def chat_witness(
-    case: Case, name: str, conversation: Conversation, old: Rendered | Text, new: Rendered | Text
+    case: Case, name: str, conversation: Conversation, old: Rendered | Text | None, new: Rendered | Text
 ) -> Witness:
     """A witness of both outputs. It names builtin as a model of transformers, since it renders as that does."""
     before, after = case.old.rendered_by, case.new.rendered_by
@@ -70,7 +70,7 @@ def chat_witness(
     return Witness(
         "chat",
         reader,
-        conversation,
+        {**case.pool.variables, **conversation} if case.pool.variables else conversation,
         {"error": old.message} if isinstance(old, Raised) else old,
         {"error": new.message} if isinstance(new, Raised) else new,
         options=() if name in ("default", "tool_use") else (("chat_template", name),),
@@ -95,16 +95,16 @@ def _cause(divergence: Divergence) -> str:
 def _with_passages(pair: TemplatePair, witness: Witness, shown: set[tuple[str, ...]]) -> Witness:
     every = prompt_hunks(witness.old, witness.new)
     fresh = joined(_not_yet_shown(witness, every, shown), _PASSAGE_GAP)[:_MOST_PASSAGES] or every[:1]
-    return with_tokens(pair, replace(witness, passages=tuple(fresh)))
+    return with_tokens(pair.old, pair.new, replace(witness, passages=tuple(fresh)))
 
 
-def with_tokens(pair: TemplatePair, witness: Witness) -> Witness:
+def with_tokens(old: ChatTemplate, new: ChatTemplate, witness: Witness) -> Witness:
     """The witness with each side's tokens around its first passage."""
     old_start, old_end, new_start, new_end = witness.passages[0]
     return replace(
         witness,
-        old_pieces=_tokens(pair.old, witness.old, old_start, old_end),
-        new_pieces=_tokens(pair.new, witness.new, new_start, new_end),
+        old_pieces=_tokens(old, witness.old, old_start, old_end),
+        new_pieces=_tokens(new, witness.new, new_start, new_end),
     )
 
 
@@ -121,8 +121,7 @@ def _tokens(side: ChatTemplate, prompt: str, start: int, end: int) -> tuple[str,
     contract = side.bundle.effective
     if not contract.ids or contract.unknown & {"added", "merges"}:
         return ()
-    texts = [text.encode(errors="replace").decode() for text in (prompt, prompt[:start], prompt[:end])]
-    whole, head, through = side.pool.engine(contract).encode(texts)
+    whole, head, through = side.encode([prompt, prompt[:start], prompt[:end]])
     if not (isinstance(whole, list) and isinstance(head, list) and isinstance(through, list)):
         return ()
     window = whole[max(common_length(whole, head) - _TOKENS_AROUND, 0) : common_length(whole, through) + _TOKENS_AROUND]

@@ -124,6 +124,9 @@ def accesses_of(template: TracedTemplate, conversation: Conversation) -> Accesse
     reads: list[Read] = []
 
     def watched(value: Json, trace: Trace, path: Path = ()) -> Json:
+        if path and path[0] not in conversation:
+            # A variable that the server always passes is no part of a request.
+            return value
         if isinstance(value, list):
             return [watched(item, trace, (*path, index)) for index, item in enumerate(value)]
         if isinstance(value, dict):
