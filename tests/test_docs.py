@@ -54,6 +54,12 @@ def test_from_blocked_to_shipped(name, repository):
     run_session("".join(blocks(page(name), "console")), repository)
 
 
+def test_lint(repository):
+    config = copy(repository / "never-stops") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_bytes()) | {"eos_token_id": 0}))
+    run_session("".join(blocks(page("lint.md"), "console")), repository)
+
+
 def test_first_steps(tmp_path):
     copy(tmp_path / "models" / "chat")
     run("git", "init", "--initial-branch=main", cwd=tmp_path)

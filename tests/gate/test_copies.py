@@ -230,6 +230,8 @@ def test_a_copy_that_stops_at_the_token_that_the_entry_gave_up(served):
     repo = served(GGUF)
     end = BPE["model"]["vocab"]["<|endoftext|>"]
     files = tiny.chat_folder(eos_token="<|endoftext|>", pad_token="<|end|>")
+    repo.set(policy={"rules": {"stop-misses-turn-end": "COMPATIBLE"}})
+    repo.squash_into_main()
     tiny.write(repo.root / CHAT, edited(files, ("config.json", "eos_token_id", end)))
     repo.set(version="2.0.0")
     expect(repo.check(), 1, "copy-disagrees", 'stops generation at "<|end|>"')

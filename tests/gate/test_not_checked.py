@@ -11,7 +11,7 @@ from tests.scratch import ROOT
 TRAINING = "base_model: org/name\nlearning_rate: 0.1\nspecial_tokens:\n  eos_token: </s>\nepochs: 1\n"
 SERVING = "image: vllm/vllm-openai:v1\nreplicas: 1\nargs:\n- --tokenizer\n- org/one\n"
 EDITS = [
-    (f"{CHAT}/genai_config.json", '{"model": {"pad_token_id": 1}}', "1", "[1, 2]"),
+    (f"{CHAT}/genai_config.json", '{"model": {"pad_token_id": 1}}', "1", "2"),
     ("ollama/chat.gotmpl", "<|start|>{{ .Prompt }}", "start", "strat"),
     ("Modelfile", "PARAMETER stop <|end|>", "end", "eot"),
     ("models/tokenizer.pkl", "one", "one", "two"),

@@ -310,7 +310,7 @@ def go_past_what_is_allowed(repo):
     repo.swap()
 
 
-@scenario(1, "No version declares a defect")
+@scenario(1, "No version declares this defect")
 def bring_a_defect_where_everything_is_allowed(repo):
     repo.set(policy={"allow": "INCOMPATIBLE"}, baseline=None)
     repo.write(f"{CHAT}/config.json", '{"vocab_size": 100}')

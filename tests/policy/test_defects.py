@@ -27,8 +27,8 @@ def full(repo):
 
 def test_tokens_without_rows_are_blocked_until_the_rows_come(full, command):
     full.append()
-    expect(full.check(), 1, "No version declares a defect, so fix ids-exceed-embedding", "needs 1.1.0")
-    assert "Still blocked. No version declares a defect" in command(full, "bump", status=1)
+    expect(full.check(), 1, "No version declares this defect", "Next step: Fix ids-exceed-embedding")
+    assert "Still blocked. Fix ids-exceed-embedding" in command(full, "bump", status=1)
     full.set(version="2.0.0")
     (outcome,) = expect(full.check(), 1).tokenizers
     assert not [step for step in outcome.way_through if "set the version" in step.text.lower()]

@@ -18,7 +18,7 @@ from tokcompat.core.contract import Bundle
 from tokcompat.core.findings import Comparison, Witness
 from tokcompat.core.options import Options
 from tokcompat.core.source import Source
-from tokcompat.formats.edits import Edit
+from tokcompat.formats.fixes import Edit
 from tokcompat.formats.lone_template import is_lone_template
 from tokcompat.rules import agreement, export_flaws, framing, id_flaws, prompt_flaws, registry, special_token_flaws
 from tokcompat.rules.rule import OR_DECLARE, Cause, Draft, Flaw, Rule, drafts_of

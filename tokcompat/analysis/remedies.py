@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.source import Source
-from tokcompat.formats.edits import Edit, Fix, edited, is_made
+from tokcompat.formats.fixes import Edit, Fix, edited, is_made
 
 
 class Remedy(NamedTuple):

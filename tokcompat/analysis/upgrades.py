@@ -20,7 +20,7 @@ from tokcompat.core.verdict import Verdict
 from tokcompat.formats import inventory, side_files
 from tokcompat.formats.canonical import pipeline
 from tokcompat.formats.documents import read
-from tokcompat.formats.edits import Fix
+from tokcompat.formats.fixes import Fix
 from tokcompat.formats.side_files import CONFIG
 from tokcompat.rules import conversion
 from tokcompat.rules.export_flaws import setting, to_the_generic_class

@@ -19,7 +19,7 @@ from tokcompat.core.findings import Location
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import AUTO
 from tokcompat.core.source import Source
-from tokcompat.formats.edits import EMPTY, edited
+from tokcompat.formats.fixes import EMPTY, edited
 from tokcompat.gate.change import Change, as_it_stands
 from tokcompat.gate.linting import Subject, every_subject, linted, subjects_of
 from tokcompat.gate.manifests import read_manifests

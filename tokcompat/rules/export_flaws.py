@@ -13,7 +13,7 @@ from tokcompat.core.verdict import Verdict
 from tokcompat.formats import gguf
 from tokcompat.formats.canonical import pipeline
 from tokcompat.formats.documents import read_object
-from tokcompat.formats.edits import Fix, SetKey
+from tokcompat.formats.fixes import Fix, SetKey
 from tokcompat.formats.side_files import CONFIG
 from tokcompat.rules.rule import Cause, Draft, Flaw, Rule, data, draft_of, grouped, new_flaws
 from tokcompat.runtimes.case import Case, View, setting_spot

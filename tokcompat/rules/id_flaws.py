@@ -14,7 +14,7 @@ from tokcompat.core.phrasing import counted, quoted
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical.framing import framing
 from tokcompat.formats.canonical.spelling import display, is_reserved
-from tokcompat.formats.edits import Fix, SetKey
+from tokcompat.formats.fixes import Fix, SetKey
 from tokcompat.formats.side_files import MODEL_CONFIG
 from tokcompat.rules.rule import Cause, Draft, Flaw, Rule, data, distinct, draft_of, grouped, new_flaws, table, token
 from tokcompat.runtimes.case import Case

@@ -166,7 +166,7 @@ def of_template(template: ChatTemplate, name: str, audience: Audience) -> Iterat
         yield Flaw(TEMPLATE_FAILS, "", f"{label(name)} does not compile.", template.template.spot, name)
         return
     tried = samples_for(template, parsed, parsed.variables, audience)
-    yield from _flaws(template, parsed, name, [each for each in tried if is_claimed(each.conversation, parsed)])
+    yield from _flaws(template, parsed, name, [each for each in tried if is_claimed(each, parsed)])
 
 
 def drafts(side: Bundle, found: Iterable[Flaw]) -> Iterator[Draft]:
@@ -271,7 +271,7 @@ def fails_in_earnest(pair: TemplatePair, failure: Divergence) -> bool:
     if (failure.outcome, failure.realism) != (KindOutcome.FAILS, Realism.STANDARD):
         return False
     sample = Sample("", failure.conversation)
-    return is_claimed(sample.conversation, pair.after) or not any(map(garbles, sightings(pair.old, [sample], ())))
+    return is_claimed(sample, pair.after) or not any(map(garbles, sightings(pair.old, [sample], ())))
 
 
 def _flaws(
@@ -284,7 +284,7 @@ def _flaws(
     for rule, seen in ((rule, seen) for rule in RULES for seen in shown if seen.symptom.value == rule.id):
         # A renamed marker that is still left open is the flaw that it was, and so is a reworded error.
         subject = "" if rule in (MARKERS_UNBALANCED, TEMPLATE_FAILS, CALL_NOT_JSON) else seen.subject
-        claimed = is_claimed(seen.sample.conversation, parsed)
+        claimed = is_claimed(seen.sample, parsed)
         knows_no_system = seen.lost == SYSTEM["content"] and "system" not in parsed.literals
         flaw = PromptFlaw(
             rule,

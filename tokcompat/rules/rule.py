@@ -18,7 +18,7 @@ from tokcompat.core.measures import Impact
 from tokcompat.core.phrasing import quoted, shorten, visible
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical.spelling import display
-from tokcompat.formats.edits import Fix
+from tokcompat.formats.fixes import Fix
 
 SAMPLES = 5
 OR_DECLARE = "If it is meant, declare it (tokcompat bump)."

@@ -14,7 +14,7 @@ from tokcompat.core.verdict import Verdict
 from tokcompat.formats import gguf
 from tokcompat.formats.canonical import tables
 from tokcompat.formats.canonical.framing import framing
-from tokcompat.formats.edits import Respell, SetKey
+from tokcompat.formats.fixes import Respell, SetKey
 from tokcompat.formats.side_files import (
     CONFIG,
     GENERATION_CONFIG,
@@ -91,13 +91,11 @@ STOP_MISSES_TURN_END = Rule(
 NO_PAD_TOKEN = Rule(
     "no-pad-token",
     Verdict.CONDITIONALLY_COMPATIBLE,
-    summary="New flaw: there is no PAD token.",
+    summary="A flaw that only `lint` reports: there is no PAD token.",
     why="transformers raises an error when it is asked to pad a batch.",
     before='"pad_token": "<pad>"',
     after='"pad_token": null',
     action="Name a token as pad_token in tokenizer_config.json, unless every caller sets one.",
-    folds_into=Cause.ROLE | Cause.CLASS | Cause.RETRAINING,
-    only_restates=True,
 )
 RULES = (SETTINGS_DISAGREE, PAD_IS_EOS, NO_PAD_TOKEN, DOUBLE_BOS, MARKER_NOT_A_TOKEN, STOP_MISSES_TURN_END)
 # Further cases of these rules stay findings of their own, so that no released fingerprint gains evidence.
@@ -120,7 +118,7 @@ def check(case: Case) -> Iterator[Draft]:
     if case.resolved:
         yield from drafts(new, new_flaws(_contradictions(old), _contradictions(new)))
     if "pad" in old.effective.roles:
-        yield from drafts(new, new_flaws(_of_padding(old), _of_padding(new)))
+        yield from drafts(new, new_flaws(_pad_is_eos(old), _pad_is_eos(new)))
 
 
 def follow_up(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
@@ -132,7 +130,10 @@ def follow_up(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
 
 def flaws(side: Bundle, pool: Pool) -> Iterator[Flaw]:
     yield from _contradictions(side)
-    yield from _of_padding(side)
+    yield from _pad_is_eos(side)
+    if side.effective.roles.get("pad") is None and CONFIG in side.side_files and not side.loader.is_custom:
+        words = "There is no PAD token, so padding a batch raises an error."
+        yield Flaw(NO_PAD_TOKEN, "", words, setting_spot(side, "pad_token"))
     yield from _misfits(side, pool)
 
 
@@ -149,13 +150,10 @@ def drafts(side: Bundle, found: Iterable[Flaw]) -> Iterator[Draft]:
             yield draft_of(group)
 
 
-def _of_padding(side: Bundle) -> Iterator[Flaw]:
+def _pad_is_eos(side: Bundle) -> Iterator[Flaw]:
     roles = side.effective.roles
     if roles.get("pad") is not None and roles.get("pad") == roles.get("eos"):
         yield Flaw(PAD_IS_EOS, "", f"PAD is the EOS token. {PAD_IS_EOS.why}", setting_spot(side, "pad_token"))
-    elif roles.get("pad") is None and CONFIG in side.side_files and not side.loader.is_custom:
-        words = "There is no PAD token, so padding a batch raises an error."
-        yield Flaw(NO_PAD_TOKEN, "", words, setting_spot(side, "pad_token"))
 
 
 def _contradictions(side: Bundle) -> Iterator[Flaw]:

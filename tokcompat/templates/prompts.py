@@ -64,6 +64,8 @@ class Sample:
     conversation: Conversation
     # The value of enable_thinking, if it is passed.
     thinks: bool | None = None
+    # Whether a server has wrapped each text in a list of parts.
+    is_wrapped: bool = False
 
 
 _WITHOUT_ID = {key: value for key, value in WEATHER_CALL.items() if key != "id"}
@@ -125,14 +127,15 @@ def samples(variables: Sequence[str], audience: Audience, more: Sequence[Convers
     return [replace(each, conversation=sent) for each in found if (sent := audience.sends(each.conversation))]
 
 
-def is_claimed(conversation: Conversation, template: Parsed) -> bool:
-    """Whether the template reads every feature of the conversation. Nobody sends tools to one that does not."""
+def is_claimed(sample: Sample, template: Parsed) -> bool:
+    """Whether the template reads every feature of the sample. Nobody sends tools to one that does not."""
+    conversation = sample.conversation
     words, messages = {*template.fields, *template.literals}, conversation["messages"]
     parts = [part for each in messages if isinstance(each.get("content"), list) for part in each["content"]]
     return (
         all(name in template.variables for name in ("tools", "documents") if conversation.get(name))
         and ("tool_calls" in words or not any("tool_calls" in each for each in messages))
-        and (template.loops_over_parts or not parts)
+        and (template.loops_over_parts or sample.is_wrapped or not parts)
         and all(part.get("type") in ("text", *words) for part in parts if isinstance(part, dict))
     )
 

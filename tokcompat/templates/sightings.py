@@ -67,9 +67,14 @@ def samples_for(
     """The samples as they would reach this template."""
     tried = prompts.samples(variables, audience, more)
     # Servers wrap a text in a list for a template that has no branch for a text, and cannot print one.
-    takes_only_parts = parsed.loops_over_parts and not re.search(r"\bis (not )?string\b", template.template.text)
+    takes_only_parts = (parsed.loops_over_parts or "text" in parsed.fields) and not re.search(
+        r"\bis (not )?string\b", template.template.text
+    )
     if takes_only_parts and any(map(_loses_text, sightings(template, tried[:1], ()))):
-        in_parts = [replace(each, conversation=prompts.in_parts(each.conversation)) for each in tried]
+        in_parts = [
+            replace(each, conversation=prompts.in_parts(each.conversation), is_wrapped=each.kind != "content-parts")
+            for each in tried
+        ]
         tried = tried if any(map(_loses_text, sightings(template, in_parts[:1], ()))) else in_parts
     if template.bundle.rendered_by and template.bundle.rendered_by.traits.rewrites_requests:
         tried = [each for each in tried if as_llama_server_sends(each.conversation, datetime.now())]
@@ -107,7 +112,12 @@ def sightings(template: ChatTemplate, tried: Sequence[Sample], literals: Sequenc
             if isinstance(before, Raised) and not before.refused:
                 yield Sighting(Symptom.FAILS, replace(sample, conversation=earlier), before.message, line=before.line)
             elif isinstance(before, str) and isinstance(after, str) and not starts(before, after):
-                grown = Sample(kinds_of({**later, "add_generation_prompt": False})[-1], later, sample.thinks)
+                unwrapped = [
+                    kind
+                    for kind in kinds_of({**later, "add_generation_prompt": False})
+                    if not (sample.is_wrapped and kind == "content-parts")
+                ]
+                grown = replace(sample, kind=(unwrapped or ["plain"])[-1], conversation=later)
                 is_usual = subject != "answer" or starts(*map(prompts.without_reasoning, (before, after)))
                 offset = min(common_length(before, after), len(before) - 1)
                 seen = Sighting(Symptom.NO_PREFIX, grown, subject, offset, earlier=earlier, is_usual=is_usual)

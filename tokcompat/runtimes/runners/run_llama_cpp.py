@@ -19,7 +19,9 @@ from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.runtimes.worker import attempt
 
 _SMALL = ("--ctx-size", "256", "--threads", "1", "--parallel", "1", "--no-warmup", "--no-webui", "--offline")
-_COMPLAINT = re.compile(r"(?:error loading model(?: vocabulary)?|parsing error|\nError|what\(\)): +(?!error loading)(.+)")
+_COMPLAINT = re.compile(
+    r"(?:error loading model(?: vocabulary)?|parsing error|\nError|what\(\)): +(?!error loading)(.+)"
+)
 
 
 class Refused(Exception):
