@@ -14,7 +14,7 @@ QUICK := -m '$(USUAL) and not real and not programs and not slow'
 IN_THE_MATRIX := -m '$(USUAL) and not programs'
 LOCK := uv pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: demo test test-real lint test-matrix test-packaging test-action test-docker test-readers test-llama test-weights test-architectures test-keys architectures docs snapshots lock clean
+.PHONY: demo test test-real lint test-matrix test-packaging test-action test-docker test-readers test-llama test-vllm test-weights test-architectures test-keys architectures docs snapshots lock clean
 
 demo:
 	@echo "Installing tokcompat into .venv-demo"
@@ -32,8 +32,8 @@ else
 endif
 
 # Downloads real tokenizers, drives the real runtimes, pre-commit and Git LFS, and runs the random searches.
-test-real: .venv/ready
-	$(DEV)/python $(PYTEST) -m '$(USUAL) and (real or programs or slow)' $(ARGS)
+test-real: .venv/ready .venv-servers/ready
+	PATH="$$PATH:$(CURDIR)/.venv-servers/vllm" $(DEV)/python $(PYTEST) -m '$(USUAL) and (real or programs or slow)' $(ARGS)
 
 lint: .venv/ready
 	$(DEV)/ruff check .
@@ -64,6 +64,10 @@ test-readers: .venv/ready
 # Needs llama.cpp's llama-tokenize on PATH.
 test-llama: .venv/ready
 	$(DEV)/python -m pytest -m installs tests/formats/test_llama_cpp.py $(ARGS)
+
+# The tests of servers again, with vLLM's Python front end in place of vllm-rs. It takes 3 GB.
+test-vllm: .venv/ready .venv-vllm/ready
+	TOKCOMPAT_TEST_VLLM=$(CURDIR)/.venv-vllm/$(BIN) $(DEV)/python -m pytest -m programs -k vllm tests/analysis/test_servers.py $(ARGS)
 
 # Edits every key of the real folders' configs, and every field of a small file in each format, and holds the verdicts
 # to the real readers. Takes minutes.
@@ -123,6 +127,20 @@ clean:
 .venv-torch/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/$(BIN)/python $(INSTALL) --editable '.[test]' torch==2.13.0 transformers==5.27.1 pillow scipy
+	touch $@
+
+# The servers' source, which tests hold our account of them to, and the program vllm-rs.
+.venv-servers/ready: .venv/ready
+	$(DEV)/python $(INSTALL) --no-deps --no-compile --upgrade --target $(@D) vllm==0.36.0 sglang==1.0.1
+	chmod +x $(@D)/vllm/vllm-rs
+	touch $@
+
+# vLLM's Python front end, which renders requests with no GPU and no weights.
+.venv-vllm/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/$(BIN)/python $(INSTALL) --no-deps vllm==0.36.0
+	$(@D)/$(BIN)/python scripts/vllm_requirements.py > $(@D)/requirements.txt
+	$(@D)/$(BIN)/python $(INSTALL) --no-warn-conflicts torch==2.13.0 --requirement $(@D)/requirements.txt
 	touch $@
 
 .venv-checkers/ready:

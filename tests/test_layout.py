@@ -36,7 +36,7 @@ KNOWN = set(map(module_of, MODULES))
 
 def is_templates_child(path):
     in_child = path.parent.name in ("equivalence", "search") and path.stem != "seeds"
-    return part_of(path) == "templates" and (in_child or path.stem in ("syntax", "tasks"))
+    return part_of(path) == "templates" and (in_child or path.stem in ("choices", "syntax", "tasks"))
 
 
 def imports(path):

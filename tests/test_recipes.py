@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests import tiny
+from tests.analysis.servers import llama_server
 from tests.manual import blocks, follow, page, section
 from tests.runtimes.programs import V4, V5, runtime
 from tests.scratch import EXAMPLE, commit, copy, guarded_repository, run, swap, swapped_copy
@@ -16,8 +17,9 @@ from tests.weights import checkpoints
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")]
 
-RECIPES = ["A model repository", "A fine-tuning script", "A serving repository", "A dependency bot's pull request"]
-MODEL, FINE_TUNING, SERVING, BOT = (section("recipes.md", title) for title in RECIPES)
+RECIPES = ["A model repository", "A fine-tuning script", "A dependency bot's pull request"]
+MODEL, FINE_TUNING, BOT = (section("recipes.md", title) for title in RECIPES)
+SERVING, SMOKE_TEST = (section("serving.md", each) for each in ("A serving repository", "A smoke test after a deploy"))
 WAYS_OUT = [None, "I did not mean it", "I meant it", "It does no harm here"]
 
 
@@ -36,7 +38,8 @@ def splitting_digits(folder):
 
 
 def test_no_command_of_these_pages_is_left_out():
-    assert "".join((MODEL, FINE_TUNING, SERVING, BOT)).count("\n$ ") == page("recipes.md").count("\n$ ")
+    assert "".join((MODEL, FINE_TUNING, BOT)).count("\n$ ") == page("recipes.md").count("\n$ ")
+    assert (SERVING + SMOKE_TEST).count("\n$ ") == page("serving.md").count("\n$ ")
     assert sum(section("blocked.md", title).count("\n$ ") for title in WAYS_OUT) == page("blocked.md").count("\n$ ")
 
 
@@ -77,10 +80,20 @@ def test_a_serving_repository(tmp_path):
     tiny.write(tmp_path / "repository", {"README.md": "Deployments"})
     templates = tiny.CHAT_TEMPLATE, "Be brief.\n" + tiny.CHAT_TEMPLATE
     with serving_hub(tmp_path) as hub:
-        for revision, template in zip(re.findall(r"revision: (\w{40})", SERVING), templates, strict=True):
+        for revision, template in zip(re.findall(r"revision (\w{40})", SERVING), templates, strict=True):
             hub.publish("your-org/chat", revision, json.dumps(tiny.byte_bpe()), template)
         follow(SERVING, started(tmp_path / "repository"), **hub.env)
     assert not any("safetensors" in request for request in hub.requests)
+
+
+@pytest.mark.programs
+def test_a_smoke_test(tmp_path):
+    files, stale = (
+        tiny.chat_folder(start + tiny.CHAT_TEMPLATE, bos_token="<|endoftext|>") for start in ("", "Be brief.")
+    )
+    tiny.write(tmp_path / "models" / "chat", files)
+    with llama_server(tmp_path / "served", stale) as address:
+        follow(SMOKE_TEST, tmp_path, SERVER=address)
 
 
 @pytest.mark.programs

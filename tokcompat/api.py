@@ -37,7 +37,7 @@ from tokcompat.weights.remapping import Matched, Remap, match_bundles
 if TYPE_CHECKING:
     from tokcompat.analysis.inspection import Inspection
 
-# A string may also be git:REV:PATH or hf:ORG/NAME[@REV].
+# A string may also be git:REV:PATH, hf:ORG/NAME[@REV] or a server's address.
 Tokenizer = str | os.PathLike[str] | Source | LiveTokenizer
 Corpus = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 # One for both sides, or the old side's and the new side's.
@@ -57,10 +57,11 @@ def compare(
     runtime: Runtimes = "auto",
     offline: bool = False,
     variables: JsonObject | None = None,
+    served_model: str | None = None,
 ) -> Comparison:
     """Raises TokcompatError if either tokenizer cannot be checked. `max_token_growth` is a share: 0.02 is 2%."""
     options = _options(profile, rules, readers, corpus, corpus_field, max_token_growth)
-    options = _under(runtime, offline, options, variables)
+    options = replace(_under(runtime, offline, options, variables), served_model=served_model)
     return analysis.compare(_open(old, offline), _open(new, offline), options)
 
 
@@ -78,6 +79,7 @@ def assert_compatible(
     runtime: Runtimes = "auto",
     offline: bool = False,
     variables: JsonObject | None = None,
+    served_model: str | None = None,
 ) -> None:
     """Raise AssertionError, with the whole report, if the verdict is worse than `allow` or there is a new defect."""
     from tokcompat.reports import text
@@ -85,7 +87,7 @@ def assert_compatible(
     # pytest then shows the caller's line, not this one.
     __tracebackhide__ = True
     options = _options(profile, rules, readers, corpus, corpus_field, max_token_growth)
-    options = _under(runtime, offline, options, variables)
+    options = replace(_under(runtime, offline, options, variables), served_model=served_model)
     report = diff_report(_open(old, offline), _open(new, offline), options, _verdict(allow))
     if not report.passed:
         what = "has a new defect" if report.tokenizers[0].undeclarable else f"is {report.verdict}"
@@ -191,7 +193,7 @@ def diff_report(old: Source, new: Source, options: Options, allow: Verdict) -> R
 
 def _unread(old: Source, new: Source) -> Iterator[NotChecked]:
     for name, file in sorted({**old.files, **new.files}.items()):
-        if reason := why_unread(name):
+        if name not in (old.only, new.only) and (reason := why_unread(name)):
             before, after = (read(side.files[name]) if name in side.files else None for side in (old, new))
             yield from [NotChecked(file.path, reason)] if before != after else []
 

@@ -117,6 +117,11 @@ FIXES = {
         "chat_template.jinja",
         tiny.CHAT_TEMPLATE + "\r\n",
     ),
+    "a marker that lost its bracket": (
+        SOUND | {"chat_template.jinja": tiny.CHAT_TEMPLATE.replace("<|start|>ass", "<|start|ass")},
+        "chat_template.jinja",
+        tiny.CHAT_TEMPLATE,
+    ),
     "vocab_size": (WITH_WEIGHTS | {"config.json": '{"vocab_size":576}'}, "config.json", '{"vocab_size":512}'),
     "genai_config.json": (
         SOUND | {"genai_config.json": '{"model": {"pad_token_id": [1, 2]}}'},
@@ -159,14 +164,14 @@ def entries(repo):
 
 def test_init_lists_exports_as_copies(bare, command, monkeypatch):
     monkeypatch.setattr("tokcompat.gate.exports.find_program", lambda *_: None)
-    for folder in ("base", CHAT, "out/chat-merged", "site/web/chat"):
+    for folder in ("base", "web-agent", CHAT, "out/chat-merged", "site/web/chat"):
         written(bare, SOUND, folder)
     written(bare, gguf(gguf_keys(BPE)), "chat-q4")
     written(bare, gguf(gguf_keys(tiny.unigram())), "other")
     bare.commit()
     assert "a copy that must agree with models/chat" in command(bare, "init")
     copies = {name: [each["path"] for each in entry.get("copies", ())] for name, entry in entries(bare).items()}
-    assert copies == {"base": [], "chat": ["chat-q4", "out/chat-merged", "site/web/chat"], "other": []}
+    assert copies == {"base": [], "chat": ["chat-q4", "out/chat-merged", "site/web/chat"], "other": [], "web-agent": []}
 
 
 def test_an_export_that_kept_the_stock_tokenizer_is_added_as_a_copy_and_blocks(repo, command):
@@ -174,6 +179,8 @@ def test_an_export_that_kept_the_stock_tokenizer_is_added_as_a_copy_and_blocks(r
     command(repo, "init", "--add")
     assert entries(repo)["chat"]["copies"] == [{"path": "export"}]
     expect(repo.check(), 1, "copy-disagrees")
+    repo.squash_into_main()
+    assert "DEFECT  copy-disagrees" in command(repo, "lint", status=1)
 
 
 @pytest.mark.parametrize(

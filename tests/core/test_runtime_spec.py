@@ -26,7 +26,7 @@ def test_a_runtime_is_read_as_people_type_it(text, meaning):
     ("text", "said"),
     [
         ("transfomers", "Did you mean transformers?"),
-        ("vllm", "Use one of auto, builtin"),
+        ("triton", "Use one of auto, builtin"),
         ("transformers>=5", "Name one release with =="),
         ("transformers @ https://example.com/t.whl", "Name one release with =="),
         ("transformers==5.*", "not the number of a published release"),

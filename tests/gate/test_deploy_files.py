@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from tests.scratch import environment
-from tokcompat.core.errors import BrokenFile
-from tokcompat.gate.deploy_files import deployed
+from tokcompat.core.errors import BrokenFile, NoTokenizer
+from tokcompat.gate.configs import configured
 from tokcompat.manifest import reader
 from tokcompat.manifest.paths import HubFrom
 from tokcompat.sources.git import Repository
@@ -20,7 +20,7 @@ ARGUMENTS = "containers:\n- args:\n  - --model\n  - org/name\n  - --revision=abc
 def read(repo, file, content, name="chat.model", revision="chat.revision"):
     repo.write(file, content)
     with closing(Repository(repo.root, environment())) as repository:
-        return deployed(working_tree(repository, None)[0], HubFrom(file, name, revision))
+        return configured(working_tree(repository, None)[0], HubFrom(file, name, revision))
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def read(repo, file, content, name="chat.model", revision="chat.revision"):
 )
 def test_the_model_and_the_line_of_its_revision(bare, file, content, keys, revision, line):
     found = read(bare, file, content, *keys)
-    assert (found.model, found.revision_at.line) == (("org/name", revision), line)
+    assert (found.model, found.settings.get("revision", found.settings["model"]).line) == (("org/name", revision), line)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_the_model_and_the_line_of_its_revision(bare, file, content, keys, revis
     ],
 )
 def test_what_cannot_be_read_is_named(bare, file, content, words):
-    with pytest.raises(BrokenFile) as caught:
+    with pytest.raises(NoTokenizer) as caught:
         read(bare, file, content)
     assert caught.value.path == file
     assert any(each in str(caught.value) for each in words.split("|"))

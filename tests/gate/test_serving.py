@@ -324,3 +324,22 @@ def test_real_models(bare):
         if name == "smollm2":
             bare.commit()
     assert "vocabulary-replaced" in tokcompat("check", cwd=bare.root, status=1).stdout
+
+
+def test_a_compose_file_is_read_by_flag_name_and_its_other_flags_cost_no_network(bare, hub):
+    def serve(*flags):
+        lines = "".join(f"      {flag}\n" for flag in flags)
+        bare.write("compose.yaml", f"services:\n  chat:\n    image: vllm/vllm-openai\n    command: >\n{lines}")
+
+    model = f"--model team/chat --revision {FIRST}"
+    serve(model)
+    bare.commit()
+    run(bare, hub, "init")
+    bare.squash_into_main()
+    hub.requests.clear()
+    serve("--max-model-len 4096", model)
+    run(bare, hub, "check")
+    assert not hub.requests
+    serve(model, "--tokenizer team/other")
+    assert found(check(bare, hub, 1)) == {("chat", "token-moved", "compose.yaml", 6)}
+    assert "Keep the earlier setting" in run(bare, hub, "check", status=1)

@@ -47,6 +47,10 @@ DEFECTS = {
     "the first message twice": ("{{ messages[0].content }}" + PLAIN, "prompt-repeats-content"),
     "a call with no content": (with_calls(JSON_CALL, "message['content']"), "template-fails"),
     "a call with no id": (with_calls("{{ c.id + ':' }}" + JSON_CALL), "template-fails"),
+    "a call with no name": (
+        "{{ tools | tojson }}" + with_calls(JSON_CALL.replace(".name", ".nam")),
+        "prompt-drops-content",
+    ),
     "a brace too early": (with_calls(JSON_CALL.replace('", "arg', '"}, "arg')[:-1]), "call-not-json"),
     "a brace lost": (with_calls(JSON_CALL[:-1]), "call-not-json"),
     "Python in JSON": (with_calls(JSON_CALL.replace(" | tojson", "")), "call-not-json"),
@@ -173,6 +177,40 @@ def test_a_last_turn_may_end_otherwise_than_history():
         PLAIN.replace("'<|end|>'", "('<|end|>' if loop.last and message.role == 'assistant' else '<|endoftext|>')")
     )
     assert defects(linted(folder)) == []
+
+
+@pytest.mark.parametrize("ending", ["", "<end_of_turn>"])
+def test_an_edit_that_ends_turns_with_no_stop_token_is_a_defect(ending):
+    new = PLAIN.replace("<|end|>", ending)
+    assert "stop-misses-turn-end" in defects(compared(CHAT, tiny.chat_folder(new)))
+    assert ("stop-misses-turn-end" in defects(between(PLAIN, new))) == (not ending)
+    (flaw,) = (each for each in linted(tiny.chat_folder(new)).findings if each.rule == "stop-misses-turn-end")
+    assert "writes no stop token" in flaw.message and "--fix" not in flaw.action
+
+
+def test_a_tool_call_must_stop_too():
+    template = with_calls(JSON_CALL).replace("<|end|>", "{{ '<|endoftext|>' if message.tool_calls else '<|end|>' }}")
+    assert "ends a tool call with" in linted(tiny.chat_folder(template)).defects[0].message
+    stops = {"eos_token_id": [IDS["<|end|>"], IDS["<|endoftext|>"]]}
+    assert linted(tiny.chat_folder(template) | {"generation_config.json": stops}).passed
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("assistant\\n'", "assistant'"), ("add_generation_prompt", "add_generation_promt")]
+)
+def test_a_generation_prompt_that_is_cut_short_is_a_defect(old, new):
+    assert defects(between(PLAIN, PLAIN.replace(old, new))) == ["prompt-prefix-broken"]
+    assert defects(between(prompting("\\n<think>"), PLAIN)) == []
+
+
+def test_a_template_that_refuses_everything_says_why():
+    found = linted("{% if not persona %}{{ raise_exception('Who?') }}{% endif %}" + PLAIN).defects[0]
+    assert "refuses every usual conversation" in found.message and "--var persona=JSON" in found.action
+
+
+def test_a_word_in_a_sentence_is_no_misspelt_marker():
+    folder = tiny.chat_folder("List each <thing>." + PLAIN) | {JSON: tiny.appended(BPE, "<think>")}
+    assert linted(folder).passed
 
 
 def test_flaws_that_only_some_readers_meet():

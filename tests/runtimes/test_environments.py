@@ -204,7 +204,7 @@ def test_a_cache_that_cannot_be_written_names_the_variable(index, tmp_path):
 @pytest.mark.parametrize(
     ("name", "said"),
     [
-        ("llama.cpp", "no llama-server on PATH. Install llama.cpp"),
+        ("llama.cpp", "no llama-server on PATH. Install it"),
         ("transformers.js", "no node on PATH. Install Node.js"),
         ("python:missing/python", "no such interpreter"),
     ],

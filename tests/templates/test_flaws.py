@@ -19,7 +19,12 @@ FLAWS = [
     ("prompt-leaks-repr", ONE_FLAW_EACH["prompt-leaks-repr"], 22, "a dict or list"),
     ("prompt-leaks-repr", ("(m.content or '') +", "m.get('content') ~"), 16, "None"),
     ("markers-unbalanced", ONE_FLAW_EACH["markers-unbalanced"], 13, '"<think>"'),
-    ("markers-unbalanced", ("{{- '<|end|>' }}", "{{- '<|edn|>' }}"), 11, '"<|start|>"'),
+    (
+        "markers-unbalanced",
+        ("{{- '<|end|>' }}", "{{- '<|edn|>' if m.role == 'user' else '<|end|>' }}"),
+        11,
+        '"<|start|>"',
+    ),
 ]
 
 

@@ -33,6 +33,10 @@ def _collector_paused() -> Iterator[None]:
 def compare(old: Source, new: Source, options: Options, children: Children | None = None) -> Comparison:
     """Raises a TokcompatError, with its `side` set, if either tokenizer cannot be read or run."""
     with Pool(options, children) as pool:
+        if old.is_server or new.is_server:
+            from tokcompat.analysis.serving import against_a_server
+
+            return against_a_server(old, new, options, pool)
         try:
             sides = open_both(old, new, options, pool)
         except CannotLoad as refusal:

@@ -63,6 +63,10 @@ def finding_at(
 ) -> Finding:
     """A finding about a side that could not be opened, or about the manifest, so that no check has drafted it."""
     draft = Draft(rule, message, evidence, Spot(location.path), action=action or rule.action)
+    return finding_of(draft, location, options)
+
+
+def finding_of(draft: Draft, location: Location, options: Options) -> Finding:
     return _finding(_Folded(draft), location, options)
 
 

@@ -21,7 +21,7 @@ _DEFAULT = Options()
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("old", metavar="OLD", help=values.SOURCE_HELP)
-    add("new", metavar="NEW", help="likewise")
+    add("new", metavar="NEW", help="likewise, or a running server as http://HOST:PORT")
     add("--profile", type=str.lower, choices=("strict", "emep"), default="strict", help="default: strict")
     add(
         "--allow",
@@ -57,6 +57,7 @@ def add_arguments(parser: ArgumentParser) -> None:
             default=default,
             help=f"a threshold of the EMEP flow; default: {default * 100}%%",
         )
+    add("--served-model", metavar="NAME", help="which model to ask, if a side is a server that has several")
     values.add_variable_argument(parser)
     values.add_runtime_arguments(parser, ("old", "new"))
     values.add_rank_arguments(parser, ("old", "new"))
@@ -79,6 +80,7 @@ def run(args: Namespace) -> int:
             new_runtime=args.new_runtime or args.runtime,
             offline=args.offline,
             corpus_field=args.corpus_field,
+            served_model=args.served_model,
             variables=dict(args.var),
             on_changed_row=on_changed_row,
             progress=progress,

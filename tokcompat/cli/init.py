@@ -7,7 +7,7 @@ import posixpath
 import re
 from argparse import ArgumentParser, Namespace
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,21 +16,23 @@ from tokcompat.cli import editing, terminal
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Finding
 from tokcompat.core.json_types import JsonObject
-from tokcompat.core.names import is_template_name
+from tokcompat.core.names import is_template_name, is_vendored
 from tokcompat.core.runtime_spec import AUTO, BUILTIN, OLDEST_TRANSFORMERS, TRANSFORMERS
 from tokcompat.core.verdict import Verdict
 from tokcompat.core.version import __version__
 from tokcompat.formats import side_files
 from tokcompat.formats.side_files import has_custom_code
 from tokcompat.gate.change import Change, find_change
+from tokcompat.gate.configs import Configured, configs_in
 from tokcompat.gate.dependencies import Dependencies, installed_by
 from tokcompat.gate.exports import originals_of, runtime_of_export
-from tokcompat.gate.files import TokenizerFiles, files_at
+from tokcompat.gate.files import TokenizerFiles, files_at, files_of
 from tokcompat.gate.linting import linted, subjects_of
 from tokcompat.gate.pairing import unlisted_paths
 from tokcompat.manifest import DEFAULT_PATH, paths, reader
-from tokcompat.manifest.contents import FIRST, Manifest
+from tokcompat.manifest.contents import FIRST, Entry, Manifest
 from tokcompat.manifest.editor import Value, block, edit, inline
+from tokcompat.manifest.paths import HubFrom
 from tokcompat.reports import wording
 from tokcompat.runtimes.child import Children
 from tokcompat.runtimes.releases import ceiling, is_exact
@@ -94,8 +96,13 @@ def run(args: Namespace) -> int:
         lock = _lock_to_follow(change, exclude) if content is None else None
         unlisted = unlisted_paths(change.candidate, manifest)
         originals = originals_of(change.candidate, unlisted, [each.path for each in manifest.entries.values()])
-        unlisted = [each for each in unlisted if each not in originals]
+        configs, unfollowed = _new_configs(change, manifest)
+        overrides = {each.template for each in configs.values()}
+        unlisted = [each for each in unlisted if each not in originals and each not in overrides]
         found = list(_adopt(change, manifest, unlisted, shares_runtime=bool(lock or manifest.runtime)))
+        found += _adopt_configs(change, configs, {*manifest.entries, *(each.name for each in found)})
+        for error in unfollowed:
+            terminal.say(f"Left out: {error}")
         if not found and content is None:
             raise TokcompatError(
                 "No tokenizer was found in this repository.",
@@ -153,10 +160,12 @@ class Adopted(NamedTuple):
     path: str
     commit: str | None
     differs_from_pin: bool
-    runtime: str | None
+    runtime: str | None = None
+    config: HubFrom | None = None
 
     def as_data(self) -> dict[str, Value]:
-        entry: dict[str, Value] = {"path": self.path, "version": str(FIRST)}
+        place = {"config": self.config.file, "select": self.config.select} if self.config else {"path": self.path}
+        entry: dict[str, Value] = {**{key: value for key, value in place.items() if value}, "version": str(FIRST)}
         if self.commit:
             entry["baseline"] = {"git": self.commit, **entry}
         if is_template_name(self.path):
@@ -194,6 +203,31 @@ def _adopt(change: Change, manifest: Manifest, paths: Sequence[str], shares_runt
         current = files_at(candidate, path)
         runtime = _own_runtime(current) if shares_runtime else None
         yield Adopted(name, path, commit, bool(commit) and not merged.same_as(current), runtime)
+
+
+def _new_configs(change: Change, manifest: Manifest) -> tuple[dict[HubFrom, Configured], Sequence[TokcompatError]]:
+    """The configs that no entry covers, and the reasons why others cannot be followed."""
+    known = {each.hub_from.file for each in manifest.entries.values() if each.hub_from} | {manifest.path}
+    skipped = (*manifest.exclude, "**/.*/*")
+    found = {
+        keys: result
+        for keys, result in configs_in(change.candidate)
+        if not (keys.file in known or is_vendored(keys.file) or paths.is_within(keys.file, skipped))
+    }
+    errors = [each for each in found.values() if isinstance(each, TokcompatError)]
+    return {keys: each for keys, each in found.items() if isinstance(each, Configured)}, errors
+
+
+def _adopt_configs(change: Change, configs: Mapping[HubFrom, Configured], taken: set[str]) -> Iterator[Adopted]:
+    """Each is named for its model."""
+    for keys, config in configs.items():
+        name = posixpath.basename(getattr(config.model, "name", str(config.model)))
+        (name,) = _names([name if name not in taken else str(keys)], "", taken)
+        taken.add(name)
+        entry = Entry(name, str(keys), FIRST, hub_from=keys)
+        merged, current = (files_of(side, entry) for side in (change.target, change.candidate))
+        commit = change.target.commit if merged.config else None
+        yield Adopted(name, str(keys), commit, bool(commit) and not merged.same_as(current), config=keys)
 
 
 def _lock_to_follow(change: Change, exclude: tuple[str, ...]) -> str | None:

@@ -17,7 +17,7 @@ from tokcompat.manifest.editor import Edits, Value, edit
 from tokcompat.manifest.paths import HubModel, model_at
 from tokcompat.runtimes.releases import is_exact, resolved
 
-_PLACE_KEYS = ("git", "dir", "hub", "revision", "path", "chat_template")
+_PLACE_KEYS = ("git", "dir", "hub", "revision", "path", "config", "select", "chat_template")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -89,6 +89,13 @@ def _pin_edits(change: Change, entry: Entry) -> Edits:
 
 def _place(commit: str, path: str, entry: Entry, files: TokenizerFiles) -> dict[str, Value | None]:
     """A model is pinned at the commit that its revision stands for now. Only an override needs this repository's."""
+    if entry.hub_from and entry.hub_from.name is None:
+        return {
+            "git": commit,
+            "config": entry.hub_from.file,
+            "select": entry.hub_from.select,
+            "chat_template": entry.chat_template,
+        }
     if files.model:
         from tokcompat.sources.hub import commit_of
 

@@ -421,6 +421,9 @@ class Bundle:
     # The configs of processors and of sentence-transformers, as parsed.
     configs: JsonObject = field(default_factory=dict)
 
+    # Texts at which a Modelfile ends generation.
+    stop_strings: tuple[Stated, ...] = ()
+
     # The runtime that was named for this side. What it makes of the files is all that counts.
     runtime: Program | None = None
     # For a chat template that stands alone: the tokenizer that its runtime has open to render it with.

@@ -45,6 +45,14 @@ RETRIES = 3
 FIRST_RETRY_SECONDS = 0.5
 RETRY_AFTER_SECONDS = 60
 
+# For a running model server.
+SERVER_REQUESTS = 400
+SERVER_REQUESTS_AT_ONCE = 4
+SERVER_ANSWER_SECONDS = 30
+SERVER_ANSWER_BYTES = 64 * MIB
+# A shorter key is a placeholder, and hiding it would garble the answers.
+SHORTEST_SECRET = 6
+
 # The hook's memory of earlier checks, for each repository.
 REMEMBERED_REPORTS = 16
 REMEMBERED_REPORT_BYTES = 4 * MIB

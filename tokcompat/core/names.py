@@ -59,8 +59,14 @@ _DEPENDENCY_FILE = re.compile(
     r"([Rr]equirements|constraints|\breqs\b).*\.(txt|in|lock|pip)$|(^|/)pyproject\.toml$"
     r"|\b(\w*_)?(environment|env|conda)(s?/[^/]*|[-_.][^/]*)?\.ya?ml$"
 )
+_MODELFILE = r"(^|[/.])[Mm]odelfile(\.(?!md$|py$)[\w-]+)?$"
+_COMMAND = re.compile(
+    r"(?P<command>#[^\r\n]*|(?i:parameter|message)[ \t]+(?P<name>\S+)|\S+)[ \t]*"
+    r'''("""(?P<long>.*?)"""|"(?P<quoted>.*?)"(?=[ \t]*(\r|\n|\Z))|(?P<bare>[^\r\n]*?)(?=[ \t]*(\r|\n|\Z)))''',
+    re.S,
+)
 _UNREAD = {
-    r"\.gotmpl$|(^|[/.])Modelfile(\.(?!md)[\w-]+)?$": "Only Ollama runs a Go template or a Modelfile.",
+    rf"\.gotmpl$|{_MODELFILE}": "Only Ollama runs a Go template. List the Modelfile as an entry or a copy.",
     r"(^|/)(genai_config|mlc-chat-config)\.json$": "Its token IDs are for a runtime that tokcompat cannot run.",
     r"(?i)(tokeni[sz]er|vocab)[^/]*\.(pkl|pickle|joblib|dill|pth?)$": "A pickle cannot be read without running it.",
     r"(?i)tokeni[sz]er[^/]*\.(onnx|xml|nemo|zip|tar|t?gz)$": "It may hold a tokenizer, in a format that is not read.",
@@ -94,6 +100,39 @@ def is_module_folder(name: str) -> bool:
 
 def is_template_name(path: str) -> bool:
     return path.lower().endswith(TEMPLATE_SUFFIXES)
+
+
+def is_modelfile(name: str) -> bool:
+    return re.search(_MODELFILE, name) is not None
+
+
+def modelfile_commands(content: bytes) -> list[tuple[str, str, int]]:
+    """Each command in upper case, with its value and its line. A parameter's or a message's name starts the value."""
+    text = content.decode("utf-8-sig", "replace")
+    found = []
+    for match in _COMMAND.finditer(text):
+        command, name, *values = match.group("command", "name", "long", "quoted", "bare")
+        if not command.startswith("#"):
+            value = next(each for each in values if each is not None)
+            found.append(
+                (
+                    command.split()[0].upper(),
+                    f"{name} {value}" if name else value,
+                    text.count("\n", 0, match.start("command")) + 1,
+                )
+            )
+    return found
+
+
+def gguf_of_modelfile(content: bytes) -> str | None:
+    """The path that FROM gives, unless it names a model in a registry."""
+    named = [value for command, value, _ in modelfile_commands(content) if command == "FROM"]
+    return next((each.replace("\\", "/") for each in named if each.endswith(".gguf")), None)
+
+
+def is_the_models(name: str) -> bool:
+    """Whether a file stays with the model when that is given another tokenizer."""
+    return name in ("config.json", "generation_config.json") or ".safetensors" in name
 
 
 def is_side_file(name: str) -> bool:

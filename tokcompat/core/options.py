@@ -38,6 +38,10 @@ class Options:
     corpus_field: str | None = None
     # What the server passes to a chat template besides the conversation. A request may override each.
     variables: JsonObject = field(default_factory=dict)
+    # Which of a server's models to ask, if it has several.
+    served_model: str | None = None
+    # Whether the repository names a server, such as "vLLM". Finding out takes a search.
+    names_server: Callable[[str], bool] = field(default=lambda _: False, compare=False)
     # Told the file and line of each corpus text whose IDs change.
     on_changed_row: Callable[[str, int], None] | None = None
     # Told the name of each long step as it starts.

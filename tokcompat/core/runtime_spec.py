@@ -35,6 +35,10 @@ class Traits(NamedTuple):
     finds_template_files: bool = True
     # Whether it rewrites a conversation before rendering it, and always tells the template the real date.
     rewrites_requests: bool = False
+    # Whether it renders nothing but the prompt for an answer, and finds the model's template itself.
+    only_prompts: bool = False
+    # For a program that must be on PATH: its names, the preferred one first.
+    commands: tuple[str, ...] = ()
 
 
 TRAITS = {
@@ -62,7 +66,22 @@ TRAITS = {
         "run_minijinja:MinijinjaRunner", locked="3.1.0", oldest="2.9", only_renders=True, finds_template_files=False
     ),
     "transformers.js": Traits("run_transformers_js:TransformersJsRunner", ("*tokenizer.json",)),
-    "llama.cpp": Traits("run_llama_cpp:LlamaCppRunner", ("*.gguf",), rewrites_requests=True),
+    "llama.cpp": Traits("run_servers:LlamaCppRunner", ("*.gguf",), rewrites_requests=True, commands=("llama-server",)),
+    "vllm": Traits(
+        "run_servers:VllmRunner",
+        ("*tokenizer.json",),
+        rewrites_requests=True,
+        only_prompts=True,
+        commands=("vllm", "vllm-rs"),
+    ),
+    "ollama": Traits(
+        "run_servers:OllamaRunner",
+        ("*.gguf",),
+        only_renders=True,
+        rewrites_requests=True,
+        only_prompts=True,
+        commands=("ollama",),
+    ),
 }
 LOCKED = {name: traits.locked for name, traits in TRAITS.items() if traits.locked}
 if sys.version_info < (3, 11):
@@ -116,6 +135,7 @@ class RuntimeSpec:
 
 AUTO = RuntimeSpec("auto")
 BUILTIN = RuntimeSpec("builtin")
+OLLAMA = RuntimeSpec("ollama")
 TRANSFORMERS = RuntimeSpec("transformers", LOCKED["transformers"])
 
 

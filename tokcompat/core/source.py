@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, NamedTuple
+
+from tokcompat.core.json_types import Json, JsonObject
+
+# The name of a config among the files of the side that it makes. No library looks for it there.
+SETUP = "setup/config"
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,32 @@ class RankSettings:
     encoding: str | None = None
 
 
+class Given(NamedTuple):
+    """A value of a config, and its line."""
+
+    value: Json
+    line: int | None
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a config does to its model's tokenizer."""
+
+    path: str
+    # The server that it is for, if it says.
+    program: str | None
+    # A chat template that it holds itself, and what it passes to whichever template is used.
+    template: str | None
+    variables: JsonObject
+    # Settings on the text's path whose effect is unknown, so that only their values can be compared.
+    unmodelled: Mapping[str, Given]
+
+    @property
+    def effect(self) -> tuple[Json, ...]:
+        """Equal for two configs that do the same, however they are laid out."""
+        return self.template, self.variables, {name: each.value for name, each in self.unmodelled.items()}
+
+
 @dataclass(frozen=True)
 class Source:
     """The files of one tokenizer at one revision."""
@@ -60,3 +91,6 @@ class Source:
     uncached: tuple[str, ...] = ()
     # The repository on the Hub, as ORG/NAME. transformers picks the tokenizer's class by some names.
     hub_name: str | None = None
+    # Whether `path` is the address of a running server, which has no files.
+    is_server: bool = False
+    setup: Setup | None = None

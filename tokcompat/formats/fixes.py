@@ -51,7 +51,9 @@ class Respell(NamedTuple):
 
     def applied(self, data: bytes) -> bytes:
         start, end = value_span(data, self.spot.keys) or (0, 0) if self.spot.keys else (0, len(data))
-        return data[:start] + data[start:end].replace(self.old.encode(), self.new.encode()) + data[end:]
+        # The wrong spelling may be a part of the right one.
+        either = re.compile(f"{re.escape(self.new)}|{re.escape(self.old)}".encode())
+        return data[:start] + either.sub(lambda _: self.new.encode(), data[start:end]) + data[end:]
 
 
 Edit = SetKey | Respell

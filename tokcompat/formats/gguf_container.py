@@ -21,7 +21,8 @@ _UINT32, _INT32, _FLOAT32, _BOOL = 4, 5, 6, 7
 _KINDS = {int: _UINT32, float: _FLOAT32, bool: _BOOL, str: _STRING, list: _ARRAY}
 _HALF_FLOATS, _FLOATS = 1, 0
 _SIZES = {
-    "context_length": 256,
+    # Ollama drops messages that do not fit.
+    "context_length": 32768,
     "embedding_length": _WIDTH,
     "feed_forward_length": _WIDTH,
     "block_count": 1,

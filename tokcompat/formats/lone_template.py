@@ -11,6 +11,8 @@ from tokcompat.core.names import is_template_name
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import File, Source
 from tokcompat.formats import gguf
+from tokcompat.formats.canonical import stand_ins
+from tokcompat.formats.canonical.spelling import ALPHABET
 from tokcompat.formats.gguf_container import without_tensors
 from tokcompat.formats.side_files import CONFIG, template_file
 
@@ -29,9 +31,10 @@ def load(source: Source) -> Bundle:
 
 
 def stand_in_tokenizer(source: Source, spec: RuntimeSpec) -> Source:
-    """A real runtime renders only for a tokenizer that it has loaded. This one holds nothing but the stand-ins."""
-    model = {"type": "BPE", "vocab": {text: id for id, text in enumerate(STAND_INS.values())}, "merges": []}
-    stages = dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder"))
+    """A real runtime renders only for a tokenizer that it has loaded. This one holds the stand-ins and bytes."""
+    vocab = {text: id for id, text in enumerate((*STAND_INS.values(), *ALPHABET))}
+    model = {"type": "BPE", "vocab": vocab, "merges": []}
+    stages = {"normalizer": None, "post_processor": None, **stand_ins.byte_level()}
     documents = {
         "tokenizer.json": {"version": "1.0", "added_tokens": [], **stages, "model": model},
         CONFIG: {"tokenizer_class": "PreTrainedTokenizerFast", **load(source).template_variables},

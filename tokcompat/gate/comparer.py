@@ -183,7 +183,7 @@ class Comparer:
         options = replace(self.options, old_runtime=old.runtime, new_runtime=new.runtime)
         # The new side comes first, so that a fault of both is reported as one that this change can repair.
         after, before = self._source(new, "new"), self._source(old, "old")
-        if old.override or new.override:
+        if any(each.override or (each.config and each.config.setup.template) for each in (old, new)):
             before, after = replace(before, takes_override=True), replace(after, takes_override=True)
         try:
             return analysis.compare(before, after, options, self.children)
@@ -196,7 +196,7 @@ class Comparer:
 
 def is_same(one: TokenizerFiles, other: TokenizerFiles) -> bool:
     """The same files, read by the same program."""
-    is_one = one.load is other.load and one.override is other.override
+    is_one = one.load is other.load and one.override is other.override and one.config is other.config
     return one.runtime.same_program(other.runtime) and (is_one or one.same_as(other))
 
 

@@ -1,26 +1,29 @@
-"""Reads a model's name and revision out of a deploy file in YAML, JSON or TOML.
+"""Reads a config in YAML, JSON or TOML as sections that know their keys and their lines.
 
 Values stay text, so that a revision typed without quotes, such as 0123456 or 12e3456, is no number.
 """
 
 from __future__ import annotations
 
+import json
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache, partial
-from itertools import islice
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from itertools import islice, product
 from typing import NamedTuple
 
 import yaml
 
 from tokcompat.core import limits
-from tokcompat.core.errors import BrokenFile, NoTokenizer
-from tokcompat.core.findings import Location
+from tokcompat.core.errors import BrokenFile
 from tokcompat.core.json_types import Json
+from tokcompat.core.source import Given
 from tokcompat.manifest import document
 from tokcompat.manifest.document import Keys, pasting_fix, syntax_error
-from tokcompat.manifest.paths import REVISION, HubFrom, HubModel, parse_model
+from tokcompat.manifest.paths import REVISION, parse_model
 from tokcompat.sources.snapshot import Snapshot
 from tokcompat.sources.tracked import file_at
 
@@ -30,52 +33,132 @@ _STEP = re.compile(r"""\"([^"]*)"|'([^']*)'|((?:\\\.|[^.\[\]])+)""")
 _ASSIGNMENT = re.compile(r"^[\w-]+=")
 # Finding a line in TOML takes one parse for each place where the same text is written.
 _TOML_PLACES_TRIED = 20
+_COMMAND_LINES = 200
+# A file's documents, and `ConfigFile.line_of`.
+_Parsed = tuple[Sequence[Json], Callable[[Json, Keys], int | None]]
 
 
-class Deployed(NamedTuple):
-    model: HubModel
-    name_at: Location
-    # The name's place, if there is no key for the revision.
-    revision_at: Location
+@dataclass(frozen=True, eq=False)
+class Section:
+    """One value of a config: a YAML node, or plain data."""
+
+    value: Json
+    parent: Section | None = None
+    # Its key in its parent, or its document's index.
+    key: str | int = 0
+
+    @cached_property
+    def children(self) -> Mapping[str, Section]:
+        is_list = isinstance(self.value, list | yaml.SequenceNode)
+        return {
+            name: Section(each, self, int(name) if is_list else name) for name, each in _children(self.value).items()
+        }
+
+    @property
+    def items(self) -> list[Section]:
+        return [each for each in self.children.values() if isinstance(each.key, int)]
+
+    @property
+    def text(self) -> str | None:
+        """None for a list, a mapping or a null."""
+        if isinstance(self.value, yaml.ScalarNode):
+            return None if document.is_null(self.value) else str(self.value.value)
+        if self.value is None or isinstance(self.value, dict | list | yaml.Node):
+            return None
+        return json.dumps(self.value) if isinstance(self.value, bool) else str(self.value)
+
+    @property
+    def is_list_or_text(self) -> bool:
+        return self.text is not None or bool(self.items and all(each.text is not None for each in self.items))
+
+    @property
+    def path(self) -> list[Section]:
+        """From its document down to itself."""
+        return [*self.parent.path, self] if self.parent else [self]
+
+    @property
+    def name(self) -> str | None:
+        """What an item of a list, or a Kubernetes object, calls itself."""
+        named = self.children.get("metadata", self).children.get("name")
+        return named.text if named and isinstance(self.key, int) else None
+
+    def shortest_key(self, among: Sequence[Section]) -> str:
+        """A dotted key that leads to it and to no other of these sections, with names in place of indexes."""
+
+        def steps(section: Section) -> list[str]:
+            has_one_document = len({id(each.path[0]) for each in among}) == 1
+            return [each.name or str(each.key) for each in section.path[has_one_document:]]
+
+        own, others = steps(self), [steps(each) for each in among if each is not self]
+        length = next((at for at in range(1, len(own)) if all(own[:at] != each[:at] for each in others)), len(own))
+        return ".".join(f'"{step}"' if "." in step else step for step in own[:length])
 
 
-class _DeployFile(NamedTuple):
-    # YAML's nodes, or plain data.
-    documents: Sequence[Json]
+class ConfigFile(NamedTuple):
+    path: str
+    lines: Sequence[str]
+    # One for each document.
+    roots: Sequence[Section]
     # From a value and the keys that lead to it.
     line_of: Callable[[Json, Keys], int | None]
 
+    def given(self, section: Section) -> Given:
+        return Given(section.text or "", self.line_of(section.value, tuple(each.key for each in section.path[1:])))
 
-def deployed(snapshot: Snapshot, keys: HubFrom) -> Deployed:
-    """Raises NoTokenizer unless the file names a model under those keys."""
-    try:
-        return _deployed(_parse(_content(snapshot, keys.file), keys.file), keys)
-    except BrokenFile as error:
-        unnamed = NoTokenizer(error.cause, error.fix, keys.file, error.line, error.column)
-        raise unnamed.but(revision=snapshot.revision) from None
+    def line_with(self, word: str, start: int | None) -> int | None:
+        """The first line from `start` on that holds the word."""
+        numbers = range(start, min(start + _COMMAND_LINES, len(self.lines) + 1)) if start else ()
+        return next((number for number in numbers if word in self.lines[number - 1]), start)
 
 
-def _deployed(parsed: _DeployFile, keys: HubFrom) -> Deployed:
-    name, name_line = _value(parsed, keys.name)
-    model, name_at = parse_model(name), Location(keys.file, name_line)
-    if model is None:
+def read_config(snapshot: Snapshot, path: str) -> ConfigFile:
+    return _parse(_content(snapshot, path), path)
+
+
+def sections(root: Section) -> Iterator[Section]:
+    """The root and all that it holds, outermost first."""
+    waiting = deque([root])
+    for _ in range(limits.MANIFEST_VALUES):
+        if not waiting:
+            return
+        yield waiting[0]
+        waiting += waiting.popleft().children.values()
+    raise BrokenFile(
+        f"With its aliases written out it has more than {limits.MANIFEST_VALUES:,} values.", "Remove some."
+    )
+
+
+def selected(config: ConfigFile, key: str) -> list[Section]:
+    """What a dotted key leads to. Of several YAML documents, a leading index or name may choose one."""
+    steps = [next(filter(None, groups), "").replace("\\.", ".") for groups in _STEP.findall(key)]
+    found = [each for root in config.roots for each in _follow(root.children.values(), steps)]
+    found += _follow(config.roots, steps) if len(config.roots) > 1 else ()
+    if not found:
+        raise _missing(key, steps, config.roots)
+    return found
+
+
+def by_keys(config: ConfigFile, name_key: str, revision_key: str | None) -> dict[str, Given]:
+    """The settings of a file whose layout `hub_from` describes."""
+    name = _value(config, name_key)
+    if (model := parse_model(name.value)) is None:
         fix = "Point `hub_from.name` at a key whose value is ORG/NAME."
-        raise BrokenFile(f"`{keys.name}` is {_shown(name)}, which names no model on the Hub.", fix, line=name_line)
-    if keys.revision is None:
-        return Deployed(model, name_at, name_at)
-    revision, line = _value(parsed, keys.revision)
+        raise BrokenFile(f"`{name_key}` is {_shown(name.value)}, which names no model on the Hub.", fix, line=name.line)
+    if revision_key is None:
+        return {"model": name}
+    revision, line = given = _value(config, revision_key)
     if revision and not REVISION.fullmatch(revision):
         fix = "Point `hub_from.revision` at a key whose value is a commit id."
-        raise BrokenFile(f"`{keys.revision}` is {_shown(revision)}, which is no revision.", fix, line=line)
+        raise BrokenFile(f"`{revision_key}` is {_shown(revision)}, which is no revision.", fix, line=line)
     if revision and model.revision not in (None, revision):
-        raise BrokenFile(f"`{keys.name}` and `{keys.revision}` give different revisions.", "Keep one.", line=line)
-    return Deployed(HubModel(model.name, revision or model.revision), name_at, Location(keys.file, line))
+        raise BrokenFile(f"`{name_key}` and `{revision_key}` give different revisions.", "Keep one.", line=line)
+    return {"model": name, "revision": given}
 
 
 def _content(snapshot: Snapshot, path: str) -> bytes:
     file = file_at(snapshot, path)
     if file is None:
-        raise BrokenFile("There is no such deploy file.", "Correct `hub_from.file` in the manifest, or `git add` it.")
+        raise BrokenFile("There is no such config.", "Correct its path in the manifest, or `git add` it.")
     if file.size > limits.DEPLOY_FILE_BYTES:
         cause = f"It is larger than {limits.DEPLOY_FILE_BYTES // limits.MIB} MiB, the limit for a deploy file."
         raise BrokenFile(cause, "Check that this is the right file.")
@@ -85,31 +168,32 @@ def _content(snapshot: Snapshot, path: str) -> bytes:
 
 # Several entries often read one file.
 @lru_cache(maxsize=8)
-def _parse(content: bytes, path: str) -> _DeployFile:
+def _parse(content: bytes, path: str) -> ConfigFile:
     text = re.sub(r"\r\n?", "\n", document.decode(content, path))
     if not text.strip():
-        raise BrokenFile("It is empty.", "Restore it, or correct `hub_from.file` in the manifest.")
+        raise BrokenFile("It is empty.", "Restore it, or correct its path in the manifest.")
     parse = {"json": _parse_json, "toml": _parse_toml}.get(path.rpartition(".")[2].lower(), _parse_yaml)
     try:
-        return parse(text)
+        documents, line_of = parse(text)
+        return ConfigFile(
+            path, text.split("\n"), [Section(each, None, at) for at, each in enumerate(documents)], line_of
+        )
     except RecursionError:
         raise BrokenFile("It is nested too deeply to be read.", "Check that this is the right file.") from None
 
 
-def _parse_yaml(text: str) -> _DeployFile:
+def _parse_yaml(text: str) -> _Parsed:
     try:
         documents = [node for node in yaml.compose_all(text, document.Composer) if not document.is_null(node)]
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         explained = syntax_error(error, text, "")
         if "{{" in text:
-            explained.fix += " If it is a Helm or Jinja template, point `hub_from.file` at the file with its values."
+            explained.fix += " If it is a Helm or Jinja template, point the entry at the file with its values."
         raise explained from None
-    return _DeployFile(documents, lambda node, _: int(node.start_mark.line) + 1)
+    return documents, lambda node, _: int(node.start_mark.line) + 1
 
 
-def _parse_json(text: str) -> _DeployFile:
-    import json
-
+def _parse_json(text: str) -> _Parsed:
     from tokcompat.formats.locate import locate
 
     try:
@@ -117,11 +201,11 @@ def _parse_json(text: str) -> _DeployFile:
     except json.JSONDecodeError as error:
         fix = pasting_fix(text, error.lineno) or "Correct it. JSON has no comments and no trailing commas."
         raise BrokenFile(f"It is not valid JSON: {error.msg}.", fix, line=error.lineno, column=error.colno) from None
-    return _DeployFile([data], lambda _, keys: locate(text.encode(errors="replace"), keys).line)
+    return [data], lambda _, keys: locate(text.encode(errors="replace"), keys).line
 
 
-def _parse_toml(text: str) -> _DeployFile:
-    return _DeployFile([_toml(text)], partial(_toml_line, text))
+def _parse_toml(text: str) -> _Parsed:
+    return [_toml(text)], partial(_toml_line, text)
 
 
 def _toml(text: str) -> Json:
@@ -154,36 +238,25 @@ def _toml_line(text: str, value: Json, keys: Keys) -> int | None:
     return None
 
 
-def _value(parsed: _DeployFile, key: str) -> tuple[str, int | None]:
-    """The text under a dotted key, and its line. Of several YAML documents, a leading index may choose one."""
-    steps = [next(filter(None, groups), "").replace("\\.", ".") for groups in _STEP.findall(key)]
-    roots = [*parsed.documents, list(parsed.documents)] if len(parsed.documents) > 1 else parsed.documents
-    found = [each for root in roots for each in _follow(root, steps, ())]
-    if not found:
-        raise _missing(key, steps, roots)
+def _value(config: ConfigFile, key: str) -> Given:
     lines: dict[str, int | None] = {}
-    for value, keys in found:
-        line = parsed.line_of(value, keys)
-        lines.setdefault(_text(value, key, line), line)
+    for section in selected(config, key):
+        line = config.given(section).line
+        lines.setdefault(_text(section, key, line), line)
     if len(lines) > 1:
         first, second, *_ = lines.values()
         fix = (
             'In `hub_from`, start the key with its document\'s index, as in `0.spec`, or quote its part, as in `"a.b"`.'
         )
         raise BrokenFile(f"`{key}` has different values on lines {first} and {second}.", fix, line=second)
-    return lines.popitem()
+    return Given(*lines.popitem())
 
 
-def _follow(value: Json, steps: Sequence[str], keys: Keys) -> Iterator[tuple[Json, Keys]]:
-    """Every value that the steps can mean, since a key may itself hold dots."""
-    if not steps:
-        yield value, keys
-        return
-    children = _children(value)
-    for count in range(1, len(steps) + 1):
-        if (name := ".".join(steps[:count])) in children:
-            key = int(name) if isinstance(value, list) else name
-            yield from _follow(children[name], steps[count:], (*keys, key))
+def _follow(among: Iterable[Section], steps: Sequence[str]) -> Iterator[Section]:
+    """Every section that the steps can mean, since a key may itself hold dots."""
+    for section, count in product(among, range(1, len(steps) + 1)):
+        if ".".join(steps[:count]) in (str(section.key), section.name):
+            yield from _follow(section.children.values(), steps[count:]) if steps[count:] else [section]
 
 
 def _children(value: Json) -> Mapping[str, Json]:
@@ -195,31 +268,30 @@ def _children(value: Json) -> Mapping[str, Json]:
     return value if isinstance(value, dict) else {}
 
 
-def _text(value: Json, key: str, line: int | None) -> str:
-    if isinstance(value, yaml.ScalarNode):
-        if value.tag.startswith("!"):
-            fix = "Point `hub_from` at the key that holds the value itself."
-            raise BrokenFile(f"`{key}` has the tag {value.tag}, whose meaning only its own tool knows.", fix, line=line)
-        value = None if document.is_null(value) else value.value
-    if isinstance(value, (dict, list, yaml.Node)):
-        fix = f"In `hub_from`, go on to one of its keys{_choices(value)}."
+def _text(section: Section, key: str, line: int | None) -> str:
+    if isinstance(section.value, yaml.ScalarNode) and section.value.tag.startswith("!"):
+        cause = f"`{key}` has the tag {section.value.tag}, whose meaning only its own tool knows."
+        raise BrokenFile(cause, "Point `hub_from` at the key that holds the value itself.", line=line)
+    if isinstance(section.value, dict | list | yaml.CollectionNode):
+        fix = f"In `hub_from`, go on to one of its keys{_choices(section)}."
         raise BrokenFile(f"`{key}` holds several values, not one.", fix, line=line)
-    return "" if value is None else _ASSIGNMENT.sub("", str(value).strip())
+    return _ASSIGNMENT.sub("", (section.text or "").strip())
 
 
-def _missing(key: str, steps: Sequence[str], roots: Sequence[Json]) -> BrokenFile:
+def _missing(key: str, steps: Sequence[str], roots: Sequence[Section]) -> BrokenFile:
     """Says how far the key leads, and what there is to choose from at that point."""
-    fix = "Restore it, or correct `hub_from` in the manifest."
+    fix = "Restore it, or correct the key in the manifest."
     for count in reversed(range(len(steps))):
-        reached = (value for root in roots for value, _ in _follow(root, steps[:count], ()))
+        inner = [each for root in roots for each in root.children.values()]
+        reached = _follow([*inner, *roots], steps[:count]) if count else roots
         if choices := next(filter(None, map(_choices, reached)), None):
             holder = f"`{'.'.join(steps[:count])}`" if count else "The file"
             return BrokenFile(f"There is no key `{key}`. {holder} has{choices}.", fix)
     return BrokenFile(f"There is no key `{key}`.", fix)
 
 
-def _choices(value: Json) -> str:
-    names = list(_children(value))
+def _choices(section: Section) -> str:
+    names = list(section.children)
     return f": {', '.join(names[:10])}{', …' if names[10:] else ''}" if names else ""
 
 

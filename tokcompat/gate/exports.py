@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,9 +21,7 @@ from tokcompat.sources.members import files_under
 from tokcompat.sources.snapshot import Snapshot, join
 from tokcompat.sources.tracked import head_at
 
-_SAYS_EXPORT = re.compile(
-    r"export(s|ed)?|merged|converted|quant(ized)?|gguf|onnx|web|awq|gptq|mlx|openvino|fp8|int[48]"
-)
+_SAYS_EXPORT = re.compile(r"export(s|ed)?|merged|converted|quant(ized)?|gguf|onnx|awq|gptq|mlx|openvino|fp8|int[48]")
 _SAME_IDS = 0.9
 
 
@@ -41,7 +40,7 @@ def originals_of(snapshot: Snapshot, found: Sequence[str], listed: Sequence[str]
     for path in exports:
         # A merged fine-tune may differ from the base model that it started from.
         others = [each for each in sources if not ("base" in _words(each) and "merged" in _words(path))]
-        is_the_only_one = len(others) == 1 and any(word.startswith("export") for word in _words(path))
+        is_the_only_one = len(others) == 1 and "export" in posixpath.basename(path).lower()
         likeness = {each: _likeness(one, other) for each in others if (one := opened(each)) and (other := opened(path))}
         if related := [each for each in likeness if any(likeness[each][:2]) or is_the_only_one]:
             pairs[path] = max(related, key=lambda each: (len(_words(each) & _words(path)), likeness[each]))
@@ -60,7 +59,7 @@ def _is_export(snapshot: Snapshot, path: str) -> bool:
     # A model's own folder often holds ONNX files beside the weights that they were made from.
     has_weights = any(name.endswith((".safetensors", ".bin")) for name in names)
     is_onnx = any(re.fullmatch(rf"(onnx/)?[^/]*\.onnx|{GENAI_CONFIG}", name) for name in names) and not has_weights
-    is_named_so = any(map(_SAYS_EXPORT.fullmatch, _words(path)))
+    is_named_so = any(map(_SAYS_EXPORT.fullmatch, _words(path))) or bool(re.search(r"(?i)(^|/)web/|(\b|_)web$", path))
     return is_onnx or is_named_so or _is_gguf(snapshot, path) or _is_for_the_browser(snapshot, path)
 
 

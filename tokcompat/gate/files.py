@@ -8,16 +8,17 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
+from itertools import starmap
 from pathlib import PurePosixPath
 
 from tokcompat.core.errors import BrokenFile, NoTokenizer, NotOnHub, TokcompatError
-from tokcompat.core.names import is_template_name, is_usual_member
+from tokcompat.core.names import is_template_name, is_the_models, is_usual_member
 from tokcompat.core.runtime_spec import AUTO, RuntimeSpec
 from tokcompat.core.source import File, RankSettings, Source
 from tokcompat.formats import embedding, inventory
 from tokcompat.gate.change import Change
+from tokcompat.gate.configs import Configured, Place, configured
 from tokcompat.gate.dependencies import Dependencies, Moves, moves
-from tokcompat.gate.deploy_files import deployed
 from tokcompat.manifest.contents import Entry, Manifest, Pin
 from tokcompat.manifest.paths import HubFrom, HubModel, model_at
 from tokcompat.sources.git import Repository
@@ -53,15 +54,23 @@ class TokenizerFiles:
     is_unnamed: bool = False
     # The template that replaces the tokenizer's own.
     override: TokenizerFiles | None = None
+    # The config that makes the tokenizer of these files, and the model that it pairs them with, if that is another.
+    config: Configured | None = None
+    paired_with: TokenizerFiles | None = None
 
     @cached_property
     def source(self) -> Source:
+        source = replace(self.load(), setup=self.config.setup if self.config else None)
+        if self.paired_with:
+            own = {name: file for name, file in source.files.items() if not is_the_models(name)}
+            theirs = {name: file for name, file in self.paired_with.source.files.items() if is_the_models(name)}
+            source = replace(source, files=own | theirs)
         if self.override is None:
-            return self.load()
+            return source
         if self.override.only is None:
             fix = "Correct `chat_template` in the manifest, or `git add` the file."
             raise NoTokenizer("There is no such chat template.", fix, self.override.path)
-        return replace(self.load(), chat_template=self.override.source.files[self.override.only])
+        return replace(source, chat_template=self.override.source.files[self.override.only])
 
     @property
     def by_name(self) -> Mapping[str, Member]:
@@ -113,7 +122,8 @@ class TokenizerFiles:
 
     def same_as(self, other: TokenizerFiles) -> bool:
         """True only where object ids prove it. A file that is no part of the tokenizer may differ."""
-        if self.ranks != other.ranks or not _same_override(self.override, other.override):
+        parts = (self.override, other.override), (self.paired_with, other.paired_with)
+        if self.ranks != other.ranks or _edits(self) != _edits(other) or not all(starmap(_are_same, parts)):
             return False
         if self.members is None or other.members is None:
             return self.model is not None and self.model == other.model
@@ -164,7 +174,11 @@ def moves_between(old: TokenizerFiles, new: TokenizerFiles) -> Moves:
     )
 
 
-def _same_override(one: TokenizerFiles | None, other: TokenizerFiles | None) -> bool:
+def _edits(files: TokenizerFiles) -> object:
+    return files.config.setup.effect if files.config and any(files.config.setup.effect) else None
+
+
+def _are_same(one: TokenizerFiles | None, other: TokenizerFiles | None) -> bool:
     return one.same_as(other) if one and other else one is other
 
 
@@ -205,14 +219,18 @@ def _whole_model(model: HubModel, ranks: RankSettings, offline: bool) -> Source:
 
 
 def _deployed_files(snapshot: Snapshot, keys: HubFrom, ranks: RankSettings, offline: bool) -> TokenizerFiles:
-    try:
-        return hub_files(deployed(snapshot, keys).model, ranks, offline)
-    except NoTokenizer:
-        pass
+    def at(place: Place) -> TokenizerFiles:
+        return files_at(snapshot, place, ranks) if isinstance(place, str) else hub_files(place, ranks, offline)
+
+    with suppress(NoTokenizer):
+        config = configured(snapshot, keys)
+        override = files_at(snapshot, config.template) if config.template else None
+        model = at(config.model) if config.tokenizer else None
+        return replace(at(config.tokenizer or config.model), override=override, config=config, paired_with=model)
 
     def load() -> Source:
         # This raises again, at a point where it is known whose fault it is.
-        return _whole_model(deployed(snapshot, keys).model, ranks, offline)
+        return at(configured(snapshot, keys).model).source
 
     # With the deploy file standing for the model, any edit to it counts as a change, and nothing else does.
     return replace(files_at(snapshot, keys.file, ranks), path=str(keys), load=load, is_unnamed=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from tokcompat.core.findings import Finding
 from tokcompat.core.options import Options
 from tokcompat.core.source import Source
 from tokcompat.gate.change import Change
+from tokcompat.gate.comparer import Comparer, with_findings
 from tokcompat.gate.copies import copy_files
 from tokcompat.gate.files import TokenizerFiles
 from tokcompat.gate.manifests import Manifests
@@ -32,6 +33,8 @@ class Subject(NamedTuple):
     # Raises if the files or their runtime cannot be had.
     open: Callable[[], tuple[Source, Options]]
     name: str
+    # For an entry: where its copies disagree with it.
+    compare_copies: Callable[[Options, Children | None], Iterable[Finding]] = lambda *_: ()
 
 
 def every_subject(change: Change, manifest: Manifest) -> Iterator[Subject]:
@@ -55,7 +58,12 @@ def subjects_of(change: Change, manifest: Manifest, entry: Entry) -> Iterator[Su
 
         return Subject(path, opened, name)
 
-    yield subject(entry.name, entry.path, lambda: pair.new)
+    def compare_copies(options: Options, children: Children | None) -> Iterator[Finding]:
+        for copy in entry.copies:
+            files = copy_files(copy, change.candidate, pair.new)
+            yield from Comparer(options, (), children).disagreements((pair.new, files), None, ()).new
+
+    yield subject(entry.name, entry.path, lambda: pair.new)._replace(compare_copies=compare_copies)
     for copy in entry.copies:
         if copy.path:
             yield subject(copy.path, copy.path, partial(copy_files, copy, change.candidate, pair.new))
@@ -64,7 +72,8 @@ def subjects_of(change: Change, manifest: Manifest, entry: Entry) -> Iterator[Su
 def linted(subject: Subject, manifest: Manifest | None, children: Children | None = None) -> Outcome:
     """`manifest` is None where there is no repository, and so no place for a waiver."""
     try:
-        found = analysis.lint(*subject.open(), children)
+        source, options = subject.open()
+        found = with_findings(analysis.lint(source, options, children), subject.compare_copies(options, children))
     except TokcompatError as error:
         return Outcome(subject.name, subject.path, passed=False, error=error)
     waivers = manifest.waivers if manifest else {}

@@ -169,7 +169,8 @@ def templates_in(manifest: Manifest, snapshot: Snapshot) -> set[str]:
     released = {
         join(each.pin.path, posixpath.basename(each.path)) for each in entries if each.pin and each.pin.kind == "dir"
     }
-    found = (files_at(snapshot, path) for path in named | released)
+    found = [files_at(snapshot, path) for path in named | released]
+    found += filter(None, (files_of(snapshot, each).override for each in entries if each.hub_from))
     return {path for files in found if files.only for path in (files.path, *files.real_paths)}
 
 

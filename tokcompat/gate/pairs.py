@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
 from tokcompat.core.decision import Note
@@ -17,6 +17,7 @@ from tokcompat.core.names import is_runtime_file
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import AUTO, RuntimeSpec, parse_runtime
 from tokcompat.gate.change import Change
+from tokcompat.gate.configs import names_server
 from tokcompat.gate.dependencies import Dependencies, Moves, installed_by
 from tokcompat.gate.files import (
     TokenizerFiles,
@@ -58,7 +59,8 @@ class Pair:
     def options(self) -> Options:
         """A variable that the target lacks is taken from the change, so that it can arrive with its template."""
         variables, offline = {**self.after.variables, **self.before.variables}, self.change.checkout.offline
-        return replace(self.before.policy.options, name=self.name, offline=offline, variables=variables)
+        options = replace(self.before.policy.options, name=self.name, offline=offline, variables=variables)
+        return replace(options, names_server=partial(names_server, self.change.target))
 
     @cached_property
     def _files(self) -> tuple[TokenizerFiles, TokenizerFiles]:

@@ -31,12 +31,13 @@ from tokcompat.core.names import (
 from tokcompat.gate.change import Change
 from tokcompat.manifest import DEFAULT_PATH, document, paths
 from tokcompat.manifest.paths import HubFrom, hub_from_of, path_of
+from tokcompat.sources.git import encode
 from tokcompat.sources.members import Member, Members, could_be_custom_code, followed, members
 from tokcompat.sources.snapshot import Item, Snapshot, parent
 
 _DVC = (".dvc", "dvc.lock")
 # A change to a file under one of these keys of the manifest can be shown to be harmless without a full check.
-_READ_QUICKLY = {"runtime", "file", "exclude"}
+_READ_QUICKLY = {"runtime", "file", "config", "exclude"}
 
 
 class Reach(NamedTuple):
@@ -60,6 +61,9 @@ def within_reach(change: Change) -> Reach:
     values = {("manifest", change.checkout.manifest_path), *_values(old), *_values(new)}
     values |= {("pointer", path) for path in changed_pointers(change)}
     named = {(key, path) for key, value in values for path in _led_to(change, key, value) if path in changes}
+    named |= {
+        ("named by a config", path) for key, value in values if key == "config" for path in _named_in(change, value)
+    }
     unjudged = unjudged_files(change)
     found = {*unjudged, *(path for _, path in named)}
     # The last of these reads the file.
@@ -200,6 +204,14 @@ def _led_to(change: Change, key: str, path: str) -> Iterator[str]:
                 yield from (member.real_path for member in members(side, path).by_name.values())
 
 
+def _named_in(change: Change, config: str) -> Iterator[str]:
+    """The changed files whose name the config holds, as it does that of its template."""
+    from tokcompat.sources.tracked import head_at
+
+    text = b"".join(head_at(side, config, limits.DEPLOY_FILE_BYTES) for side in (change.target, change.candidate))
+    return (path for path in change.candidate.changes if path != config and encode(posixpath.basename(path)) in text)
+
+
 def _may_matter(change: Change, reach: Reach, entries: Mapping[str, Json]) -> bool:
     """Looks into the changed files, as far as it takes to tell that no tokenizer, template or release has changed."""
     doubtful = [path for path in reach.paths if _could_be_member(change, path)]
@@ -221,9 +233,10 @@ def _could_be_member(change: Change, path: str) -> bool:
 def _deploys_another_model(change: Change, keys: HubFrom) -> bool:
     if change.target.resolve(keys.file) == change.candidate.resolve(keys.file):
         return False
-    from tokcompat.gate.deploy_files import deployed
+    from tokcompat.gate.configs import configured
 
-    return deployed(change.target, keys).model != deployed(change.candidate, keys).model
+    old, new = (configured(side, keys) for side in (change.target, change.candidate))
+    return (old.effect, old.value("image")) != (new.effect, new.value("image"))
 
 
 def _moves_a_release(change: Change, reach: Reach) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -11,9 +11,8 @@ from tokcompat.core import limits
 from tokcompat.core.decision import Compared, Note, Outcome, Report, Step
 from tokcompat.core.errors import NotChecked, TokcompatError
 from tokcompat.core.findings import Finding, Location
-from tokcompat.core.names import is_side_file, why_unread
+from tokcompat.core.names import is_modelfile, is_side_file, why_unread
 from tokcompat.gate.checks import PairResult
-from tokcompat.gate.deploy_files import deployed
 from tokcompat.gate.files import files_of
 from tokcompat.gate.linting import standing_findings
 from tokcompat.gate.manifests import read_at
@@ -29,6 +28,8 @@ from tokcompat.policy.versions import Decision, Facts, Reference, decide
 from tokcompat.sources.history import earlier_states, is_full_id
 from tokcompat.sources.snapshot import Snapshot, parent
 
+_OF_THE_MODEL = ("tokenizer", "tokenizer_revision", "model", "revision")
+_OF_THE_TEMPLATE = ("chat_template", "variables")
 Standing = Callable[[], Mapping[str, tuple[str, Finding]]]
 
 
@@ -62,9 +63,12 @@ def decide_all(pairing: Pairing, results: Mapping[Pair, PairResult]) -> Report:
 def _not_checked(pairing: Pairing, results: Iterable[PairResult]) -> Iterator[NotChecked]:
     change, manifest = pairing.change, pairing.manifests.before
     yield from (each for result in results for each in result.not_checked)
+    yield from (each for pair in pairing.pairs for each in _moved_image(pair))
     yield from pairing.manifests.moves(change).not_checked if pairing.pairs else ()
     for path, reason in unjudged_files(change).items():
-        if (why_unread(path) or path not in pairing.guarded) and not is_within(path, manifest.exclude):
+        if (path not in pairing.guarded or (why_unread(path) and not is_modelfile(path))) and not is_within(
+            path, manifest.exclude
+        ):
             yield NotChecked(path, reason)
     for path in filter(partial(_is_beside_an_entry, pairing), change.candidate.changes):
         yield NotChecked(
@@ -75,6 +79,14 @@ def _not_checked(pairing: Pairing, results: Iterable[PairResult]) -> Iterator[No
             yield from unfollowed_pointer(change, path, item, manifest.lists_tokenizers)
     if change.lost:
         yield NotChecked(".", f"The commits of this branch were not compared with their target. {change.lost}")
+
+
+def _moved_image(pair: Pair) -> Iterator[NotChecked]:
+    old, new = (pair.old.config, pair.new.config) if pair.after.hub_from else (None, None)
+    if old and new and new.value("image") not in (None, old.value("image")):
+        command = f"tokcompat diff {new.tokenizer or new.model} http://HOST:PORT"
+        moved = f"The server of {pair.name} moves to the image {new.value('image')}, which may cut or render otherwise."
+        yield NotChecked(new.setup.path, f"{moved} Once it runs, check it with `{command}`.")
 
 
 def _is_beside_an_entry(pairing: Pairing, path: str) -> bool:
@@ -277,37 +289,33 @@ def _has_same_tokenizers(then: Snapshot, earlier: Manifest, now: Snapshot, manif
 
 def _at_the_models_line(pair: Pair, outcome: Outcome) -> Outcome:
     """The files of a model on the Hub are in no diff, but the line that names it is."""
-    if pair.new.model is None:
+    if not (pair.new.model or pair.new.config):
         return outcome
-    line = _edited_line(pair)
+    line = _edited_line(pair, _OF_THE_MODEL)
     notes = (note._replace(location=line) if _is_on_hub(note.location) else note for note in outcome.notes)
+    comparisons = tuple(_point_findings(pair, each) for each in outcome.comparisons)
     return outcome._replace(
         error=outcome.error and _point_error(outcome.error, line),
-        comparisons=tuple(_point_findings(each, line) for each in outcome.comparisons),
+        comparisons=comparisons,
         notes=(*notes, *_about_the_model(pair, line)),
     )
 
 
-def _lines(pair: Pair) -> tuple[Location, Location]:
-    """Where the candidate gives the model's name, and its revision."""
-    if pair.after.hub_from:
-        found = deployed(pair.change.candidate, pair.after.hub_from)
-        return found.name_at, found.revision_at
-    line = pair.manifests.after.locate("tokenizers", pair.name, "path")
-    return line, line
-
-
-def _edited_line(pair: Pair) -> Location:
-    old, new = pair.old.model, pair.new.model
-    if old == new and pair.before.chat_template != pair.after.chat_template:
+def _edited_line(pair: Pair, names: Sequence[str]) -> Location:
+    """That of the first of these settings which the change edits, or else of the first that the config has."""
+    old, new = pair.old.config, pair.new.config
+    if pair.old.model == pair.new.model and pair.before.chat_template != pair.after.chat_template:
         return pair.manifests.after.locate("tokenizers", pair.name, "chat_template")
-    name_at, revision_at = _lines(pair)
-    return revision_at if old and new and old.name == new.name else name_at
+    if new is None:
+        return pair.manifests.after.locate("tokenizers", pair.name, "path")
+    stated = [name for name in (*names, "model") if name in new.settings]
+    edited = [name for name in stated if old and old.value(name) != new.value(name)]
+    return Location(new.setup.path, new.settings[(edited or stated)[0]].line)
 
 
 def _about_the_model(pair: Pair, line: Location) -> Iterator[Note]:
     old, new = pair.old, pair.new
-    if pair.after.hub_from and old.model and old.model != new.model:
+    if pair.after.hub_from and old.model and new.model and old.model != new.model:
         yield Note("model-changed", "notice", f"{pair.name} goes from {old.label} to {new.label}.", line)
     before, after = pair.before.hub_from, pair.after.hub_from
     if pair.kind == "left-behind" and before and before.revision and after and not after.revision:
@@ -319,25 +327,39 @@ def _about_the_model(pair: Pair, line: Location) -> Iterator[Note]:
     if new.model and not is_full_id(new.model.revision or "") and pair.kind in ("kept", "new"):
         keys = pair.after.hub_from
         fix = "Give a full commit id as the revision"
-        if keys and not keys.revision:
+        if keys and keys.name and not keys.revision:
             fix += ", and name its key in `hub_from.revision`"
         message = f"{pair.name} is {new.label}, which can change on the Hub with no commit here. {fix}."
-        yield Note("revision-can-move", "warning", message, _lines(pair)[1])
+        yield Note("revision-can-move", "warning", message, _edited_line(pair, ["revision"]))
 
 
 def _is_on_hub(location: Location | None) -> bool:
     return location is not None and location.path.startswith(PREFIX)
 
 
-def _point_findings(compared: Compared, line: Location) -> Compared:
+def _point_findings(pair: Pair, compared: Compared) -> Compared:
     def pointed(finding: Finding) -> Finding:
-        if not _is_on_hub(finding.location):
+        path = finding.location.path
+        is_elsewhere = pair.new.config and path not in pair.change.candidate.changes and not pair.is_audit
+        if not (_is_on_hub(finding.location) or is_elsewhere or "#" in path) or path == pair.manifests.after.path:
             return finding
-        place = ":".join(str(part) for part in (finding.location.path, finding.location.line) if part)
-        return replace(finding, location=line, message=f"{finding.message} See {place}.")
+        is_of_prompts = finding.witness and finding.witness.kind == "chat"
+        line = _edited_line(pair, (*_OF_THE_TEMPLATE, *_OF_THE_MODEL) if is_of_prompts else _OF_THE_MODEL)
+        place = ":".join(str(part) for part in (path, finding.location.line) if part)
+        action = _for_a_hub_model(finding) if _is_on_hub(finding.location) and finding.verdict else finding.action
+        return replace(finding, location=line, message=f"{finding.message} See {place}.", action=action)
 
     findings = tuple(map(pointed, compared.comparison.findings))
     return compared._replace(comparison=replace(compared.comparison, findings=findings))
+
+
+def _for_a_hub_model(finding: Finding) -> str:
+    """Its files are someone else's to edit."""
+    if finding.defects:
+        return "Use another model, revision or tokenizer, or override the chat template with a corrected one."
+    return (
+        "Keep the earlier setting, or test your clients and adapters with the new one and declare it (tokcompat bump)."
+    )
 
 
 def _point_error(error: TokcompatError, line: Location) -> TokcompatError:

@@ -50,14 +50,17 @@ class HubModel(NamedTuple):
 
 
 class HubFrom(NamedTuple):
-    """A deploy file, and the keys in it that hold a model's name and revision."""
+    """A config that names a model: by the keys that hold its name and revision, or else in its program's own way."""
 
     file: str
-    name: str
+    name: str | None = None
     revision: str | None = None
+    # The section to read, where it sets up several models.
+    select: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.file}#{self.name}@{self.revision}" if self.revision else f"{self.file}#{self.name}"
+        key = self.name or self.select
+        return self.file + (f"#{key}" if key else "") + (f"@{self.revision}" if self.revision else "")
 
 
 def parse_model(text: str) -> HubModel | None:
@@ -76,10 +79,12 @@ def normal_path(path: str) -> str:
 
 
 def hub_from_of(entry: Json) -> HubFrom | None:
+    if "config" in entry:
+        return HubFrom(normal(entry["config"]), select=entry.get("select"))
     keys = entry.get("hub_from")
     return HubFrom(normal(keys["file"]), keys["name"], keys.get("revision")) if keys else None
 
 
 def path_of(entry: Json) -> str:
-    """With `hub_from` there is no path, so the file and its keys stand in for one."""
+    """With `config` or `hub_from` there is no path, so the file and its keys stand in for one."""
     return str(hub_from_of(entry) or normal_path(entry["path"]))

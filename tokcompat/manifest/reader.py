@@ -111,7 +111,7 @@ def _pin(data: dict[str, Json], entry: dict[str, Json]) -> Pin:
         folder = paths.normal(data["dir"])
         return Pin("dir", folder, None, folder, version, ranks, states_path=True)
     if "git" in data:
-        states_path = "path" in data
+        states_path = "path" in data or "config" in data
         place = data if states_path else entry | data
         pin = Pin("git", data["git"], None, path_of(place), version, ranks, states_path)
         return replace(pin, hub_from=hub_from_of(place), chat_template=_override(place))

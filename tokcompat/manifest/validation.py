@@ -20,7 +20,7 @@ from tokcompat.manifest import paths
 from tokcompat.manifest.document import Keys
 
 _SHAPES = {"object": "a mapping of keys to values", "array": "a list"}
-_PATH_KEYS = ("path", "dir", "file", "chat_template")
+_PATH_KEYS = ("path", "dir", "file", "chat_template", "config")
 
 
 class Problem(NamedTuple):
@@ -72,11 +72,14 @@ def _explain(error: ValidationError) -> Iterator[Problem]:
         elif isinstance(value, dict):
             yield Problem(keys, f"{where} needs exactly one of `git`, `dir` and `hub`.", "`tokcompat pin` writes one.")
     elif error.validator == "dependentRequired":
-        if "revision" in value and "hub" not in value:
+        if "select" in value and "config" not in value:
+            yield Problem((*keys, "select"), "`select` picks a section of a `config`.", "Add that, or remove this.")
+        elif "revision" in value and "hub" not in value:
             yield Problem((*keys, "revision"), "`revision` belongs to a `hub` baseline.", "A commit goes under `git`.")
         else:
-            cause = "A baseline's `chat_template` is read at a commit, so it needs `git`."
-            yield Problem((*keys, "chat_template"), cause, "`tokcompat pin` writes such a baseline.")
+            key = "config" if "config" in value else "chat_template"
+            cause = f"A baseline's `{key}` is read at a commit, so it needs `git`."
+            yield Problem((*keys, key), cause, "`tokcompat pin` writes such a baseline.")
     elif error.validator == "const":
         yield Problem(keys, f"{where} is {_show(value)}, and this release reads only 1.", "Write 1, or upgrade.")
     elif error.validator == "enum" and "propertyNames" in error.schema_path:
@@ -122,9 +125,11 @@ def _beyond_the_schema(data: dict[str, Json]) -> Iterator[Problem]:
 
 
 def _not_one_place(keys: Keys, entry: dict[str, Json]) -> Problem:
-    if "path" in entry:
-        return Problem((*keys, "hub_from"), f"{_spell(keys)} has both `path` and `hub_from`.", "Keep one of the two.")
-    return Problem(keys, f"The key `path` is missing from {_spell(keys)}.", "Add `path: ...`, or `hub_from`.")
+    if given := [key for key in ("path", "config", "hub_from") if key in entry]:
+        return Problem(
+            (*keys, given[1]), f"{_spell(keys)} has both `{given[0]}` and `{given[1]}`.", "Keep one of the two."
+        )
+    return Problem(keys, f"The key `path` is missing from {_spell(keys)}.", "Add `path: ...`, or `config`.")
 
 
 def _about_hub_paths(keys: Keys, entry: dict[str, Json]) -> Iterator[Problem]:

@@ -67,7 +67,7 @@ def _entry_edits(old: Entry, new: Entry) -> Iterator[tuple[str, str, str]]:
         yield "copy-dropped", "copies", f"This change takes {what} off the copies of {new.name}. {_LATER} with it."
     # Editing an `hf:` path is the change itself, and no move.
     if old.path != new.path and not (model_at(old.path) and model_at(new.path)):
-        key = "hub_from" if new.hub_from else "path"
+        key = "path" if not new.hub_from else "hub_from" if new.hub_from.name else "config"
         yield "entry-moved", key, f"This change moves the entry {new.name} from {old.path} to {new.path}."
     if old.chat_template != new.chat_template:
         before, after = (each.chat_template or "the tokenizer's own" for each in (old, new))

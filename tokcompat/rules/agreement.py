@@ -56,6 +56,16 @@ COPY_DISAGREES = Rule(
     action="Export the copy again, or edit the tokenizer or its template until both programs agree.",
     defect=True,
 )
+SERVER_DISAGREES = Rule(
+    "server-disagrees",
+    Verdict.INCOMPATIBLE,
+    summary="A running server gives its model other IDs or another prompt than the other side does.",
+    why="The model is served with another tokenizer or prompt than the one that it was trained with.",
+    before='the files and the server both start a prompt with "<s>"',
+    after='the server starts it with "<s><s>"',
+    action="Check the model, revision, tokenizer and chat template that the server was started with.",
+    defect=True,
+)
 
 # Anything but printable ASCII, and a word too long for WordPiece.
 _UNCOMMON = re.compile(r"[^\t\n\r -~]|\S{101,}")

@@ -114,7 +114,7 @@ def across_programs(case: Case, found: Sequence[Draft]) -> Iterator[Draft | Swep
     is_same_input = view.same_program and _read_for_text(case.old) == _read_for_text(case.new)
     drafts = list(_of_text(case, view, found, swept)) if view.shows_unstated and not is_same_input else []
     if not any(draft.witness and draft.witness.kind == "chat" for draft in found):
-        drafts += islice(_of_prompts(case, swept), 1)
+        drafts += islice(chain(_of_prompts(case, swept), _of_modelfiles(case)), 1)
     yield from drafts
     if swept and not any(draft.witness for draft in (*found, *drafts)):
         inputs = " and ".join(counted(count, noun) for noun, count in swept.items())
@@ -247,6 +247,15 @@ def _of_prompts(case: Case, swept: Counter[str]) -> Iterator[Draft]:
             rule = TEMPLATE_FAILS if _crashes(case, witness) else CHAT_TEMPLATE_CHANGED
             draft = _observed(case, rule, f"The same conversation {effect}.", witness)
             yield naming_constructs(replace(draft, spot=new[name].spot), ChatTemplate(case.pool, case.new, new[name]))
+
+
+def _of_modelfiles(case: Case) -> Iterator[Draft]:
+    """A few requests prove nothing of a Go template, so an edit that none of them shows is unproven."""
+    old, new = (side.opaque.get(side.source.only or "") for side in (case.old, case.new))
+    if old and new and old != new and case.new.templates:
+        message = "The Modelfile's template or messages changed, and no conversation was found that shows it."
+        evidence = Changed(old.decode(), new.decode())
+        yield Draft(CHAT_TEMPLATE_CHANGED, message, evidence, case.new.templates["default"].spot, unproven=True)
 
 
 def _crashes(case: Case, witness: Witness) -> bool:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import cast
 
 from tokcompat.core.contract import Bundle
 from tokcompat.core.findings import Hunk, Witness
@@ -19,13 +20,13 @@ from tokcompat.rules.roles import stop_tokens
 from tokcompat.rules.rule import OR_DECLARE, SAMPLES, Cause, Draft, Flaw, Rule, data, grouped, new_flaws
 from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.pool import Pool
-from tokcompat.templates.conversations import KINDS, SYSTEM, Audience, Realism, kinds_of
+from tokcompat.templates.conversations import KINDS, SYSTEM, WELL_FORMED, Audience, Realism, kinds_of
 from tokcompat.templates.difference import TemplateDifference, TemplatePair
 from tokcompat.templates.outcomes import Divergence, KindOutcome, Parsed, Raised, common_length, prompt_hunks
 from tokcompat.templates.portability import lacking_construct
-from tokcompat.templates.prompts import Sample, is_claimed
+from tokcompat.templates.prompts import Sample, is_claimed, without_reasoning
 from tokcompat.templates.rendering import ChatTemplate, read_template
-from tokcompat.templates.sightings import Sighting, garbles, in_the_mask, samples_for, sightings
+from tokcompat.templates.sightings import Sighting, Symptom, garbles, in_the_mask, samples_for, sightings
 from tokcompat.templates.witnesses import chat_witness, with_tokens, witnesses
 
 TEMPLATE_FAILS = Rule(
@@ -46,7 +47,8 @@ PROMPT_PREFIX_BROKEN = Rule(
     "never saw in training. That is the defect. Where only reasoning or earlier turns differ, a prefix cache misses.",
     before=r"""the prompt ends in "assistant\n", and so does that turn's start in the history""",
     after=r'the prompt ends in "assistant ", with a space',
-    action="Render a turn the same way whether or not it is the last.",
+    action="Make the generation prompt the exact start of an assistant's turn, and write a turn in one way wherever "
+    "it stands.",
     defect=True,
     only_restates=True,
 )
@@ -162,11 +164,23 @@ def flaws(side: Bundle, pool: Pool) -> Iterator[Flaw]:
 def of_template(template: ChatTemplate, name: str, audience: Audience) -> Iterator[Flaw]:
     """The flaws of one template, on the requests that it was written for."""
     parsed = read_template(template.pool, template.bundle, template.template, {}, strict=False)
+    if template.bundle.rendered_by and not template.template.text:
+        # The program builds the prompts itself, and turns away what it does not support.
+        return
     if not parsed:
         yield Flaw(TEMPLATE_FAILS, "", f"{label(name)} does not compile.", template.template.spot, name)
         return
     tried = samples_for(template, parsed, parsed.variables, audience)
-    yield from _flaws(template, parsed, name, [each for each in tried if is_claimed(each, parsed)])
+    tried = [each for each in tried if is_claimed(each, parsed)]
+    found, outputs = _flaws(template, parsed, name, tried), template.render([each.conversation for each in tried])
+    if name in USED_UNASKED and not found and all(isinstance(each, Raised) for each in outputs):
+        refusal = Sighting(
+            Symptom.FAILS, tried[0], cast(Raised, outputs[0]).message, line=cast(Raised, outputs[0]).line
+        )
+        found = [
+            _flaw(TEMPLATE_FAILS, replace(refusal, words="refuses every usual conversation"), template, parsed, name)
+        ]
+    yield from found
 
 
 def drafts(side: Bundle, found: Iterable[Flaw]) -> Iterator[Draft]:
@@ -184,7 +198,7 @@ def drafts(side: Bundle, found: Iterable[Flaw]) -> Iterator[Draft]:
                 message=f"{label(first.part)} {_in_words(group)}",
                 spot=first.spot._replace(line=line) if first.spot.line else first.spot,
                 witness=_witness(first, line),
-                action=_about_variables(first.template, first.seen.subject) if is_of_text else None,
+                action=_advice(first.template, first.seen.subject) if is_of_text else None,
             )
             draft = naming_constructs(draft, first.template)
         yield draft
@@ -204,7 +218,7 @@ def naming_constructs(draft: Draft, template: ChatTemplate) -> Draft:
 def why_nothing_renders(pair: TemplatePair) -> str:
     (output,) = pair.new.render([pair.audience.sends(KINDS["generation-prompt"][0]) or {}])
     error = output.message if isinstance(output, Raised) else ""
-    hint = _about_variables(pair.new, error) or "If it is written for another engine, name that one as its runtime."
+    hint = _advice(pair.new, error) or "If it is written for another engine, name that one as its runtime."
     return f"{label(pair.name)} renders none of the usual conversations: {data(error)}. {hint}"
 
 
@@ -218,7 +232,7 @@ def of_edit(pair: TemplatePair, found: TemplateDifference, evidence: Evidence) -
     tried = samples_for(judge, before, variables, pair.audience, [each.conversation for each in standard])
     has = _flaws(pair.new, pair.after, pair.name, tried, literals)
     had = _flaws(pair.old, before, pair.name, tried, literals) if has and pair.before else []
-    defects = _new_defects(pair, had, has)
+    defects = [*_new_defects(pair, had, has), *_cut_short(pair)]
     others = [
         each for each in new_flaws(had, has) if each.rule is not TEMPLATE_FAILS and _was_sound(pair.old, each.seen)
     ]
@@ -229,7 +243,7 @@ def of_edit(pair: TemplatePair, found: TemplateDifference, evidence: Evidence) -
         kinds = dict.fromkeys(kinds_of(each.conversation)[-1] for each in failing)
         message = f"{label(pair.name)} now raises an error on conversations that it rendered ({in_words(kinds)})."
         draft = Draft(TEMPLATE_FAILS, message, evidence, pair.spot(failing[0].line), shown[0], count=len(shown))
-        draft = replace(draft, more_witnesses=tuple(shown[1:]), action=_about_variables(pair.new, str(shown[0].new)))
+        draft = replace(draft, more_witnesses=tuple(shown[1:]), action=_advice(pair.new, str(shown[0].new)))
         yield naming_constructs(draft, pair.new)
     for group in grouped(flaw for flaw in fresh if not (shown and flaw.rule is TEMPLATE_FAILS)):
         first, line = group[0], _line(group[0])
@@ -280,25 +294,40 @@ def _flaws(
     """The flaws that the samples show, in the order of the rules. `literals` replace its own as its known texts."""
     shown = [*sightings(template, tried, literals or parsed.literals)]
     shown += in_the_mask(template, tried, stop_tokens(template.bundle)) if parsed.mark_lines else ()
-    found = []
-    for rule, seen in ((rule, seen) for rule in RULES for seen in shown if seen.symptom.value == rule.id):
-        # A renamed marker that is still left open is the flaw that it was, and so is a reworded error.
-        subject = "" if rule in (MARKERS_UNBALANCED, TEMPLATE_FAILS, CALL_NOT_JSON) else seen.subject
-        claimed = is_claimed(seen.sample, parsed)
-        knows_no_system = seen.lost == SYSTEM["content"] and "system" not in parsed.literals
-        flaw = PromptFlaw(
-            rule,
-            (subject, seen.sample.kind, seen.sample.thinks),
-            "",
-            template.template.spot,
-            name,
-            may_be_meant=seen.is_usual or knows_no_system or not claimed or name not in USED_UNASKED,
-            template=template,
-            seen=seen,
-            is_claimed=claimed,
-        )
-        found.append(replace(flaw, words=f"{label(name)} {_in_words([flaw])}"))
-    return found
+    return [
+        _flaw(rule, seen, template, parsed, name) for rule in RULES for seen in shown if seen.symptom.value == rule.id
+    ]
+
+
+def _flaw(rule: Rule, seen: Sighting, template: ChatTemplate, parsed: Parsed, name: str) -> PromptFlaw:
+    # A renamed marker that is still left open is the flaw that it was, and so is a reworded error.
+    subject = "" if rule in (MARKERS_UNBALANCED, TEMPLATE_FAILS, CALL_NOT_JSON) else seen.subject
+    claimed = is_claimed(seen.sample, parsed)
+    knows_no_system = seen.lost == SYSTEM["content"] and "system" not in parsed.literals
+    flaw = PromptFlaw(
+        rule,
+        (subject, seen.sample.kind, seen.sample.thinks),
+        "",
+        template.template.spot,
+        name,
+        may_be_meant=seen.is_usual or knows_no_system or not claimed or name not in USED_UNASKED,
+        template=template,
+        seen=seen,
+        is_claimed=claimed,
+    )
+    return replace(flaw, words=f"{label(name)} {_in_words([flaw])}")
+
+
+def _cut_short(pair: TemplatePair) -> Iterator[PromptFlaw]:
+    """A shorter generation prompt is still the start of an answer's turn, but leaves the model to write the rest."""
+    asking, answered = (pair.audience.sends(KINDS[kind][0]) or {} for kind in ("generation-prompt", "plain"))
+    (old, turn), (new, same_turn) = (side.render([asking, answered]) for side in (pair.old, pair.new))
+    if not (isinstance(old, str) and isinstance(new, str) and turn == same_turn and str(turn).startswith(old)):
+        return
+    if old.startswith(new) and without_reasoning(old[len(new) :]).strip(" "):
+        words = f"The prompt lacks {data(old[len(new) :])}, which training puts before every answer."
+        seen = Sighting(Symptom.NO_PREFIX, Sample("generation-prompt", asking), "header", words=words)
+        yield _flaw(PROMPT_PREFIX_BROKEN, seen, pair.new, pair.after, pair.name)
 
 
 def _in_words(group: Sequence[Flaw]) -> str:
@@ -307,7 +336,7 @@ def _in_words(group: Sequence[Flaw]) -> str:
     kinds = in_words(kind for kind in KINDS if any(each.sample.kind == kind for each in seen))
     rule, subjects = group[0].rule, list(dict.fromkeys(each.subject for each in seen))
     if rule is TEMPLATE_FAILS:
-        return f"raises an error on some conversations ({kinds}): {data(subjects[0])}."
+        return f"{seen[0].words or f'raises an error on some conversations ({kinds})'}: {data(subjects[0])}."
     if rule is PROMPT_PREFIX_BROKEN and group[0].may_be_meant:
         return f"renders a turn otherwise once more text follows it, so a prefix cache misses ({kinds})."
     if rule is PROMPT_PREFIX_BROKEN:
@@ -318,12 +347,15 @@ def _in_words(group: Sequence[Flaw]) -> str:
     return f"{_PHRASES[rule].format(in_words(subjects[:3] + ['more'] * (len(subjects) > 3)))} ({kinds})."
 
 
-def _about_variables(template: ChatTemplate, error: str) -> str | None:
-    """Advice, if the error comes from a variable that no request holds."""
+def _advice(template: ChatTemplate, error: str) -> str | None:
+    """For an error that comes from another engine's syntax, or from a variable that no request holds."""
+    if re.search("is unsafe|non-namespace object", error):
+        return "transformers lets no template change a list or a message. If it is for llama.cpp, name that runtime."
     parsed = read_template(template.pool, template.bundle, template.template, {}, strict=False)
-    given = {*_ALWAYS_GIVEN, *template.bundle.template_variables, *template.pool.variables}
+    given = {*_ALWAYS_GIVEN, *template.bundle.template_variables, *template.pool.variables_of(template.bundle)}
     unset = [name for name in (parsed.variables if parsed else ()) if name not in given]
-    named = [name for name in unset if re.search(rf"\b{name}\b", error)] or (unset if "ndefined" in error else [])
+    is_doubt = "ndefined" in error or all(isinstance(each, Raised) for each in template.render(WELL_FORMED))
+    named = [name for name in unset if re.search(rf"\b{name}\b", error)] or (unset if is_doubt else [])
     if not named:
         return None
     return (

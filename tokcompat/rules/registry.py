@@ -54,6 +54,7 @@ RULES = {
         export_flaws.GENAI_ID_MISTYPED,
         agreement.FILES_DISAGREE,
         agreement.COPY_DISAGREES,
+        agreement.SERVER_DISAGREES,
         emep.EMEP_NORMALIZATION,
         emep.EMEP_CROSS_FAMILY_OVERLAP,
         vocabulary.TOKEN_ADDED,
@@ -92,6 +93,7 @@ RULES = {
         roles.STOP_IDS_UNSTATED,
         framing.OFFSETS_CHANGED,
         templates.GENERATION_MARKS_ADDED,
+        templates.SERVER_READS_OTHERWISE,
         readers.READER_RAISED,
     )
 }
@@ -148,7 +150,7 @@ def run(case: Case) -> list[Result]:
 
 
 def run_on_templates(case: Case, has_tokenizer: bool) -> list[Result]:
-    """The same where a side is a chat template alone. Only a tokenizer on the other side shows flaws in its tokens."""
+    """The same where a side is a chat template alone."""
     results = list(templates.check(case))
-    follow_up = special_token_flaws.follow_up if has_tokenizer else conversion.across_programs
-    return [*results, *follow_up(case, drafts_of(results))]
+    results += () if has_tokenizer else conversion.across_programs(case, drafts_of(results))
+    return [*results, *special_token_flaws.follow_up(case, drafts_of(results))]

@@ -55,6 +55,13 @@ _STEERING = ("decoder_start_token_id", "forced_bos_token_id", "forced_eos_token_
 
 def check(case: Case) -> Iterator[Draft]:
     yield from _roles(case)
+    old, new = (sorted({each.value for each in side.stop_strings}) for side in (case.old, case.new))
+    if old != new and case.old.own.format == case.new.own.format and (case.old.opaque and case.new.opaque):
+        message = "Other strings end generation, so it may run past the end of a turn or stop in the middle of one."
+        spot = case.new.stop_strings[0].spot if new else Spot(case.new.source.only or "")
+        yield Draft(
+            STOP_IDS_CHANGED, message, Changed(old, new), spot, samples=changes([("stop", old, new)]), apart=True
+        )
     if case.resolved:
         yield from _stop_ids(case, case.resolved)
         yield from _model_ids(case, case.resolved)
@@ -81,7 +88,8 @@ def stop_ids(bundle: Bundle) -> frozenset[Json]:
 
 def stop_tokens(side: Bundle) -> list[str]:
     contract = side.effective
-    return sorted(filter(None, {contract.roles.get("eos"), *map(contract.tokens.get, stop_ids(side))}))
+    strings = (each.value for each in side.stop_strings)
+    return sorted(filter(None, {contract.roles.get("eos"), *map(contract.tokens.get, stop_ids(side)), *strings}))
 
 
 def as_ids(value: Json) -> frozenset[Json]:

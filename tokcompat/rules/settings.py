@@ -9,6 +9,7 @@ from dataclasses import replace
 from tokcompat.core.contract import GENERIC_CLASS, Bundle, Spot
 from tokcompat.core.fingerprints import Changed, KeyChanged, Named
 from tokcompat.core.json_types import Json
+from tokcompat.core.source import SETUP
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.inventory import is_conventional
 from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, text_of
@@ -73,6 +74,7 @@ _SLOW_DEFAULTS = {
 
 
 def check(case: Case) -> Iterator[Draft]:
+    yield from _of_setups(case)
     # A runtime that is a side's only reader shows all that a class does, and which files it finds.
     by_model = case.resolved and not case.has_one_reader
     if by_model:
@@ -86,6 +88,19 @@ def check(case: Case) -> Iterator[Draft]:
         yield from _decoys(case)
     if case.old.source.only is None and case.new.source.only is None and not _is_swept(case):
         yield from _opaque_files(case)
+
+
+def _of_setups(case: Case) -> Iterator[Draft]:
+    """Each on its own line of the config."""
+    old, new = (side.source.setup.unmodelled if side.source.setup else {} for side in (case.old, case.new))
+    for name in {**old, **new}:
+        row = KeyChanged(name, *(each[name].value if name in each else None for each in (old, new)))
+        if row.old != row.new:
+            message = (
+                f"The config changes {data(name)}, which bears on what the model reads in a way that is not known."
+            )
+            spot = Spot(SETUP, line=new[name].line if name in new else None)
+            yield Draft(UNPROVEN_CHANGE, message, row, spot, samples=changes([row]), unproven=True, apart=True)
 
 
 def may_change_text(case: Case) -> bool:

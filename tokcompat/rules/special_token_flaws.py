@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from itertools import islice
+from typing import NamedTuple
 
 from tokcompat.core.contract import ROLES, Added, Bundle, Spot, Template
 from tokcompat.core.phrasing import in_words
@@ -26,14 +27,25 @@ from tokcompat.formats.side_files import (
 )
 from tokcompat.rules.flags import differing_flags
 from tokcompat.rules.prompt_flaws import USED_UNASKED
-from tokcompat.rules.roles import as_ids, stop_ids
+from tokcompat.rules.roles import as_ids, stop_ids, stop_tokens
 from tokcompat.rules.rule import SAMPLES, Cause, Draft, Flaw, Rule, data, distinct, draft_of, grouped, new_flaws, token
 from tokcompat.runtimes.case import Case, setting_spot
-from tokcompat.runtimes.interface import Text
 from tokcompat.runtimes.pool import Pool
-from tokcompat.templates.conversations import ASSISTANT, FOLLOW_UP, USER, chat
+from tokcompat.runtimes.rewrites import in_parts
+from tokcompat.templates.conversations import (
+    ASSISTANT,
+    FOLLOW_UP,
+    SYSTEM,
+    USER,
+    WEATHER_CALL,
+    WEATHER_RESULT,
+    WEATHER_TOOL,
+    Conversation,
+    calling,
+    chat,
+)
 from tokcompat.templates.outcomes import common_length
-from tokcompat.templates.prompts import in_parts
+from tokcompat.templates.prompts import turn_end
 from tokcompat.templates.rendering import read_template
 
 SETTINGS_DISAGREE = Rule(
@@ -109,8 +121,39 @@ _TAG = re.compile(r"</?\w{2,}>|\[/?[A-Z_]{3,}\]")
 _ANY_MARKER = re.compile(
     r"< ?[|｜][\w▁/ -]{2,40}?[|｜] ?>|<[|｜]?/?[\w▁]{2,40}[|｜]?>|<[|｜][\w▁]{2,40}[|｜]|\[/?[A-Z_]{3,40}\]"
 )
+_ENDS_A_CHAT_TURN = re.compile(r"im_end|eot|end_of_turn|<\|end\|>")
+_NAMES_A_ROLE = re.compile(r"(?i)user|human")
 _MOST_MARKERS = 100
-_ANSWERED = chat(USER, ASSISTANT), chat(USER, ASSISTANT, FOLLOW_UP, add_generation_prompt=True)
+_UNENDED = "no stop token"
+_CITY = WEATHER_CALL["function"]["arguments"]["city"]
+_CALLING = USER, calling(WEATHER_CALL)
+
+
+class _Turn(NamedTuple):
+    """A turn of the assistant's, in a conversation that it ends and in one that goes on."""
+
+    name: str
+    conversations: tuple[Conversation, Conversation]
+    # A text in the turn, and one in the message after it.
+    text: str
+    next_text: str
+
+
+_ANSWER = _Turn(
+    "the assistant's turn",
+    (chat(USER, ASSISTANT), chat(USER, ASSISTANT, FOLLOW_UP, add_generation_prompt=True)),
+    ASSISTANT["content"],
+    FOLLOW_UP["content"],
+)
+_CALL = _Turn(
+    "a tool call",
+    (
+        chat(*_CALLING, tools=[WEATHER_TOOL]),
+        chat(*_CALLING, WEATHER_RESULT, tools=[WEATHER_TOOL], add_generation_prompt=True),
+    ),
+    _CITY,
+    WEATHER_RESULT["content"],
+)
 
 
 def check(case: Case) -> Iterator[Draft]:
@@ -125,7 +168,17 @@ def follow_up(case: Case, found: Sequence[Draft]) -> Iterator[Draft]:
     """A template's fit follows from things that other rules watch, so without a draft there is no new flaw in it."""
     old, new = case.old, case.new
     if found and old.templates is not None:
-        yield from drafts(new, new_flaws(_misfits(old, case.pool), _misfits(new, case.pool, old)))
+        fresh = new_flaws(_misfits(old, case.pool), _misfits(new, case.pool, old))
+        yield from drafts(new, (flaw for each in fresh if (flaw := _against_the_old(each, old, case.pool))))
+
+
+def _against_the_old(flaw: Flaw, old: Bundle, pool: Pool) -> Flaw | None:
+    """Some formats end a turn with no stop token. That is a defect only where the old template wrote one."""
+    if flaw.part != _UNENDED:
+        return flaw
+    template, turn = (old.templates or {}).get("default"), _CALL if flaw.identity == _CALL.name else _ANSWER
+    endings = _endings(turn, _prompts(old, pool, template, turn)) if template else ""
+    return replace(flaw, may_be_meant=False) if _stop_pattern(old).search("".join(endings)) else None
 
 
 def flaws(side: Bundle, pool: Pool) -> Iterator[Flaw]:
@@ -134,7 +187,8 @@ def flaws(side: Bundle, pool: Pool) -> Iterator[Flaw]:
     if side.effective.roles.get("pad") is None and CONFIG in side.side_files and not side.loader.is_custom:
         words = "There is no PAD token, so padding a batch raises an error."
         yield Flaw(NO_PAD_TOKEN, "", words, setting_spot(side, "pad_token"))
-    yield from _misfits(side, pool)
+    # Without a tokenizer, nothing tells which token ends a turn.
+    yield from _misfits(side, pool) if side.effective.ids else ()
 
 
 def drafts(side: Bundle, found: Iterable[Flaw]) -> Iterator[Draft]:
@@ -147,7 +201,8 @@ def drafts(side: Bundle, found: Iterable[Flaw]) -> Iterator[Draft]:
             message = f"PAD is the EOS token {token(side.effective, eos)}, so fine-tunes may never learn to stop."
             yield Draft(PAD_IS_EOS, message, eos, group[0].spot)
         else:
-            yield draft_of(group)
+            action = "End the turn with a token that stops generation." if group[0].part == _UNENDED else None
+            yield replace(draft_of(group), action=action)
 
 
 def _pad_is_eos(side: Bundle) -> Iterator[Flaw]:
@@ -202,18 +257,31 @@ def _misfits(side: Bundle, pool: Pool, old: Bundle | None = None) -> Iterator[Fl
     tokens = list({*(old.effective.added_by_text if old else ()), *contract.added_by_text})
     stray, others = list[Flaw](), list[Flaw]()
     for name, template in templates.items():
-        last, later = (each if isinstance(each, str) else "" for each in _prompts(side, pool, template))
-        stray += _stray_markers(side, pool, template, tokens, later if name in USED_UNASKED else None)
+        last, later = prompts = _prompts(side, pool, template, _ANSWER)
+        stray += (
+            _stray_markers(side, pool, template, tokens, later if name in USED_UNASKED else None)
+            if contract.ids
+            else ()
+        )
         if name == ("default" if "default" in templates else PROCESSOR_TEMPLATE):
-            others += (*_double_bos(side, template, last), *_missed_stop(side, template, last, later))
+            others += _double_bos(side, template, last) if contract.ids else ()
+            missed = list(_missed_stop(side, template, _ANSWER, prompts))
+            others += missed or _missed_stop(side, template, _CALL, _prompts(side, pool, template, _CALL))
     yield from distinct(sorted(stray, key=lambda flaw: flaw.is_defect))
     yield from others
 
 
-def _prompts(side: Bundle, pool: Pool, template: Template) -> list[Text]:
-    """For an answer that ends the conversation, and for one that does not."""
-    prompts = pool.render(side, template, _ANSWERED)
-    return prompts if ASSISTANT["content"] in prompts[0] else pool.render(side, template, [*map(in_parts, _ANSWERED)])
+def _prompts(side: Bundle, pool: Pool, template: Template, turn: _Turn) -> list[str]:
+    """For the turn's two conversations. A template may take only parts, or insist on a system message."""
+    usual = turn.conversations
+    with_system = [{**each, "messages": [SYSTEM, *each["messages"]]} for each in usual]
+    for conversations in (
+        (usual, [*map(in_parts, usual)], with_system) if turn is _ANSWER or "tool" in template.text else ()
+    ):
+        prompts = [each if isinstance(each, str) else "" for each in pool.render(side, template, conversations)]
+        if turn.text in prompts[0] + prompts[1]:
+            return prompts
+    return ["", ""]
 
 
 def _stray_markers(
@@ -221,7 +289,8 @@ def _stray_markers(
 ) -> Iterator[Flaw]:
     """`usual` is the prompt for an everyday conversation. None where no request gets this template unasked."""
     parsed, ids = read_template(pool, side, template, {}, strict=False), side.effective.ids
-    written = "\n".join(parsed.literals if parsed else ())
+    # Where a program builds the prompt, only that shows the markers.
+    written = "\n".join(parsed.literals if parsed else ()) if template.text else usual or ""
     # Templates write tags such as <tools> as plain text on purpose, so those count only if they nearly spell a token.
     tags = islice(dict.fromkeys(_TAG.findall(written)), _MOST_MARKERS)
     stray = [
@@ -238,6 +307,8 @@ def _stray_markers(
             if marker in ids
             else next((each for each in side.effective.added_by_text if _is_typo(marker, each)), None)
         )
+        # A plain tag in the middle of a sentence is a word of that sentence.
+        meant = None if _TAG.fullmatch(marker) and re.search(rf"[A-Za-z] {re.escape(marker)}", written) else meant
         if marker not in ids and (meant or marker in stray):
             words = f"The chat template writes {data(marker)}, which is no token, so the model gets it in pieces."
             line = template.spot.line and template.text.count("\n", 0, max(template.text.find(marker), 0)) + 1
@@ -278,43 +349,77 @@ def _double_bos(side: Bundle, template: Template, prompt: str) -> Iterator[Flaw]
         and any(framing(each)["single"][:1] == [(each.ids.get(bos), 0)] for each in views)
     ):
         words = f"The chat template and the post-processor both add {token(side.effective, bos)}, so prompts get two."
-        yield Flaw(DOUBLE_BOS, "", words, template.spot, shown_by=_ANSWERED[0])
+        yield Flaw(DOUBLE_BOS, "", words, template.spot, shown_by=_ANSWER.conversations[0])
 
 
-def _missed_stop(side: Bundle, template: Template, last: str, later: str) -> Iterator[Flaw]:
-    """The prompts are those of `_prompts`. Some formats end the last answer in another way than earlier ones."""
-    stops, stated = stop_ids(side), side.model_ids.get("eos_token_id")
-    at_the_end, in_between = (_closers(side, prompt) for prompt in (last, later))
-    if at_the_end and stops and stops.isdisjoint(each.id for each in at_the_end):
-        rule, first, shown_by = STOP_MISSES_TURN_END, at_the_end[0], _ANSWERED[0]
-    elif in_between and stops.isdisjoint(each.id for each in in_between) and at_the_end[:1] in ([], in_between[:1]):
-        rule, first, shown_by = _RUNS_ON, in_between[0], _ANSWERED[1]
-    else:
+def _missed_stop(side: Bundle, template: Template, turn: _Turn, prompts: Sequence[str]) -> Iterator[Flaw]:
+    """Some formats end the last turn in another way than earlier ones, so both are looked at."""
+    stops, endings = stop_ids(side), _endings(turn, prompts)
+    at_the_end, in_between = closers = [_closers(side, ending) for ending in endings]
+    stops_at_the_end, stops_in_between = (not stops.isdisjoint(each.id for each in found) for found in closers)
+    header = prompts[1].partition(USER["content"])[2].partition(turn.text)[0]
+    if turn is _ANSWER and at_the_end and stops and not stops_at_the_end:
+        yield _not_a_stop(STOP_MISSES_TURN_END, side, template, turn, at_the_end[0])
+    elif turn is _CALL and (stops_at_the_end or stops_in_between or not any(endings)):
         return
-    closer, contract = f"{token(side.effective, first.text)} ({first.id})", side.effective
-    known = sorted(stops & contract.tokens.keys())
+    elif turn is _CALL and at_the_end and not re.search(r"/|tool.?call", at_the_end[-1].text):
+        yield _not_a_stop(_RUNS_ON, side, template, turn, at_the_end[-1])
+    elif turn is _ANSWER and in_between and not stops_in_between and at_the_end[:1] == in_between[:1]:
+        yield _not_a_stop(_RUNS_ON, side, template, turn, in_between[0])
+    elif turn.text in "".join(prompts) and not _stop_pattern(side).search("".join(endings)):
+        # The next turn's first token can be the stop, unless the assistant's own turn starts with it too.
+        if (
+            turn is _ANSWER
+            and in_between
+            and in_between[0].text not in header
+            and _NAMES_A_ROLE.search(in_between[0].text)
+        ):
+            yield _not_a_stop(_RUNS_ON, side, template, turn, in_between[0])
+            return
+        # A tokenizer that has a token for ending turns was not meant to learn another end as plain text.
+        is_for_chat = any(map(_ENDS_A_CHAT_TURN.search, stop_tokens(side))) and _ANY_MARKER.search(endings[1])
+        words = f"The template writes no stop token after {turn.name}, so a model that is trained on it does not stop."
+        flaw = Flaw(_RUNS_ON, turn.name, words, template.spot, _UNENDED, shown_by=turn.conversations[1])
+        yield replace(flaw, may_be_meant=not (is_for_chat and turn is _ANSWER))
+
+
+def _not_a_stop(rule: Rule, side: Bundle, template: Template, turn: _Turn, closer: Added) -> Flaw:
+    contract, stated = side.effective, side.model_ids.get("eos_token_id")
+    known = sorted(stop_ids(side) & contract.tokens.keys())
     named = [f"{token(contract, contract.tokens[id])} ({id})" for id in known]
-    words = f"The template ends the assistant's turn with {closer}, but "
+    words = f"The template ends {turn.name} with {token(contract, closer.text)} ({closer.id}), but "
     words += f"generation stops only at {in_words(named)}." if named else "no token stops generation."
-    stop_strings = side.side_files.get(GENERATION_CONFIG, {}).get("stop_strings")
-    is_known = side.own.format == "GGUF" and first.text in gguf.stop_tokens(side.own)
-    # A format that leaves the last turn open is served with stop IDs from a config, which is not at hand.
-    is_unsure = rule is _RUNS_ON and not stated and not (at_the_end and CONFIG in side.side_files)
-    generation = Spot(GENERATION_CONFIG, ("eos_token_id",))
-    place = stated.spot if stated and GENERATION_CONFIG not in side.side_files else generation
-    yield Flaw(
+    is_known = side.own.format == "GGUF" and closer.text in gguf.stop_tokens(side.own)
+    strings = side.side_files.get(GENERATION_CONFIG, {}).get("stop_strings"), [each.value for each in side.stop_strings]
+    # A format with several ends is served with stop IDs from a config, which may not be at hand.
+    is_unsure = rule is _RUNS_ON and not stated and bool(known or not side.side_files)
+    place = (
+        stated.spot
+        if stated and GENERATION_CONFIG not in side.side_files
+        else Spot(GENERATION_CONFIG, ("eos_token_id",))
+    )
+    return Flaw(
         rule,
-        first.text,
+        closer.text,
         f"{words} llama.cpp stops there too, and other readers of the file do not." if is_known else words,
         stated.spot if stated else side.settings["eos_token"].spot if "eos_token" in side.settings else template.spot,
-        may_be_meant=is_known or is_unsure or data(first.text)[1:-1] in data(stop_strings),
-        shown_by=shown_by,
-        fixes=((SetKey(place, [*known, first.id]),),) if side.side_files else (),
+        may_be_meant=is_known or is_unsure or data(closer.text)[1:-1] in data(strings),
+        shown_by=turn.conversations[rule is _RUNS_ON],
+        fixes=((SetKey(place, [*known, closer.id]),),) if side.side_files else (),
     )
 
 
-def _closers(side: Bundle, prompt: str) -> list[Added]:
-    """The added tokens that the prompt has between the answer and the user's next words, in order."""
-    ending = prompt.partition(ASSISTANT["content"])[2].partition(FOLLOW_UP["content"])[0]
+def _endings(turn: _Turn, prompts: Sequence[str]) -> list[str]:
+    """What each prompt has between the turn's text and the next message's."""
+    return [prompt.partition(turn.text)[2].partition(turn.next_text)[0] for prompt in prompts]
+
+
+def _closers(side: Bundle, ending: str) -> list[Added]:
     found = (each for each in side.effective.added if each.text.strip() and each.text in ending)
     return sorted(found, key=lambda each: ending.index(each.text))
+
+
+def _stop_pattern(side: Bundle) -> re.Pattern[str]:
+    """With no tokenizer, any marker that usually ends a turn counts."""
+    stops = stop_tokens(side)
+    return re.compile("|".join(map(re.escape, stops)) or "(?!)") if side.effective.ids else turn_end(stops)

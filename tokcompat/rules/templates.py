@@ -43,6 +43,35 @@ GENERATION_MARKS_ADDED = Rule(
     action="Check that the marks hold the whole answer and its end of turn, and that your servers read them.",
 )
 
+SERVER_READS_OTHERWISE = Rule(
+    "server-reads-otherwise",
+    Verdict.COMPATIBLE,
+    summary="vLLM or SGLang will hand the chat template its messages in another form. This is CONDITIONALLY_COMPATIBLE "
+    "if the repository names that server.",
+    why="They choose the form from words and loops in the template's source, so even a comment can change prompts.",
+    before="SGLang joins the parts of a message into one text",
+    after="with {# no vision #} in the template, it passes the list of parts",
+    action="Reword the template, or check the server (tokcompat diff MODEL URL) and declare it (tokcompat bump).",
+)
+
+# What the server does if its test of the source fails, what it does if that passes, and the test.
+_CHOICES = {
+    "loop": (
+        "join a message's parts into one text",
+        "pass content as a list of parts",
+        "{} looks for a loop over a message's content.",
+    ),
+    "word or loop": (
+        "join a message's parts into one text",
+        "pass a message's parts on as a list",
+        "{} looks for the words image, audio, video and vision, and for a loop over the content of message, msg or m.",
+    ),
+    "developer": (
+        "turn a developer message into a system message",
+        "pass a developer message on",
+        "{} looks for that word in quotes.",
+    ),
+}
 _MOST_LINES = 12
 _EFFECTS = {
     KindOutcome.FAILS: "now raises an error on a conversation that it used to render",
@@ -102,6 +131,7 @@ def _compare(
 ) -> Iterator[Result | TemplateDifference]:
     old_variables, new_variables = case.old.template_variables, case.new.template_variables
     changed_variables = {key for key, _ in old_variables.items() ^ new_variables.items()}
+    changed_variables |= {each.key for each in case.changed_variables}
     if old and new and old.text == new.text and not any(key in new.text for key in changed_variables):
         return
     # A stand-in's text says nothing of the real token's, or of whether there is one.
@@ -110,6 +140,8 @@ def _compare(
     before = read_template(case.pool, case.old, old, constants, strict=False) if old else None
     after = read_template(case.pool, case.new, new, constants, strict=not old or old.text != new.text) if new else None
     evidence = KeyChanged(name, before.marked_form if before else old and old.text, after and after.marked_form)
+    if case.changed_variables:
+        evidence = evidence._replace(new=[evidence.new, case.changed_variables])
     audience = Audience.of(name, {**(case.old.templates or {}), **(case.new.templates or {})})
     sides = old and ChatTemplate(case.pool, case.old, old), new and ChatTemplate(case.pool, case.new, new)
     if not (sides[0] and sides[1]):
@@ -145,7 +177,8 @@ def _edited(pair: TemplatePair, evidence: KeyChanged) -> Iterator[Result | Templ
     if same_prompts and not found.divergences:
         drafts += _control_tokens(pair)
     elif pair.has_same_form and not same_tokens:
-        message = f"{label(pair.name)} renders another prompt, because a token that it names changed."
+        named = "a variable" if pair.case.changed_variables else "a token"
+        message = f"{label(pair.name)} renders another prompt, because {named} that it names changed."
         causes = Cause.ROLE | Cause.RENAMED_SLOT | Cause.RETRAINING | Cause.CLASS
         drafts.append(replace(_prompts_changed(pair, found, evidence), message=message, caused_by=causes))
     else:
@@ -154,8 +187,25 @@ def _edited(pair: TemplatePair, evidence: KeyChanged) -> Iterator[Result | Templ
     if drafts and set(found.kinds.values()) == {KindOutcome.UNSUPPORTED}:
         yield NotChecked(pair.case.new.source.files[pair.spot(None).file].path, prompt_flaws.why_nothing_renders(pair))
     yield from drafts
+    yield from _read_otherwise(pair)
     if found.divergences or marks:
         yield from prompt_flaws.of_edit(pair, found, evidence)
+
+
+def _read_otherwise(pair: TemplatePair) -> Iterator[Draft]:
+    """A draft for each choice that a server makes from the template's source, and now makes the other way."""
+    for (server, choice), now in pair.after.choices.items():
+        if pair.before and pair.before.choices.get((server, choice), now) != now:
+            message = f"{server} reads the template's source, and will now {_CHOICES[choice][now]}."
+            evidence = KeyChanged(f"{pair.name} {server} {choice}", not now, now)
+            verdict = Verdict.CONDITIONALLY_COMPATIBLE if _is_served_by(pair.case, server) else None
+            how = (_CHOICES[choice][2].format(server),)
+            yield Draft(SERVER_READS_OTHERWISE, message, evidence, pair.spot(None), at_worst=verdict, samples=how)
+
+
+def _is_served_by(case: Case, server: str) -> bool:
+    program = case.new.source.setup.program if case.new.source.setup else None
+    return server == program or server.lower() == case.options.new_runtime.name or case.options.names_server(server)
 
 
 def _control_tokens(pair: TemplatePair) -> Iterator[Draft]:

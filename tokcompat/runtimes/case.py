@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from tokcompat.core.contract import Bundle, Contract, IdChanges, Spot, id_changes
+from tokcompat.core.fingerprints import KeyChanged
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.options import Options
 from tokcompat.formats import ranks
@@ -117,6 +118,16 @@ class Case:
         old, new = self.old.legacy, self.new.legacy
         older = [aligned(old, new)] if old and new else []
         return self.own, self.resolved, *older
+
+    @cached_property
+    def changed_variables(self) -> list[KeyChanged]:
+        """Of those that the sides' servers pass to their templates."""
+        old, new = map(self.pool.variables_of, (self.old, self.new))
+        return [
+            KeyChanged(name, old.get(name), new.get(name))
+            for name in sorted({*old, *new})
+            if old.get(name) != new.get(name)
+        ]
 
     def encode(self, view: View, texts: Sequence[str], framed: bool = False) -> list[tuple[Encoded, Encoded]]:
         return self.outputs(view, lambda engine: engine.encode(texts, framed))

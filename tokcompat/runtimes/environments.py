@@ -84,9 +84,13 @@ def provide(spec: RuntimeSpec, *, offline: bool = False, progress: Progress | No
     """Find a real runtime, or install it. Raises Unavailable, with the command that would install it."""
     if spec.python:
         return _existing_interpreter(spec.python)
-    if spec.name == "llama.cpp":
-        fix = "Install llama.cpp, as with `conda install -c conda-forge llama.cpp` or `brew install llama.cpp`."
-        return Environment(Program(spec.name), command=_on_path("llama-server", fix))
+    if commands := Program(spec.name).traits.commands:
+        fix = (
+            "Run `pip install vllm`."
+            if spec.name == "vllm"
+            else f"Install it, as with `conda install -c conda-forge {spec.name}` or `brew install {spec.name}`."
+        )
+        return Environment(Program(spec.name), command=_on_path(next(filter(find_program, commands), commands[0]), fix))
     if spec.name == "transformers.js":
         return _node_modules(spec, offline, progress)
     releases, program = spec.packages, Program(spec.name, spec.version, spec.companions)

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from io import BytesIO
 
 from tokcompat.core import limits
 from tokcompat.core.contract import GENERIC_CLASS, Bundle, Contract, Stated
-from tokcompat.core.errors import BrokenFile, NoTokenizer
-from tokcompat.core.names import SIDE_FILES, other_half
-from tokcompat.core.source import RankSettings, Source
+from tokcompat.core.errors import BrokenFile, NoTokenizer, TokcompatError
+from tokcompat.core.names import SIDE_FILES, is_modelfile, other_half
+from tokcompat.core.source import SETUP, File, RankSettings, Source
 from tokcompat.formats import (
     gguf,
     inventory,
     lone_template,
+    modelfile,
     ranks,
     sentencepiece_model,
     side_files,
@@ -50,6 +52,12 @@ def load(source: Source, head_start: HeadStart | None = None, shared: Shared | N
     shared = shared or Shared()
     if lone_template.is_lone_template(source):
         return lone_template.load(source)
+    if is_modelfile(source.only or ""):
+        return modelfile.load(source)
+    if source.is_server:
+        raise TokcompatError(
+            "A server has no files to read.", "Compare it with its model: `tokcompat diff MODEL URL`.", source.path
+        )
     kinds = inventory.formats(source)
     files = side_files.read_all(source)
     settings = side_files.settings(files)
@@ -211,8 +219,16 @@ def _nothing_here(source: Source, kinds: dict[str, str]) -> BrokenFile:
 
 def with_override(bundle: Bundle, source: Source) -> Bundle:
     """The side with the template that replaces its own, as a server's --chat-template flag does."""
-    if source.chat_template:
-        whole = replace(bundle.source, files={**bundle.source.files, _OVERRIDE: source.chat_template})
+    override, setup = source.chat_template, source.setup
+    if setup:
+        files = {**bundle.source.files, SETUP: File(setup.path, 0, BytesIO)}
+        bundle = replace(bundle, source=replace(bundle.source, files=files))
+        if setup.template is not None and not override:
+            override = File(f"{setup.path}#template", len(data := setup.template.encode()), partial(BytesIO, data))
+        if "chat template" in setup.unmodelled and not override:
+            return replace(bundle, templates=None)
+    if override:
+        whole = replace(bundle.source, files={**bundle.source.files, _OVERRIDE: override})
         return replace(bundle, source=whole, templates={"default": template_file(whole, _OVERRIDE)})
     if source.takes_override and bundle.templates is None:
         return replace(bundle, templates={})

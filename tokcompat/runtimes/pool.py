@@ -12,8 +12,9 @@ from typing import TypeVar
 from tokcompat.core.contract import Bundle, Contract, Stated, Template
 from tokcompat.core.errors import BrokenFile
 from tokcompat.core.json_types import JsonObject
+from tokcompat.core.names import is_modelfile
 from tokcompat.core.options import Options
-from tokcompat.core.runtime_spec import BUILTIN, RuntimeSpec
+from tokcompat.core.runtime_spec import BUILTIN, OLLAMA, RuntimeSpec
 from tokcompat.core.source import Source
 from tokcompat.formats.documents import read
 from tokcompat.formats.locate import locate
@@ -56,7 +57,7 @@ class Pool:
 
     def __init__(self, options: Options = _DEFAULT, shared: Children | None = None) -> None:
         self._shared = shared
-        self.variables = options.variables
+        self._variables = options.variables
         self._children = shared.nested() if shared else Children(options.offline, options.progress)
         self.builtin = Builtin(self._children)
         self._loaded_by: dict[Bundle | Contract, Runtime] = {}
@@ -83,7 +84,7 @@ class Pool:
 
     def load(self, source: Source, spec: RuntimeSpec = BUILTIN, runs_soon: bool = True) -> Bundle:
         """The side as this runtime reads it. With `runs_soon`, its library starts loading meanwhile."""
-        runtime = self.runtime(spec)
+        runtime = self.runtime(OLLAMA if is_modelfile(source.only or "") else spec)
         side = runtime.load(source, runs_soon)
         self._loaded_by |= dict.fromkeys((side, *side.contracts), runtime)
         return side
@@ -101,9 +102,13 @@ class Pool:
         self, bundle: Bundle, template: Template, conversations: Sequence[JsonObject], now: datetime | None = None
     ) -> list[Text]:
         """The prompts that the bundle's own runtime makes with the template."""
-        loaded, sent = bundle.rendered_with or bundle, [{**self.variables, **each} for each in conversations]
+        loaded, sent = bundle.rendered_with or bundle, [{**self.variables_of(bundle), **each} for each in conversations]
         with blaming_template(bundle, template):
             return self.runtime_of(loaded).render(loaded, template, sent, now)
+
+    def variables_of(self, side: Bundle) -> JsonObject:
+        """What the side's server passes to its template, unless a request says otherwise."""
+        return {**self._variables, **side.source.setup.variables} if side.source.setup else self._variables
 
     def separate(self, contract: Contract, other: Contract) -> None:
         """Give a contract a child of its own if it shares one with the other, so that both can work at once."""

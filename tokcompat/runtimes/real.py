@@ -35,12 +35,15 @@ from tokcompat.core.source import Source
 from tokcompat.formats import inventory, side_files, tokenizer_json
 from tokcompat.formats.canonical import tables
 from tokcompat.formats.documents import read
+from tokcompat.formats.gguf import effective_roles
 from tokcompat.formats.gguf_container import tokenizer_only
 from tokcompat.formats.side_files import CONFIG, MODEL_CONFIG, PROCESSOR_TEMPLATE, embedded_templates, has_processor
 from tokcompat.runtimes import worker
 from tokcompat.runtimes.child import RUNNERS, Child, ChildFailed, Children
 from tokcompat.runtimes.interface import FROZEN_NOW, Engine, Runtime, Text
 from tokcompat.runtimes.load import load, with_configs, with_override
+from tokcompat.runtimes.rewrites import as_rewritten
+from tokcompat.runtimes.servers import Served
 from tokcompat.runtimes.transformers_model import classes
 
 # What a program keeps in its own code, so that only its outputs show it.
@@ -74,8 +77,27 @@ class Real:
     ) -> list[Text]:
         if not side.rendered_by:
             return self._builtin.render(side, template, conversations, now)
-        variables = side.template_variables
-        return self._engines[side].ask("render", conversations, template.text, variables, now or FROZEN_NOW)
+        is_in_the_folder = not template.spot.file.startswith("override/")
+        is_own = template in (side.templates or {}).values() and is_in_the_folder
+        text = None if is_own and self.program.traits.only_prompts else template.text
+        outputs = self._engines[side].ask("render", conversations, text, side.template_variables, now or FROZEN_NOW)
+        return [
+            self._as_text(side, template, each, output) if isinstance(output, Served) else output
+            for each, output in zip(conversations, outputs, strict=True)
+        ]
+
+    def _as_text(self, side: Bundle, template: Template, conversation: JsonObject, served: Served) -> Text:
+        """The prompt that a server's IDs stand for, or its prompt with the BOS that its count shows."""
+        engine = self._builtin.engine(side.own)
+        if served.ids is None:
+            (ids,) = engine.encode([served.prompt or ""])
+            bos = effective_roles(side.own).get("bos") if served.length == len(ids) + 1 else None
+            return f"{bos or ''}{served.prompt}"
+        # Decoding may lose or add a space. If the server only rewrote the request, the template's own text stands.
+        guesses = self._builtin.render(side, template, as_rewritten(conversation, self.program.name), datetime.now())
+        texts = list(dict.fromkeys(each for each in guesses if isinstance(each, str)))
+        is_faithful = any(self._engines[side].encode([text]) == [served.ids] for text in texts)
+        return texts[0] if is_faithful else engine.decode([served.ids])[0]
 
     def open(self, source: Source, files: Mapping[str, bytes], main: str = ".") -> InFolder:
         """The program sees these files and no others. It is told to load `main`, a file or a folder among them."""
@@ -178,6 +200,29 @@ def _in_llama_cpp(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
     bundle, contract = _holding(runtime, source, "GGUF")
     engine = runtime.open(source, {"model.gguf": tokenizer_only(source.files[contract.file])}, "model.gguf")
     return replace(_run_by(runtime, bundle, contract), templates=contract.templates), engine
+
+
+def _in_vllm(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
+    """It needs a model's config, though it builds no model."""
+    bundle, contract = _holding(runtime, source, "tokenizer.json")
+    stand_in = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "vocab_size": len(contract.ids)}
+    stated = bundle.side_files.get(MODEL_CONFIG, {})
+    config = (
+        {}
+        if "architectures" in stated
+        else {MODEL_CONFIG: json.dumps({**stand_in, **stated, "model_type": "llama"}).encode()}
+    )
+    return _run_by(runtime, bundle, contract), runtime.open(source, _files(source, contract) | config)
+
+
+def _in_ollama(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
+    """Ollama picks a Go template of its own for a GGUF that has no Modelfile."""
+    bundle, contract = _holding(runtime, source, "GGUF")
+    settings = json.loads(bundle.opaque.get(source.only or "", b"{}"))
+    settings |= {"parameters": {"stop": [each.value for each in bundle.stop_strings]}} if bundle.stop_strings else {}
+    files = {"model.gguf": tokenizer_only(source.files[contract.file]), "settings.json": json.dumps(settings).encode()}
+    spot = (bundle.templates or {}).get("default", Template("", Spot(contract.file))).spot
+    return replace(bundle, templates={"default": Template("", spot)}), runtime.open(source, files, "model.gguf")
 
 
 def _in_minijinja(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
@@ -368,4 +413,6 @@ _OPENERS = {
     "minijinja": _in_minijinja,
     "transformers.js": _in_transformers_js,
     "llama.cpp": _in_llama_cpp,
+    "vllm": _in_vllm,
+    "ollama": _in_ollama,
 }

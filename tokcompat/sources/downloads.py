@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import threading
 import time
 from collections.abc import Callable, Mapping
 from email.message import Message
@@ -42,6 +43,25 @@ def with_retries(request: Callable[[], T], failure_of: Callable[[Exception], Htt
                 raise
         time.sleep(seconds)
     return request()
+
+
+def promptly(request: Callable[[], T], seconds: float) -> T:
+    """Make a request under a deadline. A client's own timeout never ends an answer that keeps trickling in."""
+    results: list[T] = []
+    failures: list[Exception] = []
+
+    def attempt() -> None:
+        try:
+            results.append(request())
+        except Exception as error:
+            failures.append(error)
+
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if results:
+        return results[0]
+    raise failures[0] if failures else TimeoutError()
 
 
 def _seconds_to_wait(failure: HttpFailure, attempt: int) -> float | None:

@@ -11,6 +11,8 @@ from tokcompat.core.names import (
     FROM_ABOVE,
     MODULES,
     TEMPLATE_FOLDER,
+    gguf_of_modelfile,
+    is_modelfile,
     is_module_folder,
     may_matter,
     other_half,
@@ -35,6 +37,9 @@ def from_path(path: Path) -> Source:
         half = other_half(path.name)
         if half and path.with_name(half).is_file():
             files[half] = disk_file(path.with_name(half))
+        model = gguf_of_modelfile(path.read_bytes()) if is_modelfile(path.name) and path.is_file() else None
+        if model and (path.parent / model).is_file():
+            files["model.gguf"] = disk_file(path.parent / model)
         return Source(path.as_posix(), files, only=path.name)
     except OSError as error:
         raise _unreadable(path, error) from None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -23,7 +22,7 @@ from tokcompat.core import limits
 from tokcompat.core.errors import NotOnHub, TokcompatError, Unavailable, is_disk_full, unwritable
 from tokcompat.core.names import SIDE_FILES, may_matter, other_half
 from tokcompat.core.source import File, Source
-from tokcompat.sources.downloads import HttpFailure, open_header, with_retries
+from tokcompat.sources.downloads import HttpFailure, open_header, promptly, with_retries
 from tokcompat.sources.history import is_full_id, short
 
 T = TypeVar("T")
@@ -171,31 +170,12 @@ def _open_cached(name: str, commit: str, path: str, size: int) -> IO[bytes]:
 
 
 def _request(request: Callable[[], T], shown: str, seconds: float) -> T:
-    try:
-        return with_retries(partial(_promptly, request, seconds), _http_failure)
-    except Exception as error:
-        raise _explain(error, shown) from None
-
-
-def _promptly(request: Callable[[], T], seconds: float) -> T:
-    """Make a request under a deadline. The library's own timeouts yield to the environment, and it retries."""
-    results: list[T] = []
-    failures: list[Exception] = []
-
-    def attempt() -> None:
-        try:
-            results.append(request())
-        except Exception as error:
-            failures.append(error)
-
     logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     disable_progress_bars()
-    thread = threading.Thread(target=attempt, daemon=True)
-    thread.start()
-    thread.join(seconds)
-    if results:
-        return results[0]
-    raise failures[0] if failures else TimeoutError()
+    try:
+        return with_retries(partial(promptly, request, seconds), _http_failure)
+    except Exception as error:
+        raise _explain(error, shown) from None
 
 
 def _http_failure(error: Exception) -> HttpFailure | None:

@@ -7,7 +7,15 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tokcompat.core.errors import BrokenFile
-from tokcompat.core.names import FROM_ABOVE, TEMPLATE_FOLDER, is_module_folder, may_matter, other_half
+from tokcompat.core.names import (
+    FROM_ABOVE,
+    TEMPLATE_FOLDER,
+    gguf_of_modelfile,
+    is_modelfile,
+    is_module_folder,
+    may_matter,
+    other_half,
+)
 from tokcompat.sources.snapshot import Item, Snapshot, join, parent
 
 
@@ -37,7 +45,21 @@ def members(snapshot: Snapshot, path: str) -> Members:
     half = other_half(name)
     if half and (other := snapshot.resolve(join(parent(path), half))) and other[1].kind != "folder":
         by_name[half] = Member(*other)
+    model = gguf_of_modelfile(_content(snapshot, Member(*found))) if is_modelfile(name) else None
+    if (
+        model
+        and not model.startswith("/")
+        and (gguf := followed(snapshot, posixpath.normpath(join(parent(path), model))))
+    ):
+        by_name["model.gguf"] = gguf
     return Members(snapshot, by_name, name)
+
+
+def _content(snapshot: Snapshot, member: Member) -> bytes:
+    if member.item.kind != "file":
+        return b""
+    repository, oid = snapshot.repository, member.item.oid
+    return repository.content(oid) if oid else repository.on_disk(member.real_path).read_bytes()
 
 
 def module_folders(snapshot: Snapshot, files: Iterable[str]) -> Iterator[str]:

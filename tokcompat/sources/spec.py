@@ -1,11 +1,13 @@
-"""A tokenizer as a command line names it: a path, `git:REV:PATH` or `hf:ORG/NAME[@REV]`."""
+"""A tokenizer as a command line names it: a path, `git:REV:PATH`, `hf:ORG/NAME[@REV]` or a server's address."""
 
 from __future__ import annotations
 
 import atexit
 import os
 import posixpath
+import re
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.source import Source
@@ -24,9 +26,27 @@ def open_source(spec: str, offline: bool = False) -> Source:
 
         name, _, revision = spec.removeprefix("hf:").removeprefix("//").partition("@")
         return from_hub(name, revision or None, offline=offline)
+    if spec.lower().startswith(("http://", "https://")):
+        return _server(spec)
     if not spec:
         raise TokcompatError("The path is empty.", "Give a path, git:REV:PATH or hf:ORG/NAME.")
     return from_path(Path(spec))
+
+
+def _server(spec: str) -> Source:
+    """Also as people copy it from a client's settings, with /v1 or a route after it."""
+    try:
+        parts = urlsplit(spec.strip())
+        is_sound = parts.hostname and parts.port != 0 and not (parts.username or parts.query) and spec.isascii()
+    except ValueError:
+        is_sound = False
+    if not is_sound:
+        fix = "Write http://HOST:PORT, and put any key in TOKCOMPAT_SERVER_KEY."
+        raise TokcompatError("A server's address has a host, and no password or query.", fix)
+    if parts.hostname == "huggingface.co":
+        raise TokcompatError("This is a page of the Hub, not a server.", "Write hf:ORG/NAME.", spec)
+    path = re.sub(r"(/v1(/chat/completions|/completions|/models)?)?/*$", "", parts.path, count=1)
+    return Source(f"{parts.scheme}://{parts.netloc}{path}", {}, is_server=True)
 
 
 def _from_git(spec: str) -> Source:

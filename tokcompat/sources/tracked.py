@@ -33,7 +33,7 @@ def from_members(found: Members, path: str, ranks: RankSettings | None = None) -
     in_lfs = _in_lfs(snapshot.repository, [each.real_path for each in optional.values() if each.item.oid in absent])
     files = {}
     for name, member in by_name.items():
-        shown = member.real_path if name in FROM_ABOVE else join(folder, name)
+        shown = member.real_path if name in FROM_ABOVE or (only and name != only) else join(folder, name)
         if name in optional and member.item.oid in absent and member.real_path not in in_lfs:
             # In a partial clone even asking for the size would download it, and it may be weights.
             files[name] = File(shown, limits.FILE_BYTES, partial(_open_late, snapshot, shown, member), remote=True)

@@ -58,6 +58,7 @@ CLOCK_CALL = call("read_clock", {"zone": "Atlantic"}, 2)
 WEATHER_RESULT = result(WEATHER_CALL, "Sunny and mild.")
 CLOCK_RESULT = result(CLOCK_CALL, "Half past nine.")
 _TYPED_CALL = call("read_sky", {"city": "Bergen", "days": 2, "hourly": True, "at": {"hours": [6, 18]}, "unit": None})
+_UNTIDY: Message = {**USER, "content": ' Two\n\nlines, café <b> & "more" '}
 THINKING: Message = {**ASSISTANT, "reasoning_content": THOUGHT}
 
 KINDS: dict[str, tuple[Conversation, ...]] = {
@@ -99,9 +100,24 @@ WELL_FORMED: tuple[Conversation, ...] = (
     *KINDS["generation-prompt"],
     *KINDS["plain"],
     chat(SYSTEM, USER, ASSISTANT, FOLLOW_UP),
-    chat({**USER, "content": ' Two\n\nlines, café <b> & "more" '}, add_generation_prompt=True),
+    chat(_UNTIDY, add_generation_prompt=True),
     chat(USER, tools=[WEATHER_TOOL], add_generation_prompt=True),
     chat(USER, calling(WEATHER_CALL), WEATHER_RESULT, tools=[WEATHER_TOOL], add_generation_prompt=True),
+)
+# What a client asks a server for: always an answer.
+REQUESTS: tuple[Conversation, ...] = tuple(
+    {**each, "add_generation_prompt": True}
+    for each in (
+        chat(USER),
+        chat(SYSTEM, USER),
+        chat(SYSTEM, USER, ASSISTANT, FOLLOW_UP),
+        chat(_UNTIDY),
+        chat(USER, THINKING, FOLLOW_UP),
+        chat({**USER, "content": [text_part(USER["content"])]}),
+        chat(SYSTEM, USER, tools=[WEATHER_TOOL, CLOCK_TOOL]),
+        chat(USER, calling(WEATHER_CALL), WEATHER_RESULT, tools=[WEATHER_TOOL]),
+        chat(USER, calling(WEATHER_CALL, CLOCK_CALL), WEATHER_RESULT, CLOCK_RESULT, tools=[WEATHER_TOOL, CLOCK_TOOL]),
+    )
 )
 
 

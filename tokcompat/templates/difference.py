@@ -65,7 +65,7 @@ class TemplatePair:
 
     @property
     def has_same_tokens(self) -> bool:
-        return self.case.old.template_variables == self.case.new.template_variables
+        return self.case.old.template_variables == self.case.new.template_variables and not self.case.changed_variables
 
     def spot(self, line: int | None, first_change: int = 1) -> Spot:
         """The place of a line of the new template, or else of its change. In JSON, a template has only its key."""

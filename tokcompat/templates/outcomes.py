@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from enum import Enum
@@ -112,6 +112,8 @@ class Parsed:
     # The keys that it reads of any object, and whether it takes content as a list of parts.
     fields: frozenset[str] = frozenset()
     loops_over_parts: bool = False
+    # By server and test, the result of each test that a server makes of the source.
+    choices: Mapping[tuple[str, str], bool] = field(default_factory=dict)
 
 
 class Written(NamedTuple):

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import chain
 
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.phrasing import quoted
 from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.interface import Text
-from tokcompat.templates.conversations import KINDS, WELL_FORMED, Conversation, kinds_of
+from tokcompat.runtimes.rewrites import DATE_STRING
+from tokcompat.templates.conversations import KINDS, REQUESTS, WELL_FORMED, Conversation, kinds_of
+from tokcompat.templates.prompts import dropped
 from tokcompat.templates.rendering import ChatTemplate, has_other_engine
 
 # llama-server reads a request into its own types, which hold these and no more.
@@ -35,7 +37,7 @@ _NAMED = {"filter": r"\|\s*(\w+)", "method": r"\.(\w+)\(", "test": r"\bis\s+(?:n
 def for_programs(case: Case) -> Sequence[Conversation]:
     """Two programs differ by design on some kinds of conversation, such as images. Two releases of one should not."""
     old, new = (side.rendered_by.name if side.rendered_by else "transformers" for side in (case.old, case.new))
-    return list(chain(*KINDS.values())) if old == new else WELL_FORMED
+    return REQUESTS if _only_prompts(case) else list(chain(*KINDS.values())) if old == new else WELL_FORMED
 
 
 def for_copies(case: Case, further: Sequence[Conversation], now: datetime) -> list[tuple[str, Conversation]]:
@@ -45,9 +47,44 @@ def for_copies(case: Case, further: Sequence[Conversation], now: datetime) -> li
         return []
     tried = [(kind, each) for kind in KINDS for each in KINDS[kind]]
     tried += [(kinds_of(each)[-1], each) for each in further]
+    if _only_prompts(case):
+        asked = [*REQUESTS, *filter(None, map(up_to_the_last_answer, further))]
+        return [(kinds_of({**each, "add_generation_prompt": False})[-1], each) for each in asked if _is_for(case, each)]
     if any(side.rendered_by and side.rendered_by.traits.rewrites_requests for side in (case.old, copy)):
-        return [(kind, sent) for kind, each in tried if (sent := as_llama_server_sends(each, now))]
+        return [
+            (kind, {**each, "date_string": now.strftime(DATE_STRING)}) for kind, each in tried if is_passed_on(each)
+        ]
     return tried
+
+
+def _only_prompts(case: Case) -> bool:
+    return any(side.rendered_by and side.rendered_by.traits.only_prompts for side in (case.old, case.new))
+
+
+def _is_for(case: Case, request: Conversation) -> bool:
+    """A server turns tools away if the template has no place for them, where transformers leaves them out."""
+    return not request.get("tools") or any("tools" in each.text for each in (case.old.templates or {}).values())
+
+
+def up_to_the_last_answer(conversation: Conversation) -> Conversation | None:
+    """The request that got the conversation's last answer, unless servers rewrite it each in their own way."""
+    messages = conversation["messages"]
+    asked = messages[:-1] if messages[-1].get("role") == "assistant" else messages
+    request = {**conversation, "messages": asked, "add_generation_prompt": True}
+    has_text = all(isinstance(each.get("content"), str) for each in asked)
+    return request if asked and has_text and is_passed_on(request) else None
+
+
+def with_all_the_text(request: Conversation, prompts: list[str]) -> list[str]:
+    """Less those that show a list or lose a text, as when a server hands parts to a template that takes none."""
+    sound = [each for each in prompts if "'type': 'text'" not in each]
+    faults = [len(list(dropped(request, each))) for each in sound]
+    return [each for each, count in zip(sound, faults, strict=True) if count == min(faults)]
+
+
+def days_around(now: datetime, template: str) -> list[datetime]:
+    """The server may be in another time zone."""
+    return [now + timedelta(days) for days in ((0, -1, 1) if "strftime_now" in template else (0,))]
 
 
 def prompts(case: Case, name: str, now: datetime, conversations: Sequence[Conversation]) -> list[tuple[Text, Text]]:
@@ -95,16 +132,17 @@ def lacking_construct(template: ChatTemplate, error: str) -> tuple[str, int] | N
     return None
 
 
-def as_llama_server_sends(conversation: Conversation, now: datetime) -> Conversation | None:
-    """What reaches the template. None where the server rewrites or refuses the request, whatever the template is."""
+def is_passed_on(conversation: Conversation) -> bool:
+    """False where a server rewrites or refuses the request, whatever the template is."""
     for message in conversation["messages"]:
         parts = message["content"] if isinstance(message.get("content"), list) else ()
         is_plain = message.get("role") in _ROLES and message.keys() <= _MESSAGE_KEYS
         if not is_plain or len(parts) > 1 or len(_texts(parts)) < len(parts):
-            return None
-        if any(not isinstance(call.get("arguments"), dict) for call in _calls(message)):
-            return None
-    return {**conversation, "date_string": now.strftime("%d %b %Y")}
+            return False
+        has_ids = all("id" in call for call in message.get("tool_calls") or ())
+        if not (has_ids and all(isinstance(call.get("arguments"), dict) for call in _calls(message))):
+            return False
+    return True
 
 
 def _is_understood(conversation: Conversation, prompt: str) -> bool:

@@ -34,7 +34,6 @@ from tokcompat.templates.conversations import (
     chat,
     kinds_of,
     realism,
-    text_part,
 )
 from tokcompat.templates.outcomes import Parsed
 
@@ -134,19 +133,14 @@ def is_claimed(sample: Sample, template: Parsed) -> bool:
     parts = [part for each in messages if isinstance(each.get("content"), list) for part in each["content"]]
     return (
         all(name in template.variables for name in ("tools", "documents") if conversation.get(name))
-        and ("tool_calls" in words or not any("tool_calls" in each for each in messages))
+        and (
+            "tool_calls" in words
+            or "tool_call" in template.fields
+            or not any("tool_calls" in each for each in messages)
+        )
         and (template.loops_over_parts or sample.is_wrapped or not parts)
         and all(part.get("type") in ("text", *words) for part in parts if isinstance(part, dict))
     )
-
-
-def in_parts(conversation: Conversation) -> Conversation:
-    """The conversation as servers pass it to a template that takes content only as a list."""
-    messages = [
-        {**each, "content": [text_part(each["content"])]} if isinstance(each.get("content"), str) else each
-        for each in conversation["messages"]
-    ]
-    return {**conversation, "messages": messages}
 
 
 def contents_in(text: str) -> list[str]:
@@ -159,8 +153,11 @@ def dropped(conversation: Conversation, prompt: str) -> Iterator[tuple[str, str]
     # A result repeats its tool's name, which few templates print.
     given = str({**conversation, "messages": [each | {"name": ""} for each in conversation["messages"]]})
     # A template may escape or restyle a text, or drop its full stop, and still pass it on.
-    letters = _letters(prompt)
-    return ((name, text) for text, name in _CONTENTS.items() if text in given and _letters(text) not in letters)
+    letters = dict.fromkeys(_CONTENTS, _letters(prompt))
+    if "tool_calls" in conversation["messages"][-1] and USER["content"] in prompt:
+        # The list of tools names it too.
+        letters[CALLED] = _letters(prompt.rpartition(USER["content"])[2])
+    return ((name, text) for text, name in _CONTENTS.items() if text in given and _letters(text) not in letters[text])
 
 
 def repeated(conversation: Conversation, prompt: str) -> Iterator[tuple[str, int]]:

@@ -83,7 +83,7 @@ class ChatTemplate:
 
     @property
     def _given(self) -> tuple[str, str]:
-        return self.template.text, json.dumps({**self.bundle.template_variables, **self.pool.variables})
+        return self.template.text, json.dumps({**self.bundle.template_variables, **self.pool.variables_of(self.bundle)})
 
     def _ask(self, task: str, *arguments: object) -> Json:
         return _ask(self.pool, self.bundle, self.template, task, *arguments)

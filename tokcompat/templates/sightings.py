@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from enum import Enum
 
 from tokcompat.core.phrasing import quoted
 from tokcompat.runtimes.case import CUTTING_PARTS
+from tokcompat.runtimes.rewrites import in_parts
 from tokcompat.templates import prompts
 from tokcompat.templates.conversations import Audience, Conversation, kinds_of
 from tokcompat.templates.outcomes import Parsed, Raised, Rendered, common_length
-from tokcompat.templates.portability import as_llama_server_sends
+from tokcompat.templates.portability import is_passed_on
 from tokcompat.templates.prompts import Sample
 from tokcompat.templates.rendering import ChatTemplate
 
@@ -71,13 +71,13 @@ def samples_for(
         r"\bis (not )?string\b", template.template.text
     )
     if takes_only_parts and any(map(_loses_text, sightings(template, tried[:1], ()))):
-        in_parts = [
-            replace(each, conversation=prompts.in_parts(each.conversation), is_wrapped=each.kind != "content-parts")
+        wrapped = [
+            replace(each, conversation=in_parts(each.conversation), is_wrapped=each.kind != "content-parts")
             for each in tried
         ]
-        tried = tried if any(map(_loses_text, sightings(template, in_parts[:1], ()))) else in_parts
+        tried = tried if any(map(_loses_text, sightings(template, wrapped[:1], ()))) else wrapped
     if template.bundle.rendered_by and template.bundle.rendered_by.traits.rewrites_requests:
-        tried = [each for each in tried if as_llama_server_sends(each.conversation, datetime.now())]
+        tried = [each for each in tried if is_passed_on(each.conversation)]
     return tried
 
 

@@ -10,6 +10,7 @@ from jinja2 import TemplateError, TemplateSyntaxError, nodes
 
 from tokcompat.runtimes.runners.run_jinja import REASONING_FIELDS, JinjaRunner
 from tokcompat.runtimes.worker import describe
+from tokcompat.templates.choices import servers_choices
 from tokcompat.templates.conversations import Audience, Conversation
 from tokcompat.templates.equivalence.canonical import canonical_form
 from tokcompat.templates.equivalence.form import serial_forms, unset_names
@@ -42,7 +43,17 @@ def read(runner: JinjaRunner, template: str, constants: Mapping[str, str]) -> Pa
     form = _with_unnamed_fields(spelled if passes_macro_on(everything) else form, template)
     variables, literals = tuple(sorted(unset_names(tree))), tuple(dict.fromkeys(texts))
     fields = frozenset(filter(None, map(field_of, everything)))
-    return Parsed(marked_form, form, spelled, variables, literals, marks, fields, loops_over_content(everything))
+    return Parsed(
+        marked_form,
+        form,
+        spelled,
+        variables,
+        literals,
+        marks,
+        fields,
+        loops_over_content(everything),
+        servers_choices(template, everything),
+    )
 
 
 def are_equivalent(runner: JinjaRunner, old: str, new: str, constants: Mapping[str, str], with_marks: bool) -> bool:

@@ -66,11 +66,13 @@ def chat_witness(
 ) -> Witness:
     """A witness of both outputs. It names builtin as a model of transformers, since it renders as that does."""
     before, after = case.old.rendered_by, case.new.rendered_by
+    given = [case.pool.variables_of(side) for side in (case.old, case.new)]
+    shared = {name: value for name, value in given[1].items() if (name, value) in given[0].items()}
     old_reader, reader = (program.name if program else "transformers" for program in (before, after))
     return Witness(
         "chat",
         reader,
-        {**case.pool.variables, **conversation} if case.pool.variables else conversation,
+        {**shared, **conversation} if shared else conversation,
         {"error": old.message} if isinstance(old, Raised) else old,
         {"error": new.message} if isinstance(new, Raised) else new,
         options=() if name in ("default", "tool_use") else (("chat_template", name),),

@@ -1,0 +1,184 @@
+"""Serving configs, read by flag name. The models here are folders of the repository, so no Hub is needed."""
+
+import json
+from contextlib import closing
+
+import pytest
+import yaml
+
+from tests.gate.repos import CHAT, TEMPLATE, expect
+from tests.scratch import environment, tokcompat
+from tokcompat.core.errors import NoTokenizer
+from tokcompat.gate.configs import configured
+from tokcompat.manifest.paths import HubFrom
+from tokcompat.sources.git import Repository
+from tokcompat.sources.snapshot import working_tree
+
+FILE = "deploy/compose.yaml"
+REWORDED = TEMPLATE.replace(": ", " says ")
+
+
+def compose(command, image="vllm/vllm-openai:v0.36.0", more=""):
+    return f"services:\n  chat:\n    image: {image}\n    command: {command}\n{more}"
+
+
+def pod(*args, name="chat", image="vllm/vllm-openai:v0.36.0", **more):
+    container = {"name": "server", "image": image, "args": list(args), **more}
+    spec = {"template": {"spec": {"containers": [container]}}}
+    return yaml.safe_dump({"kind": "Deployment", "metadata": {"name": name}, "spec": spec}, sort_keys=False)
+
+
+def read(repo, content, file=FILE, select=None):
+    repo.write(file, content)
+    with closing(Repository(repo.root, environment())) as repository:
+        return configured(working_tree(repository, None)[0], HubFrom(file, select=select))
+
+
+SCRIPT = """|
+      bash -c "pip install x && \\
+      vllm serve org/name \\
+        --max-model-len 4096 \\
+        --revision abc"
+"""
+LAYOUTS = {
+    "one string": (compose("--max-model-len 4096 --model org/name --revision abc"), 4),
+    "a list": (compose('["--max-model-len", "4096", "--model=org/name", "--revision", "abc"]'), 4),
+    "folded": (compose(">\n      --model org/name\n      --revision abc"), 6),
+    "a script": (compose(SCRIPT, image="python:3.12"), 8),
+    "positional": (compose("vllm serve --max-model-len 4096 org/name --revision=abc", image="ours"), 4),
+    "served under a name": (compose("--served-model-name our/chat --model org/name --revision abc"), 4),
+    "a default": (compose("--model ${MODEL:-org/name} --revision abc"), 4),
+    "its environment": (compose("--model $M --revision abc", more="    environment: [M=org/name]\n"), 4),
+    "SGLang": (compose("python3 -m sglang.launch_server --model-path org/name --revision abc", image="x"), 4),
+    "TGI": (compose("--model-id org/name --revision abc", image="ghcr.io/huggingface/text-generation-inference"), 4),
+    "Kubernetes": (f"kind: Service\n---\n{pod('--port', '80', '--model', 'org/name', '--revision', 'abc')}", 18),
+    "Helm": ("image: {repository: vllm/vllm-openai, tag: v1}\ncommand: [vllm, serve, org/name, --revision, abc]", 2),
+    "KServe": ("kind: InferenceService\nspec:\n  predictor:\n    model:\n      storageUri: hf://org/name:abc", 5),
+    "Windows": (compose("--model org/name --revision abc").replace("\n", "\r\n").encode("utf-8-sig"), 4),
+}
+
+
+@pytest.mark.parametrize(("content", "line"), LAYOUTS.values(), ids=LAYOUTS)
+def test_the_model_is_found_by_its_flag(bare, content, line):
+    found = read(bare, content)
+    assert (found.model, found.settings.get("revision", found.settings["model"]).line) == (("org/name", "abc"), line)
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        ("a.json", json.dumps({"containerDefinitions": [{"image": "vllm", "command": ["--model", "org/name"]}]})),
+        ("a.toml", '[processes]\napp = "vllm serve org/name --port 80"\n'),
+    ],
+)
+def test_json_and_toml_are_read_too(bare, file, content):
+    assert read(bare, content, file).model.name == "org/name"
+
+
+def test_of_several_models_one_is_selected_by_name(bare):
+    both = f"{pod('--model', 'org/one', name='one')}---\n{pod('--model', 'org/two', name='two')}"
+    with pytest.raises(NoTokenizer, match="Choose one with `select`: `one`, `two`"):
+        read(bare, both)
+    assert read(bare, both, select="two").model.name == "org/two"
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (compose("--port 80"), "names no model"),
+        (compose("--model ${MODEL}"), "Variables set in other files"),
+        (compose("--model /weights/chat"), "neither on the Hub nor in this repository"),
+        (compose("vllm serve org/name --revision 'abc"), "quote that is not closed"),
+        (compose("--model org/name --default-chat-template-kwargs thinking"), "no JSON object"),
+    ],
+)
+def test_what_cannot_be_followed_is_named(bare, content, words):
+    with pytest.raises(NoTokenizer, match=words) as caught:
+        read(bare, content)
+    assert caught.value.path == FILE
+
+
+def served(*flags, **more):
+    lines = "".join(f"\n      - {flag}" for flag in (f"--model=/repo/{CHAT}", *flags))
+    return compose(lines, more="    volumes: ['..:/repo', '../prompts:/etc/prompts:ro']\n", **more)
+
+
+@pytest.fixture
+def serving(repo):
+    """On main, a compose file serves the repository's model with a template. A new branch is checked out."""
+    repo.write("prompts/a.jinja", TEMPLATE)
+    repo.write("prompts/b.jinja", REWORDED)
+    repo.duplicate(CHAT, "models/other")
+    repo.swap(folder="models/other")
+    repo.write(FILE, served("--chat-template=/etc/prompts/a.jinja"))
+    repo.set(path=None, baseline=None, config=FILE)
+    repo.squash_into_main()
+    return repo
+
+
+def found(report):
+    findings = (
+        each for outcome in report.tokenizers for one in outcome.comparisons for each in one.comparison.findings
+    )
+    return {(each.rule, each.location.path, each.location.line) for each in findings}
+
+
+@pytest.mark.parametrize(
+    ("flags", "rule", "line"),
+    [
+        (["--chat-template=/etc/prompts/b.jinja"], "chat-template-changed", 6),
+        (["--chat-template=/etc/prompts/a.jinja", "--tokenizer=/repo/models/other"], "token-moved", 7),
+        (["--chat-template=/etc/prompts/a.jinja", "--tokenizer-mode=mistral"], "unproven-change", 7),
+    ],
+)
+def test_a_finding_points_at_its_flag(serving, flags, rule, line):
+    serving.write(FILE, served(*flags))
+    report = serving.check()
+    assert not report.passed and found(report) == {(rule, FILE, line)}
+
+
+def test_an_edit_to_the_template_that_a_flag_names_is_found_there(serving):
+    serving.write("prompts/a.jinja", REWORDED)
+    assert found(serving.check()) == {("chat-template-changed", "prompts/a.jinja", 1)}
+
+
+def test_the_templates_default_arguments_count_where_it_reads_them(serving):
+    serving.write("prompts/a.jinja", "{{ 'Think. ' if thinking }}" + TEMPLATE)
+    serving.squash_into_main()
+    for name, expected in (("thinking", {("chat-template-changed", FILE, 7)}), ("unread", set())):
+        arguments = f"""'--default-chat-template-kwargs={{"{name}": true}}'"""
+        serving.write(FILE, served("--chat-template=/etc/prompts/a.jinja", arguments))
+        assert found(serving.check()) == expected
+
+
+def test_other_flags_change_nothing_and_a_new_image_is_not_checked(serving):
+    flags = ("--max-model-len=4096", "--tokenizer-mode=auto", "--chat-template=/etc/prompts/a.jinja")
+    serving.write(FILE, served(*flags))
+    assert not serving.check().not_checked and serving.check().passed
+    serving.write(FILE, served(*flags, image="vllm/vllm-openai:v0.37.0"))
+    expect(serving.check(), 0, "moves to the image vllm/vllm-openai:v0.37.0", f"tokcompat diff {CHAT} http://HOST:PORT")
+
+
+@pytest.mark.parametrize(("server", "status"), [("sglang==1.0.1", 1), ("vllm==0.36.0", 0)])
+def test_a_word_that_a_server_looks_for_counts_where_the_repository_names_that_server(repo, server, status):
+    repo.write("chat.jinja", TEMPLATE)
+    repo.write("requirements.txt", server)
+    repo.set("lone", path="chat.jinja")
+    repo.squash_into_main()
+    repo.write("chat.jinja", "{# no vision #}" + TEMPLATE)
+    expect(repo.check(), status, "server-reads-otherwise", "SGLang reads the template's source")
+
+
+def test_init_finds_configs_and_names_them_for_their_models(bare):
+    bare.write(FILE, compose("--model org/small --revision " + "1" * 40))
+    bare.write("k8s/all.yaml", f"{pod('--model', 'org/one', name='a')}---\n{pod('--model', 'org/two', name='b')}")
+    bare.write("k8s/local.yaml", pod("--model", "/weights/chat"))
+    bare.write("notes.yaml", "text: We may try vllm.")
+    shown = tokcompat("init", cwd=bare.root, HF_HUB_OFFLINE=1)
+    entries = yaml.safe_load(bare.read())["tokenizers"]
+    assert {name: (each["config"], each.get("select")) for name, each in entries.items()} == {
+        "small": (FILE, None),
+        "one": ("k8s/all.yaml", "a"),
+        "two": ("k8s/all.yaml", "b"),
+    }
+    assert "Left out: k8s/local.yaml" in shown.stdout + shown.stderr

@@ -1,0 +1,181 @@
+"""The tokenizer that a config makes: which model it names, and what it changes in that model's tokenizer."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+from tokcompat.core.errors import BrokenFile, NoTokenizer
+from tokcompat.core.json_types import Json
+from tokcompat.core.source import Given, Setup
+from tokcompat.gate import serving_configs
+from tokcompat.gate.deploy_files import ConfigFile, Section, by_keys, read_config, sections, selected
+from tokcompat.manifest.paths import REVISION, HubFrom, HubModel, flaw, normal, parse_model
+from tokcompat.sources.git import decode
+from tokcompat.sources.members import followed
+from tokcompat.sources.snapshot import Snapshot, parent
+
+# A model on the Hub, or a path in the repository.
+Place = HubModel | str
+_CONFIG_ENDINGS = (".yaml", ".yml", ".json", ".toml")
+_SEARCHED = (
+    *(f"*{ending}" for ending in (*_CONFIG_ENDINGS, ".sh", ".lock", ".in", "equirements*.txt", "ockerfile*")),
+    # A vocabulary holds any word.
+    *(":!*token*.json", ":!*vocab*.json"),
+)
+
+
+class Configured(NamedTuple):
+    model: Place
+    # Set where the tokenizer is not the model's own.
+    tokenizer: Place | None
+    # The path of a template that overrides the tokenizer's own.
+    template: str | None
+    setup: Setup
+    # By name, all that was read, with its line.
+    settings: Mapping[str, Given]
+
+    @property
+    def effect(self) -> Json:
+        """Equal for two configs that give the same tokenizer of the same files, however they are laid out."""
+        return self.model, self.tokenizer, self.template, self.setup.effect
+
+    def value(self, name: str) -> Json:
+        return self.settings[name].value if name in self.settings else None
+
+
+# Each check asks several times.
+@lru_cache(maxsize=256)
+def configured(snapshot: Snapshot, keys: HubFrom) -> Configured:
+    """Raises NoTokenizer unless the file names one model that can be had."""
+    try:
+        config = read_config(snapshot, keys.file)
+        if keys.name is not None:
+            return _resolved(snapshot, config, None, by_keys(config, keys.name, keys.revision))
+        found = _distinct(snapshot, config, selected(config, keys.select) if keys.select else config.roots)
+        if not found:
+            cause = "It names no model for vLLM, SGLang, TGI or KServe."
+            raise BrokenFile(cause, "Check `config` and `select`, or describe the file's layout with `hub_from`.")
+        if len(found) > 1:
+            choices = ", ".join(f"`{each}`" for each in list(found)[:10])
+            raise BrokenFile("It sets up several models.", f"Choose one with `select`: {choices}.")
+        (result,) = found.values()
+        if isinstance(result, BrokenFile):
+            raise result
+        return result
+    except BrokenFile as error:
+        unnamed = NoTokenizer(error.cause, error.fix, keys.file, error.line, error.column)
+        raise unnamed.but(revision=snapshot.revision) from None
+
+
+def configs_in(snapshot: Snapshot) -> Iterator[tuple[HubFrom, Configured | BrokenFile]]:
+    """Each model that a config of the working tree sets up, or why it cannot be followed."""
+    for path in _mentioning(snapshot, serving_configs.MARKS, "--untracked"):
+        # A Helm template, or JSON with comments, is no config as it stands.
+        with suppress(BrokenFile):
+            config = read_config(snapshot, path) if path.endswith(_CONFIG_ENDINGS) else None
+            found = _distinct(snapshot, config, config.roots) if config else {}
+            for select, result in found.items():
+                yield HubFrom(path, select=select if len(found) > 1 else None), result
+
+
+def names_server(snapshot: Snapshot, server: str) -> bool:
+    """Whether the commit's configs, scripts or dependency files mention the server."""
+    return bool(snapshot.commit and _mentioning(snapshot, server, snapshot.commit))
+
+
+def _mentioning(snapshot: Snapshot, pattern: str, where: str) -> list[str]:
+    search = ("--no-literal-pathspecs", "grep", "-lzIiE", "-e", pattern, where, "--", *_SEARCHED)
+    return [path.removeprefix(f"{where}:") for path in decode(snapshot.repository.run(*search).stdout).split("\0")[:-1]]
+
+
+def _distinct(snapshot: Snapshot, config: ConfigFile, within: Sequence[Section]) -> dict[str, Configured | BrokenFile]:
+    """By the `select` that picks each. Replicas that are set up alike count once."""
+    found: dict[str, Configured | BrokenFile] = {}
+    servers = list(serving_configs.servers_in(config, within))
+    for section, settings in servers:
+        select = section.shortest_key([each for each, _ in servers])
+        try:
+            result = _resolved(snapshot, config, section, settings)
+            if all(isinstance(each, BrokenFile) or each.effect != result.effect for each in found.values()):
+                found[select] = result
+        except BrokenFile as error:
+            found[select] = error.but(path=config.path)
+    return found
+
+
+def _resolved(
+    snapshot: Snapshot, config: ConfigFile, section: Section | None, settings: Mapping[str, Given]
+) -> Configured:
+    def place(name: str, revision: Given | None) -> Place:
+        value, line = settings[name]
+        if path := section and _in_repository(snapshot, config, section, value, by_name=False):
+            return path
+        model = parse_model(re.sub(r"^(hf://[^:@]+):", r"\1@", value))
+        if model is None:
+            fix = "Write ORG/NAME, or a folder of this repository. Variables set in other files are not expanded."
+            raise BrokenFile(f"The {name} `{value[:80]}` is neither on the Hub nor in this repository.", fix, line=line)
+        if revision and revision.value and not REVISION.fullmatch(revision.value):
+            raise BrokenFile(f"`{revision.value[:60]}` is no revision.", "Write a commit id.", line=revision.line)
+        return HubModel(model.name, (revision and revision.value) or model.revision)
+
+    model, revision = (
+        place("model", settings.get("revision")),
+        settings.get("tokenizer_revision") or settings.get("revision"),
+    )
+    tokenizer = place("tokenizer" if "tokenizer" in settings else "model", revision)
+    unmodelled = {name: each for name, each in settings.items() if name.startswith("--")}
+    path = text = None
+    if section and (template := settings.get("chat_template")):
+        path = _in_repository(snapshot, config, section, template.value, by_name=True)
+        text = template.value if "{" in template.value else None if path else _in_config_map(config, template.value)
+        # One that the server or its image brings is known by its name alone.
+        unmodelled |= {} if path or text is not None else {"chat template": template}
+    variables, program = (settings[name].value if name in settings else None for name in ("variables", "program"))
+    setup = Setup(config.path, program, text, variables or {}, unmodelled)
+    return Configured(model, None if tokenizer == model else tokenizer, path, setup, settings)
+
+
+def _in_repository(snapshot: Snapshot, config: ConfigFile, section: Section, written: str, by_name: bool) -> str | None:
+    """Through the section's volumes, as it stands, or else `by_name` if one file of the repository has that."""
+    folder = parent(config.path)
+    mounted = (
+        posixpath.join(folder, source + written.removeprefix(target))
+        for source, target in sorted(_volumes(section), key=lambda each: -len(each[1]))
+        if f"{written}/".startswith(f"{target}/")
+    )
+    for path in map(normal, (*mounted, written, posixpath.join(folder, written))):
+        if not flaw(path) and followed(snapshot, path):
+            return path
+    name = posixpath.basename(written)
+    alike = (
+        [path for path in snapshot.paths() if posixpath.basename(path) == name]
+        if by_name and "." in name and "{" not in written
+        else []
+    )
+    if len(alike) > 1:
+        cause = f"Several files are named {name}, and no volume says which is {written}."
+        raise BrokenFile(cause, "Name it as the entry's `chat_template`, or rename the others.")
+    return next(iter(alike), None)
+
+
+def _volumes(section: Section) -> Iterator[tuple[str, str]]:
+    """The folder outside and the one inside, for each of a compose file's bind mounts."""
+    for volume in section.children["volumes"].items if "volumes" in section.children else ():
+        parts = (
+            volume.text.split(":")
+            if volume.text
+            else [getattr(volume.children.get(key), "text", None) for key in ("source", "target")]
+        )
+        if len(parts) > 1 and parts[0] and parts[1]:
+            yield re.sub(r"^\$\{?PWD}?", ".", parts[0]).rstrip("/"), parts[1].rstrip("/")
+
+
+def _in_config_map(config: ConfigFile, path: str) -> str | None:
+    """The text that the same file holds under that file's name, as a Kubernetes ConfigMap does."""
+    holders = (each.children.get(posixpath.basename(path)) for root in config.roots for each in sections(root))
+    return next((each.text for each in holders if each and each.text is not None), None)
