@@ -14,7 +14,7 @@ QUICK := -m '$(USUAL) and not real and not programs and not slow'
 IN_THE_MATRIX := -m '$(USUAL) and not programs'
 LOCK := uv pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: demo test test-real lint test-matrix test-packaging test-action test-docker test-readers test-llama test-vllm test-weights test-architectures test-keys architectures docs snapshots lock clean
+.PHONY: demo test test-real lint test-matrix test-packaging test-action test-docker test-readers test-llama test-vllm test-trainers test-weights test-architectures test-keys architectures docs snapshots lock clean
 
 demo:
 	@echo "Installing tokcompat into .venv-demo"
@@ -74,9 +74,13 @@ test-vllm: .venv/ready .venv-vllm/ready
 test-keys: .venv/ready
 	$(DEV)/python $(PYTEST) -m exhaustive tests/rules/test_every_key.py tests/formats/test_every_field.py $(ARGS)
 
-# Downloads 1 GB of published checkpoints, and runs them with torch before and after `remap --apply`.
+# Downloads 1 GB of published checkpoints, and runs them with torch for `loss` and `remap --apply`.
 test-weights: .venv-torch/ready
-	.venv-torch/$(BIN)/python -m pytest -m installs tests/weights/test_real_models.py $(ARGS)
+	.venv-torch/$(BIN)/python -m pytest -m installs tests/weights/test_real_models.py tests/weights/test_loss.py $(ARGS)
+
+# Holds training configs to the loaders of axolotl, TRL and LLaMA-Factory, and adapters to what PEFT saves.
+test-trainers: .venv-trainers/ready
+	.venv-trainers/$(BIN)/python -m pytest -m installs tests/gate/test_trainers.py $(ARGS)
 
 # Builds every architecture of transformers at a tiny size, and runs it before and after `remap --apply`.
 test-architectures: .venv-torch/ready
@@ -146,4 +150,13 @@ clean:
 .venv-checkers/ready:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/$(BIN)/python $(INSTALL) check-jsonschema==0.40.0 sarif-tools==3.0.5 zizmor==1.33.1
+	touch $@
+
+# The trainers pin releases that exclude each other, so they come without their dependencies. Their loaders run on these.
+.venv-trainers/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/$(BIN)/python $(INSTALL) --editable '.[test]' torch==2.13.0 transformers==5.27.1 trl==1.20.0 peft==0.21.2 \
+		addict bitsandbytes colorama numba omegaconf pillow posthog pydantic
+	$(@D)/$(BIN)/python $(INSTALL) --no-deps --ignore-requires-python axolotl==0.21.0 llamafactory==0.9.5 \
+		av torchaudio torchvision==0.28.0
 	touch $@

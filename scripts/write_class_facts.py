@@ -61,6 +61,18 @@ def processor_defaults(package):
     return found
 
 
+def untied_model_types():
+    from transformers import CONFIG_MAPPING
+
+    found = {}
+    for model_type in CONFIG_MAPPING:
+        # Some configs need a package that is not installed.
+        with suppress(ImportError, ValueError):
+            if getattr(CONFIG_MAPPING[model_type], "tie_word_embeddings", None) is False:
+                found[model_type] = True
+    return found
+
+
 def collect():
     import transformers
     from transformers.models.auto import tokenization_auto as auto
@@ -91,6 +103,7 @@ def collect():
         "overriding_model_types": dict.fromkeys(auto.MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS, True),
         "processor_defaults": processor_defaults(Path(transformers.__file__).parent),
         "processors": dict(PROCESSOR_MAPPING_NAMES),
+        "untied_model_types": untied_model_types(),
         "vocabulary_files": {name: names for name, names in files.items() if names},
         "whisper_languages": {name: list(LANGUAGES).index(code) for name, code in TO_LANGUAGE_CODE.items()}
         | {code: index for index, code in enumerate(LANGUAGES)},

@@ -17,6 +17,7 @@ MIRRORS = {
     "canonical": ["formats", "templates"],
     "framing": ["formats", "rules"],
     "inspection": ["analysis", "reports"],
+    "loss": ["analysis", "cli"],
     "runtimes": ["cli", "runtimes"],
     "search": ["templates", "witness"],
     "templates": ["rules", "templates"],

@@ -17,8 +17,11 @@ from tests.weights import checkpoints
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")]
 
-RECIPES = ["A model repository", "A fine-tuning script", "A dependency bot's pull request"]
-MODEL, FINE_TUNING, BOT = (section("recipes.md", title) for title in RECIPES)
+RECIPES = ["A model repository", "A dependency bot's pull request"]
+MODEL, BOT = (section("recipes.md", title) for title in RECIPES)
+CONFIG, SCRIPT, DATA = (
+    section("fine-tuning.md", each) for each in ("A training config", "A training script", "Training data")
+)
 SERVING, SMOKE_TEST = (section("serving.md", each) for each in ("A serving repository", "A smoke test after a deploy"))
 WAYS_OUT = [None, "I did not mean it", "I meant it", "It does no harm here"]
 
@@ -38,7 +41,7 @@ def splitting_digits(folder):
 
 
 def test_no_command_of_these_pages_is_left_out():
-    assert "".join((MODEL, FINE_TUNING, BOT)).count("\n$ ") == page("recipes.md").count("\n$ ")
+    assert "".join((MODEL, BOT)).count("\n$ ") == page("recipes.md").count("\n$ ")
     assert (SERVING + SMOKE_TEST).count("\n$ ") == page("serving.md").count("\n$ ")
     assert sum(section("blocked.md", title).count("\n$ ") for title in WAYS_OUT) == page("blocked.md").count("\n$ ")
 
@@ -59,21 +62,43 @@ def test_a_model_repository(tmp_path):
     follow(MODEL, started(tmp_path / "repository"))
 
 
-@pytest.mark.programs
-def test_a_fine_tuning_script(tmp_path):
-    pytest.importorskip("transformers", minversion="5")
-    copy(tmp_path / "models" / "chat")
-    follow(FINE_TUNING, tmp_path)
+def with_data(folder):
+    rows = [[{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "cat " * count}] for count in (1, 99)]
+    copy(folder / "models" / "chat")
+    return tiny.write(folder, {"data.jsonl": "\n".join(map(json.dumps, rows))})
 
 
 @pytest.mark.programs
-def test_fine_tuning_a_tokenizer_that_loading_changes(tmp_path):
+@pytest.mark.parametrize("recipe", [CONFIG, SCRIPT, DATA], ids=["config", "script", "data"])
+def test_fine_tuning(recipe, tmp_path):
     pytest.importorskip("transformers", minversion="5")
-    runtime(V4), runtime(V5)
+    follow(recipe, started(with_data(tmp_path)))
+
+
+@pytest.mark.programs
+@pytest.mark.parametrize(
+    ("edit", "rule"),
+    [
+        ('tokenizer.add_special_tokens({"eos_token": "</s>"})', "role-changed"),
+        (
+            "tokenizer.chat_template = '{% for m in messages %}[INST] {{ m.content }}{% endfor %}'",
+            "chat-template-changed",
+        ),
+    ],
+)
+def test_the_training_script_stops_a_wrong_eos_and_a_foreign_template(edit, rule, tmp_path):
+    pytest.importorskip("transformers", minversion="5")
+    script = blocks(SCRIPT, "python")[0].replace("\ntokcompat.assert", f"\n{edit}\ntokcompat.assert")
+    stderr = run(sys.executable, "-c", script, cwd=with_data(tmp_path), status=1).stderr
+    assert rule in stderr and "with no edit of yours" not in stderr
+
+
+@pytest.mark.programs
+def test_the_training_script_names_the_release_whose_loading_changed_the_tokenizer(tmp_path):
+    release = pytest.importorskip("transformers", minversion="5").__version__
     splitting_digits(tmp_path / "models" / "chat")
-    plain, as_trained = blocks(FINE_TUNING, "python")
-    assert "INCOMPATIBLE  pre-tokenizer-changed" in run(sys.executable, "-c", plain, cwd=tmp_path, status=1).stderr
-    run(sys.executable, "-c", as_trained, cwd=tmp_path)
+    stderr = run(sys.executable, "-c", blocks(SCRIPT, "python")[0], cwd=tmp_path, status=1).stderr
+    assert f"in transformers {release} causes pre-tokenizer-changed" in stderr
 
 
 def test_a_serving_repository(tmp_path):

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from numbers import Number
@@ -22,15 +24,15 @@ from tokcompat.core.findings import Comparison, Finding
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.names import why_unread
 from tokcompat.core.options import Options
-from tokcompat.core.phrasing import quoted, shorten
+from tokcompat.core.phrasing import in_words, quoted, shorten
 from tokcompat.core.runtime_spec import AUTO, parse_runtime
-from tokcompat.core.source import File, Source
+from tokcompat.core.source import File, Setup, Source, Training
 from tokcompat.core.verdict import Verdict, parse_verdict
 from tokcompat.formats.documents import read
 from tokcompat.formats.lone_template import is_lone_template
 from tokcompat.runtimes.pool import Pool
 from tokcompat.sources.folder import disk_file, from_path
-from tokcompat.sources.live import LiveTokenizer, from_object
+from tokcompat.sources.live import LiveTokenizer, OfTransformers, from_object
 from tokcompat.sources.spec import open_source
 from tokcompat.weights.remapping import Matched, Remap, match_bundles
 
@@ -62,7 +64,7 @@ def compare(
     """Raises TokcompatError if either tokenizer cannot be checked. `max_token_growth` is a share: 0.02 is 2%."""
     options = _options(profile, rules, readers, corpus, corpus_field, max_token_growth)
     options = replace(_under(runtime, offline, options, variables), served_model=served_model)
-    return analysis.compare(_open(old, offline), _open(new, offline), options)
+    return analysis.compare(opened(old, offline), opened(new, offline), options)
 
 
 def assert_compatible(
@@ -88,10 +90,27 @@ def assert_compatible(
     __tracebackhide__ = True
     options = _options(profile, rules, readers, corpus, corpus_field, max_token_growth)
     options = replace(_under(runtime, offline, options, variables), served_model=served_model)
-    report = diff_report(_open(old, offline), _open(new, offline), options, _verdict(allow))
+    reference = opened(old, offline)
+    report = diff_report(reference, opened(new, offline), options, _verdict(allow))
     if not report.passed:
         what = "has a new defect" if report.tokenizers[0].undeclarable else f"is {report.verdict}"
-        raise AssertionError(f"the tokenizer {what}\n\n{text.render(report)}")
+        loading = _caused_by_loading(reference, report, options) if isinstance(new, OfTransformers) else ""
+        raise AssertionError(f"the tokenizer {what}{loading}\n\n{text.render(report)}")
+
+
+def _caused_by_loading(old: Source, report: Report, options: Options) -> str:
+    """Names the findings that the caller's transformers brings by loading the old files and saving them again."""
+    loaded = replace(old, setup=Setup(old.path, None, None, {}, {}, Training((), None, None, {})))
+    with suppress(TokcompatError), Pool(options) as pool:
+        side = pool.load(loaded, parse_runtime(f"python:{sys.executable}"))
+        alone = analysis.compare(old, replace(side.source, setup=None), options).findings
+        found = report.tokenizers[0].comparisons[0].comparison.findings
+        if rules := [
+            each.rule for each in found if each.verdict and each.fingerprint in {one.fingerprint for one in alone}
+        ]:
+            fix = "Load it with PreTrainedTokenizerFast, or with the release that the model was trained with"
+            return f". Loading {old.path} in {side.runtime} causes {in_words(rules)}, with no edit of yours. {fix}."
+    return ""
 
 
 @dataclass(frozen=True)
@@ -120,6 +139,9 @@ def lint(
     tokenizer: Tokenizer,
     *,
     rules: Mapping[str, Verdict | str] | None = None,
+    corpus: Corpus = (),
+    corpus_field: str | None = None,
+    max_length: int | None = None,
     runtime: str = "auto",
     offline: bool = False,
     variables: JsonObject | None = None,
@@ -128,8 +150,9 @@ def lint(
     from tokcompat.gate.linting import Subject, linted
     from tokcompat.reports import text
 
-    source = _open(tokenizer, offline)
-    options = _under(runtime, offline, _options("strict", rules, None, (), None, None), variables)
+    source = opened(tokenizer, offline)
+    options = _under(runtime, offline, _options("strict", rules, None, corpus, corpus_field, None), variables)
+    options = replace(options, max_length=max_length)
     outcome = linted(Subject(source.path, lambda: (source, options), _name(source)), None)
     if outcome.error:
         raise outcome.error
@@ -148,12 +171,12 @@ def inspect(
     from tokcompat.analysis import inspection
 
     options = _under(runtime, offline, _options("strict", None, None, corpus, corpus_field, None))
-    return inspection.inspect(_open(tokenizer, offline), options)
+    return inspection.inspect(opened(tokenizer, offline), options)
 
 
 def remap(old: Tokenizer, new: Tokenizer) -> Remap:
     """The map for moving embedding rows from `old`'s IDs to `new`'s."""
-    matched = match_tokens(_open(old), _open(new))
+    matched = match_tokens(opened(old), opened(new))
     for warning in matched.warnings:
         warnings.warn(warning, stacklevel=2)
     return matched.remap
@@ -276,11 +299,15 @@ def _verdict(given: Verdict | str) -> Verdict:
     return verdict
 
 
-def _open(tokenizer: Tokenizer, offline: bool = False) -> Source:
+def opened(tokenizer: Tokenizer, offline: bool = False) -> Source:
     if isinstance(tokenizer, Source):
         return tokenizer
     if isinstance(tokenizer, str):
-        return open_source(tokenizer, offline)
+        if not tokenizer.lower().endswith((".yaml", ".yml", ".toml")) or "://" in tokenizer:
+            return open_source(tokenizer, offline)
+        from tokcompat.gate.files import config_source
+
+        return config_source(tokenizer, offline)
     return from_path(Path(tokenizer)) if isinstance(tokenizer, os.PathLike) else from_object(tokenizer)
 
 

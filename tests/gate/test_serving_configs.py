@@ -49,6 +49,9 @@ LAYOUTS = {
     "served under a name": (compose("--served-model-name our/chat --model org/name --revision abc"), 4),
     "a default": (compose("--model ${MODEL:-org/name} --revision abc"), 4),
     "its environment": (compose("--model $M --revision abc", more="    environment: [M=org/name]\n"), 4),
+    "flags in a variable": (compose("--model org/name $$MORE", more="    environment: [MORE=--revision abc]\n"), 4),
+    "SkyPilot": ("envs: {MODEL: org/name}\nrun: vllm serve $MODEL --revision abc", 2),
+    "an anchor": ("x-all: &all {image: vllm, command: --model org/name --revision abc}\nservices: {a: *all}", 1),
     "SGLang": (compose("python3 -m sglang.launch_server --model-path org/name --revision abc", image="x"), 4),
     "TGI": (compose("--model-id org/name --revision abc", image="ghcr.io/huggingface/text-generation-inference"), 4),
     "Kubernetes": (f"kind: Service\n---\n{pod('--port', '80', '--model', 'org/name', '--revision', 'abc')}", 18),
@@ -86,7 +89,7 @@ def test_of_several_models_one_is_selected_by_name(bare):
     ("content", "words"),
     [
         (compose("--port 80"), "names no model"),
-        (compose("--model ${MODEL}"), "Variables set in other files"),
+        (compose("--model ${MODEL}"), "A variable must be set in this file"),
         (compose("--model /weights/chat"), "neither on the Hub nor in this repository"),
         (compose("vllm serve org/name --revision 'abc"), "quote that is not closed"),
         (compose("--model org/name --default-chat-template-kwargs thinking"), "no JSON object"),
@@ -151,6 +154,38 @@ def test_the_templates_default_arguments_count_where_it_reads_them(serving):
         assert found(serving.check()) == expected
 
 
+SIDE_FILES = {
+    ".env": ("--chat-template=/etc/prompts/${NAME:-a}.jinja", "deploy/.env", "NAME=a", "NAME=b"),
+    "--config": ("--config=/repo/flags.yaml", "flags.yaml", "port: 1", "port: 1\ntokenizer: org/other"),
+    "a ConfigMap": (
+        "--chat-template=/maps/own.jinja",
+        "deploy/map.yaml",
+        *(yaml.safe_dump({"data": {"own.jinja": each}}) for each in (TEMPLATE, REWORDED)),
+    ),
+}
+
+
+@pytest.mark.parametrize(("flag", "file", "old", "new"), SIDE_FILES.values(), ids=SIDE_FILES)
+def test_an_edit_to_a_file_that_the_command_depends_on_is_found(serving, flag, file, old, new):
+    serving.write(FILE, served(flag))
+    serving.write(file, old)
+    serving.squash_into_main()
+    serving.write(file, f"# A comment\n{old}")
+    assert serving.check().passed
+    serving.write(file, new)
+    assert [path for _, path, _ in found(serving.check())] == [FILE]
+
+
+def test_flags_in_their_rarer_forms_are_read(bare):
+    flags = "--default-chat-template-kwargs.no_think=true --chat-template ${FILE}"
+    flags += " --override-generation-config.eos_token_id=5"
+    setup = read(bare, compose(f"--model org/name {flags}")).setup
+    assert (setup.variables, setup.template) == ({"no_think": True}, None)
+    assert setup.unmodelled.keys() == {"chat template", "--override-generation-config.eos_token_id"}
+    helm = read(bare, "modelSpec: [{modelURL: org/name, vllmConfig: {chatTemplate: a, extraArgs: [--revision, abc]}}]")
+    assert (helm.model.revision, helm.value("chat_template")) == ("abc", "a")
+
+
 def test_other_flags_change_nothing_and_a_new_image_is_not_checked(serving):
     flags = ("--max-model-len=4096", "--tokenizer-mode=auto", "--chat-template=/etc/prompts/a.jinja")
     serving.write(FILE, served(*flags))
@@ -177,7 +212,7 @@ def test_init_finds_configs_and_names_them_for_their_models(bare):
     shown = tokcompat("init", cwd=bare.root, HF_HUB_OFFLINE=1)
     entries = yaml.safe_load(bare.read())["tokenizers"]
     assert {name: (each["config"], each.get("select")) for name, each in entries.items()} == {
-        "small": (FILE, None),
+        "small": (FILE, "services.chat"),
         "one": ("k8s/all.yaml", "a"),
         "two": ("k8s/all.yaml", "b"),
     }

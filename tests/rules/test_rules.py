@@ -16,9 +16,9 @@ from tokcompat.rules.config_keys import KEYS
 from tokcompat.rules.registry import RULES
 
 # With no two tokenizers to compare, these are tested with the gate.
-IN_THE_GATE = {"copy-disagrees", "tokenizer-deleted", "entry-dropped", "server-reads-otherwise"}
+IN_THE_GATE = {"copy-disagrees", "tokenizer-deleted", "entry-dropped", "server-reads-otherwise", "rows-untrained"}
 # A comparison has another rule for their cause, so these are tested with `lint`.
-IN_LINT = {"no-pad-token", "gguf-without-pre", "class-ignores-file"}
+IN_LINT = {"no-pad-token", "gguf-without-pre", "class-ignores-file", "data-trains-badly"}
 WITH_A_REAL_RUNTIME = {"server-disagrees", "encoding-changed", "load-fails"}
 
 

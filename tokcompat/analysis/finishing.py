@@ -9,7 +9,9 @@ from typing import NamedTuple
 from tokcompat.core.contract import Bundle, Spot
 from tokcompat.core.findings import Comparison, Finding, Location, Witness
 from tokcompat.core.fingerprints import Echo, Evidence, can_hash_echo, fingerprint
+from tokcompat.core.names import ADAPTER_CONFIG
 from tokcompat.core.options import Options
+from tokcompat.core.source import SETUP
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.documents import read
 from tokcompat.formats.locate import locate
@@ -167,12 +169,19 @@ def _in_words(witness: Witness) -> str:
 def _location(bundle: Bundle, spot: Spot) -> Location:
     if spot.file not in bundle.source.files:
         spot = Spot(bundle.own.file)
-    file = bundle.source.files[spot.file]
+    file, setup = bundle.source.files[spot.file], bundle.source.setup
+    if setup and setup.training and not (spot.file.startswith("override/") or (spot.file == SETUP and spot.line)):
+        # The files that a trainer would save are nowhere yet, but a line of its config may have caused this.
+        tokens = (each.text for each in bundle.own.added if spot in (each.spot, bundle.own.spot(each.text)))
+        line = setup.training.line_of((*(str(key).removesuffix("_id") for key in spot.keys[-1:]), *tokens))
+        return Location(setup.path, line, 1) if line else Location(file.path)
     if spot.line is not None:
         return Location(file.path, spot.line, 1)
     loaded = {contract.file: contract for contract in (bundle.own, *bundle.companions.values())}
     contract = loaded.get(spot.file)
-    is_json = spot.file in (*bundle.side_files, *bundle.configs) or (contract and ".json" in contract.format)
+    is_json = spot.file in (*bundle.side_files, *bundle.configs, ADAPTER_CONFIG) or (
+        contract and ".json" in contract.format
+    )
     if not (spot.keys and is_json):
         return Location(file.path)
     return Location(file.path, *locate(contract.data if contract and contract.data else read(file), spot.keys))

@@ -9,25 +9,34 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import replace
 
-from tokcompat.analysis.finishing import finish
+from tokcompat.analysis.finishing import finding_of, finish
 from tokcompat.analysis.not_compared import not_linted
-from tokcompat.analysis.opening import open_side, open_template
+from tokcompat.analysis.opening import open_side, open_template, with_base
 from tokcompat.analysis.remedies import best_remedy
 from tokcompat.analysis.running import explaining_failures, require_compiling, require_running_alone
 from tokcompat.core.contract import Bundle
-from tokcompat.core.findings import Comparison, Witness
+from tokcompat.core.findings import Comparison, Location, Witness
 from tokcompat.core.options import Options
 from tokcompat.core.source import Source
 from tokcompat.formats.fixes import Edit
 from tokcompat.formats.lone_template import is_lone_template
-from tokcompat.rules import agreement, export_flaws, framing, id_flaws, prompt_flaws, registry, special_token_flaws
+from tokcompat.rules import (
+    agreement,
+    export_flaws,
+    framing,
+    id_flaws,
+    prompt_flaws,
+    registry,
+    special_token_flaws,
+    training_flaws,
+)
 from tokcompat.rules.rule import OR_DECLARE, Cause, Draft, Flaw, Rule, drafts_of
 from tokcompat.runtimes.case import Case, View
 from tokcompat.runtimes.pool import Pool
 from tokcompat.templates.witnesses import chat_witness
 from tokcompat.witness import search
 
-_TOPICS = (id_flaws, special_token_flaws, prompt_flaws, export_flaws)
+_TOPICS = (id_flaws, special_token_flaws, prompt_flaws, export_flaws, training_flaws)
 _AROUND_THE_TEXT = (framing.FRAMING_CHANGED, framing.LENGTH_CHANGED)
 FLAW_RULES: tuple[Rule, ...] = tuple(rule for topic in _TOPICS for rule in topic.RULES)
 
@@ -59,7 +68,9 @@ def as_it_stands(source: Source, options: Options, pool: Pool, looks_for_flaws: 
         alone, flaws = Case(replace(side, companions={}), side, options, pool), list(flaws_of(side, pool))
         drafts = [_standing(alone, draft, flaws) for draft in as_drafts(side, flaws)]
         drafts += (each for each in agreement.of_companions(alone, (), registry.compare_files) if each.is_defect)
-    findings = sorted(finish(drafts, side, options), key=lambda finding: not finding.defects)
+        of_rows = list(training_flaws.of_corpus(side, options, pool)) if options.corpus and not is_lone else []
+    in_rows = (finding_of(draft, Location(path, line), options) for draft, path, line in of_rows)
+    findings = sorted((*finish(drafts, side, options), *in_rows), key=lambda finding: not finding.defects)
     return Comparison(tuple(findings), not_compared=not_linted(side))
 
 
@@ -75,21 +86,21 @@ def working_edits(source: Source, options: Options, pool: Pool, rules: Collectio
             if draft.rule.reports & (Cause.VOCABULARY | Cause.ROLE | Cause.FLAGS) or draft.rule in _AROUND_THE_TEXT:
                 yield draft.rule.id
 
-    fixes = {repr(fix): fix for flaw in flaws if flaw.rule.id in rules for fix in flaw.fixes}
+    fixes = {repr(fix): fix for flaw in flaws if flaw.rule.id in rules and not source.training for fix in flaw.fixes}
     return best_remedy(source, fixes.values(), (flaw.key for flaw in flaws), remaining).edits
 
 
 def _open(source: Source, options: Options, pool: Pool) -> Bundle:
     if is_lone_template(source):
         return open_template(source, None, options.new_runtime, pool)
-    return open_side(source, options.new_runtime, pool)
+    return open_side(with_base(source, options), options.new_runtime, pool)
 
 
 def _standing(alone: Case, draft: Draft, flaws: Iterable[Flaw]) -> Draft:
     """The draft with its first flaw's witness, and with advice that needs no earlier version."""
     flaw = min((each for each in flaws if each.rule is draft.rule), key=lambda each: each.may_be_meant)
     action = (draft.action or draft.rule.action).removesuffix(OR_DECLARE).strip()
-    action += " `tokcompat lint --fix` tries that." * bool(flaw.fixes)
+    action += " `tokcompat lint --fix` tries that." * bool(flaw.fixes and not alone.new.source.training)
     return replace(draft, action=action, witness=draft.witness or _witness(alone, flaw))
 
 

@@ -38,10 +38,17 @@ def not_linted(side: Bundle) -> tuple[str, ...]:
     if is_lone_template(side.source):
         return _NO_TOKENIZER
     gaps = {
-        "whether every ID has a row: no config or weights give the embedding's size": not side.embedding.rows,
+        "whether every ID has a row: no config or weights give the embedding's size": not (
+            side.embedding.rows or side.embedding.adapter
+        ),
+        "whether the adapter trains its new tokens: its base model is out of reach": _lacks_base(side),
         "what the tokenizer's own code does: it is never run": side.loader.is_custom,
     }
     return (*(gap for gap, is_there in gaps.items() if is_there), *_uncached(side))
+
+
+def _lacks_base(side: Bundle) -> bool:
+    return bool(side.embedding.adapter and not side.source.base_vocabulary)
 
 
 def not_compared(case: Case, found: Collection[str], lone: Collection[str]) -> tuple[str, ...]:
@@ -122,7 +129,11 @@ def _gaps(case: Case, seen: set[str], found: set[str]) -> Iterator[str]:
             parts = ", ".join(part for part in ("roles", "stop IDs") if part not in seen)
             subject = f"{parts} and settings" if parts else "settings"
             yield f"{subject}: {'only one side has' if described else 'neither side has'} a config"
-    if (case.old.templates is None) != (case.new.templates is None) and "templates" not in seen:
+    if _lacks_base(case.new):
+        yield "rows for the adapter's earlier tokens: its base model is out of reach"
+    if case.new.source.setup and "chat template" in case.new.source.setup.unmodelled:
+        yield "the chat format, and any tokens that it sets: the config only names it"
+    elif (case.old.templates is None) != (case.new.templates is None) and "templates" not in seen:
         yield "chat templates: one side has nowhere to keep them"
     for bundle in (case.old, case.new) if case.resolved else ():
         if bundle.loader.is_custom:
@@ -136,5 +147,5 @@ def _gaps(case: Case, seen: set[str], found: set[str]) -> Iterator[str]:
             yield f"the tokenizer in {data(name)}: the file's header could not be read"
     if unread := case.new.embedding.unread:
         yield f"embedding rows in {data(unread)}: the header could not be read"
-    if view.tokens.fresh and not case.new.embedding.rows and "rows" not in seen:
+    if view.tokens.fresh and not (case.new.embedding.rows or case.new.embedding.adapter) and "rows" not in seen:
         yield "embedding rows: there is no config.json with vocab_size, and no safetensors file at hand"

@@ -6,19 +6,29 @@ imports the rules, so a library starts loading before they are imported.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 from tokcompat.core.contract import Bundle
 from tokcompat.core.errors import BrokenFile, CannotLoad, MissingPackage, TokcompatError, Unavailable
+from tokcompat.core.names import ADAPTER_CONFIG, is_the_models
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import AUTO, TRANSFORMERS, RuntimeSpec
 from tokcompat.core.source import Source
 from tokcompat.formats import lone_template, vocab_files
+from tokcompat.formats.documents import read_object
+from tokcompat.formats.inventory import holds_tokenizer
 from tokcompat.formats.lone_template import is_lone_template
-from tokcompat.runtimes.load import may_have_vocabulary_in_code
+from tokcompat.formats.side_files import MODEL_CONFIG
+from tokcompat.manifest.paths import parse_model
+from tokcompat.runtimes.load import load, may_have_vocabulary_in_code
 from tokcompat.runtimes.pool import Pool
+from tokcompat.sources.folder import from_path
+from tokcompat.sources.spec import open_source
 
 
 @contextmanager
@@ -33,6 +43,7 @@ def blaming(side: str | None, source: Source) -> Iterator[None]:
 
 def open_both(old: Source, new: Source, options: Options, pool: Pool) -> tuple[Bundle, Bundle]:
     """The two sides of a change. An error names the side at fault."""
+    old, new = with_base(old, options), with_base(new, options, old)
     sides = {"old": (old, options.old_runtime), "new": (new, options.new_runtime)}
 
     def opened(name: str, open_one: Callable[..., Bundle], **how: object) -> Bundle:
@@ -62,6 +73,37 @@ def open_both(old: Source, new: Source, options: Options, pool: Pool) -> tuple[B
             opened("new", open_alone)
         raise
     return reference, opened("new", open_alone)
+
+
+def with_base(source: Source, options: Options, other: Source | None = None) -> Source:
+    """An adapter's folder, with what it leaves to its base model. A whole model on the other side is that base."""
+    if ADAPTER_CONFIG not in source.files or MODEL_CONFIG in source.files:
+        return source
+    is_base = other and ADAPTER_CONFIG not in other.files and not (other.only or other.setup)
+    base = other if is_base else _named_base(source, options)
+    if base is None:
+        return source
+    has_tokenizer = holds_tokenizer(source)
+    lent = {
+        name: file
+        for name, file in base.files.items()
+        if ".safetensors" not in name and (is_the_models(name) or not has_tokenizer)
+    }
+    return replace(source, files={**lent, **source.files}, base_vocabulary=cache(lambda: load(base).effective.ids))
+
+
+def _named_base(adapter: Source, options: Options) -> Source | None:
+    config = read_object(adapter.files[ADAPTER_CONFIG])
+    name, revision = str(config.get("base_model_name_or_path")), config.get("revision")
+    with suppress(TokcompatError):
+        if options.find_folder:
+            base = options.find_folder(name)
+        else:
+            base = from_path(Path(name)) if os.path.isdir(name) else None
+        if base is None and "/" in name and (model := parse_model(f"{name}@{revision or 'main'}")):
+            base = open_source(str(model), options.offline)
+        return base if base and holds_tokenizer(base) else None
+    return None
 
 
 def open_side(source: Source, spec: RuntimeSpec, pool: Pool, runs_soon: bool = True) -> Bundle:

@@ -17,6 +17,7 @@ COMMANDS = {
     "check": "The gate: compare the repository's tokenizers with their baseline and target.",
     "lint": "What is wrong with each tokenizer as it stands. No earlier version is needed.",
     "diff": "Compare two tokenizers. No repository is needed.",
+    "loss": "How much worse the real model predicts your corpus after a change.",
     "init": "Find the repository's tokenizers and write a manifest that pins them.",
     "bump": "Write the version that declares the change.",
     "waive": "Write waivers for the findings that block a change.",

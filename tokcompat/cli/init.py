@@ -123,7 +123,7 @@ def run(args: Namespace) -> int:
         copies = {each: _as_copy(each, runtime_of_export(change.candidate, each)) for each in originals}
         content = _with_copies(content, path, originals, copies)
         editing.save(checkout, content, loaded)
-        defects = list(_defects(change, reader.read(content, path), [*unlisted, *originals]))
+        defects = list(_defects(change, reader.read(content, path), [*unlisted, *originals, *map(str, configs)]))
     terminal.say(f"Wrote {path}:" if found or copies else f"{path} lists every tokenizer already.")
     for each in found:
         terminal.say(f"  {each.name}: {each.path}, version 1.0.0, {_how_pinned(each)}")
@@ -162,13 +162,14 @@ class Adopted(NamedTuple):
     differs_from_pin: bool
     runtime: str | None = None
     config: HubFrom | None = None
+    trains: bool = False
 
     def as_data(self) -> dict[str, Value]:
         place = {"config": self.config.file, "select": self.config.select} if self.config else {"path": self.path}
         entry: dict[str, Value] = {**{key: value for key, value in place.items() if value}, "version": str(FIRST)}
         if self.commit:
             entry["baseline"] = {"git": self.commit, **entry}
-        if is_template_name(self.path):
+        if is_template_name(self.path) or self.trains:
             entry["policy"] = {"allow": str(Verdict.CONDITIONALLY_COMPATIBLE)}
         return entry | {"runtime": self.runtime} if self.runtime else entry
 
@@ -186,10 +187,11 @@ def _with_copies(content: bytes, path: str, originals: dict[str, str], copies: d
 
 
 def _defects(change: Change, manifest: Manifest, adopted: Collection[str]) -> Iterator[Finding]:
-    """Nothing is installed to find them. What cannot be read is left for `check` to name."""
-    change = change._replace(checkout=change.checkout._replace(runtime=BUILTIN, offline=True))
+    """Only a config's model is downloaded to find them. What cannot be read is left for `check` to name."""
+    offline = not any(each.hub_from for each in manifest.entries.values() if each.path in adopted)
+    change = change._replace(checkout=change.checkout._replace(runtime=BUILTIN, offline=offline))
     subjects = (each for entry in manifest.entries.values() for each in subjects_of(change, manifest, entry))
-    with Children(offline=True) as children:
+    with Children(offline) as children:
         for subject in (each for each in subjects if each.path in adopted):
             yield from linted(subject, manifest, children).blocking
 
@@ -219,15 +221,17 @@ def _new_configs(change: Change, manifest: Manifest) -> tuple[dict[HubFrom, Conf
 
 
 def _adopt_configs(change: Change, configs: Mapping[HubFrom, Configured], taken: set[str]) -> Iterator[Adopted]:
-    """Each is named for its model."""
+    """A server is named for its model, and a training run for its file."""
     for keys, config in configs.items():
         name = posixpath.basename(getattr(config.model, "name", str(config.model)))
+        name = posixpath.splitext(keys.file)[0] if config.setup.training else name
         (name,) = _names([name if name not in taken else str(keys)], "", taken)
         taken.add(name)
         entry = Entry(name, str(keys), FIRST, hub_from=keys)
         merged, current = (files_of(side, entry) for side in (change.target, change.candidate))
         commit = change.target.commit if merged.config else None
-        yield Adopted(name, str(keys), commit, bool(commit) and not merged.same_as(current), config=keys)
+        differs = bool(commit) and not merged.same_as(current)
+        yield Adopted(name, str(keys), commit, differs, config=keys, trains=bool(config.setup.training))
 
 
 def _lock_to_follow(change: Change, exclude: tuple[str, ...]) -> str | None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
 
 from tokcompat.analysis.flaws import working_edits
+from tokcompat.api import corpus_files
 from tokcompat.cli import editing, output, values
 from tokcompat.cli.terminal import showing_progress
 from tokcompat.core.decision import Note, Outcome, Report
@@ -37,6 +38,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     how.add_argument("--fix", action="store_true", help="write the edits that were tried and seen to work")
     how.add_argument("--staged", action="store_true", help="lint the index instead of the working tree")
     add("--manifest", metavar="PATH", help="default: tokcompat.yaml at the repository's root")
+    values.add_corpus_arguments(parser)
+    add("--max-length", metavar="N", type=values.length, help="the most tokens that the trainer keeps of a row")
     values.add_variable_argument(parser)
     values.add_runtime_arguments(parser)
     values.add_rank_arguments(parser)
@@ -79,7 +82,7 @@ def _lint_each(args: Namespace, stack: ExitStack) -> Iterator[tuple[Subject, Out
     for subject, root in subjects:
         if progress:
             progress(f"Linting {subject.path}")
-        with_flags = subject._replace(open=partial(_with_flags, subject, args))
+        with_flags = subject._replace(open=partial(_with_flags, subject, args, progress))
         yield with_flags, linted(with_flags, manifest, children), root
 
 
@@ -103,9 +106,18 @@ def _named(source: str, args: Namespace, change: Change | None, manifest: Manife
     return Subject(source, lambda: (values.source(args, "source", source), options), name), Path()
 
 
-def _with_flags(subject: Subject, args: Namespace) -> tuple[Source, Options]:
+def _with_flags(subject: Subject, args: Namespace, progress: Callable[[str], None] | None) -> tuple[Source, Options]:
+    """`check --lint` has none of these flags."""
     source, options = subject.open()
-    return source, replace(options, variables={**options.variables, **dict(getattr(args, "var", ()))})
+    flags = vars(args)
+    return source, replace(
+        options,
+        variables={**options.variables, **dict(flags.get("var", ()))},
+        corpus=corpus_files(flags.get("corpus", ())),
+        corpus_field=flags.get("corpus_field"),
+        max_length=flags.get("max_length"),
+        progress=progress,
+    )
 
 
 def _fix(args: Namespace) -> Iterator[Note]:

@@ -9,15 +9,14 @@ from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
-from tokcompat.api import is_unknown_rule
+from tokcompat.api import is_unknown_rule, opened
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.json_types import Json
 from tokcompat.core.runtime_spec import AUTO, RuntimeSpec, parse_runtime
 from tokcompat.core.source import RankSettings, Source
 from tokcompat.core.verdict import Verdict, parse_verdict
-from tokcompat.sources.spec import open_source
 
-SOURCE_HELP = "a folder or file, git:REV:PATH, or hf:ORG/NAME[@REV]"
+SOURCE_HELP = "a folder, file or config, git:REV:PATH, or hf:ORG/NAME[@REV]"
 
 
 def verdict(text: str) -> Verdict:
@@ -35,6 +34,12 @@ def growth(text: str) -> Fraction:
     if Fraction(text) > 1:
         raise ArgumentTypeError(f"`{text}` is ambiguous; write {text}% if that is what it means")
     return Fraction(text)
+
+
+def length(text: str) -> int:
+    if not (text.isdecimal() and int(text)):
+        raise ArgumentTypeError(f"`{text}` is not a number of tokens, such as 2048")
+    return int(text)
 
 
 def overlap(text: str) -> Fraction:
@@ -128,6 +133,6 @@ def source(args: Namespace, side: str, typed: str | None = None) -> Source:
     settings = {}
     for name in ("pattern", "special_tokens", "encoding"):
         own = getattr(args, f"{side}_{name}", None)
-        settings[name] = getattr(args, name) if own is None else own
-    opened = open_source(getattr(args, side) if typed is None else typed, getattr(args, "offline", False))
-    return replace(opened, ranks=RankSettings(**settings))
+        settings[name] = getattr(args, name, None) if own is None else own
+    found = opened(getattr(args, side) if typed is None else typed, getattr(args, "offline", False))
+    return replace(found, ranks=RankSettings(**settings))

@@ -14,7 +14,7 @@ from tokcompat.core.errors import Unavailable
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.limits import MIB
 from tokcompat.core.runtime_spec import TRAITS, Traits, release_numbers
-from tokcompat.core.source import Source
+from tokcompat.core.source import Adapter, Source
 
 _ABSENT = -(2**63)
 
@@ -366,6 +366,8 @@ class Embedding:
     dtype: str | None = None
     # The safetensors files whose header could not be read.
     unread: tuple[str, ...] = ()
+    adapter: Adapter | None = None
+    adapter_spot: Spot = field(default_factory=lambda: Spot(""))
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,6 +22,8 @@ CHILD_MEMORY_BYTES = 2048 * MIB
 CHILD_MEMORY_PER_FILE_BYTE = 100
 # A real runtime starts before its files are read, so it gets the time and memory for files of this size.
 REAL_RUNTIME_FILE_BYTES = 64 * MIB
+# For `loss`, to load a model or to score one row.
+MODEL_SECONDS = 36_000
 PROMPT_CHARACTERS = 4 * MIB
 
 # For the manifest. Values are counted with every alias written out.

@@ -10,6 +10,7 @@ TEMPLATE_SUFFIXES = (".jinja", ".jinja2", ".j2")
 
 IMAGE_CONFIG, VIDEO_CONFIG = "preprocessor_config.json", "video_preprocessor_config.json"
 AUDIO_CONFIG, GENAI_CONFIG = "audio_tokenizer_config.json", "genai_config.json"
+ADAPTER_CONFIG = "adapter_config.json"
 MODULES, PROMPTS_CONFIG = "modules.json", "config_sentence_transformers.json"
 # sentence-transformers takes the first of these that it finds.
 SENTENCE_CONFIGS = tuple(
@@ -141,7 +142,7 @@ def is_side_file(name: str) -> bool:
 
 def is_usual_member(name: str) -> bool:
     """Whether a file in a tokenizer's folder belongs to the tokenizer by its name alone."""
-    return name in SIDE_FILES or name == GENAI_CONFIG or suggests_tokenizer(name)
+    return name in SIDE_FILES or name in (GENAI_CONFIG, ADAPTER_CONFIG) or suggests_tokenizer(name)
 
 
 def is_named_like_tokenizer_file(path: str) -> bool:

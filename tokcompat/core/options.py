@@ -9,7 +9,7 @@ from typing import Literal
 
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.runtime_spec import AUTO, RuntimeSpec
-from tokcompat.core.source import File
+from tokcompat.core.source import File, Source
 from tokcompat.core.verdict import Verdict
 
 
@@ -36,12 +36,16 @@ class Options:
     offline: bool = False
     # The one field of the corpus's records to measure, with dots between nested names. None measures them all.
     corpus_field: str | None = None
+    # The most tokens that a trainer keeps of a row.
+    max_length: int | None = None
     # What the server passes to a chat template besides the conversation. A request may override each.
     variables: JsonObject = field(default_factory=dict)
     # Which of a server's models to ask, if it has several.
     served_model: str | None = None
     # Whether the repository names a server, such as "vLLM". Finding out takes a search.
     names_server: Callable[[str], bool] = field(default=lambda _: False, compare=False)
+    # Opens the folder that an adapter names as its base, or gives None. By default it is looked for on disk.
+    find_folder: Callable[[str], Source | None] | None = field(default=None, compare=False)
     # Told the file and line of each corpus text whose IDs change.
     on_changed_row: Callable[[str, int], None] | None = None
     # Told the name of each long step as it starts.

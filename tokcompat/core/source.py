@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from io import BytesIO
 from typing import IO, NamedTuple
 
 from tokcompat.core.json_types import Json, JsonObject
 
 # The name of a config among the files of the side that it makes. No library looks for it there.
 SETUP = "setup/config"
+# The usual names of the modules that token IDs index.
+INPUT_LAYER = "embed_tokens|wte|word_embeddings|shared|embed_in|tok_embeddings|token_embedding"
+OUTPUT_LAYER = "lm_head|embed_out"
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,10 @@ class File:
     remote: bool = False
     # The SHA-256 in its pointer, for a file in Git LFS.
     lfs_oid: str | None = None
+
+    @classmethod
+    def holding(cls, path: str, content: bytes) -> File:
+        return cls(path, len(content), partial(BytesIO, content))
 
     @property
     def header_in_reach(self) -> bool:
@@ -50,23 +60,58 @@ class Given(NamedTuple):
     line: int | None
 
 
+class Adapter(NamedTuple):
+    """Which of its base model's token rows an adapter trains."""
+
+    trains_inputs: bool
+    trains_outputs: bool
+    # Single rows, in both layers.
+    ids: frozenset[int]
+
+    @classmethod
+    def of(cls, modules: Iterable[str], token_indices: Json) -> Adapter:
+        """`token_indices` is a list, or one for each of several modules."""
+        names = " ".join(modules)
+        lists = token_indices.values() if isinstance(token_indices, dict) else [token_indices]
+        ids = frozenset(int(id) for each in lists if isinstance(each, list) for id in each if str(id).isdecimal())
+        return cls(bool(re.search(rf"{INPUT_LAYER}|\bembeddings", names)), bool(re.search(OUTPUT_LAYER, names)), ids)
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a trainer does with a tokenizer."""
+
+    # Each is a method of the trainers' runner, with its argument.
+    steps: tuple[tuple[str, Json], ...]
+    # None where every row is trained.
+    adapter: Adapter | None
+    max_length: int | None
+    # The config's line for each token and role that it names, and for "adapter".
+    lines: Mapping[str, int | None] = field(compare=False)
+
+    def line_of(self, words: Iterable[object]) -> int | None:
+        return next(filter(None, (self.lines.get(str(word)) for word in words)), None)
+
+
 @dataclass(frozen=True)
 class Setup:
     """What a config does to its model's tokenizer."""
 
     path: str
-    # The server that it is for, if it says.
+    # The server or the trainer that it is for, if it says.
     program: str | None
     # A chat template that it holds itself, and what it passes to whichever template is used.
     template: str | None
     variables: JsonObject
     # Settings on the text's path whose effect is unknown, so that only their values can be compared.
     unmodelled: Mapping[str, Given]
+    training: Training | None = None
 
     @property
     def effect(self) -> tuple[Json, ...]:
         """Equal for two configs that do the same, however they are laid out."""
-        return self.template, self.variables, {name: each.value for name, each in self.unmodelled.items()}
+        values = {name: each.value for name, each in self.unmodelled.items()}
+        return self.template, self.variables, values, self.training
 
 
 @dataclass(frozen=True)
@@ -94,3 +139,11 @@ class Source:
     # Whether `path` is the address of a running server, which has no files.
     is_server: bool = False
     setup: Setup | None = None
+    # The tokenizer that a trainer copies a chat template and its tokens from.
+    chat_tokenizer: Source | None = None
+    # For an adapter: the tokens of its base model, if that is in reach.
+    base_vocabulary: Callable[[], Mapping[str, int]] | None = None
+
+    @property
+    def training(self) -> Training | None:
+        return self.setup.training if self.setup else None

@@ -52,6 +52,22 @@ class Conversation(NamedTuple):
         tools = {} if self.tools is None else {"tools": self.tools}
         return {"messages": self.messages, "add_generation_prompt": self.messages[-1]["role"] != "assistant", **tools}
 
+    @property
+    def answers(self) -> list[int]:
+        """The places of the assistant's messages that say or call something."""
+        is_said = (
+            each["role"] == "assistant" and (each.get("content") or each.get("tool_calls")) for each in self.messages
+        )
+        return [at for at, each in enumerate(is_said) if each]
+
+    def before(self, at: int) -> dict[str, Json]:
+        """The arguments that give the prompt for the message at this place."""
+        return {**self.as_arguments(), "messages": self.messages[:at], "add_generation_prompt": True}
+
+    def whole(self) -> dict[str, Json]:
+        """The arguments that give the text to train on."""
+        return {**self.as_arguments(), "add_generation_prompt": False}
+
     def beyond_text(self) -> str:
         """The tools, calls and reasoning that `as_text` leaves out."""
         fields = [message.get(key) for message in self.messages for key in _TEMPLATE_KEYS]
@@ -63,6 +79,8 @@ class Record(NamedTuple):
     line: int = 0
     # False for what a JSON line holds beside its main text or conversation.
     main: bool = True
+    # For a text that is a prompt and its completion.
+    halves: tuple[str, str] | None = None
 
     def as_text(self) -> str:
         return self.content if isinstance(self.content, str) else self.content.as_text()
@@ -82,7 +100,7 @@ def records(file: File, field: str | None = None) -> Iterator[Record]:
 
 def _in_parts(record: Record) -> Iterable[Record]:
     text = record.content
-    if isinstance(text, Conversation) or 0 < len(text) <= _TEXT_CHARACTERS:
+    if isinstance(text, Conversation) or record.halves or 0 < len(text) <= _TEXT_CHARACTERS:
         return [record]
     return (record._replace(content=text[at : at + _TEXT_CHARACTERS]) for at in range(0, len(text), _TEXT_CHARACTERS))
 
@@ -168,7 +186,9 @@ def _contents(value: Json, line: int) -> list[Record]:
     if isinstance(value, str):
         return [Record(value, line)]
     main, rest = _split(value if isinstance(value, dict) else {"messages": value})
-    found = [] if main is None else [Record(main, line)]
+    halves = (value.get("prompt"), value.get("completion")) if isinstance(value, dict) else (None, None)
+    pair = (halves[0], halves[1]) if isinstance(halves[0], str) and isinstance(halves[1], str) else None
+    found = [] if main is None else [Record(main, line, halves=pair)]
     texts = []
     for each in _nested(rest):
         if isinstance(each, str):

@@ -99,7 +99,7 @@ class Comparer:
         """Raises unless the tokenizer loads and encodes."""
         from tokcompat import analysis
 
-        options = replace(self.options, new_runtime=self._runnable(files).runtime)
+        options = replace(self.options, new_runtime=self._runnable(files).runtime, corpus=())
         return analysis.lint(self._source(files, "new"), options, self.children, looks_for_flaws)
 
     def disagreements(

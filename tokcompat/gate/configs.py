@@ -9,18 +9,21 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
+from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile, NoTokenizer
 from tokcompat.core.json_types import Json
 from tokcompat.core.source import Given, Setup
-from tokcompat.gate import serving_configs
+from tokcompat.gate import serving_configs, training_configs
 from tokcompat.gate.deploy_files import ConfigFile, Section, by_keys, read_config, sections, selected
 from tokcompat.manifest.paths import REVISION, HubFrom, HubModel, flaw, normal, parse_model
 from tokcompat.sources.git import decode
 from tokcompat.sources.members import followed
-from tokcompat.sources.snapshot import Snapshot, parent
+from tokcompat.sources.snapshot import Snapshot, join, parent
+from tokcompat.sources.tracked import head_at
 
 # A model on the Hub, or a path in the repository.
 Place = HubModel | str
+_UNSET = Given(None, None)
 _CONFIG_ENDINGS = (".yaml", ".yml", ".json", ".toml")
 _SEARCHED = (
     *(f"*{ending}" for ending in (*_CONFIG_ENDINGS, ".sh", ".lock", ".in", "equirements*.txt", "ockerfile*")),
@@ -35,6 +38,8 @@ class Configured(NamedTuple):
     tokenizer: Place | None
     # The path of a template that overrides the tokenizer's own.
     template: str | None
+    # The model that a trainer copies a template and its tokens from.
+    chat_tokenizer: Place | None
     setup: Setup
     # By name, all that was read, with its line.
     settings: Mapping[str, Given]
@@ -42,7 +47,7 @@ class Configured(NamedTuple):
     @property
     def effect(self) -> Json:
         """Equal for two configs that give the same tokenizer of the same files, however they are laid out."""
-        return self.model, self.tokenizer, self.template, self.setup.effect
+        return self.model, self.tokenizer, self.template, self.chat_tokenizer, self.setup.effect
 
     def value(self, name: str) -> Json:
         return self.settings[name].value if name in self.settings else None
@@ -58,7 +63,7 @@ def configured(snapshot: Snapshot, keys: HubFrom) -> Configured:
             return _resolved(snapshot, config, None, by_keys(config, keys.name, keys.revision))
         found = _distinct(snapshot, config, selected(config, keys.select) if keys.select else config.roots)
         if not found:
-            cause = "It names no model for vLLM, SGLang, TGI or KServe."
+            cause = "It names no model for vLLM, SGLang, TGI, KServe, axolotl, TRL or LLaMA-Factory."
             raise BrokenFile(cause, "Check `config` and `select`, or describe the file's layout with `hub_from`.")
         if len(found) > 1:
             choices = ", ".join(f"`{each}`" for each in list(found)[:10])
@@ -74,13 +79,14 @@ def configured(snapshot: Snapshot, keys: HubFrom) -> Configured:
 
 def configs_in(snapshot: Snapshot) -> Iterator[tuple[HubFrom, Configured | BrokenFile]]:
     """Each model that a config of the working tree sets up, or why it cannot be followed."""
-    for path in _mentioning(snapshot, serving_configs.MARKS, "--untracked"):
+    for path in _mentioning(snapshot, f"{serving_configs.MARKS}|{training_configs.MARKS}", "--untracked"):
         # A Helm template, or JSON with comments, is no config as it stands.
         with suppress(BrokenFile):
             config = read_config(snapshot, path) if path.endswith(_CONFIG_ENDINGS) else None
-            found = _distinct(snapshot, config, config.roots) if config else {}
+            is_wanted = config and not training_configs.only_names_a_model(config)
+            found = _distinct(snapshot, config, config.roots) if config and is_wanted else {}
             for select, result in found.items():
-                yield HubFrom(path, select=select if len(found) > 1 else None), result
+                yield HubFrom(path, select=select if len(found) > 1 or select.startswith("services") else None), result
 
 
 def names_server(snapshot: Snapshot, server: str) -> bool:
@@ -93,10 +99,28 @@ def _mentioning(snapshot: Snapshot, pattern: str, where: str) -> list[str]:
     return [path.removeprefix(f"{where}:") for path in decode(snapshot.repository.run(*search).stdout).split("\0")[:-1]]
 
 
+def _lines_of(snapshot: Snapshot, path: str) -> list[str]:
+    lines = head_at(snapshot, path, limits.DEPLOY_FILE_BYTES).decode("utf-8-sig", "replace").splitlines()
+    return [line.strip() for line in lines if line.strip() and not line.lstrip().startswith("#")]
+
+
+def _dot_env(snapshot: Snapshot, config: ConfigFile) -> dict[str, Given]:
+    """Compose takes variables from the .env file beside it."""
+    pairs = (
+        line.removeprefix("export ").partition("=") for line in _lines_of(snapshot, join(parent(config.path), ".env"))
+    )
+    return {name.strip(): Given(value.split(" #")[0].strip().strip("\"'"), None) for name, _, value in pairs}
+
+
 def _distinct(snapshot: Snapshot, config: ConfigFile, within: Sequence[Section]) -> dict[str, Configured | BrokenFile]:
     """By the `select` that picks each. Replicas that are set up alike count once."""
     found: dict[str, Configured | BrokenFile] = {}
-    servers = list(serving_configs.servers_in(config, within))
+
+    def read_file(path: Given) -> Section:
+        return next(iter(read_config(snapshot, normal(path.value)).roots), Section(None))
+
+    servers = list(training_configs.trainers_in(config, within, read_file))
+    servers = servers or list(serving_configs.servers_in(config, within, _dot_env(snapshot, config)))
     for section, settings in servers:
         select = section.shortest_key([each for each, _ in servers])
         try:
@@ -117,8 +141,12 @@ def _resolved(
             return path
         model = parse_model(re.sub(r"^(hf://[^:@]+):", r"\1@", value))
         if model is None:
-            fix = "Write ORG/NAME, or a folder of this repository. Variables set in other files are not expanded."
-            raise BrokenFile(f"The {name} `{value[:80]}` is neither on the Hub nor in this repository.", fix, line=line)
+            fix = "Write ORG/NAME, or a folder of this repository. A variable must be set in this file or in .env."
+            raise BrokenFile(
+                f"The {name.replace('_', ' ')} `{value[:80]}` is neither on the Hub nor in this repository.",
+                fix,
+                line=line,
+            )
         if revision and revision.value and not REVISION.fullmatch(revision.value):
             raise BrokenFile(f"`{revision.value[:60]}` is no revision.", "Write a commit id.", line=revision.line)
         return HubModel(model.name, (revision and revision.value) or model.revision)
@@ -129,15 +157,25 @@ def _resolved(
     )
     tokenizer = place("tokenizer" if "tokenizer" in settings else "model", revision)
     unmodelled = {name: each for name, each in settings.items() if name.startswith("--")}
+    unmodelled |= {"chat template": settings["format"]} if "format" in settings else {}
     path = text = None
     if section and (template := settings.get("chat_template")):
         path = _in_repository(snapshot, config, section, template.value, by_name=True)
-        text = template.value if "{" in template.value else None if path else _in_config_map(config, template.value)
+        is_inline = re.search(r"{[{%]", template.value)
+        text = template.value if is_inline else None if path else _in_config_map(snapshot, config, template.value)
         # One that the server or its image brings is known by its name alone.
         unmodelled |= {} if path or text is not None else {"chat template": template}
-    variables, program = (settings[name].value if name in settings else None for name in ("variables", "program"))
-    setup = Setup(config.path, program, text, variables or {}, unmodelled)
-    return Configured(model, None if tokenizer == model else tokenizer, path, setup, settings)
+    if section and "--config" in unmodelled:
+        # Its flags are not read, so any edit to it counts.
+        named = unmodelled["--config"]
+        if file := _in_repository(snapshot, config, section, named.value, by_name=True):
+            unmodelled["--config"] = named._replace(value=_lines_of(snapshot, file))
+    variables, program, training = (settings.get(name, _UNSET).value for name in ("variables", "program", "training"))
+    if training:
+        unmodelled = {name.removeprefix("--"): each for name, each in unmodelled.items()}
+    setup = Setup(config.path, program, text, variables or {}, unmodelled, training)
+    copied = place("chat_tokenizer", None) if "chat_tokenizer" in settings else None
+    return Configured(model, None if tokenizer == model else tokenizer, path, copied, setup, settings)
 
 
 def _in_repository(snapshot: Snapshot, config: ConfigFile, section: Section, written: str, by_name: bool) -> str | None:
@@ -175,7 +213,12 @@ def _volumes(section: Section) -> Iterator[tuple[str, str]]:
             yield re.sub(r"^\$\{?PWD}?", ".", parts[0]).rstrip("/"), parts[1].rstrip("/")
 
 
-def _in_config_map(config: ConfigFile, path: str) -> str | None:
-    """The text that the same file holds under that file's name, as a Kubernetes ConfigMap does."""
-    holders = (each.children.get(posixpath.basename(path)) for root in config.roots for each in sections(root))
+def _in_config_map(snapshot: Snapshot, config: ConfigFile, path: str) -> str | None:
+    """The text that this config or one beside it holds under the file's name, as a Kubernetes ConfigMap does."""
+    name, roots = posixpath.basename(path), list(config.roots)
+    for other in snapshot.paths():
+        if parent(other) == parent(config.path) and other.endswith(_CONFIG_ENDINGS) and other != config.path:
+            with suppress(BrokenFile):
+                roots += read_config(snapshot, other).roots if f"{name}:" in str(_lines_of(snapshot, other)) else ()
+    holders = (each.children.get(name) for root in roots for each in sections(root))
     return next((each.text for each in holders if each and each.text is not None), None)

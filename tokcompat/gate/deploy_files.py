@@ -90,7 +90,8 @@ class Section:
             return [each.name or str(each.key) for each in section.path[has_one_document:]]
 
         own, others = steps(self), [steps(each) for each in among if each is not self]
-        length = next((at for at in range(1, len(own)) if all(own[:at] != each[:at] for each in others)), len(own))
+        apart = (at for at in range(1, len(own)) if others and all(own[:at] != each[:at] for each in others))
+        length = next(apart, len(own))
         return ".".join(f'"{step}"' if "." in step else step for step in own[:length])
 
 

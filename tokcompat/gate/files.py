@@ -20,11 +20,12 @@ from tokcompat.gate.change import Change
 from tokcompat.gate.configs import Configured, Place, configured
 from tokcompat.gate.dependencies import Dependencies, Moves, moves
 from tokcompat.manifest.contents import Entry, Manifest, Pin
-from tokcompat.manifest.paths import HubFrom, HubModel, model_at
+from tokcompat.manifest.paths import HubFrom, HubModel, flaw, model_at, normal
 from tokcompat.sources.git import Repository
 from tokcompat.sources.history import find_commit, is_ancestor, is_full_id, is_id, is_tag, short
 from tokcompat.sources.members import Member, Members, differing, files_under, followed, members
 from tokcompat.sources.snapshot import Snapshot, join
+from tokcompat.sources.spec import in_repository
 from tokcompat.sources.tracked import file_at, from_snapshot
 
 # Entries usually share a pin, so each is looked for once.
@@ -57,10 +58,13 @@ class TokenizerFiles:
     # The config that makes the tokenizer of these files, and the model that it pairs them with, if that is another.
     config: Configured | None = None
     paired_with: TokenizerFiles | None = None
+    chat_tokenizer: TokenizerFiles | None = None
 
     @cached_property
     def source(self) -> Source:
         source = replace(self.load(), setup=self.config.setup if self.config else None)
+        if self.chat_tokenizer:
+            source = replace(source, chat_tokenizer=self.chat_tokenizer.source)
         if self.paired_with:
             own = {name: file for name, file in source.files.items() if not is_the_models(name)}
             theirs = {name: file for name, file in self.paired_with.source.files.items() if is_the_models(name)}
@@ -122,7 +126,7 @@ class TokenizerFiles:
 
     def same_as(self, other: TokenizerFiles) -> bool:
         """True only where object ids prove it. A file that is no part of the tokenizer may differ."""
-        parts = (self.override, other.override), (self.paired_with, other.paired_with)
+        parts = zip(*((each.override, each.paired_with, each.chat_tokenizer) for each in (self, other)), strict=True)
         if self.ranks != other.ranks or _edits(self) != _edits(other) or not all(starmap(_are_same, parts)):
             return False
         if self.members is None or other.members is None:
@@ -226,7 +230,8 @@ def _deployed_files(snapshot: Snapshot, keys: HubFrom, ranks: RankSettings, offl
         config = configured(snapshot, keys)
         override = files_at(snapshot, config.template) if config.template else None
         model = at(config.model) if config.tokenizer else None
-        return replace(at(config.tokenizer or config.model), override=override, config=config, paired_with=model)
+        files = replace(at(config.tokenizer or config.model), override=override, config=config, paired_with=model)
+        return replace(files, chat_tokenizer=at(config.chat_tokenizer) if config.chat_tokenizer else None)
 
     def load() -> Source:
         # This raises again, at a point where it is known whose fault it is.
@@ -234,6 +239,16 @@ def _deployed_files(snapshot: Snapshot, keys: HubFrom, ranks: RankSettings, offl
 
     # With the deploy file standing for the model, any edit to it counts as a change, and nothing else does.
     return replace(files_at(snapshot, keys.file, ranks), path=str(keys), load=load, is_unnamed=True)
+
+
+def folder_in(snapshot: Snapshot, path: str) -> Source | None:
+    return None if flaw(path) or not snapshot.resolve(normal(path)) else files_at(snapshot, normal(path)).source
+
+
+def config_source(spec: str, offline: bool) -> Source:
+    """The tokenizer that a config on the command line makes. The paths in it are those of its repository."""
+    snapshot, path = in_repository(spec)
+    return _deployed_files(snapshot, HubFrom(path), RankSettings(), offline).source
 
 
 def pinned_files(pin: Pin, entry: TokenizerFiles, holder: Snapshot, offline: bool = False) -> TokenizerFiles:

@@ -24,6 +24,7 @@ from tokcompat.gate.files import (
     edits_corpus,
     files_at,
     files_of,
+    folder_in,
     moves_between,
     pinned_files,
     pinned_snapshot,
@@ -60,7 +61,8 @@ class Pair:
         """A variable that the target lacks is taken from the change, so that it can arrive with its template."""
         variables, offline = {**self.after.variables, **self.before.variables}, self.change.checkout.offline
         options = replace(self.before.policy.options, name=self.name, offline=offline, variables=variables)
-        return replace(options, names_server=partial(names_server, self.change.target))
+        options = replace(options, names_server=partial(names_server, self.change.target))
+        return replace(options, find_folder=partial(folder_in, self.change.candidate))
 
     @cached_property
     def _files(self) -> tuple[TokenizerFiles, TokenizerFiles]:

@@ -205,11 +205,16 @@ def _led_to(change: Change, key: str, path: str) -> Iterator[str]:
 
 
 def _named_in(change: Change, config: str) -> Iterator[str]:
-    """The changed files whose name the config holds, as it does that of its template."""
+    """The changed files that the config may lead to, such as its template."""
     from tokcompat.sources.tracked import head_at
 
     text = b"".join(head_at(side, config, limits.DEPLOY_FILE_BYTES) for side in (change.target, change.candidate))
-    return (path for path in change.candidate.changes if path != config and encode(posixpath.basename(path)) in text)
+    for path in change.candidate.changes:
+        name = posixpath.basename(path)
+        # A .env file or a ConfigMap is found by its place.
+        is_beside = parent(path) == parent(config) and name.endswith((".env", ".yaml", ".yml"))
+        if path != config and (encode(name) in text or (is_beside and (b"$" in text or b"chat-template" in text))):
+            yield path
 
 
 def _may_matter(change: Change, reach: Reach, entries: Mapping[str, Json]) -> bool:

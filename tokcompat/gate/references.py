@@ -148,7 +148,7 @@ def _model_is_gone(pair: Pair, comparer: Comparer) -> Finding:
     finding = comparer.finding(
         "tokenizer-deleted", f"{pair.old.path}\0{pair.new.path}", message, Location(pair.new.path)
     )
-    return replace(finding, action="Evaluate the new model, and declare the change (tokcompat bump).")
+    return replace(finding, action="Test the new model, and declare the change (tokcompat bump).")
 
 
 def _against_what_can_be_read(pair: Pair, error: TokcompatError, comparer: Comparer) -> Reference | None:

@@ -28,7 +28,7 @@ from tokcompat.policy.versions import Decision, Facts, Reference, decide
 from tokcompat.sources.history import earlier_states, is_full_id
 from tokcompat.sources.snapshot import Snapshot, parent
 
-_OF_THE_MODEL = ("tokenizer", "tokenizer_revision", "model", "revision")
+_OF_THE_MODEL = ("tokenizer", "tokenizer_revision", "model", "revision", "chat_tokenizer", "training")
 _OF_THE_TEMPLATE = ("chat_template", "variables")
 Standing = Callable[[], Mapping[str, tuple[str, Finding]]]
 

@@ -42,39 +42,41 @@ _UNMODELLED = {
     ),
     **dict.fromkeys(("--completion-template", "--exclude-tools-when-tool-choice-none", "--config")),
 }
+_NAMES_TOKENS = re.compile(r"^--(override-generation-config|hf-overrides|json-model-override-args).*(token_id|stop)")
 # A word with a slash after one of these is that flag's value, and not the model.
 _TAKES_A_PATH = re.compile(r"(name|path|dir|template|tokenizer|config|model|modules|plugin|revision|file|certs)$")
 _VARIABLE = re.compile(r"\$\$?(?:\{(\w+)(?::?-([^}]*))?\}|\((\w+)\)|(\w+))")
 
 
-def servers_in(config: ConfigFile, within: Sequence[Section]) -> Iterator[tuple[Section, dict[str, Given]]]:
-    """Each section that starts a server, with its settings."""
+def servers_in(
+    config: ConfigFile, within: Sequence[Section], beside: Mapping[str, Given]
+) -> Iterator[tuple[Section, dict[str, Given]]]:
+    """Each section that starts a server, with its settings. `beside` holds the variables of a .env file."""
     found: list[Section] = []
     for section in (each for root in within for each in sections(root)):
         if (
             section.children
+            # Compose keeps blocks for reuse under such keys.
+            and not any(str(each.key).startswith("x-") and each not in within for each in section.path[1:2])
             and not any(each in found for each in section.path)
-            and (settings := _settings(config, section))
+            and (settings := _settings(config, section, beside))
         ):
             found.append(section)
             yield section, settings
 
 
-def _settings(config: ConfigFile, section: Section) -> dict[str, Given] | None:
-    children, image = section.children, _image(config, section)
+def _settings(config: ConfigFile, section: Section, beside: Mapping[str, Given]) -> dict[str, Given] | None:
+    children, image = dict(section.children), _image(config, section)
+    # vLLM's Helm chart keeps some of a model's settings one level down.
+    children |= children["vllmConfig"].children if "vllmConfig" in children else {}
     commands = [children[key] for key in _COMMAND_KEYS if key in children]
-    commands += [
-        children[key].children["extraArgs"]
-        for key in children
-        if "extraArgs" in children[key].children and "modelURL" in children
-    ]
     # A command line may stand under any key, if it names its program.
     others = (
         [each]
         for each in children.values()
         if each.is_list_or_text and re.search(MARKS, f"{each.text} {[item.text for item in each.items]}")
     )
-    variables = _variables(config, section)
+    variables = _variables(config, section, beside)
     for words in (_words(config, each) for each in (commands, *others)):
         program, start = _launch(words)
         if program or commands:
@@ -82,21 +84,24 @@ def _settings(config: ConfigFile, section: Section) -> dict[str, Given] | None:
     else:
         words, program, start = [], None, 0
     program = program or next((name for name, word in _IMAGES.items() if image and word in image.value), None)
-    flags = {
+    flags: dict[str, Given] = {
         name: config.given(children[name]) for name in ("storageUri", "modelURL", "chatTemplate") if name in children
     }
     flags |= variables if program == "TGI" else {}
-    flags |= _flags(
-        [each._replace(value=_expanded(each.value, variables)) for each in words[start:]], program == "vLLM"
-    )
+    flags |= _flags([part for word in words[start:] for part in _as_words(word, variables)], program == "vLLM")
     settings = {name: flags[flag] for name, known in _FLAGS.items() for flag in reversed(known) if flag in flags}
     if "model" not in settings:
         return None
     settings |= {
         flag: flags[flag] for flag, default in _UNMODELLED.items() if flag in flags and flags[flag].value != default
     }
+    settings |= {flag: each for flag, each in flags.items() if _NAMES_TOKENS.search(f"{flag} {each.value}")}
     if "variables" in settings:
         settings["variables"] = _as_object(settings["variables"])
+    for flag, (value, line) in flags.items():
+        if (name := flag.removeprefix("--default-chat-template-kwargs.")) != flag:
+            known = settings.get("variables", Given({}, line))
+            settings["variables"] = Given({**known.value, name: _as_value(value)}, line)
     return settings | {"program": Given(program, None)} | ({"image": image} if image else {})
 
 
@@ -151,7 +156,7 @@ def _flags(words: Sequence[Given], takes_a_positional: bool) -> dict[str, Given]
             break
         if word.startswith("--"):
             name, has_value, value = word.partition("=")
-            name = name.replace("_", "-")
+            name = re.sub(r"^[^.]*", lambda flag: flag[0].replace("_", "-"), name)
             flags[name], flag = Given(value, line), None if has_value else name
             continue
         if at == 0 or (at == 1 and words[0].value == "serve") or ("/" in word and not _TAKES_A_PATH.search(flag or "")):
@@ -161,10 +166,10 @@ def _flags(words: Sequence[Given], takes_a_positional: bool) -> dict[str, Given]
     return {"--model": positional[0], **flags} if positional and takes_a_positional else flags
 
 
-def _variables(config: ConfigFile, section: Section) -> dict[str, Given]:
+def _variables(config: ConfigFile, section: Section, beside: Mapping[str, Given]) -> dict[str, Given]:
     """A container's environment, as a mapping, a list of NAME=VALUE or a list of names and values."""
     found: dict[str, Given] = {}
-    for holder in (section.children[key] for key in ("env", "environment") if key in section.children):
+    for holder in (section.children[key] for key in ("env", "envs", "environment") if key in section.children):
         for name, each in [] if holder.items else holder.children.items():
             found |= {name: config.given(each)} if each.text is not None else {}
         for item in holder.items:
@@ -173,7 +178,14 @@ def _variables(config: ConfigFile, section: Section) -> dict[str, Given]:
                 found[name] = config.given(item)._replace(value=value)
             elif item.children.keys() >= {"name", "value"} and item.children["value"].text is not None:
                 found[str(item.children["name"].text)] = config.given(item.children["value"])
-    return {name: each._replace(value=_expanded(each.value, {})) for name, each in found.items()}
+    return {**beside, **{name: each._replace(value=_expanded(each.value, beside)) for name, each in found.items()}}
+
+
+def _as_words(word: Given, variables: Mapping[str, Given]) -> list[Given]:
+    """A variable may hold several flags."""
+    value = _expanded(word.value, variables)
+    holds_flags = value != word.value and value.startswith("--") and _VARIABLE.fullmatch(word.value)
+    return [Given(each, word.line) for each in (_split(value, word.line) if holds_flags else [value])]
 
 
 def _expanded(word: str, variables: Mapping[str, Given]) -> str:
@@ -197,10 +209,14 @@ def _image(config: ConfigFile, section: Section | None) -> Given | None:
     return None
 
 
-def _as_object(given: Given) -> Given:
-    value: Json = None
+def _as_value(text: str) -> Json:
     with suppress(ValueError, RecursionError):
-        value = json.loads(given.value)
+        return json.loads(text)
+    return text
+
+
+def _as_object(given: Given) -> Given:
+    value = _as_value(given.value)
     if not isinstance(value, dict):
         fix = """Write it as '{"enable_thinking": false}', with its quotes."""
         raise BrokenFile("The template's default arguments are no JSON object.", fix, line=given.line)

@@ -96,7 +96,7 @@ def read_all(meters: Sequence[Meter], corpus: Sequence[File], pool: Pool, field:
     for name in samples:
         yield Portion(name, True, [side.only([each == name for each in set_of]) for side in sides])
     for file in corpus:
-        for readings in pool.in_order(lambda batch: _read(meters, batch, pool), _batches(read_records(file, field))):
+        for readings in pool.in_order(lambda batch: _read(meters, batch, pool), in_batches(read_records(file, field))):
             yield Portion(file.path, False, readings)
 
 
@@ -119,7 +119,7 @@ def _occurrences(wanted: frozenset[int], sequences: list[list[int]]) -> int:
     return sum(map(wanted.__contains__, chain.from_iterable(sequences))) if wanted else 0
 
 
-def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
+def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:
     batch: list[Record] = []
     size = 0
     for record in records:
@@ -136,15 +136,15 @@ def _read(meters: Sequence[Meter], records: list[Record], pool: Pool) -> list[Re
     """A reading of the records for each meter."""
     prompts = [_prompts(each.bundle, records, pool) for each in meters]
     # Unless every side renders a conversation, all read its plain text, so that like is compared with like.
-    rendered = {at for at in prompts[0] if all(isinstance(side.get(at), str) for side in prompts)}
+    laid_out = {at for at in prompts[0] if all(isinstance(side.get(at), str) for side in prompts)}
     records = records + [
         Record(rest, record.line, main=False)
         for at, record in enumerate(records)
-        if isinstance(record.content, Conversation) and at not in rendered and (rest := record.content.beyond_text())
+        if isinstance(record.content, Conversation) and at not in laid_out and (rest := record.content.beyond_text())
     ]
     plain = [record.as_text() for record in records]
-    texts = [[str(side[at]) if at in rendered else text for at, text in enumerate(plain)] for side in prompts]
-    unrendered = [isinstance(each.content, Conversation) and at not in rendered for at, each in enumerate(records)]
+    texts = [[str(side[at]) if at in laid_out else text for at, text in enumerate(plain)] for side in prompts]
+    unrendered = [isinstance(each.content, Conversation) and at not in laid_out for at, each in enumerate(records)]
 
     # Where the two sides have one engine, as after a template edit, only a text that differs runs twice.
     wanted: dict[Engine, list[str]] = {}
@@ -160,7 +160,7 @@ def _read(meters: Sequence[Meter], records: list[Record], pool: Pool) -> list[Re
         for at, prompt in prompts[side].items():
             failures[at] = _error(prompt) or failures[at]
         lost = [text in lost_texts for text in texts[side]]
-        return Reading(records, texts[side], ids, failures, unrendered, lost, _too_long(meters[side], ids, rendered))
+        return Reading(records, texts[side], ids, failures, unrendered, lost, _too_long(meters[side], ids, laid_out))
 
     return [reading(side) for side in range(len(meters))]
 
@@ -179,24 +179,32 @@ def _error(output: object) -> str | None:
     return output["error"] if isinstance(output, dict) else None
 
 
-def _too_long(meter: Meter, sequences: list[list[int] | None], rendered: set[int]) -> list[bool]:
+def _too_long(meter: Meter, sequences: list[list[int] | None], laid_out: set[int]) -> list[bool]:
     if meter.max_length is None:
         return [False] * len(sequences)
     # A template writes a conversation's frame itself.
-    return [len(ids or ()) + meter.frame * (at not in rendered) > meter.max_length for at, ids in enumerate(sequences)]
+    return [len(ids or ()) + meter.frame * (at not in laid_out) > meter.max_length for at, ids in enumerate(sequences)]
 
 
 def _prompts(bundle: Bundle, records: Sequence[Record], pool: Pool) -> dict[int, Text]:
     """By position, each conversation's prompt or {"error": message}. Nothing where there is no template for it."""
-    templates = bundle.templates or {}
-    chosen: dict[str, dict[int, JsonObject]] = {}
-    for at, (content, _, _) in enumerate(records):
-        if isinstance(content, Conversation):
-            name = "tool_use" if content.tools is not None and "tool_use" in templates else "default"
-            chosen.setdefault(name, {})[at] = content.as_arguments()
+    asked = {
+        at: each.content.as_arguments() for at, each in enumerate(records) if isinstance(each.content, Conversation)
+    }
+    asked = {at: each for at, each in asked.items() if _template_name(bundle, each) in (bundle.templates or {})}
+    return dict(zip(asked, rendered(bundle, list(asked.values()), pool), strict=True))
+
+
+def rendered(bundle: Bundle, conversations: Sequence[JsonObject], pool: Pool) -> list[Text]:
+    """Each by the template that transformers would choose for it."""
     prompts: dict[int, Text] = {}
-    for name in chosen.keys() & templates.keys():
-        outputs = pool.render(bundle, templates[name], list(chosen[name].values()))
-        for at, output in zip(chosen[name], outputs, strict=True):
+    for name, template in (bundle.templates or {}).items():
+        places = [at for at, each in enumerate(conversations) if _template_name(bundle, each) == name]
+        outputs = pool.render(bundle, template, [conversations[at] for at in places]) if places else []
+        for at, output in zip(places, outputs, strict=True):
             prompts[at] = output.encode(errors="replace").decode() if isinstance(output, str) else output
-    return prompts
+    return [prompts[at] for at in range(len(conversations))]
+
+
+def _template_name(bundle: Bundle, conversation: JsonObject) -> str:
+    return "tool_use" if "tools" in conversation and "tool_use" in (bundle.templates or {}) else "default"

@@ -23,6 +23,7 @@ from tokcompat.rules import (
     special_token_flaws,
     stages,
     templates,
+    training_flaws,
     vocabulary,
 )
 from tokcompat.rules.rule import Draft, Result, drafts_of
@@ -51,6 +52,7 @@ RULES = {
         id_flaws.IDS_EXCEED_EMBEDDING,
         id_flaws.ID_CONFLICT,
         id_flaws.VOCAB_SIZE_MISMATCH,
+        training_flaws.ROWS_UNTRAINED,
         export_flaws.GENAI_ID_MISTYPED,
         agreement.FILES_DISAGREE,
         agreement.COPY_DISAGREES,
@@ -86,6 +88,7 @@ RULES = {
         special_token_flaws.STOP_MISSES_TURN_END,
         export_flaws.GGUF_WITHOUT_PRE,
         export_flaws.CLASS_IGNORES_FILE,
+        training_flaws.DATA_TRAINS_BADLY,
         stages.COVERAGE_LOST,
         emep.EMEP_OVERLAP,
         emep.EMEP_SPECIAL_TOKENS,
@@ -134,6 +137,7 @@ _FOLLOW_UPS: tuple[Callable[[Case, Sequence[Draft]], Iterable[Result]], ...] = (
     lambda case, _: settings.check_configs(case),
     leftovers.follow_up,
     lambda case, _: export_flaws.check(case),
+    lambda case, _: training_flaws.check(case),
 )
 
 

@@ -21,6 +21,7 @@ from tokcompat.formats.canonical.spelling import display
 from tokcompat.formats.fixes import Fix
 
 SAMPLES = 5
+EVALUATE = "To measure what it costs the model: tokcompat loss OLD NEW --corpus FILE --python PATH."
 OR_DECLARE = "If it is meant, declare it (tokcompat bump)."
 
 

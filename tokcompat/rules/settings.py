@@ -18,7 +18,7 @@ from tokcompat.rules.config_keys import RECUTS, Effect, effect_of
 from tokcompat.rules.framing import FRAMING_CHANGED, LENGTH_CHANGED
 from tokcompat.rules.leftovers import UNPROVEN_CHANGE
 from tokcompat.rules.roles import ROLE_CHANGED, STOP_IDS_CHANGED
-from tokcompat.rules.rule import Cause, Draft, Rule, changes, data, table
+from tokcompat.rules.rule import EVALUATE, Cause, Draft, Rule, changes, data, table
 from tokcompat.rules.stages import DECODER_CHANGED, NORMALIZER_CHANGED
 from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.interface import ConfigReading
@@ -58,7 +58,7 @@ _RULES = {
         STOP_IDS_CHANGED,
     )
 }
-_ACTION = "Restore the setting, or evaluate the model with the new one and declare it (tokcompat bump)."
+_ACTION = f"Restore the setting, or declare it (tokcompat bump). {EVALUATE}"
 # Lists whose order means nothing.
 _SETS = ("stop_strings", "suppress_tokens", "begin_suppress_tokens", "bad_words_ids")
 # Lists of (position, ID) or (IDs, bias), and which member holds the IDs.

@@ -124,7 +124,11 @@ _ANY_MARKER = re.compile(
 _ENDS_A_CHAT_TURN = re.compile(r"im_end|eot|end_of_turn|<\|end\|>")
 _NAMES_A_ROLE = re.compile(r"(?i)user|human")
 _MOST_MARKERS = 100
-_UNENDED = "no stop token"
+_UNENDED, _IN_TRAINING = "no stop token", "training"
+_ACTIONS = {
+    _UNENDED: "End the turn with a token that stops generation.",
+    _IN_TRAINING: "Make that token the config's EOS, or with axolotl list it under eot_tokens.",
+}
 _CITY = WEATHER_CALL["function"]["arguments"]["city"]
 _CALLING = USER, calling(WEATHER_CALL)
 
@@ -201,8 +205,7 @@ def drafts(side: Bundle, found: Iterable[Flaw]) -> Iterator[Draft]:
             message = f"PAD is the EOS token {token(side.effective, eos)}, so fine-tunes may never learn to stop."
             yield Draft(PAD_IS_EOS, message, eos, group[0].spot)
         else:
-            action = "End the turn with a token that stops generation." if group[0].part == _UNENDED else None
-            yield replace(draft_of(group), action=action)
+            yield replace(draft_of(group), action=_ACTIONS.get(group[0].part))
 
 
 def _pad_is_eos(side: Bundle) -> Iterator[Flaw]:
@@ -388,6 +391,10 @@ def _not_a_stop(rule: Rule, side: Bundle, template: Template, turn: _Turn, close
     known = sorted(stop_ids(side) & contract.tokens.keys())
     named = [f"{token(contract, contract.tokens[id])} ({id})" for id in known]
     words = f"The template ends {turn.name} with {token(contract, closer.text)} ({closer.id}), but "
+    if side.source.training:
+        words += f"the trainer takes {in_words(named) or 'no token'} for the end of an answer."
+        spot, conversation = Spot(CONFIG, ("eos_token",)), turn.conversations[rule is _RUNS_ON]
+        return Flaw(_RUNS_ON, closer.text, words, spot, _IN_TRAINING, shown_by=conversation)
     words += f"generation stops only at {in_words(named)}." if named else "no token stops generation."
     is_known = side.own.format == "GGUF" and closer.text in gguf.stop_tokens(side.own)
     strings = side.side_files.get(GENERATION_CONFIG, {}).get("stop_strings"), [each.value for each in side.stop_strings]

@@ -15,7 +15,7 @@ from tokcompat.formats import lone_template
 from tokcompat.formats.side_files import CONFIG, PROCESSOR_TEMPLATE, has_processor
 from tokcompat.rules import prompt_flaws
 from tokcompat.rules.prompt_flaws import USED_UNASKED, label
-from tokcompat.rules.rule import Cause, Conversations, Draft, Result, Rule, by_count, data
+from tokcompat.rules.rule import EVALUATE, Cause, Conversations, Draft, Result, Rule, by_count, data
 from tokcompat.runtimes.case import Case
 from tokcompat.templates.conversations import KINDS, Audience, Conversation
 from tokcompat.templates.difference import TemplateDifference, TemplatePair, difference, on_kinds
@@ -31,7 +31,7 @@ CHAT_TEMPLATE_CHANGED = Rule(
     why="The model was tuned on the old layout, and parsers of its output expect that layout.",
     before=r'a prompt starts with "<|user|>\nHi"',
     after=r'it starts with "<|system|>\nBe brief.<|end|><|user|>\nHi"',
-    action="Restore the template, or evaluate the model with the new prompt and declare it (tokcompat bump).",
+    action=f"Restore the template, or declare it (tokcompat bump). {EVALUATE}",
 )
 GENERATION_MARKS_ADDED = Rule(
     "generation-marks-added",

@@ -52,11 +52,14 @@ class Child:
     """Holds one runner, made from `setup` by the class that `runner` names as "module:Class", and
     answers one call at a time.
 
-    Loading starts at once, and is waited for only when an answer is needed. `size` is the input's, in bytes.
+    Loading starts at once, and is waited for only when an answer is needed. `size` is the input's, in bytes,
+    or None for a model, which gets all the memory that it needs.
     Variants of the runner share what it has loaded. They are numbered from 1, and made when first needed.
     """
 
-    def __init__(self, runner: str, setup: JsonObject, size: int = 0, environment: Environment | None = None) -> None:
+    def __init__(
+        self, runner: str, setup: JsonObject, size: int | None = 0, environment: Environment | None = None
+    ) -> None:
         self.setup, self.environment = setup, environment
         # A worker that drives a program leads a process group, so that the two end together.
         self._leads_group = bool(environment and environment.command)
@@ -66,7 +69,7 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=without_working_directory(os.environ) | _FEW_THREADS,
+            env={**without_working_directory(os.environ), **({} if size is None else _FEW_THREADS)},
         )
         self._turn = threading.RLock()
         self._loading = True
@@ -76,9 +79,12 @@ class Child:
         self._variant_numbers: dict[str, int] = {}
         # For each variant that was made: why the library refused it, if it did.
         self._refusals: dict[int, str | None] = {0: None}
-        memory = limits.CHILD_MEMORY_BYTES + limits.CHILD_MEMORY_PER_FILE_BYTE * size
-        seconds = limits.LOAD_SECONDS + limits.LOAD_SECONDS_PER_MIB * size / limits.MIB
-        self._send(seconds, 0, "load", (runner, None if self._leads_group else memory, setup))
+        memory = limits.CHILD_MEMORY_BYTES + limits.CHILD_MEMORY_PER_FILE_BYTE * (size or 0)
+        seconds = limits.LOAD_SECONDS + limits.LOAD_SECONDS_PER_MIB * (size or 0) / limits.MIB
+        is_free = self._leads_group or size is None
+        self._send(
+            limits.MODEL_SECONDS if size is None else seconds, 0, "load", (runner, None if is_free else memory, setup)
+        )
 
     @property
     def has_failed(self) -> bool:
@@ -196,7 +202,9 @@ class Children:
         self._nested.append(Children(self._offline, self._progress, self._outermost))
         return self._nested[-1]
 
-    def start(self, runner: str, setup: JsonObject, size: int = 0, environment: Environment | None = None) -> Child:
+    def start(
+        self, runner: str, setup: JsonObject, size: int | None = 0, environment: Environment | None = None
+    ) -> Child:
         self._started.append(Child(runner, setup, size, environment))
         return self._started[-1]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from io import BytesIO
 
 from tokcompat.core import limits
 from tokcompat.core.contract import GENERIC_CLASS, Bundle, Contract, Stated
@@ -114,7 +113,7 @@ def with_configs(source: Source, own: Contract, files: side_files.SideFiles, set
         settings=settings,
         templates=own.templates or side_files.templates(source, files),
         model_ids=side_files.model_values(files, r"\w+_token_(id|index)"),
-        embedding=read_embedding(source, files),
+        embedding=read_embedding(source, files, classes.ties_embeddings(files)),
         side_files=files,
         configs=side_files.callers_configs(source),
     )
@@ -221,10 +220,10 @@ def with_override(bundle: Bundle, source: Source) -> Bundle:
     """The side with the template that replaces its own, as a server's --chat-template flag does."""
     override, setup = source.chat_template, source.setup
     if setup:
-        files = {**bundle.source.files, SETUP: File(setup.path, 0, BytesIO)}
+        files = {**bundle.source.files, SETUP: File.holding(setup.path, b"")}
         bundle = replace(bundle, source=replace(bundle.source, files=files))
         if setup.template is not None and not override:
-            override = File(f"{setup.path}#template", len(data := setup.template.encode()), partial(BytesIO, data))
+            override = File.holding(f"{setup.path}#template", setup.template.encode())
         if "chat template" in setup.unmodelled and not override:
             return replace(bundle, templates=None)
     if override:

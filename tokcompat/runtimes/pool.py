@@ -14,7 +14,7 @@ from tokcompat.core.errors import BrokenFile
 from tokcompat.core.json_types import JsonObject
 from tokcompat.core.names import is_modelfile
 from tokcompat.core.options import Options
-from tokcompat.core.runtime_spec import BUILTIN, OLLAMA, RuntimeSpec
+from tokcompat.core.runtime_spec import BUILTIN, OLLAMA, TRANSFORMERS, RuntimeSpec
 from tokcompat.core.source import Source
 from tokcompat.formats.documents import read
 from tokcompat.formats.locate import locate
@@ -84,6 +84,12 @@ class Pool:
 
     def load(self, source: Source, spec: RuntimeSpec = BUILTIN, runs_soon: bool = True) -> Bundle:
         """The side as this runtime reads it. With `runs_soon`, its library starts loading meanwhile."""
+        if source.setup and source.setup.training and not source.base_vocabulary:
+            from tokcompat.runtimes.real import Real
+            from tokcompat.runtimes.training import trained
+
+            transformers = Real(spec if spec.name == TRANSFORMERS.name else TRANSFORMERS, self._children, self.builtin)
+            source = trained(source, source.setup, source.setup.training, transformers)
         runtime = self.runtime(OLLAMA if is_modelfile(source.only or "") else spec)
         side = runtime.load(source, runs_soon)
         self._loaded_by |= dict.fromkeys((side, *side.contracts), runtime)

@@ -132,8 +132,9 @@ class InFolder(Engine):
     def ask(self, method: str, inputs: Sequence[object], *arguments: object) -> list[Json]:
         return list(self._call(f"{worker.__name__}:if_offered", list(inputs), method, *arguments)) if inputs else []
 
-    def describe(self) -> Json:
-        return self._call("describe", seconds=limits.LOAD_SECONDS)
+    def call(self, method: str, *arguments: object) -> Json:
+        """A call that may take as long as loading does."""
+        return self._call(method, *arguments, seconds=limits.LOAD_SECONDS)
 
     def _call(self, method: str, *arguments: object, seconds: float | None = None) -> Json:
         try:
@@ -206,13 +207,9 @@ def _in_vllm(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
     """It needs a model's config, though it builds no model."""
     bundle, contract = _holding(runtime, source, "tokenizer.json")
     stand_in = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "vocab_size": len(contract.ids)}
-    stated = bundle.side_files.get(MODEL_CONFIG, {})
-    config = (
-        {}
-        if "architectures" in stated
-        else {MODEL_CONFIG: json.dumps({**stand_in, **stated, "model_type": "llama"}).encode()}
-    )
-    return _run_by(runtime, bundle, contract), runtime.open(source, _files(source, contract) | config)
+    is_a_model = "architectures" in bundle.side_files.get(MODEL_CONFIG, {})
+    config = {} if is_a_model else {MODEL_CONFIG: json.dumps(stand_in).encode()}
+    return _run_by(runtime, bundle, contract), runtime.open(source, files_for_transformers(source, contract) | config)
 
 
 def _in_ollama(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
@@ -255,7 +252,7 @@ def _in_transformers(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
     except BrokenFile as error:
         # A class may keep its vocabulary in a form of its own, or have none. If not, our error says more.
         try:
-            engine = _open(runtime, source, _files(source))
+            engine = open_in_transformers(runtime, source, files_for_transformers(source))
         except CannotLoad:
             raise error from None
         bundle = _described(runtime, _side_files_alone(source), engine)
@@ -263,17 +260,17 @@ def _in_transformers(runtime: Real, source: Source) -> tuple[Bundle, InFolder]:
             # A class with a pipeline makes up an empty vocabulary when it finds none.
             raise
         return bundle, engine
-    engine = _open(runtime, source, _files(source, parsed.own))
+    engine = open_in_transformers(runtime, source, files_for_transformers(source, parsed.own))
     return _described(runtime, parsed, engine), engine
 
 
-def _open(runtime: Real, source: Source, files: Mapping[str, bytes]) -> InFolder:
+def open_in_transformers(runtime: Real, source: Source, files: Mapping[str, bytes]) -> InFolder:
     """The class can depend on words in the path, so the path is the name on the Hub, or else holds no words."""
     name = source.hub_name or "."
     return runtime.open(source, {f"{name}/{file}": data for file, data in files.items()}, name)
 
 
-def _files(source: Source, own: Contract | None = None) -> dict[str, bytes]:
+def files_for_transformers(source: Source, own: Contract | None = None) -> dict[str, bytes]:
     """The files for transformers, less code and weights. A tokenizer.json with no config gets the generic class."""
     if own and SIDE_FILES.isdisjoint(source.files) and own.format.startswith("tokenizer.json"):
         config = {"tokenizer_class": GENERIC_IN_ANY_RELEASE}
@@ -286,12 +283,16 @@ def _side_files_alone(source: Source) -> Bundle:
     files = side_files.read_all(source)
     file = CONFIG if CONFIG in files else MODEL_CONFIG
     own = Contract("vocabulary in code", TOKENIZERS, file, "WordLevel", {}, lambda _: Spot(file), unknown=_IN_CODE)
-    opaque = {name: data for name, data in _files(source).items() if name not in SIDE_FILES and "/" not in name}
+    opaque = {
+        name: data
+        for name, data in files_for_transformers(source).items()
+        if name not in SIDE_FILES and "/" not in name
+    }
     return replace(with_configs(source, own, files, side_files.settings(files)), opaque=opaque)
 
 
 def _described(runtime: Real, parsed: Bundle, engine: InFolder) -> Bundle:
-    said = engine.describe()
+    said = engine.call("describe")
     if "mistral_file" in said:
         own = parsed.companions.get(said["mistral_file"], parsed.own)
         return _by_mistral_common(runtime, replace(parsed, own=own, resolved=own), own)

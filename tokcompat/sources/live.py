@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import io
 import json
-from functools import partial
 from typing import Protocol, runtime_checkable
 
 from tokcompat.core.errors import TokcompatError
@@ -50,7 +48,7 @@ def from_object(tokenizer: object) -> Source:
         raise TokcompatError(cause, "Only what its library can save can be compared.", label) from error
     if files is None:
         raise TokcompatError(f"An object of type {type(tokenizer).__name__} is not a tokenizer.", _TYPES)
-    named = {name: File(f"{label}/{name}", len(data), partial(io.BytesIO, data)) for name, data in files.items()}
+    named = {name: File.holding(f"{label}/{name}", data) for name, data in files.items()}
     return Source(label, named, only=None if _CONFIG in files else next(iter(files)))
 
 

@@ -14,13 +14,13 @@ from tokcompat.core.source import Source
 from tokcompat.sources.folder import from_path
 from tokcompat.sources.git import Repository, from_system
 from tokcompat.sources.history import find_commit
-from tokcompat.sources.snapshot import Snapshot
+from tokcompat.sources.snapshot import Snapshot, working_tree
 from tokcompat.sources.tracked import from_snapshot
 
 
 def open_source(spec: str, offline: bool = False) -> Source:
     if spec.startswith("git:"):
-        return _from_git(from_system(spec))
+        return from_snapshot(*in_repository(spec))
     if spec.startswith("hf:"):
         from tokcompat.sources.hub import from_hub
 
@@ -49,18 +49,21 @@ def _server(spec: str) -> Source:
     return Source(f"{parts.scheme}://{parts.netloc}{path}", {}, is_server=True)
 
 
-def _from_git(spec: str) -> Source:
-    revision, colon, path = spec.removeprefix("git:").partition(":")
-    if not revision or not colon:
+def in_repository(spec: str) -> tuple[Snapshot, str]:
+    """The revision and the path of git:REV:PATH, or the working tree and a plain path's place in it."""
+    revision, colon, path = from_system(spec).removeprefix("git:").partition(":")
+    if spec.startswith("git:") and not (revision and colon):
         raise TokcompatError("It lacks a revision or a path.", "Write git:REV:PATH, as in git:main:models/chat.", spec)
     repository = Repository(Path.cwd(), os.environ)
     # The files are read later, by whoever gets the source.
     atexit.register(repository.close)
-    path = path.replace("\\", "/")
+    if spec.startswith("git:"):
+        snapshot, path = Snapshot(repository, find_commit(repository, revision)), path.replace("\\", "/")
+    else:
+        snapshot, path = working_tree(repository, None)[0], f"./{Path(os.path.relpath(spec)).as_posix()}"
     # As in git's own REV:PATH, a path is from the root unless it starts with a dot folder.
     path = posixpath.normpath(repository.prefix + path if path.split("/")[0] in (".", "..") else path)
-    snapshot = Snapshot(repository, find_commit(repository, revision))
     if snapshot.resolve(path) is None:
         fix = "Give the path from the repository's root."
         raise TokcompatError("There is no such file or folder.", fix, path).but(revision=snapshot.revision)
-    return from_snapshot(snapshot, path)
+    return snapshot, path

@@ -177,7 +177,7 @@ def _from_corpus(pair: TemplatePair) -> list[Divergence]:
 
 def _conversations(pair: TemplatePair) -> Iterator[Conversation]:
     for file in pair.case.options.corpus:
-        for content, _, _ in corpus.records(file):
+        for content, *_ in corpus.records(file):
             if isinstance(content, corpus.Conversation):
                 conversation = content.as_arguments()
                 if pair.audience.sends(conversation) is conversation:

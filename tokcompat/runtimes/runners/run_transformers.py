@@ -12,8 +12,6 @@ from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
 
-from transformers import AutoTokenizer
-
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.runtimes.worker import attempt
 
@@ -26,6 +24,9 @@ _UNNAMED_SWITCHES = ("fix_mistral_regex", "clean_up_tokenization_spaces_for_bpe_
 # An existing interpreter may have these, which take long to import and play no part in tokenizing.
 sys.modules.update(dict.fromkeys(("torch", "tensorflow", "jax", "flax")))  # type: ignore[arg-type]
 os.environ.update(HF_HUB_OFFLINE="1", TRANSFORMERS_VERBOSITY="error", USE_TORCH="0", USE_TF="0", USE_FLAX="0")
+
+# Only now, since transformers looks for those packages as it is imported.
+from transformers import AutoTokenizer  # noqa: E402
 
 
 def _description(tokenizer: Json) -> JsonObject:
@@ -86,8 +87,9 @@ def _cleans_up(tokenizer: Json) -> bool:
 
 class TransformersRunner:
     def __init__(self, folder: str, name: str, setup: JsonObject) -> None:
+        self.folder, self.name = folder, name
         os.chdir(folder)
-        _refuse_outside_paths(Path(name).resolve())
+        refuse_outside_paths(Path(name).resolve())
         try:
             self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, local_files_only=True)
         except Exception as error:
@@ -156,7 +158,7 @@ def _ids(output: Json) -> list[int]:
     return list(map(int, output))
 
 
-def _refuse_outside_paths(folder: Path) -> None:
+def refuse_outside_paths(folder: Path) -> None:
     """Some releases open a path in the config wherever it leads, and a witness would then quote that file."""
     for config in (folder / "tokenizer_config.json", folder / "special_tokens_map.json"):
         for text in _strings(json.loads(config.read_bytes()) if config.exists() else {}):

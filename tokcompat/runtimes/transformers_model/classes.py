@@ -32,6 +32,11 @@ def defaults(name: str | None) -> JsonObject:
     return dict(facts()["defaults"].get(name or GENERIC_CLASS, {}))
 
 
+def ties_embeddings(files: SideFiles) -> bool:
+    """The default of the model's config class."""
+    return _model_type(files) not in facts()["untied_model_types"]
+
+
 def _declared(files: SideFiles) -> str | None:
     name = files.get(CONFIG, {}).get("tokenizer_class") or files.get(MODEL_CONFIG, {}).get("tokenizer_class")
     return canonical(str(name)) if name else None
