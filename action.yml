@@ -111,7 +111,7 @@ runs:
         if is_true comment "${COMMENT:-false}"; then args+=(--comment); fi
         if is_true fail-on-block "${FAIL_ON_BLOCK:-true}"; then when_blocked=1; else when_blocked=0; fi
 
-        # Runtimes stay in the runner's tool cache, which outlives the job and is out of a pull request's reach.
+        # Packages and runtimes stay in the runner's tool cache, which outlives the job and is out of a pull request's reach.
         if [ -w "${RUNNER_TOOL_CACHE:-}" ]; then export TOKCOMPAT_CACHE="${TOKCOMPAT_CACHE:-$RUNNER_TOOL_CACHE/tokcompat}"; fi
 
         # -I keeps the checked-out repository off Python's path, so nothing in it can be imported.

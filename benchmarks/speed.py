@@ -14,12 +14,14 @@ from benchmarks.speed_parts.checks import check_rows
 from benchmarks.speed_parts.commits import commit_rows
 from benchmarks.speed_parts.diffs import change_rows, corpus_rows, training_rows
 from benchmarks.speed_parts.servers import server_rows
+from benchmarks.speed_parts.waiting import EARLIER, waiting_rows
 
 TABLES = {
     change_rows: ("Tokenizer", "Change", "tokcompat", "tokendrift", "Ratio", "One load", "Memory", "Ratio"),
     corpus_rows: ("10 MB", "tokcompat", "The library", "Ratio", "Memory"),
     training_rows: ("10 MB", "`lint --corpus`", "transformers", "Ratio", "Memory"),
     check_rows: ("Change", "`check`", "Beside", "Its time", "Ratio"),
+    waiting_rows: ("Work", EARLIER, "Now", "Ratio"),
     server_rows: ("Server", "`diff`"),
     commit_rows: ("Commit", "`check --staged`", "`import yaml`", "Ratio"),
 }

@@ -38,7 +38,7 @@ def wheels(tmp_path_factory):
 
 @pytest.fixture
 def act(wheels, tmp_path):
-    def act(edit, status, inputs=None):
+    def act(edit, status, inputs=None, **env):
         """Runs share the runner's caches, and nothing else."""
         here = Path(tempfile.mkdtemp(dir=tmp_path))
         repository, kept = guarded_repository(here / "repository"), here / "kept"
@@ -60,8 +60,8 @@ def act(wheels, tmp_path):
             ACT_DISABLE_VERSION_CHECK=1,
             XDG_CACHE_HOME=tmp_path / "cache",
             PIP_NO_INDEX=1,
-            PIP_FIND_LINKS=wheels,
             KEPT=kept,
+            **{"PIP_FIND_LINKS": wheels} | env,
         )
         log = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
         return json.loads((kept / "outputs.json").read_bytes()), log, kept
@@ -105,6 +105,20 @@ def test_a_runtime_is_installed_once_and_kept_for_a_run_that_is_offline(act):
     assert any("tokcompat runtimes" in entry["arg"] for entry in log if entry.get("command") == "error")
     assert act(swap_ids, status=1, inputs={"runtime": "minijinja"})[0]["verdict"] == "INCOMPATIBLE"
     assert act(swap_ids, status=0, inputs=offline)[0]["verdict"] == "INCOMPATIBLE"
+
+
+def test_packages_are_installed_as_they_are_needed_and_a_cache_carries_them_over(act, tmp_path):
+    def edit_the_readme(repository):
+        (repository / "README.md").write_text("Text")
+
+    cache = {"TOKCOMPAT_CACHE": tmp_path / "saved"}
+    no_wheels = cache | {"PIP_FIND_LINKS": tmp_path / "none"}
+    act(edit_the_readme, status=0, **cache)
+    assert [each.name for each in tmp_path.glob("saved/packages/*/[a-z]*") if each.name.isalpha()] == ["yaml"]
+    _, log, _ = act(swap_ids, status=1, inputs={"fail-on-block": False}, **no_wheels)
+    assert any("could not be installed" in entry["arg"] for entry in log if entry.get("command") == "error")
+    act(swap_ids, status=1, **cache)
+    assert act(swap_ids, status=1, **no_wheels)[0]["verdict"] == "INCOMPATIBLE"
 
 
 def test_what_could_not_be_checked_always_fails_the_step(act):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import zipfile
 
@@ -52,3 +53,25 @@ def test_the_actions_installer_takes_either_release_of_tokenizers(project, tmp_p
     for major in ("0", "1"):
         python = run(sys.executable, project / "action" / "install.py", tmp_path / "environment", major).stdout.strip()
         assert run(python, "-c", "import tokenizers; print(tokenizers.__version__)").stdout.startswith(f"{major}.")
+
+
+def test_in_the_actions_environment_every_module_finds_its_imports(project, tmp_path):
+    """Each starts with no package on its path, so one that the groups leave out would fail."""
+    python = run(sys.executable, project / "action" / "install.py", tmp_path / "environment").stdout.strip()
+    imports = (
+        re.findall(r"(?m)^ *(?:from|import) (\w+)", path.read_text()) for path in project.glob("tokcompat/**/*.py")
+    )
+    of_runtimes = {
+        "minijinja",
+        "mistral_common",
+        "pyarrow",
+        "tokcompat",
+        "tomli",
+        "tomllib",
+        "transformers",
+        "_typeshed",
+    }
+    names = set().union(*imports) - of_runtimes - sys.stdlib_module_names
+    assert len(names) > 12
+    for name in names:
+        run(python, "-I", "-c", f"import {name}")

@@ -60,6 +60,9 @@ def as_drafts(side: Bundle, flaws: Iterable[Flaw]) -> list[Draft]:
 
 def as_it_stands(source: Source, options: Options, pool: Pool, looks_for_flaws: bool) -> Comparison:
     """The findings on a side that has no old one, defects first. Raises unless it loads and runs."""
+    if looks_for_flaws:
+        # Its child then starts while the vocabulary is being parsed.
+        _ = pool.builtin.jinja
     side, is_lone = _open(source, options, pool), is_lone_template(source)
     with explaining_failures(pool, {"new": side}):
         (require_compiling if is_lone else require_running_alone)(side, pool)

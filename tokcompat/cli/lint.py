@@ -83,7 +83,9 @@ def _lint_each(args: Namespace, stack: ExitStack) -> Iterator[tuple[Subject, Out
         if progress:
             progress(f"Linting {subject.path}")
         with_flags = subject._replace(open=partial(_with_flags, subject, args, progress))
-        yield with_flags, linted(with_flags, manifest, children), root
+        with children.for_a_tokenizer() as own:
+            outcome = linted(with_flags, manifest, own)
+        yield with_flags, outcome, root
 
 
 def _named(source: str, args: Namespace, change: Change | None, manifest: Manifest | None) -> tuple[Subject, Path]:

@@ -30,7 +30,7 @@ KNOWN_FORMATS = (
 # In the order in which a folder's main file is chosen.
 _PRECEDENCE = ("tokenizer.json", "tekken", "sentencepiece", "ranks", "vocab.json", "vocab.txt", "gguf", "broken")
 BARE_LISTS = frozenset({"vocab.txt", "vocab.json"})
-_HEAD_BYTES = 8192
+HEAD_BYTES = 8192
 _CONFIG_BYTES = 1 << 26
 
 # A file with such a name is never passed over: if it is broken, that is an error.
@@ -230,9 +230,9 @@ def _worth_a_look(name: str, file: File) -> bool:
     return not file.remote or suggests_tokenizer(name)
 
 
-def _head(file: File, size: int = _HEAD_BYTES) -> bytes:
+def _head(file: File, size: int = HEAD_BYTES) -> bytes:
     with file.open() as stream:
-        return stream.read(min(size, max(file.size, _HEAD_BYTES)))
+        return stream.read(min(size, max(file.size, HEAD_BYTES)))
 
 
 def _starts_with_piece(head: bytes) -> bool:

@@ -40,28 +40,29 @@ from tokcompat.sources.snapshot import parent
 
 def check_all(pairs: Sequence[Pair], progress: Callable[[str], None] | None) -> dict[Pair, PairResult]:
     """Several at once. Threads will do, since much of a check is waiting for a library in its child."""
-    children = {pair: Children(pair.change.checkout.offline, progress) for pair in pairs}
+    workers = [Children(pair.change.checkout.offline, progress) for pair in pairs[: limits.TOKENIZERS_AT_ONCE]]
     if len(pairs) == 1:
-        return {pair: check_pair(pair, children[pair], progress) for pair in pairs}
+        with workers[0] as children:
+            return {pair: check_pair(pair, children, progress) for pair in pairs}
     results = {pair: Future[PairResult]() for pair in pairs}
     waiting = deque(pairs)
 
-    def work() -> None:
+    def work(programs: Children) -> None:
         with suppress(IndexError):
             while pair := waiting.popleft():
                 try:
-                    results[pair].set_result(check_pair(pair, children[pair], progress))
+                    results[pair].set_result(check_pair(pair, programs.for_a_tokenizer(), progress))
                 except BaseException as error:
                     results[pair].set_exception(error)
 
     try:
-        for _ in pairs[: limits.TOKENIZERS_AT_ONCE]:
+        for each in workers:
             # An executor's threads would hold up an interrupt until their downloads had finished.
-            threading.Thread(target=work, daemon=True).start()
+            threading.Thread(target=work, args=[each], daemon=True).start()
         return {pair: result.result() for pair, result in results.items()}
     finally:
         waiting.clear()
-        for each in children.values():
+        for each in workers:
             each.close()
 
 
@@ -153,6 +154,9 @@ def _on_its_own(pair: Pair, comparer: Comparer, baseline: Reference | None) -> t
         return linted.defects, [Note(each.rule, "warning", each.message, each.location) for each in flaws]
     # The change that adopts a tokenizer lists its defects, whatever else it does to it.
     if pair.inherits_all or (comparer.has_compared(pair.new) and not (pair.kind == "new" and pair.keeps_files)):
+        return (), []
+    # On the target itself a template's flaws would only warn, as they did when it was pinned.
+    if pair.is_audit and pair.new.is_template and baseline and baseline.comparison is IDENTICAL:
         return (), []
     # Nothing but a download shows that a model on the Hub has a tokenizer at all.
     if pair.has_same_files and not pair.new.model and pair.new.needs_download:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.names import (
+    CLASS_FILES,
     SIDE_FILES,
     TEMPLATE_FOLDER,
     could_be_tokenizer_file,
     is_named_like_tokenizer_file,
+    is_usual_member,
     is_vendored,
 )
 from tokcompat.formats import inventory
@@ -31,14 +33,28 @@ def tokenizers_among(snapshot: Snapshot, files: Iterable[str]) -> list[str]:
     return [path for folder in _folders(files) for path in _tokenizers_in(files_at(snapshot, folder))]
 
 
-def searched_paths(snapshot: Snapshot, exclude: Sequence[str]) -> Iterator[str]:
+def searched_paths(snapshot: Snapshot, exclude: Sequence[str], wanted: Callable[[str], bool]) -> list[str]:
     """Where tokenizers and templates that did not change are looked for."""
-    return (path for path in snapshot.paths() if not is_vendored(path) and not is_within(path, exclude))
+    return [path for path in filter(wanted, snapshot.paths()) if not is_vendored(path) and not is_within(path, exclude)]
 
 
 def every_tokenizer(snapshot: Snapshot, exclude: Sequence[str]) -> list[str]:
-    found = tokenizers_among(snapshot, filter(could_be_tokenizer_file, searched_paths(snapshot, exclude)))
+    files = searched_paths(snapshot, (), could_be_tokenizer_file)
+    # Most files of a large repository are plainly something else, and opening them a folder at a time is slow.
+    unnamed = [path for path in files if not _is_telling(path.rpartition("/")[2])]
+    plain = {
+        path
+        for path, content in snapshot.small_files(unnamed)
+        if not (
+            content.startswith(b"version ") or inventory.sniff(path.rpartition("/")[2], content[: inventory.HEAD_BYTES])
+        )
+    }
+    found = tokenizers_among(snapshot, (path for path in files if not (path in plain or is_within(path, exclude))))
     return [path for path in found if not is_within(path, exclude)]
+
+
+def _is_telling(name: str) -> bool:
+    return name in CLASS_FILES or is_usual_member(name) or name.endswith(".jinja")
 
 
 def changed_tokenizers(change: Change, covered: Container[str], exclude: Sequence[str]) -> tuple[list[str], list[str]]:

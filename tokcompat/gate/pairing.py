@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tokcompat.core.decision import Note
+from tokcompat.core.names import is_template_name
 from tokcompat.gate import discovery
 from tokcompat.gate.change import Change
 from tokcompat.gate.copies import touches_a_copy
@@ -82,7 +83,7 @@ def unlisted_paths(snapshot: Snapshot, manifest: Manifest) -> list[str]:
         if known.isdisjoint([each.path, *([parent(each.path)] if each.only else each.real_paths)])
     ]
     guarded = templates_in(manifest, snapshot)
-    templates = templates_among(snapshot, discovery.searched_paths(snapshot, skipped))
+    templates = templates_among(snapshot, discovery.searched_paths(snapshot, skipped, is_template_name))
     return paths + [path for path in templates if path not in guarded]
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from tokcompat.core.json_types import Json
@@ -31,14 +32,17 @@ def flaw(path: str) -> tuple[str, str] | None:
 
 def is_within(path: str, globs: Sequence[str]) -> bool:
     """Whether a glob names the path, or a folder that it is in."""
-    if not globs:
-        return False
+    return bool(globs) and _matcher(tuple(globs))(path)
+
+
+@cache
+def _matcher(globs: tuple[str, ...]) -> Callable[[str], bool]:
     from wcmatch import glob
 
     # A path means itself, even with brackets in its name.
     named = [spelling for each in globs for spelling in (each, glob.escape(each, unix=True))]
     patterns = [*named, *(posixpath.normpath(f"{each}/**") for each in named)]
-    return glob.globmatch(path, patterns, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX)
+    return glob.compile(patterns, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX).match
 
 
 class HubModel(NamedTuple):

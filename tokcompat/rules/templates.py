@@ -167,6 +167,9 @@ def _arrived_or_gone(
 
 
 def _edited(pair: TemplatePair, evidence: KeyChanged) -> Iterator[Result | TemplateDifference]:
+    if pair.differs_only_in_comments:
+        yield from _read_otherwise(pair)
+        return
     found, same_tokens = difference(pair), pair.has_same_tokens
     yield found
 

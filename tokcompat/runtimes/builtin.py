@@ -153,7 +153,7 @@ class Builtin:
     def _kept(self, library: str, setup: JsonObject, size: int) -> Child:
         """A candidate is compared with the target and then with the baseline, and need not load twice."""
         runner = _runner(library)
-        child = self._children.kept(runner, lambda owner: owner.start(runner, setup, size))
+        child = self._children.kept(runner, lambda owner: owner.start(runner, setup, size), is_program=not setup)
         return child if child.setup == setup else self._children.start(runner, setup, size)
 
 

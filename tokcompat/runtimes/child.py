@@ -97,6 +97,13 @@ class Child:
             self._variants.append((setup, limits.LOAD_SECONDS + limits.CALL_SECONDS_PER_MIB * size / limits.MIB))
         return self._variant_numbers.setdefault(repr(setup), len(self._variants))
 
+    def forget_variants(self) -> None:
+        """Frees their memory."""
+        if self._variants and not self._failure:
+            with self._turn, suppress(ChildFailed):
+                self.call("forget")
+                self._variants, self._variant_numbers, self._refusals = [], {}, {0: None}
+
     def wait_until_loaded(self, variant: int = 0) -> None:
         with self._turn:
             if self._failure:
@@ -178,14 +185,20 @@ class Child:
 class Children:
     """Owns child processes and the folders that they read. Leaving the `with` block ends them all.
 
-    Starting a real runtime or loading a large file takes seconds, so the comparisons of one tokenizer share a
-    `Children`. Each works in a `nested` one, which it closes sooner, and only what is `kept` outlives that.
+    Loading a large file takes seconds, so the comparisons of one tokenizer share a `Children`. Each works in a `nested`
+    one, which it closes sooner, and only what is `kept` outlives that. Starting a program takes as long, so tokenizers
+    that are checked one after another share their `programs`.
     """
 
     def __init__(
-        self, offline: bool = False, progress: Callable[[str], None] | None = None, outermost: Children | None = None
+        self,
+        offline: bool = False,
+        progress: Callable[[str], None] | None = None,
+        outermost: Children | None = None,
+        programs: Children | None = None,
     ) -> None:
         self._offline, self._progress, self._outermost = offline, progress, outermost or self
+        self._programs: Children = programs or (outermost._programs if outermost else self)
         self._started: list[Child] = []
         self._nested: list[Children] = []
         self._kept: dict[object, Child] = {}
@@ -202,18 +215,25 @@ class Children:
         self._nested.append(Children(self._offline, self._progress, self._outermost))
         return self._nested[-1]
 
+    def for_a_tokenizer(self) -> Children:
+        """It must be closed before the next one is asked for."""
+        for child in self._kept.values():
+            child.forget_variants()
+        self._nested = [Children(self._offline, self._progress, programs=self)]
+        return self._nested[0]
+
     def start(
         self, runner: str, setup: JsonObject, size: int | None = 0, environment: Environment | None = None
     ) -> Child:
         self._started.append(Child(runner, setup, size, environment))
         return self._started[-1]
 
-    def kept(self, key: object, start: Callable[[Children], Child]) -> Child:
+    def kept(self, key: object, start: Callable[[Children], Child], is_program: bool = False) -> Child:
         """The child that all jobs share under `key`. `start` makes it, and again after it has failed."""
-        kept = self._outermost._kept
-        if key not in kept or kept[key].has_failed:
-            kept[key] = start(self._outermost)
-        return kept[key]
+        owner = self._programs if is_program else self._outermost
+        if key not in owner._kept or owner._kept[key].has_failed:
+            owner._kept[key] = start(owner)
+        return owner._kept[key]
 
     def new_folder(self) -> Path:
         """A folder for a kept child to read. It is removed when that child ends."""

@@ -58,7 +58,9 @@ class Real:
     def __init__(self, spec: RuntimeSpec, children: Children, builtin: Runtime) -> None:
         self._children, self._builtin = children, builtin
         # Importing a program can take longer than all the rest, so every comparison uses the same child.
-        self._child = children.kept((str(spec), spec.companions), partial(_start, spec))
+        # A server is started for each side, and ends only with the child.
+        is_library = spec.python is not None or spec.version is not None
+        self._child = children.kept((str(spec), spec.companions), partial(_start, spec), is_program=is_library)
         assert self._child.environment
         self.program: Program = self._child.environment.program
         self._engines: dict[Bundle | Contract | None, InFolder] = {}

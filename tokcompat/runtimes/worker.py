@@ -51,6 +51,9 @@ def serve() -> None:
             elif method == "variant":
                 runners[variant] = made = attempt(runners[0].variant, *arguments)
                 result = made["error"] if isinstance(made, dict) else None
+            elif method == "forget":
+                runners, result = {0: runners[0]}, None
+                gc.collect()
             elif ":" in method:
                 result = pkgutil.resolve_name(method)(runners[variant], *arguments)
             else:

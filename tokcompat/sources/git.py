@@ -7,7 +7,7 @@ import os
 import re
 import subprocess
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -37,7 +37,15 @@ _EMPTY_TREES = {
     64: "6ef19b41225c5369f1c104d45d8d85efa9b057b53b14b4b9b939dd74decc5321",
 }
 # A check gives these nothing but object ids, or learns from them only where objects are kept.
-_REPEATABLE = (("merge-base", "--is-ancestor"), ("rev-list", "--first-parent"), ("ls-tree", "-r"), ("config", "--list"))
+_REPEATABLE = (
+    ("merge-base", "--is-ancestor"),
+    ("rev-list", "--first-parent"),
+    ("ls-tree", "-r"),
+    ("config", "--list"),
+    ("cat-file", "--batch"),
+    ("cat-file", "--batch-check"),
+)
+_SMALL_BYTES = 16_384
 _FOREIGN_OWNER = re.compile("dubious ownership|unsafe repository")
 
 
@@ -121,6 +129,21 @@ class Repository:
         if done.returncode:
             raise Unavailable(f"`git {args[0]}` failed: {complaint(done.stderr)}.", "Run `git status` and `git fsck`.")
         return decode(done.stdout)
+
+    def small_blobs(self, oids: Iterable[str]) -> dict[str, bytes]:
+        """The content of those that are no larger than `_SMALL_BYTES`."""
+        rows = self.run("cat-file", "--batch-check", "--buffer", input="\n".join(oids).encode()).stdout.splitlines()
+        small = [each for each in map(bytes.split, rows) if each[2:] and int(each[2]) <= _SMALL_BYTES]
+        output = io.BytesIO(
+            self.run("cat-file", "--batch", "--buffer", input=b"\n".join(each[0] for each in small)).stdout
+        )
+        headers = iter(lambda: output.readline().split(), [])
+        return {oid.decode(): output.read(int(size) + 1)[:-1] for oid, _, size in headers}
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether this is a partial clone, in which asking about a blob may download it."""
+        return any(key.endswith((".promisor", ".partialclone")) for key in self.config)
 
     @cached_property
     def config(self) -> dict[str, str]:

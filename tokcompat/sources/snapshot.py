@@ -9,17 +9,19 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from tokcompat.core import limits
+from tokcompat.core.batching import batches
 from tokcompat.core.errors import BrokenFile
 from tokcompat.sources.git import Repository, decode, from_system
 from tokcompat.sources.history import short
 
 Kind = Literal["file", "link", "folder", "submodule", "conflict"]
 _KINDS: dict[str, Kind] = {"040000": "folder", "120000": "link", "160000": "submodule"}
+_FILES_AT_ONCE = 10_000
 
 
 class Item(NamedTuple):
@@ -75,10 +77,21 @@ class Snapshot:
 
     def paths(self) -> set[str]:
         """Of every file and link. Git lists them many times faster than `walk` would."""
-        committed = re.findall(r" blob \w+\t([^\x00]+)", _whole_tree(self.repository, self.commit))
+        committed = _blobs(self.repository, self.commit)
         edits = {join(folder, name): item for folder, items in self._edits.items() for name, item in items.items()}
         written = (path for path, item in edits.items() if item and item.kind not in ("folder", "submodule"))
         return set(committed).difference(edits).union(written)
+
+    def small_files(self, paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+        """Those of the paths that are small files of the commit, with their content, read many at a time."""
+        if self.repository.is_partial or not paths:
+            return
+        blobs, links = _blobs(self.repository, self.commit), set(self.links())
+        for batch in batches(
+            [path for path in paths if path not in self.changes and path not in links], _FILES_AT_ONCE
+        ):
+            contents = self.repository.small_blobs({blobs[path] for path in batch})
+            yield from ((path, contents[blobs[path]]) for path in batch if blobs[path] in contents)
 
     def resolve(self, path: str) -> tuple[str, Item] | None:
         """Follow links to the real path and what is there. No link may lead out of the repository."""
@@ -253,6 +266,11 @@ def _by_folder(changes: Mapping[str, Item | None]) -> dict[str, dict[str, Item |
 @lru_cache(maxsize=4)
 def _whole_tree(repository: Repository, commit: str | None) -> str:
     return repository.output("ls-tree", "-r", "-z", commit) if commit else ""
+
+
+@lru_cache(maxsize=4)
+def _blobs(repository: Repository, commit: str | None) -> dict[str, str]:
+    return {path: oid for oid, path in re.findall(r" blob (\w+)\t([^\x00]+)", _whole_tree(repository, commit))}
 
 
 # Target, candidate and baselines share most of their trees.

@@ -70,16 +70,23 @@ def member_file(snapshot: Snapshot, shown: str, member: Member) -> File:
     else:
         size = repository.size(oid)
         file = File(shown, size, partial(_open_blob, repository, oid, size))
-    if 0 < file.size < limits.LFS_POINTER_BYTES:
+    if 0 < file.size < limits.LFS_POINTER_BYTES and _names_a_hash(file):
         from tokcompat.sources import lfs
 
         return lfs.behind_pointer(snapshot, file, member.real_path) or file
     return file
 
 
+def _names_a_hash(file: File) -> bool:
+    """As every LFS pointer does. Importing what follows one takes a tenth of a second."""
+    with suppress(TokcompatError), file.open() as stream:
+        return b"sha256:" in stream.read()
+    return False
+
+
 def _absent_blobs(repository: Repository, oids: list[str]) -> set[str]:
     """Which blobs a partial clone has yet to download."""
-    if not oids or not any(key.endswith((".promisor", ".partialclone")) for key in repository.config):
+    if not oids or not repository.is_partial:
         return set()
     # With --missing, rev-list does not fetch; it then lists just the objects that are here.
     here = repository.output("rev-list", "--objects", "--ignore-missing", "--missing=allow-any", *oids, "--")

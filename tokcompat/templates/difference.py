@@ -67,6 +67,19 @@ class TemplatePair:
     def has_same_tokens(self) -> bool:
         return self.case.old.template_variables == self.case.new.template_variables and not self.case.changed_variables
 
+    @property
+    def differs_only_in_comments(self) -> bool:
+        """Or in spacing that Jinja drops. transformers also looks in the source for the field to continue."""
+        texts = self.old.template.text, self.new.template.text
+        is_jinja = not (self.old.bundle.runtime or self.new.bundle.runtime)
+        same_words = all(
+            (word in texts[0]) == (word in texts[1])
+            for word in ("content", "thinking", "reasoning", "reasoning_content")
+        )
+        return bool(
+            is_jinja and same_words and self.has_same_tokens and self.before and self.before.tree == self.after.tree
+        )
+
     def spot(self, line: int | None, first_change: int = 1) -> Spot:
         """The place of a line of the new template, or else of its change. In JSON, a template has only its key."""
         spot = self.new.template.spot

@@ -27,12 +27,23 @@ Given = tuple[str, str]
 _DOES_NOT_COMPILE = (TemplateError, SyntaxError, RecursionError)
 
 
+# By syntax tree and constants, since an edit to comments or spacing leaves the tree as it is.
+_FORMS: dict[tuple[str, str], tuple[str, str]] = {}
+
+
+@lru_cache(maxsize=4)
+def _parsed(runner: JinjaRunner, template: str) -> nodes.Template:
+    return runner.environment.parse(template)
+
+
 def read(runner: JinjaRunner, template: str, constants: Mapping[str, str]) -> Parsed | Raised:
     try:
-        runner.compile(template)
-        tree = runner.environment.parse(template)
-        marked_form, form = serial_forms(tree, constants)
+        tree = _parsed(runner, template)
         spelled = repr(tree)
+        if (key := (spelled, repr(constants))) not in _FORMS:
+            runner.compile(template)
+            _FORMS[key] = serial_forms(tree, constants)
+        marked_form, form = _FORMS[key]
     except _DOES_NOT_COMPILE as error:
         return Raised(describe(error), line=error.lineno if isinstance(error, TemplateSyntaxError) else None)
     everything = list(walk([tree]))

@@ -81,7 +81,7 @@ def within_limit(chunks: Iterable[str]) -> Iterator[str]:
 class JinjaRunner:
     def __init__(self, setup: dict[str, Any]) -> None:
         self.environment = new_environment()
-        self.compile = lru_cache(maxsize=None)(self.environment.from_string)
+        self.compile = lru_cache(maxsize=64)(self.environment.from_string)
 
     def render(
         self, template: str, conversations: list[dict[str, Any]], variables: dict[str, str], now: datetime | None = None
