@@ -108,3 +108,11 @@ def _from_wheel(requirement, into):
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(into, [name for name in archive.namelist() if name.startswith(wanted)])
     wheel.unlink()
+
+
+def with_weights(name):
+    from huggingface_hub import snapshot_download
+
+    repository, revision = HUB[name]
+    patterns = {"allow_patterns": ["*.json", "*.safetensors"], "ignore_patterns": ["*/*"]}
+    return snapshot_download(repository, revision=revision, **patterns)

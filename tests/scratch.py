@@ -14,6 +14,13 @@ OUTSIDE = ("GIT_", "GITHUB_", "GITLAB_", "CI_", "RUNNER_", "PRE_COMMIT", "FORCE_
 NO_COVERAGE = {"COVERAGE_PROCESS_CONFIG": "", "COVERAGE_PROCESS_START": ""}
 # conftest.py takes these out of this process's environment.
 COVERAGE = {name: os.environ[name] for name in NO_COVERAGE if name in os.environ}
+# It always runs with no network, since it would otherwise call home.
+ACT = (
+    *("unshare", "--net", *["--map-root-user"] * (os.name == "posix" and os.geteuid() != 0)),
+    *("act", "pull_request", "--json", "--platform", "ubuntu-latest=-self-hosted", "--action-offline-mode"),
+    *("--no-cache-server", "--cache-server-addr", "127.0.0.1", "--artifact-server-addr", "127.0.0.1"),
+    *("--container-daemon-socket", "-", "--secret", "GITHUB_TOKEN=dummy"),
+)
 
 
 def environment(**extra):

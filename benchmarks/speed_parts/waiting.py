@@ -12,8 +12,7 @@ import yaml
 from benchmarks.speed_parts.commits import git
 from tests import tiny
 from tests.downloads import fetch
-from tests.packaging.test_act import ACT
-from tests.scratch import EXAMPLE, ROOT, commit, guarded_repository, project_copy, run, swap
+from tests.scratch import ACT, EXAMPLE, ROOT, commit, guarded_repository, project_copy, run, swap
 
 EARLIER = "b3529f2"
 _OLD_PIN, _NEW_PIN = "transformers==4.57.6\n", "transformers==5.27.1\n"

@@ -67,7 +67,7 @@ def test_a_further_change_has_another_fingerprint(old, waived, further):
 
 
 def test_a_later_rule_neither_takes_an_echo_into_its_fingerprint_nor_enters_anothers():
-    side = SimpleNamespace(source=SimpleNamespace(files={"a": SimpleNamespace(path="a")}))
+    side = SimpleNamespace(source=SimpleNamespace(files={"a": SimpleNamespace(path="a")}, setup=None))
 
     def found(*rules):
         return [

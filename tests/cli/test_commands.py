@@ -61,7 +61,7 @@ def test_a_year_in_the_life_of_a_tokenizer(bare, command):
     assert entries(repo)["chat"]["baseline"] == {"git": retrained, "path": CHAT, "version": "2.0.0"}
     command(repo, "check")
     repo.squash_into_main()
-    assert "chat is COMPATIBLE" in command(repo, "check")
+    assert "chat is unchanged for the model" in command(repo, "check")
 
 
 def test_init_in_a_monorepo(bare, command):
@@ -164,7 +164,7 @@ def test_a_tokenizer_at_the_root_is_not_called_by_a_lone_dot(unguarded):
     unguarded.add_tokenizer(".")
     unguarded.squash_into_main()
     unguarded.swap(folder=".")
-    expect(unguarded.check(), 1, "the tokenizer in ./ is INCOMPATIBLE.")
+    expect(unguarded.check(), 1, "the tokenizer in ./ has a breaking change that is not yet declared.")
 
 
 def test_without_a_manifest_a_move_passes_and_a_deletion_does_not(unguarded):

@@ -42,7 +42,7 @@ def templates(bare, command):
 
 def test_after_init_an_edit_is_allowed_and_a_crash_is_not(templates):
     templates.write(LONE, REWORDED)
-    expect(templates.check(), 0, "chat-template-changed", "which the policy allows")
+    expect(templates.check(), 0, "chat-template-changed", "allowed by the policy")
     templates.write(LONE, CRASHING)
     templates.set("tool_use.jinja", version="2.0.0")
     expect(templates.check(), 1, "template-fails")
@@ -144,10 +144,9 @@ def test_the_first_check_of_a_collection_names_the_template_that_does_not_compil
     bare.write("templates/other.jinja", BROKEN)
     bare.commit()
     command(bare, "init")
-    for _ in ("before", "after it is committed"):
-        report = expect(bare.check(), 0, "Not checked: templates/other.jinja.")
-        assert not codes(report)
-        bare.commit()
+    assert not codes(expect(bare.check(), 0, "Not checked: templates/other.jinja."))
+    bare.commit()
+    assert not expect(bare.check(), 0).not_checked
 
 
 def test_copying_an_override_and_editing_the_original_is_still_checked(repo):

@@ -306,7 +306,7 @@ def go_past_what_is_allowed(repo):
     repo.set(policy={"allow": "conditional"})
     land(repo)
     repo.append()
-    expect(repo.check(), 0, "(allowed)", "The policy allows this with no bump", "which the policy allows")
+    expect(repo.check(), 0, "(allowed)", "The policy allows this with no bump", "allowed by the policy")
     repo.swap()
 
 
@@ -484,7 +484,7 @@ def save_it_again(repo):
     repo.resave()
 
 
-@scenario(0, "CONDITIONALLY_COMPATIBLE, declared by version 1.1.0")
+@scenario(0, "has a change, declared by version 1.1.0")
 def declare_new_tokens_above_the_floor(repo):
     with_floor(repo)
     repo.append()
@@ -657,7 +657,7 @@ def waive_past_the_floor_in_two_steps(repo):
     repo.swap()
 
 
-@scenario(0, "inherited")
+@scenario(0, "already merged")
 def waive_a_second_and_a_third_time(repo):
     with_waived_swap(repo)
     for pair in (("red", "blue"), ("sat", "ran")):

@@ -69,7 +69,7 @@ def test_with_no_runtime_an_upgrade_blocks_and_passes_with_its_fix_for_good(smol
     configure(smol, tokenizer_class="PreTrainedTokenizerFast", bos_token="<|endoftext|>", unk_token="<|endoftext|>")
     assert not codes(expect(smol.check(), 0))
     smol.squash_into_main()
-    expect(smol.check(), 0, "chat is COMPATIBLE")
+    expect(smol.check(), 0, "chat is unchanged for the model")
 
 
 def test_an_upgrade_hides_no_edit_that_only_the_files_own_library_sees(smol):

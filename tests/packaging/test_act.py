@@ -1,7 +1,6 @@
 """action.yml, run for real by act. It always runs with no network, since it would otherwise call home."""
 
 import json
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -9,17 +8,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.scratch import ROOT, commit, guarded_repository, project_copy, run, swap
+from tests.scratch import ACT, ROOT, commit, guarded_repository, project_copy, run, swap
 from tokcompat.core.runtime_spec import LOCKED
 
 pytestmark = pytest.mark.installs
 
-ACT = (
-    *("unshare", "--net", *["--map-root-user"] * (os.name == "posix" and os.geteuid() != 0)),
-    *("act", "pull_request", "--json", "--platform", "ubuntu-latest=-self-hosted", "--action-offline-mode"),
-    *("--no-cache-server", "--cache-server-addr", "127.0.0.1", "--artifact-server-addr", "127.0.0.1"),
-    *("--container-daemon-socket", "-", "--secret", "GITHUB_TOKEN=dummy"),
-)
 MINIJINJA = f"minijinja=={LOCKED['minijinja']}"
 KEEP_OUTPUTS = {
     "if": "always()",

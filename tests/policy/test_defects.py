@@ -50,7 +50,7 @@ def test_a_defect_can_be_waived_or_turned_off(full):
 def test_a_defect_that_the_target_has_only_warns_until_it_grows(full):
     set_rows(full, 50)
     full.squash_into_main()
-    expect(full.check(), 0, "ids-exceed-embedding", "inherited")
+    expect(full.check(), 0, "The earlier changes are already merged")
     full.swap()
     full.set(version="2.0.0")
     expect(full.check(), 0, "ids-exceed-embedding", "inherited")

@@ -5,12 +5,12 @@ from tokcompat import reports
 
 
 def ending(repo):
-    """What follows the decision."""
+    """The next step, which the decision follows."""
     report = expect(repo.check(), 1)
     assert reports.render(report, "markdown").count("**Next step") == 1
     shown = reports.render(report, "text")
     assert shown.count("Next step") == 1
-    return shown.rpartition("\nBlocked: ")[2].partition("\n")[2]
+    return shown[shown.index("Next step") : shown.rindex("Blocked: ")]
 
 
 def test_a_swap_gets_its_fix_and_then_the_command(repo):

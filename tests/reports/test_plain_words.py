@@ -38,11 +38,10 @@ def test_a_break_that_passes_says_what_accepted_it():
     (against,) = declared.comparisons
     waived = declared._replace(name="code", comparisons=(against._replace(waived=((SWAP.fingerprint, "safe"),)),))
     shown = text.render(report_of(declared, waived))
-    assert "Passed: chat has a breaking change, declared by version 2.0.0." in shown
-    assert "code has a breaking change, accepted by a waiver." in shown
+    assert "chat and code have breaking changes, declared by their versions and accepted by a waiver." in shown
     assert SWAP.action not in shown
     allowed = text.render(diff(BPE, SWAPPED, Verdict.INCOMPATIBLE))
-    assert allowed.count("Passed: new has a breaking change from old, accepted by --allow.") == 1
+    assert allowed.count("Passed: new has a breaking change from old, which --allow accepts.") == 1
 
 
 def test_the_terminal_shows_the_flow_when_it_decides_or_on_request(tmp_path):
@@ -121,8 +120,9 @@ def _with_new_name(config, name):
 
 
 def test_a_blocked_diff_ends_with_the_next_step():
-    *_, step, snippet = text.render(diff(BPE, SWAPPED)).splitlines()
-    assert step.startswith("  Next step: Restore the IDs")
+    *_, step, snippet, decision = text.render(diff(BPE, SWAPPED)).splitlines()
+    assert decision == "Blocked: new has a breaking change from old."
+    assert step.startswith("Next step: Restore the IDs")
     assert snippet.strip() == "--allow INCOMPATIBLE"
 
 

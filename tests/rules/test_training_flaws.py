@@ -47,6 +47,12 @@ def test_an_adapter_must_train_the_rows_of_its_new_tokens(settings, tensors, is_
         assert found == ([] if is_defect is None else [is_defect])
 
 
+def test_a_base_that_lacks_the_adapters_rows_is_named(tmp_path):
+    base = tiny.write(tmp_path / "base", BASE | {"config.json": {"vocab_size": SIZE}})
+    (finding,) = tokcompat.compare(base, adapter(tmp_path / "adapter", base, SAVED, ROWS)).findings
+    assert "The base model lacks rows for 1" in finding.message
+
+
 def test_an_adapter_with_no_new_token_is_its_base(tmp_path):
     base = tiny.write(tmp_path / "base", BASE | {"generation_config.json": {"eos_token_id": [SIZE - 1, SIZE - 3]}})
     folder = adapter(tmp_path / "adapter", base, {}, {}, BASE["tokenizer.json"])

@@ -38,7 +38,7 @@ def test_waived_drift_is_retraced_in_a_shallow_clone(repo, tmp_path):
         repo.swap(*pair)
         repo.waive(*repo.fingerprints())
         repo.squash_into_main()
-    expect(repo.clone(tmp_path / "clone", "--depth=1", "--branch=main").check(), 0, "inherited")
+    expect(repo.clone(tmp_path / "clone", "--depth=1", "--branch=main").check(), 0, "already merged")
 
 
 @pytest.mark.parametrize("omitted", ["blob:none", "tree:0"])

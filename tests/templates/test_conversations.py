@@ -38,7 +38,7 @@ def test_each_kind_is_standard_and_has_its_own_feature_alone():
         (SOUND + "{% if add_generation_prompt and enable_thinking %}x{% endif %}", {"reasoning": "changed"}),
         (edit(NEEDS_CONTENT), {"tool-call": "fails"}),
         (REFUSAL + SOUND, {"system": "refused"}),
-        ("{# A note. #}" + SOUND, {}),
+        ("{% set unused = 1 %}" + SOUND, {}),
     ],
 )
 def test_the_table_names_the_kinds_that_changed(new, expected):

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from tests import tiny
+from tests.downloads import with_weights
 from tests.scratch import tokcompat
 from tests.weights.checkpoints import shuffled
-from tests.weights.test_real_models import download
 
 pytestmark = pytest.mark.installs
 
@@ -29,8 +29,8 @@ def by_a_plain_loop(template):
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(download("smollm2"))
-    model = AutoModelForCausalLM.from_pretrained(download("smollm2"), dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(with_weights("smollm2"))
+    model = AutoModelForCausalLM.from_pretrained(with_weights("smollm2"), dtype=torch.float32)
     options = {"chat_template": template, "tokenize": False, "add_generation_prompt": True}
     pairs = [
         (tokenizer.apply_chat_template(chat[:at], **options), chat[at]["content"], tokenizer.eos_token)
@@ -56,9 +56,9 @@ def loss(old, new, folder, *flags, status=0):
 def test_it_agrees_with_a_plain_loop(tmp_path):
     from transformers import AutoTokenizer
 
-    sound = AutoTokenizer.from_pretrained(download("smollm2")).chat_template
+    sound = AutoTokenizer.from_pretrained(with_weights("smollm2")).chat_template
     tiny.write(tmp_path, {"spaced.jinja": sound.replace("assistant\n", "assistant ")})
-    done = loss(download("smollm2"), "spaced.jinja", tmp_path, "--format=json", "--max-increase=10%", status=1)
+    done = loss(with_weights("smollm2"), "spaced.jinja", tmp_path, "--format=json", "--max-increase=10%", status=1)
     result = json.loads(done.stdout)
     for side, template in (("old", sound), ("new", (tmp_path / "spaced.jinja").read_text())):
         assert result[side]["bits_per_byte"] == pytest.approx(by_a_plain_loop(template), rel=1e-4)
@@ -68,7 +68,7 @@ def test_it_agrees_with_a_plain_loop(tmp_path):
 
 
 def test_a_shuffle_costs_much_until_the_rows_follow(tmp_path):
-    old, new = download("smollm2"), tmp_path / "shuffled"
+    old, new = with_weights("smollm2"), tmp_path / "shuffled"
     shutil.copytree(old, new, ignore=shutil.ignore_patterns("*.safetensors", "vocab.json"))
     tiny.write(new, {"tokenizer.json": shuffled(json.loads((new / "tokenizer.json").read_bytes()))})
     assert "Blocked" in loss(old, new, tmp_path, "--max-increase=100%", status=1).stdout
@@ -82,13 +82,13 @@ def test_a_shuffle_costs_much_until_the_rows_follow(tmp_path):
 
 @pytest.mark.parametrize(("name", "words"), [("bert", "not a causal model"), ("t5", "encoder-decoder")])
 def test_other_kinds_of_model_are_refused(name, words, tmp_path):
-    assert words in loss(download(name), download(name), tmp_path, status=2).stderr
+    assert words in loss(with_weights(name), with_weights(name), tmp_path, status=2).stderr
 
 
 def test_ids_past_the_weights_are_refused(tmp_path):
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(download("smollm2"))
+    tokenizer = AutoTokenizer.from_pretrained(with_weights("smollm2"))
     tokenizer.add_tokens(["Hamlet"])
     tokenizer.save_pretrained(tmp_path / "grown")
-    assert "have 49,152 rows" in loss(download("smollm2"), "grown", tmp_path, status=2).stderr
+    assert "have 49,152 rows" in loss(with_weights("smollm2"), "grown", tmp_path, status=2).stderr

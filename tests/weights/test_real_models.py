@@ -7,21 +7,13 @@ import shutil
 import pytest
 
 from tests import tiny
-from tests.downloads import HUB
+from tests.downloads import with_weights
 from tests.scratch import tokcompat
 from tests.weights.checkpoints import old_id_of, shuffled
 
 pytestmark = pytest.mark.installs
 
 TEXT = "The quick brown fox, aged 12, jumps over the lazy dog near the naïve café."
-
-
-def download(name):
-    from huggingface_hub import snapshot_download
-
-    repository, revision = HUB[name]
-    patterns = {"allow_patterns": ["*.json", "*.safetensors"], "ignore_patterns": ["*/*"]}
-    return snapshot_download(repository, revision=revision, **patterns)
 
 
 def logits(folder, kind):
@@ -70,7 +62,7 @@ def test_the_logits_are_the_old_ones_permuted(name, kind, keep, tmp_path):
     import torch
 
     old, unmoved, out = tmp_path / "old", tmp_path / "unmoved", tmp_path / "out"
-    shutil.copytree(download(name), old)
+    shutil.copytree(with_weights(name), old)
     document = json.loads((old / "tokenizer.json").read_bytes())
     new = shuffled(document, keep)
     settings = json.loads((old / "tokenizer_config.json").read_bytes())

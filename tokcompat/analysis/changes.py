@@ -66,6 +66,7 @@ def by_the_rules(case: Case, lone: Collection[str] = (), unjudged: Draft | None 
         no_longer_stated=no_longer_stated(case, lone),
         shared_defects=() if lone else finish(_shared_defects(case, drafts), case.new, case.options),
         conversations=conversations.outcomes if conversations else None,
+        unsupported=conversations.errors if conversations else {},
         not_checked=tuple(each for each in results if isinstance(each, NotChecked)),
     )
     return with_cause(case, comparison)

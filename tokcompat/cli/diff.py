@@ -12,6 +12,7 @@ from tokcompat.api import corpus_files, diff_report
 from tokcompat.cli import output, values
 from tokcompat.cli.terminal import showing_progress
 from tokcompat.core.errors import TokcompatError, unwritable
+from tokcompat.core.json_types import JsonObject
 from tokcompat.core.options import Options
 from tokcompat.core.verdict import Verdict
 
@@ -31,7 +32,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the worst verdict that exits 0; default: COMPATIBLE",
     )
     values.add_corpus_arguments(parser)
-    add("--changed-rows", metavar="PATH", type=Path, help="write the file and line of each text whose IDs change")
+    add(
+        "--changed-rows",
+        metavar="PATH",
+        type=Path,
+        help="write the file, line and prompts of each row whose IDs change",
+    )
     add("--max-token-growth", metavar="SHARE", type=values.growth, help="of tokens on the corpus, such as 2%%")
     add(
         "--rule",
@@ -93,7 +99,7 @@ def run(args: Namespace) -> int:
 
 
 @contextmanager
-def recording(path: Path | None, corpus: Sequence[str]) -> Iterator[Callable[[str, int], None] | None]:
+def recording(path: Path | None, corpus: Sequence[str]) -> Iterator[Callable[[JsonObject], None] | None]:
     if path is None:
         yield None
         return
@@ -109,7 +115,7 @@ def recording(path: Path | None, corpus: Sequence[str]) -> Iterator[Callable[[st
         path.unlink(missing_ok=True)
         try:
             with partial.open("w", encoding="utf-8", newline="\n") as rows:
-                yield lambda file, line: print(json.dumps({"file": file, "line": line}), file=rows)
+                yield lambda row: print(json.dumps(row), file=rows)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tokcompat.core.errors import NotChecked, TokcompatError
+from tokcompat.core.names import is_template_name
 from tokcompat.core.verdict import Bump, Verdict, worst
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ class Note(NamedTuple):
     location: Location | None = None
     # Edits to policy or pins and new waivers go first, where a reviewer cannot miss them.
     leads: bool = False
+    # A warning that held before this change too. A reader of a pass has seen it.
+    is_old: bool = False
 
 
 class Step(NamedTuple):
@@ -76,6 +79,10 @@ class Outcome(NamedTuple):
     # The findings that stop the change, and those of them whose waiver would have to be merged first.
     blocking: tuple[Finding, ...] = ()
     awaiting_merge: tuple[Finding, ...] = ()
+
+    @property
+    def is_template(self) -> bool:
+        return is_template_name(self.path)
 
     @property
     def is_linted(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tokcompat.core.errors import NotChecked
@@ -142,6 +142,8 @@ class Comparison:
     shared_defects: tuple[Finding, ...] = ()
     # Where a chat template changed: the outcome for each kind of conversation.
     conversations: Mapping[str, str] | None = None
+    # The error for each kind that neither template renders.
+    unsupported: Mapping[str, str] = field(default_factory=dict)
     # Where tokens moved and both sides' weights are at hand: sentences that say whether their rows followed.
     weights: tuple[str, ...] = ()
     # Where one edit brought several findings about: a sentence that says which.

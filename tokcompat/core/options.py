@@ -46,7 +46,7 @@ class Options:
     names_server: Callable[[str], bool] = field(default=lambda _: False, compare=False)
     # Opens the folder that an adapter names as its base, or gives None. By default it is looked for on disk.
     find_folder: Callable[[str], Source | None] | None = field(default=None, compare=False)
-    # Told the file and line of each corpus text whose IDs change.
-    on_changed_row: Callable[[str, int], None] | None = None
+    # Told the file and line of each corpus text whose IDs change, and a conversation's two prompts.
+    on_changed_row: Callable[[JsonObject], None] | None = None
     # Told the name of each long step as it starts.
     progress: Callable[[str], None] | None = None

@@ -30,6 +30,7 @@ from tokcompat.sources.snapshot import Snapshot, parent
 
 _OF_THE_MODEL = ("tokenizer", "tokenizer_revision", "model", "revision", "chat_tokenizer", "training")
 _OF_THE_TEMPLATE = ("chat_template", "variables")
+_STANDING = ("defect-on-target", "pin-can-move", "revision-can-move")
 Standing = Callable[[], Mapping[str, tuple[str, Finding]]]
 
 
@@ -41,7 +42,9 @@ def decide_all(pairing: Pairing, results: Mapping[Pair, PairResult]) -> Report:
         warning = Note("manifest-broken", "warning", message)
         return Report("check", notes=(warning,), target=change.description, not_checked=not_checked)
     outcomes = [
-        _at_the_models_line(pair, _outcome(pair, results[pair])) if pair in results else _untouched(pair)
+        _with_old_warnings(pair, _at_the_models_line(pair, _outcome(pair, results[pair])))
+        if pair in results
+        else _untouched(pair)
         for pair in pairing.pairs
     ]
     if repair := list(_repair_comes_first(pairing, results.values())):
@@ -126,6 +129,12 @@ def _outcome(pair: Pair, result: PairResult) -> Outcome:
         awaiting_merge=() if result.facts.counts_new_waivers else decision.below_floor,
         way_through=tuple(way_through(pair.name, result.facts, decision, pair.manifests.after, _versioning(pair))),
     )
+
+
+def _with_old_warnings(pair: Pair, outcome: Outcome) -> Outcome:
+    if pair.kind != "kept" or pair.before != pair.after or pair.old.model != pair.new.model:
+        return outcome
+    return outcome._replace(notes=tuple(note._replace(is_old=note.code in _STANDING) for note in outcome.notes))
 
 
 def _versioning(pair: Pair) -> Versioning:

@@ -13,6 +13,7 @@ from tokcompat.core.contract import Bundle
 from tokcompat.core.findings import Witness
 from tokcompat.core.measures import EmbeddingCost, Impact, ImpactRow, Usage
 from tokcompat.core.phrasing import counted
+from tokcompat.formats.corpus import Conversation
 from tokcompat.impact import metering
 from tokcompat.impact.metering import Meter, Reading
 from tokcompat.runtimes.case import Case, View
@@ -106,8 +107,15 @@ def _tallies(case: Case, view: View) -> Iterator[Tally]:
             tally.add(meters, old, new)
             if case.options.on_changed_row and not built_in:
                 # One line may hold several texts, which may fall into two batches.
+                prompts = {
+                    record.line: {"old_prompt": before, "new_prompt": after}
+                    for record, before, after, is_plain in zip(
+                        new.records, old.texts, new.texts, new.unrendered, strict=True
+                    )
+                    if record.main and isinstance(record.content, Conversation) and not is_plain
+                }
                 for line in sorted(_changed_lines(old, new, reframed) - {last_changed}):
-                    case.options.on_changed_row(name, line)
+                    case.options.on_changed_row({"file": name, "line": line, **prompts.get(line, {})})
                     last_changed = line
             case.progress(f"Measuring {name}: {tally.new.texts:,} texts")
         yield tally

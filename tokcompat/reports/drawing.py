@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
-from itertools import cycle
+from difflib import SequenceMatcher, unified_diff
+from itertools import cycle, islice
 from typing import NamedTuple
 
 from tokcompat.core.findings import Witness
@@ -16,6 +17,10 @@ _TOKENS_BEFORE, _TOKENS_SHOWN = 4, 16
 _CHARACTERS_AROUND, _CHARACTERS_CHANGED = 40, 160
 _INPUT_CHARACTERS = 240
 _CONVERSATION_CHARACTERS = 400
+# A long line is broken before a marker or after a sentence, so that an edit does not shift the breaks that follow it.
+_PROMPT_LINE = re.compile(
+    r"[^\n]{0,110}\n|[^\n]{1,110}\Z|[^\n]{1,110}?(?:[.!?] |(?=<[|｜]|\[INST]))|[^\n]{1,110} |[^\n]{1,110}"
+)
 _UNFRAMED = ("add_special_tokens", False)
 
 
@@ -64,6 +69,35 @@ def draw(witness: Witness) -> Drawing:
     # A flaw of one side has no old output, and no label for it.
     sides = tuple(each for each in zip(labels, _sides(witness), strict=False) if each[0])
     return Drawing(caption, _input(witness) + visible(options), sides)
+
+
+def prompt_diff(witness: Witness, most_lines: int) -> list[str]:
+    """Both whole prompts as one diff. Past `most_lines`, the lines that are far from any change are left out."""
+    if (
+        witness.kind != "chat"
+        or "earlier" in witness.labels
+        or not (isinstance(witness.old, str) and isinstance(witness.new, str))
+    ):
+        return []
+    old, new = (_PROMPT_LINE.findall(each) for each in (witness.old, witness.new))
+    context = len(old) + len(new) if max(len(old), len(new)) <= most_lines else 2
+    lines = (
+        "  …" if line.startswith("@@") else f"{line[0]} {_shown_line(line[1:])}"
+        for line in islice(unified_diff(old, new, n=context), 2 + (context > 2), None)
+    )
+    shown = list(islice(lines, 2 * most_lines + 1))
+    return shown if len(shown) <= 2 * most_lines else [*shown[:-1], "  …"]
+
+
+def diff_title(witness: Witness) -> str:
+    return "The whole prompt, {} (-) and {} (+)".format(*map(visible, witness.labels))
+
+
+def _shown_line(line: str) -> str:
+    """A space at the end of a line, and the line break itself, can be the whole change."""
+    text = line.removesuffix("\n")
+    bare = text.rstrip(" ")
+    return visible(bare) + "·" * (len(text) - len(bare)) + "↵" * (text != line)
 
 
 def _sides(witness: Witness) -> Iterator[Side]:

@@ -37,11 +37,11 @@ def prose(sentence: str) -> str:
     return _OPENS_A_BLOCK.sub(lambda match: f"{match[1]}&#{ord(match[2])};", marked)
 
 
-def block(lines: Iterable[str]) -> str:
+def block(lines: Iterable[str], opening: str = "<pre>") -> str:
     """Preformatted lines. Markdown is not read inside <pre>."""
     escaped = (html.escape(shorten(visible(line), _LONGEST), quote=False).replace("##[", "##&#91;") for line in lines)
     # No line may be empty or start with `::`, for the same text may be printed in a job's log.
-    return "<pre>" + "\n".join(line.replace("::", "&#58;:") or " " for line in escaped) + "</pre>"
+    return opening + "\n".join(line.replace("::", "&#58;:") or " " for line in escaped) + "</pre>"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

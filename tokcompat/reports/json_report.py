@@ -77,7 +77,8 @@ def _comparison(compared: Compared, outcome: Outcome) -> Data:
 
 
 def _note(note: Note) -> Data:
-    return note._asdict() | {"location": asdict(note.location) if note.location else None}
+    location = asdict(note.location) if note.location else None
+    return {"code": note.code, "level": note.level, "message": note.message, "location": location, "leads": note.leads}
 
 
 def _finding(finding: Finding, compared: Compared, outcome: Outcome) -> Data:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -19,6 +20,7 @@ _URGENCY = ("blocking", "declared", "allowed", "inherited", "waived", "notice")
 
 
 BUMP = "tokcompat bump"
+_FEW = 3
 
 
 class Listed(NamedTuple):
@@ -60,13 +62,23 @@ def findings(outcome: Outcome) -> list[Listed]:
     return sorted(merged.values(), key=_urgency)
 
 
+def news(outcome: Outcome) -> list[Listed]:
+    """The findings, less those that earlier changes have brought and settled."""
+    versions = {each.reference_version for each in outcome.comparisons if "target" in each.against}
+    return [
+        each
+        for each in findings(outcome)
+        if each.against != ("baseline",) or each.status == "blocking" or versions != {outcome.version}
+    ]
+
+
 def in_sequence(outcome: Outcome) -> Iterator[Listed]:
     """The findings for a report that is read from top to bottom, where a witness need not be shown twice."""
     # A commit with nothing to report is spared this import.
     from dataclasses import replace
 
     shown: list[Witness] = []
-    for listed in findings(outcome):
+    for listed in news(outcome):
         finding = listed.finding
         fresh = [witness for witness in finding.witnesses if witness not in shown]
         shown += fresh
@@ -78,9 +90,36 @@ def in_sequence(outcome: Outcome) -> Iterator[Listed]:
         yield listed._replace(finding=finding)
 
 
-def has_background(compared: Compared) -> bool:
+def has_background(compared: Compared, outcome: Outcome) -> bool:
     """Whether its findings are followed by its measures and its limits."""
-    return bool(compared.comparison.findings and compared.against)
+    return any(set(compared.against) & set(each.against) for each in news(outcome))
+
+
+def are_many(report: Report) -> bool:
+    """Whether one table stands in for a section on each tokenizer."""
+    return len(noteworthy(report)) > _FEW
+
+
+def by_edit(report: Report) -> list[tuple[Outcome, Listed, list[Outcome]]]:
+    """Each finding to show, with the other tokenizers that have the same edit."""
+    groups: dict[object, tuple[Outcome, Listed, list[Outcome]]] = {}
+    for outcome in noteworthy(report):
+        for listed in in_sequence(outcome):
+            key = (listed.status, listed.finding.rule, listed.finding.defects, _edit(listed.finding))
+            first, _, others = groups.setdefault(key if are_many(report) else len(groups), (outcome, listed, []))
+            others += [outcome] * (first is not outcome)
+    return list(groups.values())
+
+
+def _edit(finding: Finding) -> object:
+    """For a template, the text that its prompts lose and gain."""
+    texts = {
+        (each.old[hunk.old_start : hunk.old_end].strip(), each.new[hunk.new_start : hunk.new_end].strip())
+        for each in finding.witnesses
+        for hunk in each.passages
+        if each.old
+    }
+    return frozenset(texts) or (finding.message, finding.samples)
 
 
 def causes(outcome: Outcome) -> list[str]:
@@ -93,12 +132,15 @@ def flow_decides(comparison: Comparison) -> bool:
 
 
 def all_findings(report: Report) -> list[tuple[Outcome, Listed]]:
-    pairs = [(outcome, listed) for outcome in report.tokenizers for listed in findings(outcome)]
+    pairs = [(outcome, listed) for outcome in report.tokenizers for listed in news(outcome)]
     return sorted(pairs, key=lambda pair: _urgency(pair[1]))
 
 
 def all_notes(report: Report) -> list[Note]:
-    notes = [*report.notes, *(note for outcome in report.tokenizers for note in outcome.notes)]
+    notes = [
+        *report.notes,
+        *(note for each in report.tokenizers for note in each.notes if not (note.is_old and each.passed)),
+    ]
     if report.not_checked:
         from tokcompat.core.findings import Location
 
@@ -111,7 +153,7 @@ def all_notes(report: Report) -> list[Note]:
 
 def noteworthy(report: Report) -> list[Outcome]:
     """The tokenizers that there is something to say about, those that stop the change first."""
-    chosen = [each for each in report.tokenizers if not each.passed or each.error or findings(each)]
+    chosen = [each for each in report.tokenizers if not each.passed or each.error or news(each)]
     return sorted(chosen, key=lambda each: (each.passed, -each.verdict))
 
 
@@ -144,27 +186,26 @@ def _urgency(listed: Listed) -> tuple[int, bool, bool, bool, int]:
     return _URGENCY.index(listed.status), is_earlier, not finding.defects, not listed.is_cause, -finding.verdict
 
 
-class NextStep(NamedTuple):
-    # The tokenizer's name, where several are blocked.
-    name: str | None
-    step: Step
-    # Alternatives to it, and what may follow it.
-    others: tuple[Step, ...] = ()
-
-
-def next_steps(report: Report) -> list[NextStep]:
-    """An error carries its own fix, so a tokenizer that could not be checked has none."""
+def next_steps(report: Report) -> tuple[Step, ...]:
+    """The one step to take next, and then the alternatives to it. An error carries its own fix, so it has none."""
     steps = [(each, step) for each in report.tokenizers if not each.passed and (step := _first(each, report))]
-    if steps:
-        return [NextStep(each.name if len(steps) > 1 else None, step, each.way_through[1:]) for each, step in steps]
-    blocking = [note for note in all_notes(report) if note.level == "error"]
-    return [NextStep(None, Step(note.message)) for note in blocking[:1]]
+    if not steps:
+        return tuple(Step(note.message) for note in all_notes(report) if note.level == "error")[:1]
+    outcome, step = min(steps, key=lambda each: BUMP in (each[1].snippet or ""))
+    if len(steps) == 1:
+        return step, *outcome.way_through[1:]
+    if BUMP not in (step.snippet or ""):
+        return (Step(f"Start with {outcome.name}, and then check again. {step.text}", step.snippet),)
+    text = "Undo the changes that you did not mean. To declare the others, all at once, run:"
+    # Without a name, the command bumps every entry that needs it.
+    command = (step.snippet or "").replace(f"{BUMP} {shlex.quote(outcome.name)}", BUMP)
+    return Step(text, command), Step("To accept findings that do no harm, run `tokcompat waive --reason=TEXT`.")
 
 
 def _first(outcome: Outcome, report: Report) -> Step | None:
     # A new version ends the block, but mends nothing. So the leading finding's own fix comes before it.
     blocking = (each.finding for each in findings(outcome) if each.status == "blocking")
-    fix = next((finding.action.replace(f" ({BUMP})", "") for finding in blocking), None)
+    fix = next((finding.action.replace(f" ({BUMP})", "").partition(" To measure")[0] for finding in blocking), None)
     if report.command == "diff" and fix and outcome.undeclarable:
         return Step(fix)
     if report.command == "diff" and fix:

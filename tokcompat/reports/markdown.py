@@ -10,7 +10,7 @@ from tokcompat.core.findings import Dimension, Emep, Finding, Witness
 from tokcompat.core.measures import Impact
 from tokcompat.core.phrasing import counted, percent
 from tokcompat.reports import impact_tables, listing, wording
-from tokcompat.reports.drawing import Excerpt, Remark, Side, Token, draw
+from tokcompat.reports.drawing import Excerpt, Remark, Side, Token, diff_title, draw, prompt_diff
 from tokcompat.reports.escape import block, code, folded, prose, table, text
 from tokcompat.reports.listing import Listed, next_steps
 
@@ -26,7 +26,7 @@ _MATCHING = {
     "Pre-tokenizer": "same kind",
     "Decoder": "same kind",
 }
-_TABLE_ROWS = 30
+_TABLE_ROWS, _PROMPT_LINES = 30, 200
 _LEFT_OUT = "*Left out to fit GitHub's size limit: {}. The JSON report has everything.*"
 
 
@@ -62,7 +62,8 @@ def render(report: Report, limit: int = SUMMARY_BYTES) -> str:
     if listing.is_quiet(report):
         remarks = map(prose, (*wording.compared_with(report), *wording.caveats(report)))
         return " ".join((f"{mark} **tokcompat** {headline}", *remarks)) + "\n"
-    return _fit([(_Need.DECISION, f"### {mark} {headline}"), *_parts(report)], limit)
+    title = prose(wording.changes_title(report)) if wording.is_release_note(report) else f"{mark} {headline}"
+    return _fit([(_Need.DECISION, f"### {title}"), *_parts(report)], limit)
 
 
 def _fit(parts: list[_Part], limit: int) -> str:
@@ -84,24 +85,30 @@ def _parts(report: Report) -> Iterator[_Part]:
         where = f"{code(error.place)}: " if error.place else ""
         yield _Need.NEXT_STEP, f"> [!CAUTION]\n> {where}{prose(error.cause)} {prose(error.fix)}"
     yield from ((_Need.NEXT_STEP, _note(note)) for note in notes if note.leads or note.level == "error")
-    yield from ((_Need.NEXT_STEP, "\n\n".join(_next_step(*each))) for each in next_steps(report))
+    if steps := next_steps(report):
+        # The alternatives must not push the findings off the screen.
+        options = [folded("Other options", map(_step, steps[1:]))] if steps[1:] else []
+        yield _Need.NEXT_STEP, "\n\n".join((f"**Next step:** {_step(steps[0])}", *options))
     if report.command != "diff" and outcomes:
         yield _Need.DECISION, _overview([*outcomes, *(each for each in report.tokenizers if each not in outcomes)])
     yield from ((_Need.DECISION, prose(sentence)) for sentence in wording.compared_with(report))
-    for outcome in outcomes:
-        yield from ((_Need.BLOCKING_FINDING, prose(cause)) for cause in listing.causes(outcome))
-        for listed in listing.in_sequence(outcome):
-            need = _Need.BLOCKING_FINDING if listed.status == "blocking" else _Need.FINDING
-            yield need, "\n\n".join(_finding(listed, outcome, report, named=len(outcomes) > 1))
+    yield from ((_Need.BLOCKING_FINDING, prose(cause)) for each in outcomes for cause in listing.causes(each))
+    for outcome, listed, others in listing.by_edit(report):
+        need = _Need.BLOCKING_FINDING if listed.status == "blocking" else _Need.FINDING
+        also = [prose(wording.also_in(others))] if others else []
+        yield need, "\n\n".join((*_finding(listed, outcome, report, named=len(outcomes) > 1), *also))
     yield from ((_Need.FINDING, _note(note)) for note in notes if not note.leads and note.level != "error")
     with_findings = [
-        (each, compared) for each in outcomes for compared in each.comparisons if listing.has_background(compared)
+        (each, compared)
+        for each in outcomes
+        for compared in each.comparisons
+        if listing.has_background(compared, each) and not listing.are_many(report)
     ]
     for outcome, compared in with_findings:
         subject = f" ({outcome.name} against {wording.reference(compared)})" if len(with_findings) > 1 else ""
         yield from (
             (_Need.DETAIL, part)
-            for part in _background(compared, text(subject), listing.repeats_impact(compared, outcome))
+            for part in _background(compared, text(subject), listing.repeats_impact(compared, outcome), report.passed)
         )
     yield from ((_Need.DETAIL, prose(caveat)) for caveat in wording.caveats(report))
 
@@ -112,14 +119,6 @@ def _note(note: Note) -> str:
     return f"> [!{alert}]\n> {prose(note.message)}{where}"
 
 
-def _next_step(name: str | None, step: Step, others: tuple[Step, ...]) -> Iterator[str]:
-    title = f"**Next step for {code(name)}:** " if name else "**Next step:** "
-    yield title + _step(step)
-    if others:
-        # They must not push the findings off the screen.
-        yield folded("Other options", map(_step, others))
-
-
 def _step(step: Step) -> str:
     lines = (step.snippet or "").splitlines()
     return (
@@ -128,7 +127,7 @@ def _step(step: Step) -> str:
 
 
 def _overview(outcomes: list[Outcome]) -> str:
-    rows = []
+    rows, has_kinds = [], len(outcomes) > 1 and any(map(wording.changed_kinds, outcomes))
     for outcome in outcomes[:_TABLE_ROWS]:
         verdict = listing.known_verdict(outcome)
         rows.append(
@@ -142,18 +141,22 @@ def _overview(outcomes: list[Outcome]) -> str:
                 wording.result(outcome),
                 text(wording.versions(outcome)),
                 "<br>".join(text(wording.reference(compared)) for compared in outcome.comparisons),
+                *[wording.changed_kinds(outcome)] * has_kinds,
             )
         )
     if len(outcomes) > _TABLE_ROWS:
-        rows.append((f"and {len(outcomes) - _TABLE_ROWS:,} more", "", "", "", ""))
-    return table(("Tokenizer", "Verdict", "Result", "Version", "Compared with"), rows)
+        rows.append((f"and {len(outcomes) - _TABLE_ROWS:,} more", *[""] * (4 + has_kinds)))
+    header = (wording.noun(outcomes).capitalize(), "Verdict", "Result", "Version", "Compared with")
+    return table((*header, *["Conversations that change"] * has_kinds), rows)
 
 
 def _finding(listed: Listed, outcome: Outcome, report: Report, named: bool) -> Iterator[str]:
     finding = listed.finding
     owner = f"{code(outcome.name)} " if named else ""
     yield f"#### {_mark(finding)} {owner}{prose(finding.message)}"
-    facts = [wording.label(finding, outcome), *wording.qualifiers(listed, outcome), code(finding.rule)]
+    is_a_note = wording.is_release_note(report)
+    qualifiers = (each for each in wording.qualifiers(listed, outcome) if not (is_a_note and each == "allowed"))
+    facts = [wording.label(finding, outcome), *qualifiers, code(finding.rule)]
     facts.append(code(wording.place(finding.location)))
     if report.command != "diff":
         facts.append(f"fingerprint {code(finding.fingerprint)}")
@@ -163,6 +166,10 @@ def _finding(listed: Listed, outcome: Outcome, report: Report, named: bool) -> I
     for witness in finding.witnesses:
         yield from [prose(witness.cause)] if witness.cause else ()
         yield _witness(witness)
+        if lines := prompt_diff(witness, _PROMPT_LINES):
+            yield folded(text(diff_title(witness)), [block(lines, '<pre lang="diff">')])
+    if is_a_note:
+        return
     if listed.waiver_reason is not None:
         yield f"**Waived:** {prose(listed.waiver_reason)}"
     elif listed.status == "declared" or (listed.status == "allowed" and outcome.policy):
@@ -195,11 +202,14 @@ def _token(token: Token) -> str:
     return f"<b>{drawn}</b>" if token.changed else drawn
 
 
-def _background(compared: Compared, subject: str, impact_shown: bool) -> Iterator[str]:
+def _background(compared: Compared, subject: str, impact_shown: bool, passed: bool) -> Iterator[str]:
     comparison = compared.comparison
     if comparison.conversations:
         outcomes = comparison.conversations.items()
-        rows = [(code(kind), f"**{outcome}**" if wording.differs(outcome) else outcome) for kind, outcome in outcomes]
+        cells = (
+            (kind, text(wording.kind_outcome(comparison, kind, each)), wording.differs(each)) for kind, each in outcomes
+        )
+        rows = [(code(kind), f"**{cell}**" if differs else cell) for kind, cell, differs in cells]
         yield f"#### Conversations{subject}\n\n{table(('Kind', 'Outcome'), rows)}"
     if comparison.weights:
         yield f"#### Weights{subject}\n\n{'<br>'.join(map(prose, comparison.weights))}"
@@ -213,7 +223,9 @@ def _background(compared: Compared, subject: str, impact_shown: bool) -> Iterato
         yield prose(comparison.swept)
     if comparison.emep:
         role = "which decides here" if listing.flow_decides(comparison) else "for reference only"
-        yield folded(f"The EMEP flow, {role}{subject}", _flow(comparison.emep))
+        # A diagram that ends in green would contradict the block.
+        diagram = [mermaid(comparison.emep)] if passed or comparison.emep.verdict else []
+        yield folded(f"The EMEP flow, {role}{subject}", [*_flow(comparison.emep), *diagram])
     if comparison.not_compared:
         items = "\n".join(f"- {prose(each)}" for each in comparison.not_compared)
         yield folded(f"Not compared: {counted(len(comparison.not_compared), 'item')}{subject}", [items])
@@ -233,7 +245,6 @@ def _flow(emep: Emep) -> Iterator[str]:
     yield prose(f"{wording.flow(emep)} {emep.reason} {emep.action or ''}")
     rows = [(text(each.name), prose(each.old), prose(each.new), _match(each)) for each in emep.dimensions]
     yield table(("Dimension", "Old", "New", ""), rows)
-    yield mermaid(emep)
 
 
 def _match(dimension: Dimension) -> str:

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from itertools import cycle
+from collections.abc import Iterator
+from itertools import compress, cycle
 from typing import TYPE_CHECKING
 
 from tokcompat.core.decision import Compared, Note, Outcome, Report, Step
 from tokcompat.core.phrasing import counted, visible
 from tokcompat.reports import listing, wording
-from tokcompat.reports.listing import Listed, NextStep, next_steps
+from tokcompat.reports.listing import Listed, next_steps
 from tokcompat.reports.markup import BOLD, CYAN, DIM, GREEN, OF_LEVEL, OF_VERDICT, RED, Paint, coloured, columns, plain
 
 if TYPE_CHECKING:
-    from tokcompat.core.findings import Finding, Witness
+    from tokcompat.core.findings import Comparison, Finding, Witness
 
 # Black on red for what the old side had, and on green for what the new side has.
+_PROMPT_LINES = 24
+_OF_SIGN = {"-": RED, "+": GREEN}
 _CHANGED = ("30;101", "30;102")
 
 
@@ -27,15 +29,25 @@ def render(report: Report, colour: bool = False, errors: bool = True, flow: bool
     paint = coloured if colour else plain
     notes = listing.all_notes(report)
     blocks = [[_note(note, paint) for note in notes if note.leads]]
-    for outcome in listing.noteworthy(report):
-        blocks += _outcome(outcome, report, paint)
+    if wording.is_release_note(report):
+        blocks.append([paint(visible(wording.changes_title(report)), BOLD)])
+    if listing.are_many(report):
+        blocks.append(_overview(listing.noteworthy(report), paint))
+        for outcome, listed, others in listing.by_edit(report):
+            also = [f"  {visible(wording.also_in(others))}"] if others else []
+            blocks.append([*_finding(listed, outcome, report, paint), *also])
+        blocks.append(_whole_prompt(listing.noteworthy(report)[0], paint, named=True))
+    else:
+        blocks += (block for each in listing.noteworthy(report) for block in _outcome(each, report, paint))
     blocks.append(list(_flows(report, flow, paint)))
     blocks.append([_note(note, paint) for note in notes if not note.leads])
     if errors:
         blocks.append([f"{paint('error', RED)}: {visible(str(error))}" for error in report.errors])
     steps = next_steps(report)
-    blocks.append([line for each in steps for other in each.others for line in _step("", other, paint)])
-    blocks.append([*(paint(visible(each), DIM) for each in wording.caveats(report)), *_decision(report, steps, paint)])
+    blocks.append([line for other in steps[1:] for line in _step("", other, paint)])
+    blocks.append([paint(visible(each), DIM) for each in wording.caveats(report)])
+    next_step = _step(f"{paint('Next step:', BOLD)} ", steps[0], paint) if steps else ()
+    blocks[-1] += [*next_step, _decision(report, paint)]
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
@@ -45,7 +57,7 @@ def reminder(report: Report, colour: bool) -> str:
     warnings = sum(note.level == "warning" for note in listing.all_notes(report))
     with_warnings = f", with {counted(warnings, 'warning')}" if warnings else ""
     again = f"This was checked before{with_warnings}. TOKCOMPAT_RECHECK=1 checks it again and shows the report."
-    return f"{next(_decision(report, [], paint))}\n  {paint(again, DIM)}\n"
+    return f"{_decision(report, paint)}\n  {paint(again, DIM)}\n"
 
 
 def evidence(finding: Finding, paint: Paint = plain) -> Iterator[str]:
@@ -60,6 +72,14 @@ def _note(note: Note, paint: Paint) -> str:
     return f"{paint(note.level, OF_LEVEL[note.level])}: {visible(where + note.message)}"
 
 
+def _overview(outcomes: list[Outcome], paint: Paint) -> list[str]:
+    rows = [(each.name, wording.result(each), wording.versions(each), wording.changed_kinds(each)) for each in outcomes]
+    header = (wording.noun(outcomes).capitalize(), "Result", "Version", "Conversations that change")
+    filled = [any(column) for column in zip(*rows, strict=True)]
+    first, *rest = columns([list(map(visible, compress(row, filled))) for row in (header, *rows)])
+    return [paint(first, BOLD), *rest]
+
+
 def _outcome(outcome: Outcome, report: Report, paint: Paint) -> Iterator[list[str]]:
     if report.command == "check" and not outcome.is_linted:
         facts = [outcome.path, wording.versions(outcome) and f"version {wording.versions(outcome)}"]
@@ -69,9 +89,23 @@ def _outcome(outcome: Outcome, report: Report, paint: Paint) -> Iterator[list[st
     yield [paint(visible(cause), BOLD) for cause in listing.causes(outcome)]
     for listed in listing.in_sequence(outcome):
         yield list(_finding(listed, outcome, report, paint))
+    yield _whole_prompt(outcome, paint)
     for compared in outcome.comparisons:
-        if listing.has_background(compared):
+        if listing.has_background(compared, outcome):
             yield _background(compared, outcome, paint)
+
+
+def _whole_prompt(outcome: Outcome, paint: Paint, named: bool = False) -> list[str]:
+    """For the first conversation that shows a change."""
+    from tokcompat.reports.drawing import diff_title, prompt_diff
+
+    for witness in (witness for each in listing.news(outcome) for witness in each.finding.witnesses):
+        if lines := prompt_diff(witness, _PROMPT_LINES):
+            return [
+                f"{diff_title(witness)}{f', for {visible(outcome.name)}' * named}:",
+                *(f"  {paint(line, _OF_SIGN.get(line[0], DIM))}" for line in lines),
+            ]
+    return []
 
 
 def _finding(listed: Listed, outcome: Outcome, report: Report, paint: Paint) -> Iterator[str]:
@@ -81,12 +115,14 @@ def _finding(listed: Listed, outcome: Outcome, report: Report, paint: Paint) -> 
     head.append(visible(wording.place(finding.location)))
     if report.command != "diff":
         head.append(paint(f"[{finding.fingerprint}]", DIM))
-    if qualifiers := wording.qualifiers(listed, outcome):
+    is_a_note = wording.is_release_note(report)
+    if (qualifiers := wording.qualifiers(listed, outcome)) and qualifiers != ["allowed"] * is_a_note:
         head.append(f"({', '.join(qualifiers)})")
     yield "  ".join(head)
     yield f"  {visible(finding.message)}"
     yield from (f"  {line}" for line in evidence(finding, paint))
-    yield f"  {visible(wording.advice(listed, outcome))}"
+    if not is_a_note:
+        yield f"  {visible(wording.advice(listed, outcome))}"
 
 
 def _witness(witness: Witness, paint: Paint) -> Iterator[str]:
@@ -114,7 +150,7 @@ def _background(compared: Compared, outcome: Outcome, paint: Paint) -> list[str]
     from tokcompat.reports import impact_tables
 
     comparison = compared.comparison
-    lines = list(_conversations(comparison.conversations, paint)) if comparison.conversations else []
+    lines = list(_conversations(comparison, paint)) if comparison.conversations else []
     lines += map(visible, comparison.weights)
     if comparison.impact and not listing.repeats_impact(compared, outcome):
         table = impact_tables.impact_table(comparison.impact)
@@ -128,9 +164,11 @@ def _background(compared: Compared, outcome: Outcome, paint: Paint) -> list[str]
     )
 
 
-def _conversations(outcomes: Mapping[str, str], paint: Paint) -> Iterator[str]:
+def _conversations(comparison: Comparison, paint: Paint) -> Iterator[str]:
+    outcomes = comparison.conversations or {}
+    rows = [(kind, visible(wording.kind_outcome(comparison, kind, outcome))) for kind, outcome in outcomes.items()]
     yield "Conversations, by kind:"
-    for line, outcome in zip(columns(list(outcomes.items())), outcomes.values(), strict=True):
+    for line, outcome in zip(columns(rows), outcomes.values(), strict=True):
         yield f"  {paint(line, BOLD if wording.differs(outcome) else DIM)}"
 
 
@@ -148,13 +186,10 @@ def _flows(report: Report, asked: bool, paint: Paint) -> Iterator[str]:
         yield paint(wording.FLOW_LIMITS, DIM)
 
 
-def _decision(report: Report, steps: list[NextStep], paint: Paint) -> Iterator[str]:
+def _decision(report: Report, paint: Paint) -> str:
     decision = f"{paint(wording.decision(report), GREEN if report.passed else RED)}:"
     target = (paint(visible(sentence), DIM) for sentence in wording.compared_with(report))
-    yield " ".join((decision, visible(wording.headline(report)), *target))
-    for name, step, _ in steps:
-        title = f"Next step for {visible(name)}:" if name else "Next step:"
-        yield from _step(f"  {paint(title, BOLD)} ", step, paint)
+    return " ".join((decision, visible(wording.headline(report)), *target))
 
 
 def _step(opening: str, step: Step, paint: Paint) -> Iterator[str]:

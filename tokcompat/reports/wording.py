@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tokcompat.core.decision import Compared, Outcome, Report
-from tokcompat.core.phrasing import counted, in_words, percent
+from tokcompat.core.phrasing import counted, in_words, percent, shorten
 from tokcompat.core.verdict import Verdict
 from tokcompat.reports import listing
 from tokcompat.reports.listing import Listed
 
 if TYPE_CHECKING:
-    from tokcompat.core.findings import Emep, Finding, Location
+    from tokcompat.core.findings import Comparison, Emep, Finding, Location
 
 FLOW_LIMITS = (
     "The EMEP flow compares sets of tokens and kinds of component. It does not look at ordinary tokens' IDs, merges, "
@@ -45,37 +45,93 @@ def headline(report: Report) -> str:
 
 def _reason(report: Report) -> str:
     if report.errors:
-        names = [each.name for each in report.tokenizers if each.error]
+        names = [each for each in report.tokenizers if each.error]
         return f"no verdict for {_some(names)}." if names and not report.error else "there is no verdict."
-    if broken := {each.name: rules for each in report.tokenizers if (rules := _blocking_defects(each))}:
-        rules = list(dict.fromkeys(rule for each in broken.values() for rule in each))
-        return f"{_some(list(broken))} {'is' if len(broken) == 1 else 'are'} broken ({in_words(rules)})."
+    if broken := list(filter(_blocking_defects, report.tokenizers)):
+        rules = list(dict.fromkeys(rule for each in broken for rule in _blocking_defects(each)))
+        if rules == ["server-disagrees"]:
+            return f"{broken[0].name} disagrees with {broken[0].comparisons[0].reference}."
+        rest = [each for each in report.tokenizers if not each.passed and each not in broken]
+        also = f" Besides, {_undeclared(rest)}" if rest else ""
+        return f"{_some(broken)} {_verb(broken, 'is', 'are')} broken ({in_words(rules)}).{also}"
     if report.command == "lint":
         flaws = sum(listed.status == "allowed" for _, listed in listing.all_findings(report))
         waived = " that is not waived" * any(each.comparisons[0].comparison.defects for each in report.tokenizers)
         often = f" See the {counted(flaws, 'warning')} above." * bool(flaws)
-        return f"no defect{waived} in {_some([each.name for each in report.tokenizers]) or 'any tokenizer'}.{often}"
-    report = report._replace(tokenizers=tuple(each for each in report.tokenizers if not each.is_linted))
-    blocked = [each for each in report.tokenizers if not each.passed]
+        return f"no defect{waived} in {_some(report.tokenizers) or 'any tokenizer'}.{often}"
+    compared = [each for each in report.tokenizers if not each.is_linted]
+    if report.command == "diff" and compared:
+        return _between(compared[0])
+    blocked = [each for each in compared if not each.passed]
     if not report.passed and not any(each.verdict for each in blocked):
-        return "the manifest needs an edit." if not blocked else f"{_some([e.name for e in blocked])} needs an edit."
-    subjects = blocked or [each for each in report.tokenizers if each.verdict]
-    if len(subjects) == 1 or (report.command == "diff" and report.tokenizers):
-        return _about(report, (subjects or report.tokenizers)[0])
-    if subjects and report.passed:
-        if len(subjects) > _NAMED:
-            return f"the changes to {counted(len(subjects), 'tokenizer')} are declared, allowed or waived."
-        return " ".join(_about(report, each) for each in subjects)
-    if subjects:
-        worst = max(each.verdict for each in subjects)
-        how = "" if all(each.verdict == worst for each in subjects) else "at worst "
-        return f"{_some([each.name for each in subjects])} are {how}{worst}."
-    names = [each.name for each in report.tokenizers if each.comparisons]
-    if not names:
-        if report.not_checked:
-            return "nothing that could be checked has changed."
-        return "no tokenizer changed, so the verdict is COMPATIBLE."
-    return f"{_some(names)} {'is' if len(names) == 1 else 'are'} COMPATIBLE."
+        return f"{_some(blocked) if blocked else 'the manifest'} needs an edit."
+    if blocked:
+        return _undeclared(blocked)
+    if changed := [each for each in compared if any(listed.finding.verdict for listed in listing.news(each))]:
+        return f"{_has_changed(changed)}, {' and '.join(_grounds(changed, listing.news))}."
+    if earlier := [each for each in compared if each.verdict]:
+        grounds = " and ".join(_grounds(earlier, listing.findings))
+        return f"this change does not affect {_some(earlier)}. The earlier changes are {grounds}."
+    if alike := [each for each in compared if each.comparisons]:
+        return f"{_some(alike)} {_verb(alike, 'is', 'are')} unchanged for the model (COMPATIBLE)."
+    return "nothing that could be checked has changed." if report.not_checked else "no tokenizer changed (COMPATIBLE)."
+
+
+def _between(outcome: Outcome) -> str:
+    old = outcome.comparisons[0].reference if outcome.comparisons else "the other"
+    if not outcome.verdict:
+        return f"for the model, {_some([outcome])} is the same as {old} (COMPATIBLE)."
+    return f"{_has_changed([outcome])} from {old}{', which --allow accepts' * outcome.passed}."
+
+
+def _has_changed(outcomes: Sequence[Outcome]) -> str:
+    breaks = [
+        any(each.finding.verdict is Verdict.INCOMPATIBLE for each in listing.news(outcome)) for outcome in outcomes
+    ]
+    change = "breaking change" if all(breaks) else "change"
+    return f"{_some(outcomes)} {_verb(outcomes, f'has a {change}', f'have {change}s')}"
+
+
+def _undeclared(blocked: Sequence[Outcome]) -> str:
+    if all(each.undeclarable for each in blocked):
+        return f"{_has_changed(blocked)} that the policy does not allow."
+    return f"{_has_changed(blocked)} that {_verb(blocked, 'is', 'are')} not yet declared."
+
+
+def _verb(subjects: Sequence[Outcome], one: str, many: str) -> str:
+    return one if len(subjects) == 1 else many
+
+
+def noun(outcomes: Sequence[Outcome]) -> str:
+    return "template" if all(each.is_template for each in outcomes) else "tokenizer"
+
+
+def is_release_note(report: Report) -> bool:
+    """A `diff` that passes with findings lists what changed, and asks nothing of its reader."""
+    return report.command == "diff" and report.passed and bool(report.verdict)
+
+
+def changes_title(report: Report) -> str:
+    (outcome,) = report.tokenizers
+    return f"Changes from {outcome.comparisons[0].reference} to {outcome.name}"
+
+
+def kind_outcome(comparison: Comparison, kind: str, outcome: str) -> str:
+    error = comparison.unsupported.get(kind) if outcome == "unsupported" else None
+    return f"{outcome}: {shorten(error, 100)}" if error else outcome
+
+
+def changed_kinds(outcome: Outcome) -> str:
+    tables = [
+        each.comparison.conversations or {} for each in outcome.comparisons if listing.has_background(each, outcome)
+    ]
+    kinds = dict.fromkeys(kind for table in tables for kind, result in table.items() if differs(result))
+    tried = {kind for table in tables for kind, result in table.items() if result != "unsupported"}
+    return "all" if kinds and kinds.keys() == tried else ", ".join(kinds)
+
+
+def also_in(others: Sequence[Outcome]) -> str:
+    return f"The same edit is in {in_words(each.name for each in others)}."
 
 
 def _blocking_defects(outcome: Outcome) -> list[str]:
@@ -93,7 +149,7 @@ def result(outcome: Outcome) -> str:
     if not outcome.passed:
         return "blocked"
     unsaid = ("notice", "allowed") if outcome.is_linted else ("notice",)
-    statuses = dict.fromkeys(each.status for each in listing.findings(outcome) if each.status not in unsaid)
+    statuses = dict.fromkeys(each.status for each in listing.news(outcome) if each.status not in unsaid)
     return ", ".join(("passed", *statuses))
 
 
@@ -146,7 +202,7 @@ def action(finding: Finding, outcome: Outcome) -> str:
     if finding.defects and not outcome.is_linted:
         return f"{finding.action} No version declares this defect."
     if listing.BUMP in finding.action and _blocking_defects(outcome):
-        return "Fix the defect first, and then check again."
+        return "Undo this if you did not mean it. It can be declared once no defect is left."
     return finding.action
 
 
@@ -185,42 +241,31 @@ def limits(compared: Compared) -> Iterator[str]:
 
 def caveats(report: Report) -> list[str]:
     """The limits of the comparisons that get no section of their own."""
-    every = (compared for each in report.tokenizers for compared in each.comparisons)
-    return list(dict.fromkeys(line for each in every if not listing.has_background(each) for line in limits(each)))
+    many = listing.are_many(report)
+    every = ((compared, each) for each in report.tokenizers for compared in each.comparisons)
+    # Those of a comparison whose findings are all old would be as old.
+    rest = (one for one, each in every if (many if listing.has_background(one, each) else not _has_findings(one)))
+    return list(dict.fromkeys(line for each in rest for line in limits(each)))
 
 
-def _about(report: Report, outcome: Outcome) -> str:
-    name = _some([outcome.name])
-    # "Passed: chat is INCOMPATIBLE" would read as a contradiction.
-    is_accepted_break = outcome.passed and outcome.verdict is Verdict.INCOMPATIBLE
-    sentence = f"{name} has a breaking change" if is_accepted_break else f"{name} is {outcome.verdict}"
-    preposition = "from" if is_accepted_break else "with"
-    if report.command == "diff":
-        sentence += f" {preposition} {outcome.comparisons[0].reference}" if outcome.comparisons else ""
-        return f"{sentence}, accepted by --allow." if outcome.passed and outcome.verdict else f"{sentence}."
-    own = next((each.comparison.verdict for each in outcome.comparisons if each.against == ("target",)), None)
-    is_mostly_earlier = own is not None and own < outcome.verdict
-    if is_mostly_earlier:
-        sentence += f" {preposition} its baseline"
-    if outcome.passed and (grounds := _grounds(outcome)):
-        sentence += f", {' and '.join(grounds)}"
-    return f"{sentence}, and this change is {own}." if is_mostly_earlier else f"{sentence}."
+def _has_findings(compared: Compared) -> bool:
+    return bool(compared.comparison.findings and compared.against)
 
 
-def _grounds(outcome: Outcome) -> list[str]:
-    """What lets a tokenizer's findings pass."""
-    statuses = [each.status for each in listing.findings(outcome)]
+def _grounds(outcomes: Sequence[Outcome], findings: Callable[[Outcome], list[Listed]]) -> list[str]:
+    """What lets these findings pass."""
+    statuses = [each.status for outcome in outcomes for each in findings(outcome)]
     grounds = {
-        "declared": f"declared by version {outcome.version}",
-        "allowed": "which the policy allows",
+        "declared": _verb(outcomes, f"declared by version {outcomes[0].version}", "declared by their versions"),
+        "allowed": "allowed by the policy",
         "waived": "accepted by a waiver" if statuses.count("waived") == 1 else "accepted by waivers",
-        "inherited": "already on the target",
+        "inherited": "already merged",
     }
     return [words for status, words in grounds.items() if status in statuses]
 
 
-def _some(names: list[str]) -> str:
-    if len(names) > _NAMED:
-        return counted(len(names), "tokenizer")
+def _some(outcomes: Sequence[Outcome]) -> str:
+    if len(outcomes) > _NAMED:
+        return counted(len(outcomes), noun(outcomes))
     # A tokenizer without an entry goes by its path, and a lone dot would read as a full stop.
-    return in_words("the tokenizer in ./" if name == "." else name for name in names)
+    return in_words("the tokenizer in ./" if each.name == "." else each.name for each in outcomes)

@@ -338,9 +338,9 @@ def _in_words(group: Sequence[Flaw]) -> str:
     if rule is TEMPLATE_FAILS:
         return f"{seen[0].words or f'raises an error on some conversations ({kinds})'}: {data(subjects[0])}."
     if rule is PROMPT_PREFIX_BROKEN and group[0].may_be_meant:
-        return f"renders a turn otherwise once more text follows it, so a prefix cache misses ({kinds})."
+        return f"rewrites a turn once more text follows it, so a prefix cache misses ({kinds})."
     if rule is PROMPT_PREFIX_BROKEN:
-        return f"prompts for an answer otherwise than it writes one ({kinds}). {seen[0].words}"
+        return f"starts an answer one way at inference and another in training ({kinds}). {seen[0].words}"
     subjects = (
         list(map(data, subjects)) if rule is MARKERS_UNBALANCED else subjects[:1] if rule is CALL_NOT_JSON else subjects
     )

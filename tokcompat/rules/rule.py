@@ -177,6 +177,7 @@ class Conversations(NamedTuple):
     """The outcome for each kind of conversation, where a chat template changed."""
 
     outcomes: dict[str, str]
+    errors: dict[str, str]
 
 
 # A check yields drafts, and may yield a section of the report beside them.

@@ -97,6 +97,7 @@ def check(case: Case) -> Iterator[Result]:
         return
     seen = set()
     tables: list[Mapping[str, KindOutcome]] = []
+    errors: dict[str, str] = {}
     for name in sorted(old.keys() | new.keys(), key=lambda name: (name != "default", name)):
         # Where such a template is missing, its requests get the default one.
         fallback = "default" if name in USED_UNASKED else name
@@ -107,11 +108,12 @@ def check(case: Case) -> Iterator[Result]:
             for result in _compare(case, name, before, after):
                 if isinstance(result, TemplateDifference):
                     tables.append(result.kinds)
+                    errors = {**result.errors, **errors}
                 else:
                     yield result
     if tables:
         outcomes = {kind: [table[kind] for table in tables if kind in table] or [KindOutcome.SAME] for kind in KINDS}
-        yield Conversations({kind: gravest(each).value for kind, each in outcomes.items()})
+        yield Conversations({kind: gravest(each).value for kind, each in outcomes.items()}, errors)
     had, has = _read_by_processor(old), _read_by_processor(new)
     if had and not has and "default" in new and has_processor(case.new.source, case.new.side_files):
         message = f"The chat template is now only in {CONFIG}, which a processor does not read, so its prompts fail."
@@ -235,7 +237,8 @@ def _prompts_changed(pair: TemplatePair, found: TemplateDifference, evidence: Ke
     # A failure that is a defect is a finding of its own.
     divergences = [each for each in found.divergences if not prompt_flaws.fails_in_earnest(pair, each)]
     divergences = divergences or list(found.divergences[:1])
-    shown = witnesses(pair, divergences)
+    own = [each for each in found.from_corpus if each.outcome in {one.outcome for one in divergences}][:2]
+    shown = witnesses(pair, divergences, own)
     if not shown:
         message = f"{label(pair.name)} changed, and no conversation was found that shows it."
         spot = pair.spot(None, min(found.searched.unreached, default=found.searched.first_change))

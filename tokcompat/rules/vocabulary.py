@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 from tokcompat.core.contract import Contract, Spot
 from tokcompat.core.findings import Witness
 from tokcompat.core.fingerprints import Changed
+from tokcompat.core.names import ADAPTER_CONFIG
 from tokcompat.core.phrasing import counted
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.canonical.spelling import display, is_reserved
@@ -310,6 +311,11 @@ def _added(case: Case, view: View, fresh: dict[str, int]) -> Draft:
     witness = _witness(case, view, view.new, fresh)
     if witness and witness.kind == "encode":
         message += f" Any text that holds {by_count(len(fresh), 'it', 'one')} can now be cut differently."
+    base_rows = (
+        [each.value for each in case.old.embedding.rows.values()] if ADAPTER_CONFIG in case.new.source.files else []
+    )
+    if past := sum(id >= max(base_rows) for id in fresh.values()) if base_rows else 0:
+        message += f" The base model lacks rows for {past:,}, so it must be resized before this adapter is loaded."
     rows = ((token(view.new, text), f"new at {fresh[text]}") for text in order)
     evidence = _Newcomers(_sorted(fresh), _how_built(view.new, fresh))
     return Draft(

@@ -6,6 +6,7 @@ import atexit
 import os
 import posixpath
 import re
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,19 +14,20 @@ from tokcompat.core.errors import TokcompatError
 from tokcompat.core.source import Source
 from tokcompat.sources.folder import from_path
 from tokcompat.sources.git import Repository, from_system
-from tokcompat.sources.history import find_commit
+from tokcompat.sources.history import find_commit, short
 from tokcompat.sources.snapshot import Snapshot, working_tree
 from tokcompat.sources.tracked import from_snapshot
 
 
 def open_source(spec: str, offline: bool = False) -> Source:
     if spec.startswith("git:"):
-        return from_snapshot(*in_repository(spec))
+        return replace(from_snapshot(*in_repository(spec)), revision=short(spec.split(":")[1]))
     if spec.startswith("hf:"):
         from tokcompat.sources.hub import from_hub
 
         name, _, revision = spec.removeprefix("hf:").removeprefix("//").partition("@")
-        return from_hub(name, revision or None, offline=offline)
+        source = from_hub(name, revision or None, offline=offline)
+        return replace(source, revision=short(revision)) if revision else source
     if spec.lower().startswith(("http://", "https://")):
         return _server(spec)
     if not spec:

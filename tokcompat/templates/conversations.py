@@ -89,6 +89,21 @@ KINDS: dict[str, tuple[Conversation, ...]] = {
     ),
     "documents": (chat(USER, ASSISTANT, documents=DOCUMENTS),),
 }
+# Each kind as a server sends it, which is always to ask for an answer.
+SERVED: dict[str, Conversation] = {
+    kind: {**each, "add_generation_prompt": True}
+    for kind, each in {
+        "plain": chat(USER),
+        "system": chat(SYSTEM, USER),
+        "multi-turn": chat(USER, ASSISTANT, FOLLOW_UP),
+        "tools": chat(USER, tools=[WEATHER_TOOL]),
+        "tool-call": chat(USER, calling(WEATHER_CALL), WEATHER_RESULT),
+        "tool-result": chat(USER, calling(WEATHER_CALL), WEATHER_RESULT),
+        "reasoning": chat(USER, THINKING, FOLLOW_UP),
+        "content-parts": chat({**USER, "content": [text_part(USER["content"])]}),
+        "documents": chat(USER, documents=DOCUMENTS),
+    }.items()
+}
 # transformers refuses these unless the template's source names the field, so even a comment can matter to them.
 CONTINUED: tuple[Conversation, ...] = (
     chat(USER, ASSISTANT, continue_final_message=True),

@@ -10,7 +10,16 @@ from tokcompat.core.batching import batches
 from tokcompat.core.contract import Spot
 from tokcompat.formats import corpus
 from tokcompat.runtimes.case import Case
-from tokcompat.templates.conversations import CONTINUED, KINDS, Audience, Conversation, Realism, kinds_of, realism
+from tokcompat.templates.conversations import (
+    CONTINUED,
+    KINDS,
+    SERVED,
+    Audience,
+    Conversation,
+    Realism,
+    kinds_of,
+    realism,
+)
 from tokcompat.templates.outcomes import (
     NO_TEMPLATE,
     Divergence,
@@ -99,6 +108,10 @@ class TemplateDifference:
     # The gravest first.
     divergences: tuple[Divergence, ...]
     searched: Searched = field(default_factory=Searched)
+    # For each kind that neither template renders, the new one's error.
+    errors: Mapping[str, str] = field(default_factory=dict)
+    # The user's own conversations that differ.
+    from_corpus: tuple[Divergence, ...] = ()
 
 
 def difference(pair: TemplatePair) -> TemplateDifference:
@@ -125,8 +138,19 @@ def on_kinds(old: ChatTemplate | None, new: ChatTemplate | None, audience: Audie
     by_kind: dict[str, list[KindOutcome]] = {}
     for (kind, _), each in zip(listed, compared, strict=True):
         by_kind.setdefault(kind, []).append(each.outcome)
+    served = {kind: sent for kind, each in SERVED.items() if kind in by_kind and (sent := audience.sends(each))}
+    as_served = _compared(old, new, list(served.values()))
+    for kind, each in zip(served, as_served, strict=True):
+        by_kind[kind] += [each.outcome] if each.outcome.differs else []
     kinds = {kind: gravest(outcomes) for kind, outcomes in by_kind.items()}
-    return TemplateDifference(kinds, tuple(each for each in compared if each.outcome.differs))
+    errors = {
+        kind: each.error
+        for (kind, _), each in reversed(list(zip(listed, compared, strict=True)))
+        if kinds[kind] is KindOutcome.UNSUPPORTED and each.error
+    }
+    return TemplateDifference(
+        kinds, tuple(each for each in (*compared, *as_served) if each.outcome.differs), errors=errors
+    )
 
 
 def _searched(pair: TemplatePair, listed: TemplateDifference, proven: bool) -> TemplateDifference:
@@ -143,7 +167,8 @@ def _searched(pair: TemplatePair, listed: TemplateDifference, proven: bool) -> T
         features = kinds_of(each.conversation)
         if each.realism is Realism.STANDARD and all(kinds.get(kind) is not each.outcome for kind in features):
             kinds[features[-1]] = gravest((each.outcome, kinds.get(features[-1], each.outcome)))
-    return TemplateDifference(kinds, tuple(sorted(divergences, key=lambda each: each.outcome.rank)), search)
+    in_order = tuple(sorted(divergences, key=lambda each: each.outcome.rank))
+    return TemplateDifference(kinds, in_order, search, listed.errors, tuple(real))
 
 
 def _continued(pair: TemplatePair) -> tuple[Divergence, ...]:
@@ -164,7 +189,9 @@ def _compared(
             outcome_of(before, after), conversation, raised.line if raised else None, raised is before
         )
         compared.append(
-            replace(divergence, realism=realism(conversation)) if divergence.outcome.differs else divergence
+            replace(divergence, realism=realism(conversation))
+            if divergence.outcome.differs
+            else replace(divergence, error=raised.message if raised else None)
         )
     return compared
 
@@ -179,8 +206,10 @@ def _from_corpus(pair: TemplatePair) -> list[Divergence]:
     """The shortest conversation for each way in which the corpus fares differently."""
     shortest: dict[tuple[KindOutcome, int | None], Divergence] = {}
     for batch in batches(_conversations(pair), _CORPUS_BATCH):
-        for each in _compared(pair.old, pair.new, batch):
-            if each.outcome.differs:
+        for (origin, _), compared in zip(
+            batch, _compared(pair.old, pair.new, [each for _, each in batch]), strict=True
+        ):
+            if (each := replace(compared, origin=origin)).outcome.differs:
                 known = shortest.setdefault((each.outcome, each.line), each)
                 shortest[each.outcome, each.line] = min(known, each, key=lambda one: len(str(one.conversation)))
     # Clients do send these, whatever they look like.
@@ -188,10 +217,11 @@ def _from_corpus(pair: TemplatePair) -> list[Divergence]:
     return sorted(real, key=lambda each: each.outcome.rank)[:_MOST_FROM_CORPUS]
 
 
-def _conversations(pair: TemplatePair) -> Iterator[Conversation]:
+def _conversations(pair: TemplatePair) -> Iterator[tuple[str, Conversation]]:
     for file in pair.case.options.corpus:
-        for content, *_ in corpus.records(file):
+        for content, line, *_ in corpus.records(file):
             if isinstance(content, corpus.Conversation):
-                conversation = content.as_arguments()
-                if pair.audience.sends(conversation) is conversation:
-                    yield conversation
+                # As it is trained on, and as a server is asked for its last answer.
+                for conversation in (content.as_arguments(), *map(content.before, filter(None, content.answers[-1:]))):
+                    if pair.audience.sends(conversation) is conversation:
+                        yield f"{file.path}:{line}", conversation

@@ -63,6 +63,10 @@ class Divergence:
     # Tells apart the statements of a template that is all on one line.
     statement: int | None = None
     realism: Realism = Realism.STANDARD
+    # For a conversation of the user's corpus: its file and line.
+    origin: str | None = None
+    # What both templates raise, if neither renders it.
+    error: str | None = None
 
     @property
     def place(self) -> Hashable:

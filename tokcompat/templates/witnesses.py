@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -38,15 +38,21 @@ _EFFECTS = {
 }
 
 
-def witnesses(pair: TemplatePair, divergences: Iterable[Divergence]) -> list[Witness]:
-    """A witness for each divergence that shows again, with the passages that no earlier witness has."""
+def witnesses(pair: TemplatePair, divergences: Iterable[Divergence], own: Sequence[Divergence] = ()) -> list[Witness]:
+    """A witness for each divergence that shows again, with the passages that no earlier witness has.
+
+    The user's `own` conversations come first, and stand in for those that would only show the same again.
+    """
     found: list[Witness] = []
     shown: set[tuple[str, ...]] = set()
-    for divergence in divergences:
+    for divergence in (*own, *divergences):
         if witness := replayed(pair.case, pair.name, pair.old, pair.new, divergence.conversation):
+            known = len(shown)
             if isinstance(witness.old, str) and isinstance(witness.new, str):
                 witness = _with_passages(pair, witness, shown)
-            found.append(replace(witness, cause=_cause(divergence)))
+            is_repeat = own and witness.passages and len(shown) == known
+            if not (is_repeat or witness.input in [each.input for each in found]):
+                found.append(replace(witness, cause=_cause(divergence)))
     return found
 
 
@@ -85,9 +91,11 @@ def chat_witness(
 def _cause(divergence: Divergence) -> str:
     effect = _EFFECTS[divergence.outcome]
     if divergence.outcome is KindOutcome.CHANGED and divergence.in_old_template:
-        effect = "loses text from"
+        effect = "no longer has the text of"
     template = "the old template" if divergence.in_old_template else "the template"
     what = f"{effect} line {divergence.line} of {template}" if divergence.line else effect.rpartition(" ")[0]
+    if divergence.origin:
+        return f"Your conversation at {divergence.origin} {what}."
     features = kinds_of(divergence.conversation)
     kinds = " + ".join(kind for kind in features if not (kind == "tool-call" and "tool-result" in features))
     unusual = " No ordinary conversation was found that shows it." * (divergence.realism is Realism.MALFORMED)

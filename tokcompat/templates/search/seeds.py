@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from tokcompat.core.json_types import Json
@@ -35,6 +36,8 @@ Path = tuple[str | int, ...]
 ABSENT = object()
 
 _SOME_TEXT = "Some text"
+_REAL_ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython", "observation", "model")
+_BARE_MARKER = re.compile(r"\s*[<\[][^\s<>]*[>\]]\s*")
 # Shows whether a template trims, escapes or folds what it is given.
 _UNTIDY_TEXT = '\n Two\n\nLines, Café <b> & "more" \n'
 
@@ -58,6 +61,7 @@ _OUT_OF_TURN: tuple[list[Message], ...] = (
     [USER, ASSISTANT, SYSTEM, FOLLOW_UP],
     [USER, _CALLING, FOLLOW_UP],
     [USER, _CALLING, WEATHER_RESULT, FOLLOW_UP],
+    [USER, {"role": "function", "name": "read_sky", "content": WEATHER_RESULT["content"]}],
     [USER, {"role": "narrator", "content": "Meanwhile."}],
 )
 _TEXT = {"type": "string", "description": "A café <b>."}
@@ -161,6 +165,14 @@ def seeds() -> Iterator[Conversation]:
         yield chat(*messages, add_generation_prompt=True)
 
 
+def is_contrived(conversation: Conversation) -> bool:
+    """Whether it has a role that nobody uses, or a marker for a whole message. Such a witness is a last resort."""
+    messages = (each for each in conversation["messages"] if isinstance(each, dict))
+    return any(
+        each.get("role") not in _REAL_ROLES or _BARE_MARKER.fullmatch(str(each.get("content"))) for each in messages
+    )
+
+
 def value_at(conversation: Json, path: Path) -> Json:
     for step in path:
         conversation = conversation.get(step, ABSENT) if isinstance(conversation, dict) else conversation[step]
@@ -180,6 +192,10 @@ def with_value(holder: Json, path: Path, value: Json) -> Json:
 def named_values(path: Path, present: Json, literals: Sequence[Json]) -> Iterator[Json]:
     """Values made from the literals that a condition holds."""
     for literal in (each for each in literals if isinstance(each, str) or path[-1] != "role"):
+        if isinstance(present, str) and path[-1] == "content" and str(literal).startswith("</"):
+            # The author means a block that this tag closes.
+            block = f"{literal.replace('</', '<', 1)}{THOUGHT}{literal}"
+            yield from (block + present, present + block)
         # A value of another type would mostly end in an error.
         if not (isinstance(present, list | dict) or (isinstance(present, str) and type(literal) is int)):
             yield literal.lower() if isinstance(literal, str) and path[-1] == "type" else literal

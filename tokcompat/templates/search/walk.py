@@ -21,11 +21,11 @@ from tokcompat.templates.outcomes import (
     outcome_of,
     prompt_hunks,
 )
-from tokcompat.templates.search.seeds import seeds, smaller
+from tokcompat.templates.search.seeds import is_contrived, seeds, smaller
 from tokcompat.templates.search.steering import Coverage
 from tokcompat.templates.search.tracing import Statement, TracedTemplate
 
-# Work is counted in points passed, not in seconds, so that every machine finds the same.
+# Work is counted in points passed, not in seconds, so that the search does not depend on the machine's speed.
 _WORK = 500_000
 _SHORT_WORK = 100_000
 _WORK_PER_RENDERING = 40
@@ -160,7 +160,8 @@ class CauseFinder:
             level = self._realism(conversation)
             for sign in _signs(outcome, old, new):
                 known = self._candidates.setdefault((level, sign), (conversation, old, new))
-                if level and len(str(conversation)) < len(str(known[0])):
+                ours, theirs = ((is_contrived(each), level and len(str(each))) for each in (conversation, known[0]))
+                if ours < theirs:
                     self._candidates[level, sign] = conversation, old, new
         elif outcome is KindOutcome.SAME and old.marked_spans() != new.marked_spans() and not self.marks_moved:
             self.marks_moved = conversation
@@ -208,9 +209,9 @@ class CauseFinder:
                 return replace(cause, realism=self._realism(cause.conversation)), tried
 
 
-def _rank(candidate: tuple[tuple[Realism, Hashable], Tried]) -> tuple[Realism, int]:
-    (level, _), (_, old, new) = candidate
-    return level, outcome_of(old.rendered, new.rendered).rank
+def _rank(candidate: tuple[tuple[Realism, Hashable], Tried]) -> tuple[Realism, bool, int]:
+    (level, _), (conversation, old, new) = candidate
+    return level, is_contrived(conversation), outcome_of(old.rendered, new.rendered).rank
 
 
 def _signs(outcome: KindOutcome, old: Trace, new: Trace) -> list[Hashable]:
