@@ -32,7 +32,7 @@ def follow(text, folder, **env):
         if language == "console":
             run_session(block, folder, **env)
         else:
-            path = folder / re.match(r"# (\S+)\n", block)[1]
+            path = folder / re.match(r"{?# (\S+)", block)[1]
             path.parent.mkdir(exist_ok=True)
             path.write_text(block, encoding="utf-8")
 

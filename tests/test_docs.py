@@ -111,6 +111,10 @@ def test_every_link_leads_somewhere():
             assert linked.exists() and (not anchor or anchor in anchors(PAGES[linked])), (path.name, name, anchor)
 
 
+def test_the_manual_stays_short():
+    assert sum(len(text.split()) for path, text in PAGES.items() if path.name != "rules.md") < 18_000
+
+
 def test_the_readme_lists_every_page():
     readme = PAGES[ROOT / "README.md"]
     assert [path.name for path in PAGES if path.parent != ROOT and f"(docs/{path.name})" not in readme] == []
@@ -130,14 +134,15 @@ def test_each_of_the_readmes_figures_is_that_of_its_own_row():
         for label in ("**Misses**", "**False alarms**", "Edits that nothing showed, blocked")
     )
     claims = [
-        f"Of {pairs} model-written edits",
-        f"{changes} to change something: tokcompat blocked {'them all' if misses == '0' else f'all but {misses}'}.",
-        f"Of {harmless} that are harmless by construction, it blocked {'none' if alarms == '0' else alarms}.",
-        f"Of the other {others}, on which nothing showed, it blocked {blocked}.",
+        f"We made {pairs} model-written edits",
+        f"{changes} of them change something, and tokcompat blocked "
+        f"{'all' if misses == '0' else f'all but {misses}'} of",
+        f"Another {harmless} were harmless by construction, and it blocked {'none' if alarms == '0' else alarms} of",
+        f"the remaining {others} matter, and it blocked {blocked} of",
     ]
     assert "| Commit | `check --staged` | `import yaml` | Ratio |" in page("speed.md")
     times = round(float(row("speed.md", "Nothing guarded |")[-1].strip("*")))
-    claims += [f"no tokenizer costs about {'twice' if times == 2 else f'{times} times'} a `python"]
+    claims += [f"no tokenizer takes about {'twice' if times == 2 else f'{times} times'} as long as `python"]
     for claim in claims:
         assert claim in figures
         figures = figures.replace(claim, "")

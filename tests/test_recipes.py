@@ -17,12 +17,21 @@ from tests.weights import checkpoints
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")]
 
-RECIPES = ["A model repository", "A dependency bot's pull request"]
-MODEL, BOT = (section("recipes.md", title) for title in RECIPES)
-CONFIG, SCRIPT, DATA = (
-    section("fine-tuning.md", each) for each in ("A training config", "A training script", "Training data")
+RECIPES = {
+    "publishing.md": [
+        "A model repository",
+        "Release notes",
+        "Finding the commit that broke it",
+        "A pull request on the Hub",
+    ],
+    "fine-tuning.md": ["A training config", "A training script", "Training data"],
+    "serving.md": ["A serving repository", "A smoke test after a deploy"],
+    "templates.md": ["A repository of templates"],
+    "upgrading.md": ["A dependency bot's pull request"],
+}
+MODEL, NOTES, BISECTING, ON_THE_HUB, CONFIG, SCRIPT, DATA, SERVING, SMOKE_TEST, TEMPLATES, BOT = (
+    section(name, title) for name, titles in RECIPES.items() for title in titles
 )
-SERVING, SMOKE_TEST = (section("serving.md", each) for each in ("A serving repository", "A smoke test after a deploy"))
 WAYS_OUT = [None, "I did not mean it", "I meant it", "It does no harm here"]
 
 
@@ -41,9 +50,9 @@ def splitting_digits(folder):
 
 
 def test_no_command_of_these_pages_is_left_out():
-    assert "".join((MODEL, BOT)).count("\n$ ") == page("recipes.md").count("\n$ ")
-    assert (SERVING + SMOKE_TEST).count("\n$ ") == page("serving.md").count("\n$ ")
-    assert sum(section("blocked.md", title).count("\n$ ") for title in WAYS_OUT) == page("blocked.md").count("\n$ ")
+    for name, titles in {**RECIPES, "blocked.md": WAYS_OUT}.items():
+        shown = "".join(block for title in titles for block in blocks(section(name, title), "console"))
+        assert shown == "".join(blocks(page(name), "console"))
 
 
 @pytest.mark.parametrize("title", WAYS_OUT)
@@ -60,6 +69,28 @@ def test_a_model_repository(tmp_path):
     tiny.write(folder, checkpoints.weights({checkpoints.EMBEDDING: checkpoints.normal(rows, 8)}))
     swapped_copy(tmp_path / "retrained")
     follow(MODEL, started(tmp_path / "repository"))
+
+
+@pytest.mark.parametrize("recipe", [NOTES, BISECTING], ids=["notes", "bisect"])
+def test_between_two_releases(recipe, tmp_path):
+    run("git", "tag", "v1.0", cwd=guarded_repository(tmp_path))
+    for name in ("before", "swap", "after"):
+        swap(tmp_path / "models" / "chat") if name == "swap" else tiny.write(tmp_path, {"notes.md": name})
+        commit(tmp_path, name)
+    run("git", "tag", "v2.0", cwd=tmp_path)
+    follow(recipe.replace("is the first bad commit...", "is the first bad commit...swap..."), tmp_path)
+
+
+def test_a_pull_request_on_the_hub(tmp_path):
+    with serving_hub(tmp_path) as hub:
+        hub.publish("your-org/chat", "7" * 40, json.dumps(tiny.byte_bpe()), "Be brief." + tiny.CHAT_TEMPLATE)
+        hub.revisions["your-org/chat", "refs%2Fpr%2F7"] = hub.revisions["your-org/chat", "main"]
+        hub.publish("your-org/chat", "1" * 40, json.dumps(tiny.byte_bpe()), tiny.CHAT_TEMPLATE)
+        follow(ON_THE_HUB, tmp_path, **hub.env)
+
+
+def test_a_repository_of_templates(tmp_path):
+    follow(TEMPLATES, started(tiny.write(tmp_path, {"README.md": "Templates"})))
 
 
 def with_data(folder):

@@ -26,9 +26,7 @@ def test_the_whole_prompt_is_a_diff_of_the_users_own_conversation(tmp_path):
     flags = ("--corpus=rows.jsonl", "--changed-rows=changed.jsonl", "--write=markdown=summary.md")
     shown = tokcompat("diff", "old", "new", *flags, cwd=tmp_path, status=1).stdout
     assert "Your conversation at rows.jsonl:2" in shown and "Is it raining" not in shown
-    assert (
-        "  + Be brief.·↵\n    <|start|>user↵\n    My own question<|end|><|start|>assistant↵" in shown
-    )
+    assert "  + Be brief.·↵\n    <|start|>user↵\n    My own question<|end|><|start|>assistant↵" in shown
     summary = (tmp_path / "summary.md").read_text(encoding="utf-8")
     assert '(+)</summary>\n\n<pre lang="diff">+ Be brief.·↵\n  &lt;|start|&gt;user↵' in summary
     row = json.loads((tmp_path / "changed.jsonl").read_bytes())
