@@ -23,6 +23,7 @@ tokens:
   - <tool>
 """
 HARMFUL = AXOLOTL.replace("[embed_tokens, lm_head]", "") + "  - the\n  - ing\nspecial_tokens:\n  eos_token: </s>\n"
+FULL = "base_model: base\ntokens: [<tool>]\n"
 TRL = "model_name_or_path: base\ndataset_name: data\nuse_peft: true\n"
 FACTORY = "model_name_or_path: base\nstage: sft\nadd_tokens: <a>, <b>\n"
 
@@ -65,7 +66,15 @@ def test_each_harm_is_on_its_own_line(training):
         (AXOLOTL, AXOLOTL + "  - <call>\n", {("token-added", 9)}, 0),
         (AXOLOTL + "  - <call>\n", AXOLOTL.replace("<tool>", "<call>") + "  - <tool>\n", "token-moved", 1),
         (AXOLOTL, AXOLOTL.replace("[embed_tokens, lm_head]", "[norm]"), {("rows-untrained", 5)}, 1),
-        (AXOLOTL, AXOLOTL.replace("lora_modules_to_save", "lora_target_modules"), set(), 0),
+        (AXOLOTL, AXOLOTL.replace("lora_modules_to_save", "lora_target_modules"), set(), 2),
+        (AXOLOTL, AXOLOTL + "train_on_inputs: false\n", set(), 0),
+        (FULL, FULL + "unfrozen_parameters: [model.layers.1]\n", {("rows-untrained", 3)}, 1),
+        (
+            AXOLOTL,
+            AXOLOTL.replace("type:", "chat_template_jinja: '{{ messages[0].content }}', type:"),
+            "prompt-drops-content",
+            1,
+        ),
         (AXOLOTL, AXOLOTL + "train_on_inputs: true\n", {("unproven-change", 9)}, 0),
         (AXOLOTL, AXOLOTL + "chat_template: llama3\n", {("unproven-change", 9)}, 0),
         (AXOLOTL, AXOLOTL + "chat_template_jinja: '{{ messages[0].content }}'\n", "prompt-drops-content", 1),
@@ -81,6 +90,16 @@ def test_an_edit_is_judged_by_what_the_trainer_makes_of_it(training, old, new, e
     report = repo.check()
     assert report.exit_status == status
     assert expected in dict(found(report)) if isinstance(expected, str) else found(report) == expected
+
+
+def test_other_weights_under_the_same_tokenizer_are_held_to_their_own(training):
+    repo = training("base_model: base\ntokenizer_config: base\n")
+    tiny.write(
+        repo.root / "other", tiny.chat_folder() | {"tokenizer.json": tiny.swapped(tiny.byte_bpe(), "Ġcat", "Ġdog")}
+    )
+    repo.squash_into_main()
+    repo.write(FILE, "base_model: other\ntokenizer_config: base\n")
+    assert found(expect(repo.check(), 1)) == {("token-moved", 1)}
 
 
 def test_a_new_pad_token_needs_no_trained_row(training):

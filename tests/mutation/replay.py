@@ -15,11 +15,14 @@ def replay(witness, old_readers, new_readers, new_folder):
         return "its two outputs are equal"
     if witness.labels == ("earlier", "later"):
         return _replay_broken_prefix(witness, _reader(new_readers, witness.reader), options)
-    if witness.labels == ("old", "new"):
+    if witness.labels in (("old", "new"), ("", "prompt"), ("", "IDs")):
         readers = [_reader(old_readers, witness.old_reader or witness.reader), _reader(new_readers, witness.reader)]
     else:
         readers = [attempt(file_reader, new_folder / name) for name in witness.labels]
     for label, reader, stated in zip(witness.labels, readers, (witness.old, witness.new), strict=True):
+        # A flaw of one side has no old output, and no label for it.
+        if not label:
+            continue
         got = REFUSED if reader is REFUSED else attempt(getattr(reader, witness.kind), witness.input, **options)
         if got != (REFUSED if isinstance(stated, dict) and "error" in stated else stated):
             call = f"{witness.reader} {witness.kind}({witness.input!r:.300}, {options})"

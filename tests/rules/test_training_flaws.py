@@ -35,6 +35,7 @@ def adapter(folder, base, settings, tensors, document=GROWN):
         (SAVED, {}, True),
         ({"trainable_token_indices": [3]}, SINGLE, True),
         ({}, ROWS, False),
+        ({"target_modules": "^(?!.*(embed_tokens|lm_head)).*proj$"}, ROWS, False),
         (SAVED, ROWS, None),
         ({"trainable_token_indices": {"embed_tokens": [SIZE]}}, SINGLE, None),
     ],
@@ -60,6 +61,12 @@ def test_an_adapter_with_no_new_token_is_its_base(tmp_path):
     for each in folder.glob("tokenizer*"):
         each.unlink()
     assert rules(tokcompat.compare(base, folder)) == []
+
+
+def test_an_adapter_that_has_a_model_config_is_held_to_its_base_too(tmp_path):
+    folder = adapter(tmp_path / "adapter", tiny.write(tmp_path / "base", BASE), {}, {})
+    tiny.write(folder, {"config.json": BASE["config.json"]})
+    assert [each.rule for each in tokcompat.lint(folder).defects] == ["rows-untrained"]
 
 
 def test_an_adapter_in_the_gate(bare):
@@ -109,9 +116,16 @@ def linted(folder, rows, files=BASE, **options):
     return [each for each in result.findings if each.rule == "data-trains-badly"]
 
 
+ASKED, ANSWERED = ([each] for each in row("Hi", "the cat")["messages"])
 SOUND_ROWS = [row("Hi", "the cat"), {"text": "the dog"}, {"prompt": "the", "completion": " cat"}]
+OTHER_SHAPES = [
+    {"prompt": ASKED, "chosen": ANSWERED, "rejected": ANSWERED},
+    {"conversations": [{"from": "human", "value": "Hi"}], "chosen": {"from": "gpt", "value": "Yes"}},
+    {"prompt": ASKED, "solution": "4"},
+    {"instruction": "Add", "input": "2 + 2", "output": "4"},
+]
 BAD_ROWS = {
-    "Nothing is under the loss mask": [row("Hi", ""), {"messages": row("Hi", "")["messages"][:1]}],
+    "Nothing is under the loss mask": [row("Hi", ""), {"messages": ASKED}, {"instruction": "Add", "output": ""}],
     "The length limit cuts": [row("Hi", "the cat " * 40), {"text": "the cat " * 40}],
     "No stop token": [{"text": "<|start|>user\nHi<|end|><|start|>assistant\nthe cat sat on"}],
     "holds a control token": [row("say <|end|>", "no")],
@@ -136,6 +150,10 @@ def test_each_kind_of_bad_row_is_counted_and_placed(words, tmp_path):
 def test_a_template_can_spoil_every_row(old, new, words, tmp_path):
     (finding,) = linted(tmp_path, SOUND_ROWS[:1] * 3, tiny.chat_folder(tiny.CHAT_TEMPLATE.replace(old, new)))
     assert words in finding.message and finding.defects
+
+
+def test_preference_rows_and_bare_prompts_are_sound(tmp_path):
+    assert linted(tmp_path, OTHER_SHAPES) == []
 
 
 def test_a_prompt_that_merges_with_its_answer_is_found_by_its_ids(tmp_path):

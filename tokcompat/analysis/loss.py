@@ -23,7 +23,7 @@ from tokcompat.core.options import Options
 from tokcompat.core.phrasing import counted
 from tokcompat.core.runtime_spec import RuntimeSpec
 from tokcompat.core.source import Source
-from tokcompat.formats.corpus import Conversation, Record, records
+from tokcompat.formats.corpus import Conversation, Record, examples
 from tokcompat.formats.lone_template import is_lone_template
 from tokcompat.impact.metering import rendered
 from tokcompat.rules.roles import stop_tokens
@@ -167,7 +167,7 @@ def _scores(side: Bundle, model: _Model, pool: Pool, options: Options) -> Iterat
     """Each row's file, line, bytes and bits."""
     done = 0
     for file in options.corpus:
-        for record in (each for each in records(file, options.corpus_field) if each.main):
+        for record in examples(file, options.corpus_field):
             sequences = _sequences(side, record, pool)
             if (highest := max((max(ids) for ids, _ in sequences), default=0)) >= model.rows:
                 cause = f"It gives ID {highest}, and the weights of {model.holder.path} have {model.rows:,} rows."

@@ -23,7 +23,6 @@ from tokcompat.formats import lone_template, vocab_files
 from tokcompat.formats.documents import read_object
 from tokcompat.formats.inventory import holds_tokenizer
 from tokcompat.formats.lone_template import is_lone_template
-from tokcompat.formats.side_files import MODEL_CONFIG
 from tokcompat.manifest.paths import parse_model
 from tokcompat.runtimes.load import load, may_have_vocabulary_in_code
 from tokcompat.runtimes.pool import Pool
@@ -77,7 +76,7 @@ def open_both(old: Source, new: Source, options: Options, pool: Pool) -> tuple[B
 
 def with_base(source: Source, options: Options, other: Source | None = None) -> Source:
     """An adapter's folder, with what it leaves to its base model. A whole model on the other side is that base."""
-    if ADAPTER_CONFIG not in source.files or MODEL_CONFIG in source.files:
+    if ADAPTER_CONFIG not in source.files:
         return source
     is_base = other and ADAPTER_CONFIG not in other.files and not (other.only or other.setup)
     base = other if is_base else _named_base(source, options)

@@ -79,7 +79,9 @@ class Record(NamedTuple):
     line: int = 0
     # False for what a JSON line holds beside its main text or conversation.
     main: bool = True
-    # For a text that is a prompt and its completion.
+    # For the main content: the whole JSON value.
+    fields: Json = None
+    # From `examples`, for a text that is a prompt and its completion.
     halves: tuple[str, str] | None = None
 
     def as_text(self) -> str:
@@ -98,9 +100,30 @@ def records(file: File, field: str | None = None) -> Iterator[Record]:
     yield from found
 
 
+def examples(file: File, field: str | None = None) -> Iterator[Record]:
+    """Each row once, as a trainer takes it. Of preference data that is the chosen answer."""
+    last = None
+    for record in records(file, field):
+        fields = record.fields if isinstance(record.fields, dict) else {}
+        chosen = fields.get("chosen")
+        prompt = fields.get("prompt") or "\n".join([*_strings([fields.get("instruction"), fields.get("input")]), ""])
+        answer = next((fields[key] for key in ("completion", "chosen", "output") if key in fields), None)
+        if isinstance(record.content, Conversation) and chosen:
+            said = _messages(chosen if isinstance(chosen, list) else [chosen]) or [
+                {"role": "assistant", "content": chosen}
+            ]
+            yield record._replace(content=record.content._replace(messages=record.content.messages + said[-1:]))
+        elif prompt and isinstance(prompt, str) and isinstance(answer, str):
+            # A long text comes in several records.
+            yield from [record._replace(halves=(prompt, answer))] if fields is not last else ()
+        elif record.main:
+            yield record
+        last = fields
+
+
 def _in_parts(record: Record) -> Iterable[Record]:
     text = record.content
-    if isinstance(text, Conversation) or record.halves or 0 < len(text) <= _TEXT_CHARACTERS:
+    if isinstance(text, Conversation) or 0 < len(text) <= _TEXT_CHARACTERS:
         return [record]
     return (record._replace(content=text[at : at + _TEXT_CHARACTERS]) for at in range(0, len(text), _TEXT_CHARACTERS))
 
@@ -186,9 +209,7 @@ def _contents(value: Json, line: int) -> list[Record]:
     if isinstance(value, str):
         return [Record(value, line)]
     main, rest = _split(value if isinstance(value, dict) else {"messages": value})
-    halves = (value.get("prompt"), value.get("completion")) if isinstance(value, dict) else (None, None)
-    pair = (halves[0], halves[1]) if isinstance(halves[0], str) and isinstance(halves[1], str) else None
-    found = [] if main is None else [Record(main, line, halves=pair)]
+    found = [] if main is None else [Record(main, line, fields=value)]
     texts = []
     for each in _nested(rest):
         if isinstance(each, str):

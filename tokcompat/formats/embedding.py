@@ -63,13 +63,17 @@ def read_embedding(source: Source, files: SideFiles, tied_by_class: bool = True)
 
 def _adapter(config: JsonObject, tensors: Collection[str] | None) -> Adapter:
     """What the config says is trained counts if the weights hold it. `tensors` is None where they are out of reach."""
-    modules = (str(config.get(key)) for key in ("modules_to_save", "target_modules"))
-    said = Adapter.of(modules, config.get("trainable_token_indices") or config.get("token_indices"))
+    indices = config.get("trainable_token_indices") or config.get("token_indices")
     if tensors is None:
-        return said
-    held, has_single_rows = Adapter.of(tensors, None), any("trainable_tokens" in each for each in tensors)
-    ids = said.ids if has_single_rows else frozenset()
-    return Adapter(said.trains_inputs and held.trains_inputs, said.trains_outputs and held.trains_outputs, ids)
+        return Adapter.of((str(config.get(key)) for key in ("modules_to_save", "target_modules")), indices)
+    saved = [each for each in tensors if re.search(_TRAINED_PARTS, each) is None]
+    listed, held = Adapter.of([str(config.get("modules_to_save"))], None), Adapter.of(saved, None)
+    by_lora = Adapter.of((each for each in tensors if "lora_" in each), indices)
+    ids = by_lora.ids if any("trainable_tokens" in each for each in tensors) else frozenset()
+    inputs, outputs = (
+        lora or (said and has) for lora, said, has in zip(by_lora[:2], listed[:2], held[:2], strict=True)
+    )
+    return Adapter(bool(inputs), bool(outputs), ids)
 
 
 def has_same_rows(old: Source, new: Source) -> bool:

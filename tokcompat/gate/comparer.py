@@ -71,9 +71,19 @@ class Comparer:
             own = self.under_own_runtimes(*bare) if (bare := _without_configs(old, new)) else IDENTICAL
         else:
             own = self.under_own_runtimes(old, new)
-        parts = [each for each in (*tried.values(), own) if each and each is not IDENTICAL] or [IDENTICAL]
+        parts = [
+            each for each in (*tried.values(), own, self._of_the_models(old, new)) if each and each is not IDENTICAL
+        ] or [IDENTICAL]
         key = tuple(dict.fromkeys(map(id, parts)))
         return parts[0] if len(key) == 1 else self._sums.setdefault(key, _sum(parts))
+
+    def _of_the_models(self, old: TokenizerFiles, new: TokenizerFiles) -> Comparison | None:
+        """Where a config keeps its tokenizer and moves to other weights, the models' own tokenizers show the harm."""
+        if not (old.config and new.config and new.paired_with) or old.config.model == new.config.model:
+            return None
+        models = old.paired_with or replace(old, config=None, override=None, chat_tokenizer=None), new.paired_with
+        keeps_tokenizer = old.path == new.path and all(each.holds_tokenizer for each in models)
+        return self.under_own_runtimes(*models) if keeps_tokenizer else None
 
     def under_own_runtimes(self, old: TokenizerFiles, new: TokenizerFiles) -> Comparison:
         if is_same(old, new):

@@ -23,6 +23,7 @@ _ON_THE_TEXTS_PATH = re.compile(
 )
 # Credentials, counters, caches and sampling, though their names have those words.
 _OFF_THE_PATH = re.compile(r"(hub|auth|hf)_token|per_second|_seen$|^total_|new_tokens|across_devices|tokenized_|_lr$")
+_OFF_BY_DEFAULT = ("assistant_only_loss", "mask_history", "train_on_inputs", "train_on_prompt")
 _DATASET_LISTS = ("datasets", "test_datasets", "pretraining_dataset")
 _ROLES = ("bos_token", "eos_token", "pad_token", "unk_token")
 
@@ -86,7 +87,7 @@ def _axolotl(keys: _Keys) -> _Understood:
     roles = {name: each for name, each in (special.children if special else {}).items() if each.text or each.children}
     renamed, indices = keys.section("added_tokens_overrides"), keys.section("peft_trainable_token_indices")
     loading = keys.switches(use_fast="tokenizer_use_fast", legacy="tokenizer_legacy")
-    steps = [
+    steps: list[tuple[str, Json]] = [
         ("rename", renamed and {id: keys.token(each) for id, each in renamed.children.items()}),
         ("load", {"class": keys.text("tokenizer_type"), **loading}),
         ("pad_by_class", True),
@@ -101,26 +102,40 @@ def _axolotl(keys: _Keys) -> _Understood:
         "model": keys.given("base_model"),
         "revision": keys.given("revision_of_model"),
         "tokenizer": keys.given("tokenizer_config", "base_model_config"),
-        **_axolotls_template(keys, sets_eos="eos_token" in roles),
+        **_axolotls_template(keys),
     }
     modules = keys.words("lora_modules_to_save", "lora_target_modules")
     adapter = Adapter.of(modules, _plain(indices) if indices else None) if keys.text("adapter") else None
-    keys.lines["adapter"] = getattr(keys.given("lora_modules_to_save", "adapter"), "line", None)
+    if (
+        adapter
+        and any(adapter)
+        and "tokens" in keys.stated
+        and not all(Adapter.of(keys.words("lora_modules_to_save"), None)[:2])
+    ):
+        steps.append(
+            ("stop", 'with "tokens", the "adapter" needs the embedding and the output layer in lora_modules_to_save')
+        )
+    if unfrozen := keys.words("unfrozen_parameters"):
+        adapter = adapter or Adapter.of(unfrozen, None)
+    keys.lines["adapter"] = getattr(keys.given("lora_modules_to_save", "adapter", "unfrozen_parameters"), "line", None)
     # With this switch it skips every step, so they can only be compared as values.
     is_mistral = keys.switches(on="tokenizer_use_mistral_common").get("on")
     keys.read -= {"tokenizer_use_mistral_common"} if is_mistral else set()
     return _Understood(settings, [] if is_mistral else steps, adapter)
 
 
-def _axolotls_template(keys: _Keys, sets_eos: bool) -> dict[str, Given | None]:
+def _axolotls_template(keys: _Keys) -> dict[str, Given | None]:
     name, own = keys.given("chat_template"), keys.given("chat_template_jinja")
+    # A template that every dataset names is the one that is trained on.
+    if (shared := _of_datasets(keys).get("chat_template_jinja")) and len(shared.value) == 1:
+        name, own = None, shared._replace(value=shared.value[0])
     if own and (name is None or name.value == "jinja"):
         return {"chat_template": own}
     if name and name.value.startswith("tokenizer_default"):
         return {} if name.value == "tokenizer_default" else {"--chat_template": name}
     types = _of_datasets(keys).get("type")
     # A format such as alpaca has no use for the model's template.
-    return {"format": name or (types if types and "chat" not in str(types.value) and not sets_eos else None)}
+    return {"format": name or (types if types and "chat" not in str(types.value) else None)}
 
 
 def _trl(keys: _Keys) -> _Understood:
@@ -191,7 +206,10 @@ def _settings(keys: _Keys, read: _Understood) -> dict[str, Given]:
     others = {
         name: keys.config.given(each)._replace(value=_plain(each))
         for name, each in keys.stated.items()
-        if name not in keys.read and name != "type" and _bears_on_text(name)
+        if name not in keys.read
+        and name != "type"
+        and _bears_on_text(name)
+        and not (name in _OFF_BY_DEFAULT and str(each.text).lower() == "false")
     }
     others |= {f"datasets[].{name}": given for name, given in _of_datasets(keys).items()}
     settings |= {f"--{name}": given for name, given in others.items()}
@@ -204,13 +222,13 @@ def _settings(keys: _Keys, read: _Understood) -> dict[str, Given]:
 
 def _of_datasets(keys: _Keys) -> dict[str, Given]:
     """The distinct values of each key that bears on the text, so that one more dataset of a known kind is no change."""
-    found: dict[str, list[Section]] = {}
-    for dataset in (each for name in _DATASET_LISTS if name in keys.stated for each in keys.stated[name].items):
-        for name in filter(_bears_on_text, dataset.children):
-            found.setdefault(name, []).append(dataset.children[name])
+    datasets = [each.children for name in _DATASET_LISTS if name in keys.stated for each in keys.stated[name].items]
+    first = {name: section for each in reversed(datasets) for name, section in each.items() if _bears_on_text(name)}
     return {
-        name: keys.config.given(sections[0])._replace(value=sorted({str(_plain(each)) for each in sections}))
-        for name, sections in found.items()
+        name: keys.config.given(section)._replace(
+            value=sorted({str(_plain(each[name])) if name in each else "unset" for each in datasets})
+        )
+        for name, section in first.items()
     }
 
 

@@ -13,7 +13,7 @@ from tokcompat.core.errors import TokcompatError
 from tokcompat.core.options import Options
 from tokcompat.core.phrasing import counted, quoted
 from tokcompat.core.verdict import Verdict
-from tokcompat.formats.corpus import Conversation, Record, records
+from tokcompat.formats.corpus import Conversation, Record, examples
 from tokcompat.impact.metering import in_batches, max_length, rendered
 from tokcompat.rules.roles import stop_ids
 from tokcompat.rules.rule import SAMPLES, Draft, Flaw, Rule, by_count, draft_of, grouped, new_flaws, table, token
@@ -28,7 +28,7 @@ ROWS_UNTRAINED = Rule(
     why="The rows keep their random start, so the model can neither read nor write those tokens.",
     before='tokens: ["<tool>"], and lora_modules_to_save: [embed_tokens, lm_head]',
     after='tokens: ["<tool>"], and no modules to save',
-    action="List the embedding and the output layer among the adapter's modules to save, or train those tokens' rows.",
+    action="Train the embedding and the output layer too, with modules_to_save or your trainer's key for that.",
     defect=True,
 )
 DATA_TRAINS_BADLY = Rule(
@@ -88,7 +88,7 @@ def _untrained(side: Bundle, fallback: Mapping[str, int] | None = None) -> Itera
     elif "weights" in side.embedding.rows:
         words = "The adapter holds rows for {}, but its config does not train them."
     else:
-        words = "The adapter trains no rows for {}, so they stay random."
+        words = "Nothing trains the rows of {}, so they stay random."
     is_unsure = adapter.trains_inputs or adapter.trains_outputs or "weights" in side.embedding.rows
     # Padding is masked out, so its row is never read.
     roles = {text: role for role, text in sorted(contract.roles.items(), key=lambda each: each[0] != "pad")}
@@ -104,7 +104,7 @@ def of_corpus(side: Bundle, options: Options, pool: Pool) -> Iterator[tuple[Draf
     rows = _Rows(side, pool, options.max_length or (training and training.max_length) or max_length(side))
     counts, first, total, sound = Counter[str](), dict[str, list[tuple[str, int, str]]](), 0, 0
     for file in options.corpus:
-        found = in_batches(each for each in records(file, options.corpus_field) if each.main)
+        found = in_batches(examples(file, options.corpus_field))
         for batch in pool.in_order(rows.faults, found):
             for line, faults in batch:
                 total, sound = total + 1, sound + (not faults)
@@ -120,6 +120,12 @@ def of_corpus(side: Bundle, options: Options, pool: Pool) -> Iterator[tuple[Draf
         samples = table((f"{path}:{line}", detail) for path, line, detail in first[kind])
         draft = Draft(DATA_TRAINS_BADLY, message, kind, Spot(""), None, samples, counts[kind], action=action)
         yield replace(draft, may_be_meant=sound > 0), *first[kind][0][:2]
+
+
+def _is_only_a_prompt(record: Record) -> bool:
+    """As in reinforcement learning, where the model writes the answers."""
+    fields = record.fields if isinstance(record.fields, dict) else {}
+    return "prompt" in fields and fields.keys().isdisjoint(("completion", "chosen", "output", "messages", "text"))
 
 
 @dataclass(frozen=True)
@@ -149,7 +155,9 @@ class _Rows:
         found = []
         for record, each, is_masked in zip(batch, texts, self._masked_out(batch), strict=True):
             faults = list(self._typed(record.content)) if isinstance(record.content, Conversation) else []
-            if is_masked or (isinstance(each, tuple) and each[0] == each[1]):
+            if _is_only_a_prompt(record):
+                pass
+            elif is_masked or (isinstance(each, tuple) and each[0] == each[1]):
                 faults.append(("no answer", ""))
             elif isinstance(each, str):
                 faults.append(("refused", quoted(each)))
@@ -212,10 +220,18 @@ class _Rows:
         if last := self.control.match(self._end(prompt)):
             id = self.side.effective.ids[last[0]]
             start = next(iter([at for at, each in enumerate(ids) if each == id][prompt.count(last[0]) - 1 :]), 0)
-        if not whole.startswith(prompt) or ids[start : start + len(end)] != end:
+        is_prefix = whole.startswith(prompt) and ids[start : start + len(end)] == end
+        if not is_prefix:
             yield "no prefix", f"the prompt ends with {quoted(prompt[-24:])}"
         stops = stop_ids(self.side)
         stop = next((at for at in range(len(ids) - 1, start + len(end) - 1, -1) if ids[at] in stops), None)
+        if (
+            isinstance(chat := record.content, Conversation)
+            and is_prefix
+            and stop == start + len(end)
+            and not chat.answers[1:]
+        ):
+            yield "no answer", "the template writes nothing of it"
         # Trainers end plain text with EOS themselves, but text that is already laid out needs its own end.
         is_laid_out = not (is_chat or record.halves) and self.control.search(whole)
         if (is_chat and stop is None) or (

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from tokcompat.core.phrasing import quoted
+from tokcompat.core.phrasing import quoted, shorten
 from tokcompat.runtimes.case import CUTTING_PARTS
 from tokcompat.runtimes.rewrites import in_parts
 from tokcompat.templates import prompts
@@ -130,7 +130,9 @@ def _parting(prompt: str, answered: str) -> str:
         return (
             f"The prompt ends in {quoted(prompt[-_AROUND:])}, which joins the answer's start in one token in training."
         )
-    ours, theirs = (quoted(text[max(at - _AROUND, 0) : at + _AROUND]) for text in (prompt, answered))
+    # From the marker that opens the turn, if that is near.
+    start = opening if (opening := prompt.rfind("<", 0, at)) >= max(at - 2 * _AROUND, 0) else max(at - _AROUND, 0)
+    ours, theirs = (quoted(shorten(text[start:], at - start + _AROUND)) for text in (prompt, answered))
     return f"At inference the model reads {ours}, but in training {theirs}."
 
 

@@ -80,6 +80,9 @@ class _Trainer:
         if name == "GPTNeoXTokenizerFast":
             self.tokenizer.add_special_tokens({"pad_token": "[PAD]"})
 
+    def stop(self, reason: str) -> None:
+        raise ValueError(reason)
+
     def pad_with_eos(self, _: bool) -> None:
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
 
