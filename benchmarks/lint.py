@@ -227,11 +227,13 @@ def seconds(*arguments, status):
     return statistics.median(once() for _ in range(9))
 
 
-def speed():
+def speed(*left_out):
     with tempfile.TemporaryDirectory() as scratch:
-        edited = Path(shutil.copytree(fetch("smollm2"), Path(scratch, "edited"))) / "tokenizer_config.json"
-        edited.write_text(edited.read_text(encoding="utf-8").replace("helpful", "kind"), encoding="utf-8")
-        return seconds("lint", edited.parent, status=0), seconds("diff", fetch("smollm2"), edited.parent, status=1)
+        ignored = shutil.ignore_patterns(*left_out)
+        old, new = (shutil.copytree(fetch("smollm2"), Path(scratch, name), ignore=ignored) for name in ("old", "new"))
+        config = new / "tokenizer_config.json"
+        config.write_text(config.read_text(encoding="utf-8").replace("helpful", "kind"), encoding="utf-8")
+        return seconds("lint", new, status=0), seconds("diff", old, new, status=1)
 
 
 def main():
@@ -267,6 +269,7 @@ def main():
         print(f"{seed:<28}{named[seed]:>4} of {seeded[seed]}")
     print(f"Seeded defects named: {named.total()} of {seeded.total()}, {named.total() / seeded.total():.1%}")
     print("SmolLM2: lint {:.2f} s, diff of a template edit {:.2f} s".format(*speed()))
+    print("Without vocab.json and merges.txt: {:.2f} s and {:.2f} s".format(*speed("vocab.json", "merges.txt")))
     return bool(false) or named.total() < 0.95 * seeded.total()
 
 

@@ -6,7 +6,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tokcompat.analysis.opening import blaming, open_both
+from tokcompat.analysis.opening import blaming, open_as_it_stands, open_both
 from tokcompat.core.errors import CannotLoad
 from tokcompat.core.findings import Comparison
 from tokcompat.core.options import Options
@@ -51,11 +51,13 @@ def compare(old: Source, new: Source, options: Options, children: Children | Non
         return changes.between(*sides, options, pool)
 
 
+@_collector_paused()
 def lint(
     source: Source, options: Options, children: Children | None = None, looks_for_flaws: bool = True
 ) -> Comparison:
     """The flaws of a tokenizer that has nothing to be compared with. Raises unless it loads and runs."""
-    from tokcompat.analysis import flaws
-
     with Pool(options, children) as pool, blaming("new", source):
-        return flaws.as_it_stands(source, options, pool, looks_for_flaws)
+        side = open_as_it_stands(source, options, pool)
+        from tokcompat.analysis import flaws
+
+        return flaws.as_it_stands(side, options, pool, looks_for_flaws)

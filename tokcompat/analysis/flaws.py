@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from tokcompat.analysis.finishing import finding_of, finish
 from tokcompat.analysis.not_compared import not_linted
-from tokcompat.analysis.opening import open_side, open_template, with_base
+from tokcompat.analysis.opening import open_as_it_stands
 from tokcompat.analysis.remedies import best_remedy
 from tokcompat.analysis.running import explaining_failures, require_compiling, require_running_alone
 from tokcompat.core.contract import Bundle
@@ -58,12 +58,9 @@ def as_drafts(side: Bundle, flaws: Iterable[Flaw]) -> list[Draft]:
     return [draft for topic, each in zip(_TOPICS, own, strict=True) for draft in topic.drafts(side, each)]
 
 
-def as_it_stands(source: Source, options: Options, pool: Pool, looks_for_flaws: bool) -> Comparison:
+def as_it_stands(side: Bundle, options: Options, pool: Pool, looks_for_flaws: bool) -> Comparison:
     """The findings on a side that has no old one, defects first. Raises unless it loads and runs."""
-    if looks_for_flaws:
-        # Its child then starts while the vocabulary is being parsed.
-        _ = pool.builtin.jinja
-    side, is_lone = _open(source, options, pool), is_lone_template(source)
+    is_lone = is_lone_template(side.source)
     with explaining_failures(pool, {"new": side}):
         (require_compiling if is_lone else require_running_alone)(side, pool)
         if not (looks_for_flaws and (options.profile == "strict" or is_lone)):
@@ -79,11 +76,11 @@ def as_it_stands(source: Source, options: Options, pool: Pool, looks_for_flaws: 
 
 def working_edits(source: Source, options: Options, pool: Pool, rules: Collection[str]) -> tuple[Edit, ...]:
     """Edits that each remove a flaw of these rules, bring no other, and leave every ID and role as it is."""
-    side = _open(source, options, pool)
+    side = open_as_it_stands(source, options, pool)
     flaws = list(flaws_of(side, pool))
 
     def remaining(edited: Source) -> Iterator[Hashable]:
-        mended = _open(edited, options, pool)
+        mended = open_as_it_stands(edited, options, pool)
         yield from (flaw.key for flaw in flaws_of(mended, pool))
         for draft in drafts_of(registry.compare_files(Case(side, mended, options, pool))):
             if draft.rule.reports & (Cause.VOCABULARY | Cause.ROLE | Cause.FLAGS) or draft.rule in _AROUND_THE_TEXT:
@@ -91,12 +88,6 @@ def working_edits(source: Source, options: Options, pool: Pool, rules: Collectio
 
     fixes = {repr(fix): fix for flaw in flaws if flaw.rule.id in rules and not source.training for fix in flaw.fixes}
     return best_remedy(source, fixes.values(), (flaw.key for flaw in flaws), remaining).edits
-
-
-def _open(source: Source, options: Options, pool: Pool) -> Bundle:
-    if is_lone_template(source):
-        return open_template(source, None, options.new_runtime, pool)
-    return open_side(with_base(source, options), options.new_runtime, pool)
 
 
 def _standing(alone: Case, draft: Draft, flaws: Iterable[Flaw]) -> Draft:

@@ -118,6 +118,16 @@ def open_side(source: Source, spec: RuntimeSpec, pool: Pool, runs_soon: bool = T
             raise error from None
 
 
+def open_as_it_stands(source: Source, options: Options, pool: Pool) -> Bundle:
+    """A side to lint. The children that will run it start at once, so that they load side by side."""
+    if is_lone_template(source):
+        return open_template(source, None, options.new_runtime, pool)
+    side = open_side(with_base(source, options), options.new_runtime, pool)
+    if not side.has_one_reader:
+        _ = [*map(pool.engine, side.companions.values()), side.templates and pool.builtin.jinja]
+    return side
+
+
 def open_alone(source: Source, spec: RuntimeSpec, pool: Pool) -> Bundle:
     """A side with no change to go by, so `auto` hands over any unmodelled class that transformers can load."""
     side = open_side(source, spec, pool)

@@ -10,9 +10,8 @@ from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
 
-from tokcompat.analysis.flaws import working_edits
 from tokcompat.api import corpus_files
-from tokcompat.cli import editing, output, values
+from tokcompat.cli import output, values
 from tokcompat.cli.terminal import showing_progress
 from tokcompat.core.decision import Note, Outcome, Report
 from tokcompat.core.errors import NoRepository, TokcompatError
@@ -133,6 +132,9 @@ def _fix(args: Namespace) -> Iterator[Note]:
 
 
 def _write_edits(source: Source, options: Options, rules: set[str], root: Path) -> Iterator[Note]:
+    from tokcompat.analysis.flaws import working_edits
+    from tokcompat.cli import editing
+
     with Pool(options) as pool:
         edits = working_edits(source, options, pool, rules)
     if edits and (source.revision or source.hub_name):

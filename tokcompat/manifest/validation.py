@@ -8,9 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
-
-from jsonschema import Draft202012Validator, ValidationError
+from typing import TYPE_CHECKING, NamedTuple
 
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.json_types import Json
@@ -18,6 +16,9 @@ from tokcompat.core.names import is_runtime_file
 from tokcompat.core.runtime_spec import parse_runtime
 from tokcompat.manifest import paths
 from tokcompat.manifest.document import Keys
+
+if TYPE_CHECKING:
+    from jsonschema import Draft202012Validator, ValidationError
 
 _SHAPES = {"object": "a mapping of keys to values", "array": "a list"}
 _PATH_KEYS = ("path", "dir", "file", "chat_template", "config")
@@ -46,6 +47,9 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
 
 @cache
 def _validator() -> Draft202012Validator:
+    # Slow to import, and not needed where there is no manifest.
+    from jsonschema import Draft202012Validator
+
     package = Path(__file__).parent.parent
     # The wheel has the schemas inside the package, and a checkout has them beside it.
     folder = package / "schema" if (package / "schema").is_dir() else package.parent / "schema"
