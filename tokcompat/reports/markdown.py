@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from enum import IntEnum
+from itertools import compress
 
 from tokcompat.core.decision import Compared, Note, Outcome, Report, Step
 from tokcompat.core.findings import Dimension, Emep, Finding, Witness
@@ -90,7 +91,8 @@ def _parts(report: Report) -> Iterator[_Part]:
         options = [folded("Other options", map(_step, steps[1:]))] if steps[1:] else []
         yield _Need.NEXT_STEP, "\n\n".join((f"**Next step:** {_step(steps[0])}", *options))
     if report.command != "diff" and outcomes:
-        yield _Need.DECISION, _overview([*outcomes, *(each for each in report.tokenizers if each not in outcomes)])
+        others = [each for each in report.tokenizers if each not in outcomes]
+        yield _Need.DECISION, _overview([*outcomes, *others], listing.are_many(report))
     yield from ((_Need.DECISION, prose(sentence)) for sentence in wording.compared_with(report))
     yield from ((_Need.BLOCKING_FINDING, prose(cause)) for each in outcomes for cause in listing.causes(each))
     for outcome, listed, others in listing.by_edit(report):
@@ -126,28 +128,36 @@ def _step(step: Step) -> str:
     )
 
 
-def _overview(outcomes: list[Outcome]) -> str:
-    rows, has_kinds = [], len(outcomes) > 1 and any(map(wording.changed_kinds, outcomes))
-    for outcome in outcomes[:_TABLE_ROWS]:
-        verdict = listing.known_verdict(outcome)
-        rows.append(
-            (
-                f"**{text(outcome.name)}** {code(outcome.path)}",
-                "unknown"
-                if verdict is None
-                else "linted"
-                if outcome.is_linted
-                else f"{_MARKS[verdict]}&nbsp;{verdict}",
-                wording.result(outcome),
-                text(wording.versions(outcome)),
-                "<br>".join(text(wording.reference(compared)) for compared in outcome.comparisons),
-                *[wording.changed_kinds(outcome)] * has_kinds,
-            )
+def _overview(outcomes: list[Outcome], are_many: bool) -> str:
+    """Without the columns that are empty. Many rows get only the narrow ones."""
+
+    def row(outcome: Outcome) -> tuple[str, ...]:
+        path = f" {code(outcome.path)}" * (outcome.path != outcome.name and not are_many)
+        references = "<br>".join(text(wording.reference(compared)) for compared in outcome.comparisons)
+        return (
+            f"**{text(outcome.name)}**{path}",
+            _verdict(outcome, are_many),
+            wording.result(outcome),
+            text(wording.versions(outcome)),
+            wording.changed_kinds(outcome) * (len(outcomes) > 1),
+            references * (not are_many),
         )
+
+    rows = list(map(row, outcomes[:_TABLE_ROWS]))
     if len(outcomes) > _TABLE_ROWS:
-        rows.append((f"and {len(outcomes) - _TABLE_ROWS:,} more", *[""] * (4 + has_kinds)))
-    header = (wording.noun(outcomes).capitalize(), "Verdict", "Result", "Version", "Compared with")
-    return table((*header, *["Conversations that change"] * has_kinds), rows)
+        rows.append((f"and {len(outcomes) - _TABLE_ROWS:,} more", "", "", "", "", ""))
+    header = (wording.noun(outcomes).capitalize(), "Verdict", "Result", "Version", "Conversations", "Compared with")
+    filled = [any(column) for column in zip(*rows, strict=True)]
+    return table(list(compress(header, filled)), (list(compress(each, filled)) for each in rows))
+
+
+def _verdict(outcome: Outcome, is_brief: bool) -> str:
+    verdict = listing.known_verdict(outcome)
+    if wording.blocking_defects(outcome):
+        return f"{_MARKS[-1]}&nbsp;broken"
+    if verdict is None or outcome.is_linted:
+        return "unknown" * (verdict is None)
+    return f"{_MARKS[verdict]}&nbsp;{('unchanged', 'changed', 'breaking')[verdict] if is_brief else verdict}"
 
 
 def _finding(listed: Listed, outcome: Outcome, report: Report, named: bool) -> Iterator[str]:

@@ -47,8 +47,8 @@ def _reason(report: Report) -> str:
     if report.errors:
         names = [each for each in report.tokenizers if each.error]
         return f"no verdict for {_some(names)}." if names and not report.error else "there is no verdict."
-    if broken := list(filter(_blocking_defects, report.tokenizers)):
-        rules = list(dict.fromkeys(rule for each in broken for rule in _blocking_defects(each)))
+    if broken := list(filter(blocking_defects, report.tokenizers)):
+        rules = list(dict.fromkeys(rule for each in broken for rule in blocking_defects(each)))
         if rules == ["server-disagrees"]:
             return f"{broken[0].name} disagrees with {broken[0].comparisons[0].reference}."
         rest = [each for each in report.tokenizers if not each.passed and each not in broken]
@@ -57,7 +57,7 @@ def _reason(report: Report) -> str:
     if report.command == "lint":
         flaws = sum(listed.status == "allowed" for _, listed in listing.all_findings(report))
         waived = " that is not waived" * any(each.comparisons[0].comparison.defects for each in report.tokenizers)
-        often = f" See the {counted(flaws, 'warning')} above." * bool(flaws)
+        often = f" There {'is' if flaws == 1 else 'are'} {counted(flaws, 'warning')}." * bool(flaws)
         return f"no defect{waived} in {_some(report.tokenizers) or 'any tokenizer'}.{often}"
     compared = [each for each in report.tokenizers if not each.is_linted]
     if report.command == "diff" and compared:
@@ -134,7 +134,7 @@ def also_in(others: Sequence[Outcome]) -> str:
     return f"The same edit is in {in_words(each.name for each in others)}."
 
 
-def _blocking_defects(outcome: Outcome) -> list[str]:
+def blocking_defects(outcome: Outcome) -> list[str]:
     return [rule for each in listing.findings(outcome) if each.status == "blocking" for rule in each.finding.defects]
 
 
@@ -156,7 +156,7 @@ def result(outcome: Outcome) -> str:
 def versions(outcome: Outcome) -> str:
     """Such as "1.0.0, needs 2.0.0 (major)"."""
     needed = outcome.required_version
-    if not outcome.passed and needed and needed != outcome.version and not _blocking_defects(outcome):
+    if not outcome.passed and needed and needed != outcome.version and not blocking_defects(outcome):
         return f"{outcome.version or 'none'}, needs {needed} ({outcome.required_bump})"
     before = next((each.reference_version for each in reversed(outcome.comparisons) if each.reference_version), None)
     if before and outcome.version and before != outcome.version:
@@ -201,7 +201,7 @@ def action(finding: Finding, outcome: Outcome) -> str:
     """While a defect blocks, nothing advises a bump: the defect's fix changes what there is to declare."""
     if finding.defects and not outcome.is_linted:
         return f"{finding.action} No version declares this defect."
-    if listing.BUMP in finding.action and _blocking_defects(outcome):
+    if listing.BUMP in finding.action and blocking_defects(outcome):
         return "Undo this if you did not mean it. It can be declared once no defect is left."
     return finding.action
 
