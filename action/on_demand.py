@@ -13,6 +13,8 @@ from hashlib import sha256
 
 # The lock is complete, so there is nothing to resolve. Most modules are never imported, so none is compiled.
 _FLAGS = ("--quiet", "--disable-pip-version-check", "--require-hashes", "--no-deps", "--no-compile")
+# Collecting garbage is a tenth of so short a run.
+_PIP = "import gc, runpy; gc.disable(); runpy.run_module('pip', run_name='__main__', alter_sys=True)"
 # What a job may have set for its own installs.
 _CALLERS_SETTINGS = ("PIP_CONSTRAINT", "PIP_PREFIX", "PIP_REQUIRE_VIRTUALENV", "PIP_ROOT", "PIP_USER")
 
@@ -52,7 +54,7 @@ class _Installer:
             with open(os.path.join(scratch, "lock.txt"), "w", encoding="utf-8") as file:
                 file.write(lock)
             # Away from the repository under review, whose programs pip might otherwise start.
-            command = [self.pip, "-I", "-m", "pip", "install", *_FLAGS, "--target=packages", "--requirement=lock.txt"]
+            command = [self.pip, "-I", "-c", _PIP, "install", *_FLAGS, "--target=packages", "--requirement=lock.txt"]
             env["PIP_ROOT_USER_ACTION"] = "ignore"
             if subprocess.run(command, cwd=scratch, env=env, stdin=subprocess.DEVNULL, stdout=2).returncode:
                 prefix = "::error::" if os.environ.get("GITHUB_ACTIONS") == "true" else ""
