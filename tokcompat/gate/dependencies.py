@@ -19,7 +19,7 @@ from tokcompat.manifest.paths import flaw, is_within, normal
 from tokcompat.runtimes.releases import Release, releases_of
 from tokcompat.sources.history import earlier_states
 from tokcompat.sources.snapshot import Snapshot, join, parent
-from tokcompat.sources.tracked import file_at, head_at
+from tokcompat.sources.tracked import file_at, settings_at
 
 _BY_HAND = "To compare two releases, run `tokcompat diff` with --old-runtime and --new-runtime."
 # An earlier release and the one that follows it.
@@ -166,10 +166,7 @@ def _stray_pins(old: Dependencies, new: Dependencies) -> Iterator[NotChecked]:
             and not is_vendored(path)
             and not is_within(path, new.exclude)
         ):
-            was, now = (
-                dependency_files.pins_in(text_of(head_at(side.snapshot, path, limits.DEPLOY_FILE_BYTES)))
-                for side in (old, new)
-            )
+            was, now = (dependency_files.pins_in(text_of(settings_at(side.snapshot, path))) for side in (old, new))
             installed = [pin for each in new.releases for pin in each.spec.packages.items()] if now - was else []
             for name, version in sorted(now - was):
                 if not any(

@@ -14,7 +14,7 @@ from tokcompat.gate.lone_templates import holds_chat_template
 from tokcompat.sources.git import decode
 from tokcompat.sources.members import followed
 from tokcompat.sources.snapshot import Item, Snapshot
-from tokcompat.sources.tracked import head_at
+from tokcompat.sources.tracked import head_at, settings_at
 
 _BY_HAND = "If a tokenizer is among them, fetch both versions and run `tokcompat diff OLD NEW`."
 # The keys and flags by which trainers and servers choose a tokenizer or edit one, and the servers' images.
@@ -32,7 +32,7 @@ def unjudged_content(change: Change, path: str) -> str | None:
     name = posixpath.basename(path)
     if is_vendored(path) or "tokcompat" in name or path == change.checkout.manifest_path:
         return None
-    old, new = (head_at(side, path, limits.DEPLOY_FILE_BYTES) for side in (change.target, change.candidate))
+    old, new = (settings_at(side, path) for side in (change.target, change.candidate))
     if old != new and any(holds_chat_template(side.replace(b'\\"', b'"')) for side in (old, new)):
         return "It holds a chat template, which is checked only in a .jinja file or in a tokenizer's folder."
     if _settings(old) != _settings(new) or (name in _TOKEN_FILES and old != new):

@@ -264,7 +264,7 @@ def _may_want_a_release(change: Change, path: str) -> bool:
     if is_dependency_file(path) or not could_name_a_release(path):
         return is_dependency_file(path)
     from tokcompat.formats.dependency_files import may_want, text_of
-    from tokcompat.sources.tracked import head_at
+    from tokcompat.sources.tracked import settings_at
 
     sides = change.target, change.candidate
-    return any(may_want(text_of(head_at(side, path, limits.DEPLOY_FILE_BYTES))) for side in sides)
+    return any(may_want(text_of(settings_at(side, path))) for side in sides)

@@ -10,14 +10,14 @@ from typing import IO
 
 from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile, TokcompatError
-from tokcompat.core.names import FROM_ABOVE, is_surely_read
+from tokcompat.core.names import FROM_ABOVE, is_surely_read, suggests_tokenizer
 from tokcompat.core.source import File, RankSettings, Source
 from tokcompat.sources.folder import disk_file
 from tokcompat.sources.git import Repository
 from tokcompat.sources.members import Member, Members, members
 from tokcompat.sources.snapshot import Snapshot, join, parent
 
-_READ_WHOLE_BYTES = 256 * 1024
+_READ_WHOLE_BYTES = _LARGEST_SETTINGS = 256 * 1024
 
 
 def from_snapshot(snapshot: Snapshot, path: str, ranks: RankSettings | None = None) -> Source:
@@ -55,6 +55,16 @@ def head_at(snapshot: Snapshot, path: str, size: int) -> bytes:
             with file.open() as stream:
                 return stream.read(size)
     return b""
+
+
+def settings_at(snapshot: Snapshot, path: str) -> bytes:
+    """A file that is to be searched for settings or pins. A vocabulary has none, and would take long."""
+    if (
+        suggests_tokenizer(path.rpartition("/")[2])
+        and len(head_at(snapshot, path, _LARGEST_SETTINGS + 1)) > _LARGEST_SETTINGS
+    ):
+        return b""
+    return head_at(snapshot, path, limits.DEPLOY_FILE_BYTES)
 
 
 def member_file(snapshot: Snapshot, shown: str, member: Member) -> File:
