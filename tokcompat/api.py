@@ -302,12 +302,13 @@ def _verdict(given: Verdict | str) -> Verdict:
 def opened(tokenizer: Tokenizer, offline: bool = False) -> Source:
     if isinstance(tokenizer, Source):
         return tokenizer
-    if isinstance(tokenizer, str):
-        if not tokenizer.lower().endswith((".yaml", ".yml", ".toml")) or "://" in tokenizer:
-            return open_source(tokenizer, offline)
+    name = os.fspath(tokenizer) if isinstance(tokenizer, str | os.PathLike) else ""
+    if name.lower().endswith((".yaml", ".yml", ".toml")) and "://" not in name:
         from tokcompat.gate.files import config_source
 
-        return config_source(tokenizer, offline)
+        return config_source(name, offline)
+    if isinstance(tokenizer, str):
+        return open_source(tokenizer, offline)
     return from_path(Path(tokenizer)) if isinstance(tokenizer, os.PathLike) else from_object(tokenizer)
 
 

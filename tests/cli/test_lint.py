@@ -141,6 +141,13 @@ def test_fix_writes_one_edit_and_keeps_every_other_byte(bare, command, files, na
     assert "Wrote" not in command(bare, "lint", "--fix", CHAT)
 
 
+def test_a_generation_config_that_names_no_stop_id_warns_and_is_mended(bare, command):
+    folder = written(bare, SOUND | {"generation_config.json": '{"top_k": 5}'})
+    assert "generate() runs on" in command(bare, "lint")
+    assert "generate() runs on" not in command(bare, "lint", "--fix")
+    assert json.loads((folder / "generation_config.json").read_text()) == {"top_k": 5, "eos_token_id": [STOPS[1]]}
+
+
 def test_fix_makes_a_class_run_its_file(bare, command):
     steps = sequence("pretokenizers", {"type": "Digits", "individual_digits": True}, tiny.BYTE_LEVEL)
     folder = written(bare, edited(tiny.chat_folder(tokenizer_class="GPT2Tokenizer"), (JSON, "pre_tokenizer", steps)))

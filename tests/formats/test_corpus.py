@@ -101,7 +101,7 @@ def test_the_name_decides_the_format_and_failing_that_the_content(read):
         (b'"one"\n# two', 2, "a comment"),
         (b'{"text": "one",}', 1, "no comma after"),
         (b"42", 1, "neither a text nor"),
-        (b'{"id": 7, "messages": []}', 1, "neither a text nor"),
+        (b'{"id": 7, "messages": 3}', 1, "neither a text nor"),
         (b'"one"\n"caf\xe9"', 2, "not UTF-8"),
         (b'"one"\n<<<<<<< HEAD\n', 2, "conflict marker"),
         (b"[" * 200_000, 1, "nested too deeply"),

@@ -132,6 +132,16 @@ def test_a_config_is_a_side_of_diff_and_lint(training):
         assert "rows-untrained" in {each["rule"] for each in report["tokenizers"][0]["comparisons"][0]["findings"]}
 
 
+def test_a_config_on_the_command_line_needs_no_repository(tmp_path):
+    runtime(V5)
+    tiny.write(tmp_path / "models/base", tiny.chat_folder())
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/drops.jinja").write_text("{{ messages[0].content }}")
+    for base in (tmp_path / "models/base", "../models/base"):
+        (tmp_path / "run" / FILE).write_text(f"model_name_or_path: {base}\nchat_template_path: drops.jinja\n")
+        assert "prompt-drops-content  drops.jinja:1" in tokcompat("lint", FILE, cwd=tmp_path / "run", status=1).stdout
+
+
 def test_init_finds_training_configs_and_lists_their_defects(training):
     repo = training(HARMFUL)
     repo.remove("tokcompat.yaml")

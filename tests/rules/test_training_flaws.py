@@ -126,6 +126,7 @@ OTHER_SHAPES = [
 ]
 BAD_ROWS = {
     "Nothing is under the loss mask": [row("Hi", ""), {"messages": ASKED}, {"instruction": "Add", "output": ""}],
+    "under the loss mask": [{"source": "web", "messages": []}, {"text": ""}],
     "The length limit cuts": [row("Hi", "the cat " * 40), {"text": "the cat " * 40}],
     "No stop token": [{"text": "<|start|>user\nHi<|end|><|start|>assistant\nthe cat sat on"}],
     "holds a control token": [row("say <|end|>", "no")],

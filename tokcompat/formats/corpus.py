@@ -90,8 +90,7 @@ class Record(NamedTuple):
 
 def records(file: File, field: str | None = None) -> Iterator[Record]:
     """All the text of each line that is not blank, or of one field of it. A plain text has no fields to choose from."""
-    found = _from_parquet(file, field) if file.path.lower().endswith(".parquet") else _from_lines(file, field)
-    found = chain.from_iterable(map(_in_parts, found))
+    found = (each for each in _records(file, field) if each.content)
     first = next(found, None)
     if first is None:
         # Any limit on growth would hold for it.
@@ -103,7 +102,9 @@ def records(file: File, field: str | None = None) -> Iterator[Record]:
 def examples(file: File, field: str | None = None) -> Iterator[Record]:
     """Each row once, as a trainer takes it. Of preference data that is the chosen answer."""
     last = None
-    for record in records(file, field):
+    # A corpus with no text at all is refused.
+    next(records(file, field))
+    for record in _records(file, field):
         fields = record.fields if isinstance(record.fields, dict) else {}
         chosen = fields.get("chosen")
         prompt = fields.get("prompt") or "\n".join([*_strings([fields.get("instruction"), fields.get("input")]), ""])
@@ -121,9 +122,15 @@ def examples(file: File, field: str | None = None) -> Iterator[Record]:
         last = fields
 
 
+def _records(file: File, field: str | None) -> Iterator[Record]:
+    """With the rows that are empty."""
+    found = _from_parquet(file, field) if file.path.lower().endswith(".parquet") else _from_lines(file, field)
+    return chain.from_iterable(map(_in_parts, found))
+
+
 def _in_parts(record: Record) -> Iterable[Record]:
     text = record.content
-    if isinstance(text, Conversation) or 0 < len(text) <= _TEXT_CHARACTERS:
+    if isinstance(text, Conversation) or len(text) <= _TEXT_CHARACTERS:
         return [record]
     return (record._replace(content=text[at : at + _TEXT_CHARACTERS]) for at in range(0, len(text), _TEXT_CHARACTERS))
 
@@ -237,6 +244,8 @@ def _split(fields: dict[str, Json]) -> tuple[str | Conversation | None, dict[str
     for key in _TEXT_KEYS:
         if key in fields and (fields[key] is None or isinstance(fields[key], str)):
             return fields[key] or "", _without(fields, key)
+    if any(fields.get(key) == [] for key in _CONVERSATION_KEYS):
+        return "", fields
     # Otherwise the record is such as {"prompt": …, "completion": …} or {"question": …, "answer": …}.
     strings = {key: value for key, value in fields.items() if isinstance(value, str)}
     return "\n".join(strings.values()) if strings else None, _without(fields, *strings)

@@ -18,7 +18,7 @@ from tokcompat.gate.deploy_files import ConfigFile, Section, by_keys, read_confi
 from tokcompat.manifest.paths import REVISION, HubFrom, HubModel, flaw, normal, parse_model
 from tokcompat.sources.git import decode
 from tokcompat.sources.members import followed
-from tokcompat.sources.snapshot import Snapshot, join, parent
+from tokcompat.sources.snapshot import Disk, Snapshot, join, parent
 from tokcompat.sources.tracked import head_at
 
 # A model on the Hub, or a path in the repository.
@@ -187,7 +187,7 @@ def _in_repository(snapshot: Snapshot, config: ConfigFile, section: Section, wri
         if f"{written}/".startswith(f"{target}/")
     )
     for path in map(normal, (*mounted, written, posixpath.join(folder, written))):
-        if not flaw(path) and followed(snapshot, path):
+        if (isinstance(snapshot, Disk) or not flaw(path)) and followed(snapshot, path):
             return path
     name = posixpath.basename(written)
     alike = (

@@ -159,7 +159,7 @@ def by_keys(config: ConfigFile, name_key: str, revision_key: str | None) -> dict
 def _content(snapshot: Snapshot, path: str) -> bytes:
     file = file_at(snapshot, path)
     if file is None:
-        raise BrokenFile("There is no such config.", "Correct its path in the manifest, or `git add` it.")
+        raise BrokenFile("There is no such config.", "Correct its path, or `git add` it.")
     if file.size > limits.DEPLOY_FILE_BYTES:
         cause = f"It is larger than {limits.DEPLOY_FILE_BYTES // limits.MIB} MiB, the limit for a deploy file."
         raise BrokenFile(cause, "Check that this is the right file.")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from itertools import starmap
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from tokcompat.core.errors import BrokenFile, NoTokenizer, NotOnHub, TokcompatError
 from tokcompat.core.names import is_template_name, is_the_models, is_usual_member
@@ -24,7 +24,7 @@ from tokcompat.manifest.paths import HubFrom, HubModel, flaw, model_at, normal
 from tokcompat.sources.git import Repository
 from tokcompat.sources.history import find_commit, is_ancestor, is_full_id, is_id, is_tag, short
 from tokcompat.sources.members import Member, Members, differing, files_under, followed, members
-from tokcompat.sources.snapshot import Snapshot, join
+from tokcompat.sources.snapshot import Disk, Snapshot, join
 from tokcompat.sources.spec import in_repository
 from tokcompat.sources.tracked import file_at, from_snapshot
 
@@ -246,8 +246,8 @@ def folder_in(snapshot: Snapshot, path: str) -> Source | None:
 
 
 def config_source(spec: str, offline: bool) -> Source:
-    """The tokenizer that a config on the command line makes. The paths in it are those of its repository."""
-    snapshot, path = in_repository(spec)
+    """The tokenizer that a config on the command line makes. The paths in it are read as its program would."""
+    snapshot, path = in_repository(spec) if spec.startswith("git:") else (Disk(Path(spec).parent), normal(spec))
     return _deployed_files(snapshot, HubFrom(path), RankSettings(), offline).source
 
 

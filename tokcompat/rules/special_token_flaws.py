@@ -191,6 +191,11 @@ def flaws(side: Bundle, pool: Pool) -> Iterator[Flaw]:
     if side.effective.roles.get("pad") is None and CONFIG in side.side_files and not side.loader.is_custom:
         words = "There is no PAD token, so padding a batch raises an error."
         yield Flaw(NO_PAD_TOKEN, "", words, setting_spot(side, "pad_token"))
+    generation, stops = side.side_files.get(GENERATION_CONFIG), sorted(stop_ids(side) & side.effective.tokens.keys())
+    if generation is not None and generation.get("eos_token_id") is None and stops and side.templates:
+        words = f"{GENERATION_CONFIG} names no stop ID. Servers stop at EOS, but transformers' generate() runs on."
+        spot = Spot(GENERATION_CONFIG, ("eos_token_id",))
+        yield Flaw(_RUNS_ON, "", words, spot, GENERATION_CONFIG, may_be_meant=True, fixes=((SetKey(spot, stops),),))
     # Without a tokenizer, nothing tells which token ends a turn.
     yield from _misfits(side, pool) if side.effective.ids else ()
 

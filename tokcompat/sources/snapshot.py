@@ -11,6 +11,7 @@ import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from tokcompat.core import limits
@@ -164,6 +165,22 @@ class Snapshot:
 
     def _broken(self, path: str, cause: str) -> BrokenFile:
         return BrokenFile(cause, "Commit the files themselves to this repository.", path).but(revision=self.revision)
+
+
+class Disk(Snapshot):
+    """The files as a program started here finds them: with no repository, and wherever a path leads."""
+
+    def __init__(self, searched: Path) -> None:
+        self.searched, self.commit, self.revision = searched, None, None
+
+    def listing(self, folder: str) -> Mapping[str, Item]:
+        return {each.name: Item("folder" if each.is_dir() else "file") for each in Path(folder).iterdir()}
+
+    def paths(self) -> set[str]:
+        return {each.as_posix() for each in self.searched.rglob("*")}
+
+    def resolve(self, path: str) -> tuple[str, Item] | None:
+        return (path, Item("folder" if os.path.isdir(path) else "file")) if os.path.exists(path) else None
 
 
 def join(folder: str, name: str) -> str:

@@ -15,7 +15,7 @@ from tokcompat.core.source import Source
 from tokcompat.sources.folder import from_path
 from tokcompat.sources.git import Repository, from_system
 from tokcompat.sources.history import find_commit, short
-from tokcompat.sources.snapshot import Snapshot, working_tree
+from tokcompat.sources.snapshot import Snapshot
 from tokcompat.sources.tracked import from_snapshot
 
 
@@ -52,17 +52,14 @@ def _server(spec: str) -> Source:
 
 
 def in_repository(spec: str) -> tuple[Snapshot, str]:
-    """The revision and the path of git:REV:PATH, or the working tree and a plain path's place in it."""
+    """The revision and the path of git:REV:PATH."""
     revision, colon, path = from_system(spec).removeprefix("git:").partition(":")
-    if spec.startswith("git:") and not (revision and colon):
+    if not (revision and colon):
         raise TokcompatError("It lacks a revision or a path.", "Write git:REV:PATH, as in git:main:models/chat.", spec)
     repository = Repository(Path.cwd(), os.environ)
     # The files are read later, by whoever gets the source.
     atexit.register(repository.close)
-    if spec.startswith("git:"):
-        snapshot, path = Snapshot(repository, find_commit(repository, revision)), path.replace("\\", "/")
-    else:
-        snapshot, path = working_tree(repository, None)[0], f"./{Path(os.path.relpath(spec)).as_posix()}"
+    snapshot, path = Snapshot(repository, find_commit(repository, revision)), path.replace("\\", "/")
     # As in git's own REV:PATH, a path is from the root unless it starts with a dot folder.
     path = posixpath.normpath(repository.prefix + path if path.split("/")[0] in (".", "..") else path)
     if snapshot.resolve(path) is None:

@@ -6,23 +6,24 @@ import io
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import IO
 
 from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile, TokcompatError
 from tokcompat.core.names import FROM_ABOVE, is_surely_read, suggests_tokenizer
 from tokcompat.core.source import File, RankSettings, Source
-from tokcompat.sources.folder import disk_file
+from tokcompat.sources.folder import disk_file, from_path
 from tokcompat.sources.git import Repository
 from tokcompat.sources.members import Member, Members, members
-from tokcompat.sources.snapshot import Snapshot, join, parent
+from tokcompat.sources.snapshot import Disk, Snapshot, join, parent
 
 _READ_WHOLE_BYTES = _LARGEST_SETTINGS = 256 * 1024
 
 
 def from_snapshot(snapshot: Snapshot, path: str, ranks: RankSettings | None = None) -> Source:
     """A path that does not exist gives a source with no files."""
-    return from_members(members(snapshot, path), path, ranks)
+    return from_path(Path(path)) if isinstance(snapshot, Disk) else from_members(members(snapshot, path), path, ranks)
 
 
 def from_members(found: Members, path: str, ranks: RankSettings | None = None) -> Source:
@@ -68,6 +69,8 @@ def settings_at(snapshot: Snapshot, path: str) -> bytes:
 
 
 def member_file(snapshot: Snapshot, shown: str, member: Member) -> File:
+    if isinstance(snapshot, Disk):
+        return disk_file(Path(member.real_path))
     repository, (kind, oid) = snapshot.repository, member.item
     if kind == "conflict":
         return _refused(snapshot, shown, "It has an unresolved merge conflict.", "Resolve it and `git add` the file.")
