@@ -74,6 +74,10 @@ def test_a_model_repository(tmp_path):
 @pytest.mark.parametrize("recipe", [NOTES, BISECTING], ids=["notes", "bisect"])
 def test_between_two_releases(recipe, tmp_path):
     run("git", "tag", "v1.0", cwd=guarded_repository(tmp_path))
+    (tmp_path / "models/chat/tokenizer_config.json").write_text("{")
+    for name in ("unreadable", "still unreadable", "unreadable yet"):
+        commit(tiny.write(tmp_path, {"notes.md": name}), name)
+    run("git", "checkout", "v1.0", "models", cwd=tmp_path)
     for name in ("before", "swap", "after"):
         swap(tmp_path / "models" / "chat") if name == "swap" else tiny.write(tmp_path, {"notes.md": name})
         commit(tmp_path, name)
@@ -130,6 +134,13 @@ def test_the_training_script_names_the_release_whose_loading_changed_the_tokeniz
     splitting_digits(tmp_path / "models" / "chat")
     stderr = run(sys.executable, "-c", blocks(SCRIPT, "python")[0], cwd=tmp_path, status=1).stderr
     assert f"in transformers {release} causes pre-tokenizer-changed" in stderr
+    assert 'allow="INCOMPATIBLE"' in stderr
+
+    as_advised = blocks(SCRIPT, "python")[0].replace("AutoTokenizer", "PreTrainedTokenizerFast")
+    (tmp_path / "data.jsonl").write_text('"the cat"')
+    run(sys.executable, "-c", as_advised, cwd=tmp_path)
+    wrong = as_advised.replace("\ntokcompat.assert", "\ntokenizer.eos_token = '<|start|>'\ntokcompat.assert")
+    assert "role-changed" in run(sys.executable, "-c", wrong, cwd=tmp_path, status=1).stderr
 
 
 def test_a_serving_repository(tmp_path):

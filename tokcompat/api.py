@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Literal
 from tokcompat import analysis
 from tokcompat.analysis.opening import blaming, open_alone
 from tokcompat.analysis.running import explaining_failures, try_out
+from tokcompat.core.contract import GENERIC_CLASS, GENERIC_IN_ANY_RELEASE
 from tokcompat.core.decision import Compared, Outcome, Report
 from tokcompat.core.errors import NotChecked, TokcompatError
 from tokcompat.core.findings import Comparison, Finding
@@ -29,6 +30,7 @@ from tokcompat.core.runtime_spec import AUTO, parse_runtime
 from tokcompat.core.source import File, Setup, Source, Training
 from tokcompat.core.verdict import Verdict, parse_verdict
 from tokcompat.formats.documents import read
+from tokcompat.formats.fixes import edited
 from tokcompat.formats.lone_template import is_lone_template
 from tokcompat.runtimes.pool import Pool
 from tokcompat.sources.folder import disk_file, from_path
@@ -91,11 +93,23 @@ def assert_compatible(
     options = _options(profile, rules, readers, corpus, corpus_field, max_token_growth)
     options = replace(_under(runtime, offline, options, variables), served_model=served_model)
     reference = opened(old, offline)
+    if type(new).__name__ in (GENERIC_CLASS, GENERIC_IN_ANY_RELEASE) and not options.old_runtime.is_real:
+        reference = _running_its_file(reference, options)
     report = diff_report(reference, opened(new, offline), options, _verdict(allow))
     if not report.passed:
         what = "has a new defect" if report.tokenizers[0].undeclarable else f"is {report.verdict}"
         loading = _caused_by_loading(reference, report, options) if isinstance(new, OfTransformers) else ""
-        raise AssertionError(f"the tokenizer {what}{loading}\n\n{text.render(report)}")
+        shown = text.render(report).replace(f"--allow {report.verdict}", f'allow="{report.verdict}"')
+        raise AssertionError(f"the tokenizer {what}{loading}\n\n{shown}")
+
+
+def _running_its_file(source: Source, options: Options) -> Source:
+    """If a class ignores its tokenizer.json, no object can match both. One that runs the file is held to the file."""
+    from tokcompat.analysis.flaws import working_edits
+
+    with suppress(TokcompatError), Pool(options) as pool:
+        return edited(source, working_edits(source, replace(options, new_runtime=AUTO), pool, {"class-ignores-file"}))
+    return source
 
 
 def _caused_by_loading(old: Source, report: Report, options: Options) -> str:
@@ -313,4 +327,4 @@ def opened(tokenizer: Tokenizer, offline: bool = False) -> Source:
 
 
 def _name(source: Source) -> str:
-    return f"{source.path} at {source.revision}" if source.revision else source.path
+    return source.label or (f"{source.path} at {source.revision}" if source.revision else source.path)

@@ -235,6 +235,36 @@ def test_a_modelfile_is_a_copy(bare):
 
 
 @pytest.mark.programs
+def test_init_lists_a_modelfile_whose_stop_strings_are_then_held_to_the_entry(bare, command):
+    program("ollama")
+    tiny.write(bare.root / CHAT, model(PLAIN))
+    as_gguf(bare.root / "export", model(PLAIN))
+    bare.write("export/Modelfile", "FROM ./model.gguf\n" + modelfile())
+    assert tokcompat.compare(bare.root / CHAT, bare.root / "export/Modelfile").verdict == "COMPATIBLE"
+    bare.commit()
+    assert f"export/Modelfile: a copy that must agree with {CHAT}, under ollama" in command(bare, "init")
+    bare.commit()
+    assert "lists every tokenizer already" in command(bare, "init", "--add")
+    for stop, status in (("<|start|>", 0), (".", 1)):
+        bare.write("export/Modelfile", f'FROM ./model.gguf\n{modelfile()}PARAMETER stop "{stop}"\n')
+        expect(bare.check(), status)
+
+
+@pytest.mark.programs
+@pytest.mark.parametrize(
+    ("printed", "rule"), [("", "prompt-drops-content"), ("{{ .Content }}" * 2, "prompt-repeats-content")]
+)
+def test_a_modelfile_prints_each_message_once(tmp_path, printed, rule):
+    program("ollama")
+    as_gguf(tmp_path, model(PLAIN))
+    sound = "FROM model.gguf\n" + modelfile()
+    tiny.write(tmp_path, {"Modelfile": sound, "Modelfile.new": sound.replace("{{ .Content }}", printed)})
+    old, new = tmp_path / "Modelfile", tmp_path / "Modelfile.new"
+    for found in (tokcompat.lint(new), tokcompat.compare(old, new)):
+        assert [each.rule for each in found.defects] == [rule]
+
+
+@pytest.mark.programs
 def test_two_modelfiles_are_compared_and_one_is_linted(tmp_path):
     program("ollama")
     as_gguf(tmp_path, model(PLAIN))

@@ -50,13 +50,13 @@ def test_a_busy_program_ends_with_the_run_and_its_files_go_at_the_latest_with_th
     folder = tiny.write(tmp_path / "model", tiny.chat_folder())
     code = """import sys; from pathlib import Path
 from tokcompat.core.runtime_spec import parse_runtime; from tokcompat.sources.folder import from_path
-from tokcompat.cli import _signals_unwind; from tokcompat.core.contract import Template
+from tokcompat.cli import _signals_unwind; from tokcompat.core.contract import Spot, Template
 from tokcompat.runtimes.pool import Pool
 with _signals_unwind(), Pool() as pool:
     node = parse_runtime("transformers.js")
     bundle = pool.load(from_path(Path(sys.argv[1])), node)
     print(flush=True)
-    pool.runtime_of(bundle).render(bundle, Template(sys.argv[2], None), [{}])"""
+    pool.runtime_of(bundle).render(bundle, Template(sys.argv[2], Spot("")), [{}])"""
     command, env = [sys.executable, "-c", code, folder, ENDLESS], os.environ | {"TMPDIR": str(scratch)}
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
         run.stdout.readline()

@@ -47,6 +47,12 @@ def test_lint_needs_no_repository_and_annotates_on_github(bare, command, monkeyp
     assert "stop-misses-turn-end" in (tmp_path / "summary.md").read_text(encoding="utf-8")
 
 
+def test_a_sound_tokenizer_that_arrives_is_called_new(bare):
+    bare.commit()
+    written(bare, SOUND)
+    expect(bare.check(), 0, f"Passed: {CHAT} is new, and has no defect.")
+
+
 def test_one_waiver_serves_lint_and_the_gate(bare, command):
     bare.commit()
     written(bare, NEVER_STOPS)

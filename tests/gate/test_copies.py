@@ -145,9 +145,11 @@ def test_what_a_server_does_to_a_request_is_no_fault_of_a_published_template(bar
     bare.commit()
     template = (downloads.real("templates") / f"{name}.jinja").read_text(encoding="utf-8")
     tiny.write(bare.root / CHAT, tiny.chat_folder(template, bos_token="<|end|>"))
+    bare.set()
+    bare.commit()
     export(bare, template=template)
     bare.set(copies=copies)
-    assert not codes(expect(bare.check(), 0))
+    assert codes(expect(bare.check(), 0)) <= {"defect-on-target"}
 
 
 @programs
@@ -219,6 +221,7 @@ def test_faithful_copies_of_a_real_tokenizer_pass(bare, name):
         runtime(copy["runtime"])
     bare.commit()
     shutil.copytree(downloads.real(name), bare.root / CHAT)
+    bare.commit()
     document, config = (json.loads(bare.read(f"{CHAT}/{file}.json")) for file in ("tokenizer", "tokenizer_config"))
     bare.write(GGUF, gguf(gguf_keys(document) | REAL_KEYS[name], config.get("chat_template"))["model.gguf"])
     bare.set(copies=[{"path": GGUF}, *others])
@@ -422,10 +425,11 @@ def test_llama_cpp_ends_each_prompt_with_one_eos_if_the_gguf_adds_it(bare, endin
     template = "{% for m in messages %}{{ m.role }}: {{ m.content }}{% endfor %}" + ending
     document = BPE | {"post_processor": tiny.framed(after=("<|end|>", END))}
     write(bare, document=document, template=template)
+    bare.commit()
     export(bare, document, template, add_bos_token=False, add_eos_token=True)
     bare.set(copies=[{"path": GGUF, "runtime": str(runtime("llama.cpp"))}])
     if ending == ".":
         witness = disagreement(bare).witness
         assert witness.new == witness.old + "<|end|>"
     else:
-        assert not codes(expect(bare.check(), 0))
+        assert "copy-disagrees" not in codes(expect(bare.check(), 0))

@@ -14,6 +14,7 @@ EDITS = [
     (f"{CHAT}/genai_config.json", '{"model": {"pad_token_id": 1}}', "1", "2"),
     ("ollama/chat.gotmpl", "<|start|>{{ .Prompt }}", "start", "strat"),
     ("Modelfile", "PARAMETER stop <|end|>", "end", "eot"),
+    (f"{CHAT}/Modelfile", "PARAMETER stop <|end|>", "end", "eot"),
     ("models/tokenizer.pkl", "one", "one", "two"),
     ("prompts.json", json.dumps({"chat": TEMPLATE.replace("message.role", 'message["role"]')}), ": {{", " says {{"),
     ("deploy/map.yaml", f"chat: |\n  {TEMPLATE}", ": {{", " says {{"),

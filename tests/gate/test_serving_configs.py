@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 import yaml
 
+from tests import tiny
 from tests.gate.repos import CHAT, TEMPLATE, expect
 from tests.scratch import environment, tokcompat
 from tokcompat.core.errors import NoTokenizer
@@ -174,6 +175,71 @@ def test_an_edit_to_a_file_that_the_command_depends_on_is_found(serving, flag, f
     assert serving.check().passed
     serving.write(file, new)
     assert [path for _, path, _ in found(serving.check())] == [FILE]
+
+
+def with_config_map(name, template, mount, items=None):
+    container = {"args": ["vllm", "serve", CHAT, "--chat-template=/maps/a.jinja"], "volumeMounts": [mount]}
+    spec = {"containers": [container], "volumes": [{"name": "maps", "configMap": {"name": name, "items": items}}]}
+    key = "own" if items or "subPath" in mount else "a.jinja"
+    held = {"kind": "ConfigMap", "metadata": {"name": name}, "data": {key: template}}
+    return held, {"kind": "Pod", "metadata": {"name": f"{name}-pod"}, "spec": spec}
+
+
+@pytest.mark.parametrize(
+    ("mount", "items"),
+    [
+        ({"mountPath": "/maps/"}, None),
+        ({"mountPath": "/maps"}, [{"key": "own", "path": "a.jinja"}]),
+        ({"mountPath": "/maps/a.jinja", "subPath": "own"}, None),
+    ],
+)
+def test_a_volume_says_which_config_map_holds_the_template(serving, mount, items):
+    """The repository has a file of that name, and so has another ConfigMap."""
+
+    def write(first, second):
+        pairs = (with_config_map(*each, {"name": "maps", **mount}, items) for each in (("a", first), ("b", second)))
+        for file, documents in zip(("deploy/maps.yaml", FILE), zip(*pairs, strict=True), strict=True):
+            serving.write(file, yaml.safe_dump_all(documents))
+
+    write(TEMPLATE, TEMPLATE)
+    serving.set(select="b-pod")
+    serving.squash_into_main()
+    write(TEMPLATE, REWORDED)
+    report = expect(serving.check(), 1, "chat-template-changed", "See deploy/maps.yaml#template")
+    assert report.not_checked == ()
+    write(REWORDED, TEMPLATE)
+    assert [each.path for each in expect(serving.check(), 0).not_checked] == ["deploy/maps.yaml"]
+
+
+def test_a_server_that_no_entry_selects_is_listed_when_it_changes(serving):
+    def write(own, other):
+        serving.write(FILE, f"{served(own)}  other:\n    command: vllm serve {other}\n")
+
+    write("--port=1", "org/one")
+    serving.set(select="services.chat")
+    serving.squash_into_main()
+    write("--chat-template=/etc/prompts/a.jinja", "org/one")
+    assert serving.check().not_checked == ()
+    write("--port=1", "org/two")
+    assert [each.path for each in expect(serving.check(), 0).not_checked] == [FILE]
+
+
+def test_an_image_tag_is_followed_into_the_env_file(serving):
+    serving.write(FILE, served(image="vllm/vllm-openai:${TAG}"))
+    serving.write("deploy/.env", "TAG=v1")
+    serving.squash_into_main()
+    serving.write("deploy/.env", "TAG=v2")
+    expect(serving.check(), 0, "moves to the image vllm/vllm-openai:v2")
+
+
+def test_lint_covers_a_config_that_has_no_entry_and_mends_its_template(bare, command):
+    tiny.write(bare.root / CHAT, tiny.chat_folder())
+    bare.write("prompts/a.txt", tiny.CHAT_TEMPLATE.replace("<|start|>ass", "<|strat|>ass"))
+    bare.write(FILE, served("--chat-template=/etc/prompts/a.txt") + "  other:\n    command: vllm serve org/gone\n")
+    shown = command(bare, "lint", "--offline", status=1)
+    assert f"{FILE}#services.chat is broken" in shown and f"Not checked: {FILE}" in shown
+    command(bare, "lint", "--offline", "--fix")
+    assert bare.read("prompts/a.txt") == tiny.CHAT_TEMPLATE
 
 
 def test_flags_in_their_rarer_forms_are_read(bare):

@@ -24,6 +24,12 @@ tokens:
 """
 HARMFUL = AXOLOTL.replace("[embed_tokens, lm_head]", "") + "  - the\n  - ing\nspecial_tokens:\n  eos_token: </s>\n"
 FULL = "base_model: base\ntokens: [<tool>]\n"
+MIXED = """base_model: base
+datasets:
+  - {path: a, type: chat_template}
+  - {path: b, type: alpaca}
+  - {path: c, type: alpaca}
+"""
 TRL = "model_name_or_path: base\ndataset_name: data\nuse_peft: true\n"
 FACTORY = "model_name_or_path: base\nstage: sft\nadd_tokens: <a>, <b>\n"
 
@@ -78,6 +84,9 @@ def test_each_harm_is_on_its_own_line(training):
         (AXOLOTL, AXOLOTL + "train_on_inputs: true\n", {("unproven-change", 9)}, 0),
         (AXOLOTL, AXOLOTL + "chat_template: llama3\n", {("unproven-change", 9)}, 0),
         (AXOLOTL, AXOLOTL + "chat_template_jinja: '{{ messages[0].content }}'\n", "prompt-drops-content", 1),
+        (MIXED, MIXED.replace("c, type: alpaca", "c, type: chat_template"), {("unproven-change", 3)}, 0),
+        (TRL, TRL + "dataset_kwargs: {skip_prepare_dataset: true}\n", {("unproven-change", 4)}, 0),
+        (TRL, TRL + "chat_template_path: missing.jinja\n", set(), 2),
         (TRL, TRL + "eos_token: <|endoftext|>\n", "stop-misses-turn-end", 1),
         (TRL, TRL + "pad_token: <|start|>\n", {("role-changed", 4)}, 0),
         (FACTORY, FACTORY + "add_special_tokens: <c>\n", {("token-added", 4)}, 0),
@@ -130,6 +139,11 @@ def test_a_config_is_a_side_of_diff_and_lint(training):
     for command in (["lint", FILE], ["diff", f"git:main:{FILE}", FILE], ["diff", "base", FILE]):
         report = json.loads(tokcompat(*command, "--format=json", cwd=repo.root, status=1).stdout)
         assert "rows-untrained" in {each["rule"] for each in report["tokenizers"][0]["comparisons"][0]["findings"]}
+
+
+def test_two_configs_go_by_the_names_that_were_typed(training):
+    shown = tokcompat("diff", f"git:main:{FILE}", FILE, cwd=training(AXOLOTL).root).stdout
+    assert f"{FILE} is the same as {FILE} at " in shown
 
 
 def test_a_config_on_the_command_line_needs_no_repository(tmp_path):

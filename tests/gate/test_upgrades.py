@@ -40,7 +40,7 @@ def test_smollm2_cannot_move_to_transformers_5_without_the_generic_class(bare, c
     bare.write(LOCK, bare.read(LOCK).replace(V4, V5))
     report = expect(bare.check(), 1, "4.57.6 to 5.27.1", '"tokenizer_class": "PreTrainedTokenizerFast"')
     (in_the_readme,) = blocks((ROOT / "README.md").read_text(encoding="utf-8"), "text")
-    expect(report, 1, in_the_readme.replace(f"{LOCK}:1", f"{LOCK}:2"))
+    expect(report, 1, *in_the_readme.replace(f"{LOCK}:1", f"{LOCK}:2").splitlines())
     (finding,) = (each for each in report.tokenizers[0].comparisons[0].comparison.findings if each.verdict)
     assert (finding.rule, finding.location.path, finding.location.line) == ("pre-tokenizer-changed", LOCK, 2)
     assert finding.witness.old != finding.witness.new and finding.witness.versions == ("4.57.6", "5.27.1")

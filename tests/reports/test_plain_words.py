@@ -101,6 +101,13 @@ def test_an_edit_to_the_class_is_named_before_its_effects():
     assert json.loads(reports.render(report, "json"))["tokenizers"][0]["comparisons"][0]["cause"] == cause
 
 
+def test_a_move_to_the_generic_class_says_how_to_compare_with_transformers_4():
+    generic = LLAMA_FOLDER | {CONFIG: LLAMA_FOLDER[CONFIG] | {"tokenizer_class": "PreTrainedTokenizerFast"}}
+    advice = "--old-runtime transformers==4.57.6"
+    assert advice in text.render(diff(LLAMA_FOLDER, generic))
+    assert advice not in text.render(diff(generic, LLAMA_FOLDER))
+
+
 def test_the_class_is_not_blamed_for_another_edit_beside_it():
     shown = text.render(diff(LLAMA_FOLDER, {**RECLASSED, JSON: tiny.swapped(LLAMA, "▁cat", "▁dog")}))
     assert "One edit" not in shown

@@ -117,11 +117,14 @@ def linted(folder, rows, files=BASE, **options):
 
 
 ASKED, ANSWERED = ([each] for each in row("Hi", "the cat")["messages"])
+LONG = row("Hi", "the cat " * 40)["messages"]
 SOUND_ROWS = [row("Hi", "the cat"), {"text": "the dog"}, {"prompt": "the", "completion": " cat"}]
 OTHER_SHAPES = [
     {"prompt": ASKED, "chosen": ANSWERED, "rejected": ANSWERED},
     {"conversations": [{"from": "human", "value": "Hi"}], "chosen": {"from": "gpt", "value": "Yes"}},
     {"prompt": ASKED, "solution": "4"},
+    {"conversations": [{"from": "human", "value": "Hi"}, {"from": "function_call", "value": "{}"}]},
+    {"prompt": "<|start|>user\nHi<|end|>\n<|start|>assistant\n", "completion": "Yes<|end|>"},
     {"instruction": "Add", "input": "2 + 2", "output": "4"},
 ]
 BAD_ROWS = {
@@ -129,7 +132,15 @@ BAD_ROWS = {
     "under the loss mask": [{"source": "web", "messages": []}, {"text": ""}],
     "The length limit cuts": [row("Hi", "the cat " * 40), {"text": "the cat " * 40}],
     "No stop token": [{"text": "<|start|>user\nHi<|end|><|start|>assistant\nthe cat sat on"}],
-    "holds a control token": [row("say <|end|>", "no")],
+    "Nothing is under": [{"prompt": "the", "completion": None}, {"instruction": "Add", "output": None}],
+    "cuts the answer": [
+        {"chosen": LONG, "rejected": ASKED + ANSWERED},
+        {"prompt": "Hi", "chosen": LONG, "rejected": ASKED + ANSWERED},
+        {"prompt": "Hi", "chosen": LONG[1:], "rejected": ANSWERED},
+        {"prompt": "the", "response": " cat" * 80},
+        {"system": "the cat " * 40, **row("Hi", "the cat")},
+    ],
+    "holds a control token": [row("say <|end|>", "no"), {"instruction": "say <|end|> now", "output": "no"}],
     "not the start of the row's": [{"prompt": "the ", "completion": "cat"}],
     "refuses": [row(7, "no")],
 }

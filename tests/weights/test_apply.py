@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests import tiny
-from tests.comparing import edited
+from tests.comparing import edited, vocab_and_merges
 from tests.weights import checkpoints
 from tests.weights.checkpoints import (
     BPE,
@@ -127,6 +127,12 @@ def test_pruning_says_that_training_is_needed(apply, tmp_path):
     old = load(model(tmp_path / "old", BPE, decoder(SIZE)))
     assert "Text is also cut differently (2 tokens dropped), so the model still needs training." in apply(PRUNED)
     assert np.array_equal(load(tmp_path / "out")[HEAD], old[HEAD][old_id_of(BPE, PRUNED)])
+
+
+def test_a_vocabulary_file_that_was_left_behind_is_named(apply, tmp_path):
+    model(tmp_path / "old", BPE, decoder(SIZE), files=vocab_and_merges(BPE))
+    printed = apply({"tokenizer.json": SHUFFLED, **vocab_and_merges(BPE)})
+    assert 'Regenerate "vocab.json" from "tokenizer.json"' in printed
 
 
 def test_other_merges_say_so_too(apply, tmp_path):

@@ -183,7 +183,7 @@ def _brought_into_conversion(opened: Case, entry_before: Source, copy_before: So
         case = replace(opened, old=pool.load(copy_before, runs_soon=False), new=pool.load(copy.source, runs_soon=False))
         of_keys = drafts_of(leftovers.check(case)) if case.own.same_format else []
         if agreement.stops_worse(opened, case.old):
-            return of_keys
+            return [*of_keys, *(roles.check(case) if copy.stop_strings else ())]
         # A program shows what the other keys do. Under builtin, only a new vocabulary in the entry explains them.
         if not copy.has_one_reader and pool.load(entry_before, runs_soon=False).own.data == entry.own.data:
             unproven = [each for each in _tried(case, False) if each.unproven and _shows_in_no_sweep(each)]

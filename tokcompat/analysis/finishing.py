@@ -11,7 +11,7 @@ from tokcompat.core.findings import Comparison, Finding, Location, Witness
 from tokcompat.core.fingerprints import Echo, Evidence, can_hash_echo, fingerprint
 from tokcompat.core.names import ADAPTER_CONFIG
 from tokcompat.core.options import Options
-from tokcompat.core.source import SETUP
+from tokcompat.core.source import OVERRIDE, SETUP
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.documents import read
 from tokcompat.formats.locate import locate
@@ -170,7 +170,7 @@ def _location(bundle: Bundle, spot: Spot) -> Location:
     if spot.file not in bundle.source.files:
         spot = Spot(bundle.own.file)
     file, setup = bundle.source.files[spot.file], bundle.source.setup
-    if setup and setup.training and not (spot.file.startswith("override/") or (spot.file == SETUP and spot.line)):
+    if setup and setup.training and not (spot.file == OVERRIDE or (spot.file == SETUP and spot.line)):
         # The files that a trainer would save are nowhere yet, but a line of its config may have caused this.
         tokens = (each.text for each in bundle.own.added if spot in (each.spot, bundle.own.spot(each.text)))
         line = setup.training.line_of((*(str(key).removesuffix("_id") for key in spot.keys[-1:]), *tokens))
@@ -193,7 +193,11 @@ def with_cause(case: Case, comparison: Comparison) -> Comparison:
     if old == new or len(comparison.findings) < 2 or _all_else(case.old) != _all_else(case.new):
         return comparison
     cause = f"One edit causes {len(comparison.findings)} findings: {_CLASS_KEY} went from {data(old)} to {data(new)}."
-    return replace(comparison, cause=cause, findings=tuple(map(_pointing_to_the_class, comparison.findings)))
+    action = next((each.action for each in comparison.findings if each.rule == CLASS_CHANGED.id), CLASS_CHANGED.action)
+    findings = (
+        each if each.defects or not each.verdict else replace(each, action=action) for each in comparison.findings
+    )
+    return replace(comparison, cause=cause, findings=tuple(findings))
 
 
 def _all_else(side: Bundle) -> object:
@@ -212,9 +216,3 @@ def _all_else(side: Bundle) -> object:
         side.runtime,
         side.embedding.rows,
     )
-
-
-def _pointing_to_the_class(finding: Finding) -> Finding:
-    if finding.defects or not finding.verdict:
-        return finding
-    return replace(finding, action=CLASS_CHANGED.action)

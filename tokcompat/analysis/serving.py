@@ -52,8 +52,8 @@ _OTHER_IDS = "The same tokens have other IDs, so the vocabularies differ."
 _OTHER_SPLIT = "The same text is split in another way."
 _OTHER_TEMPLATE = "The text differs, so the server has another template or system message."
 _TWO_READINGS = (
-    "text that the folder's class cuts otherwise than its tokenizer.json does: the server follows one of the two. Name "
-    "the runtime that the model was trained with to hold the server to that one"
+    "text on which the folder's class and its tokenizer.json disagree, since the server may follow either. To check "
+    "that too, add the release that the model was trained with, as in --runtime transformers==4.57.6"
 )
 _LACKS_TOOLS = re.compile(r"(?i)tool.?(choice|pars|call.pars)|support tools|--jinja")
 # Whatever one side would accept as its own answer, the usual one first, or else why it gives none.
@@ -204,7 +204,7 @@ class _Asking:
             kinds = in_words(
                 dict.fromkeys(kinds_of({**each.input, "add_generation_prompt": False})[-1] for each in found)
             )
-            yield self._draft(f"gives the model another prompt ({kinds})", found[0])
+            yield self._draft(f"gives the model a different prompt in {kinds} conversations", found[0])
         if self.seen.isdisjoint(("IDs", _LISTED)):
             self.gaps.append("token IDs: the server does not show them, so swapped IDs would pass")
         if not (self.seen or of_text):

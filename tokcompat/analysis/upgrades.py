@@ -132,7 +132,7 @@ def _class_cause(case: Case) -> tuple[str, ...]:
 def _action(rule: str, old: Bundle, remedy: Remedy | None) -> str:
     if remedy is None or rule in remedy.remaining:
         return f"Stay with {old.runtime or 'the old runtime'}, or check the model and declare it (tokcompat bump)."
-    return f"Set {', '.join(map(str, remedy.edits))} in {CONFIG}: tried, that keeps the old behaviour."
+    return f"Set {', '.join(map(str, remedy.edits))} in {CONFIG}. That was tried, and keeps the old behaviour."
 
 
 def _remedy(old: Bundle, new: Source, options: Options, pool: Pool, compare: Compare, found: set[str]) -> Remedy | None:

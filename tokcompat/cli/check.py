@@ -58,5 +58,7 @@ def report_for(args: Namespace) -> Report:
     if getattr(args, "lint", False) and not report.error:
         from tokcompat.cli import lint
 
-        return report._replace(tokenizers=(*report.tokenizers, *lint.report_for(args).tokenizers), is_remembered=False)
+        linted = lint.report_for(args)
+        report = report._replace(tokenizers=report.tokenizers + linted.tokenizers, is_remembered=False)
+        return report._replace(not_checked=report.not_checked + linted.not_checked)
     return report

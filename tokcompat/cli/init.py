@@ -16,19 +16,19 @@ from tokcompat.cli import editing, terminal
 from tokcompat.core.errors import TokcompatError
 from tokcompat.core.findings import Finding
 from tokcompat.core.json_types import JsonObject
-from tokcompat.core.names import is_template_name, is_vendored
+from tokcompat.core.names import is_template_name
 from tokcompat.core.runtime_spec import AUTO, BUILTIN, OLDEST_TRANSFORMERS, TRANSFORMERS
 from tokcompat.core.verdict import Verdict
 from tokcompat.core.version import __version__
 from tokcompat.formats import side_files
 from tokcompat.formats.side_files import has_custom_code
 from tokcompat.gate.change import Change, find_change
-from tokcompat.gate.configs import Configured, configs_in
+from tokcompat.gate.configs import Configured, unlisted_configs
 from tokcompat.gate.dependencies import Dependencies, installed_by
 from tokcompat.gate.exports import originals_of, runtime_of_export
 from tokcompat.gate.files import TokenizerFiles, files_at, files_of
 from tokcompat.gate.linting import linted, subjects_of
-from tokcompat.gate.pairing import unlisted_paths
+from tokcompat.gate.pairing import paths_in, unlisted_paths
 from tokcompat.manifest import DEFAULT_PATH, paths, reader
 from tokcompat.manifest.contents import FIRST, Entry, Manifest
 from tokcompat.manifest.editor import Value, block, edit, inline
@@ -96,12 +96,14 @@ def run(args: Namespace) -> int:
         lock = _lock_to_follow(change, exclude) if content is None else None
         unlisted = unlisted_paths(change.candidate, manifest)
         originals = originals_of(change.candidate, unlisted, [each.path for each in manifest.entries.values()])
-        configs, unfollowed = _new_configs(change, manifest)
+        originals = {export: each for export, each in originals.items() if export not in paths_in(manifest)}
+        set_up = unlisted_configs(change.candidate, manifest)
+        configs = {keys: each for keys, each in set_up.items() if isinstance(each, Configured)}
         overrides = {each.template for each in configs.values()}
         unlisted = [each for each in unlisted if each not in originals and each not in overrides]
         found = list(_adopt(change, manifest, unlisted, shares_runtime=bool(lock or manifest.runtime)))
         found += _adopt_configs(change, configs, {*manifest.entries, *(each.name for each in found)})
-        for error in unfollowed:
+        for error in (each for keys, each in set_up.items() if keys not in configs):
             terminal.say(f"Left out: {error}")
         if not found and content is None:
             raise TokcompatError(
@@ -131,7 +133,7 @@ def run(args: Namespace) -> int:
         under = f", under {copy['runtime']}, which CI must have too" if "runtime" in copy else ""
         terminal.say(f"  {each_path}: a copy that must agree with {originals[each_path]}{under}")
     if lock:
-        terminal.say(f"  runtime: {lock}. The transformers that it pins judges changes to their files.")
+        terminal.say(f"  runtime: {lock}. Changes are checked with the transformers that is pinned there.")
     if defects:
         terminal.show("\nThese defects are there already. `tokcompat lint` shows the proof and the fix.\n")
     for defect in defects:
@@ -205,19 +207,6 @@ def _adopt(change: Change, manifest: Manifest, paths: Sequence[str], shares_runt
         current = files_at(candidate, path)
         runtime = _own_runtime(current) if shares_runtime else None
         yield Adopted(name, path, commit, bool(commit) and not merged.same_as(current), runtime)
-
-
-def _new_configs(change: Change, manifest: Manifest) -> tuple[dict[HubFrom, Configured], Sequence[TokcompatError]]:
-    """The configs that no entry covers, and the reasons why others cannot be followed."""
-    known = {each.hub_from.file for each in manifest.entries.values() if each.hub_from} | {manifest.path}
-    skipped = (*manifest.exclude, "**/.*/*")
-    found = {
-        keys: result
-        for keys, result in configs_in(change.candidate)
-        if not (keys.file in known or is_vendored(keys.file) or paths.is_within(keys.file, skipped))
-    }
-    errors = [each for each in found.values() if isinstance(each, TokcompatError)]
-    return {keys: each for keys, each in found.items() if isinstance(each, Configured)}, errors
 
 
 def _adopt_configs(change: Change, configs: Mapping[HubFrom, Configured], taken: set[str]) -> Iterator[Adopted]:

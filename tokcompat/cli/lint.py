@@ -14,11 +14,11 @@ from tokcompat.api import corpus_files
 from tokcompat.cli import output, values
 from tokcompat.cli.terminal import showing_progress
 from tokcompat.core.decision import Note, Outcome, Report
-from tokcompat.core.errors import NoRepository, TokcompatError
+from tokcompat.core.errors import NoRepository, NotChecked, TokcompatError
 from tokcompat.core.findings import Location
 from tokcompat.core.options import Options
 from tokcompat.core.runtime_spec import AUTO
-from tokcompat.core.source import Source
+from tokcompat.core.source import OVERRIDE, Source
 from tokcompat.formats.fixes import EMPTY, edited
 from tokcompat.gate.change import Change, as_it_stands
 from tokcompat.gate.linting import Subject, every_subject, linted, subjects_of
@@ -54,7 +54,9 @@ def run(args: Namespace) -> int:
 
 def report_for(args: Namespace) -> Report:
     with ExitStack() as stack:
-        return Report("lint", tuple(outcome for _, outcome, _ in _lint_each(args, stack)))
+        found = [(outcome, subject.is_optional and outcome.error) for subject, outcome, _ in _lint_each(args, stack)]
+    skipped = (NotChecked(each.path.partition("#")[0], error.cause) for each, error in found if error)
+    return Report("lint", tuple(each for each, error in found if not error), not_checked=tuple(skipped))
 
 
 def _lint_each(args: Namespace, stack: ExitStack) -> Iterator[tuple[Subject, Outcome, Path]]:
@@ -137,7 +139,7 @@ def _write_edits(source: Source, options: Options, rules: set[str], root: Path) 
 
     with Pool(options) as pool:
         edits = working_edits(source, options, pool, rules)
-    if edits and (source.revision or source.hub_name):
+    if any(source.revision or (source.hub_name and each.spot.file != OVERRIDE) for each in edits):
         raise TokcompatError("--fix edits files on disk, and these are not.", "Check them out first.", source.path)
     for name in dict.fromkeys(edit.spot.file for edit in edits):
         own, known = [edit for edit in edits if edit.spot.file == name], edited(source, edits).files[name]

@@ -12,6 +12,7 @@ from tokcompat import api
 from tokcompat.cli import terminal, values
 from tokcompat.cli.terminal import showing_progress
 from tokcompat.core.errors import TokcompatError
+from tokcompat.core.findings import Comparison
 from tokcompat.core.phrasing import counted, shorten, visible
 from tokcompat.core.source import Source
 from tokcompat.reports.markup import json_text
@@ -66,11 +67,14 @@ def _apply(old: Source, new: Source, choice: TensorChoice, args: Namespace) -> i
     writing.require_free(Path(args.apply), old, new)
     with showing_progress() as progress:
         plan = applying.plan(old, new, choice, _match)
-        recut = _recutting(old, new, plan.remap)
+        compared = api.compare(old, new)
+        recut = _recutting(compared, plan.remap)
         writing.write(plan.folder, Path(args.apply), progress)
     lines = [f"Wrote {visible(args.apply)}", *(f"  {line}" for line in _plan_lines(plan))]
     if recut:
         lines.append(f"Text is also cut differently ({', '.join(recut)}), so the model still needs training.")
+    stale = (each for each in compared.defects if "files-disagree" in each.defects)
+    lines += (f"Its tokenizer files disagree, as NEW's do. {visible(each.action)}" for each in stale)
     if plan.started:
         lines.append(f"{counted(plan.started, 'new row')} started from a mean of old rows, and will need training.")
     data = {
@@ -98,10 +102,10 @@ def _plan_lines(plan: Plan) -> Iterator[str]:
         yield f"Not copied: {visible(shorten(', '.join(plan.left_out), 400))}"
 
 
-def _recutting(old: Source, new: Source, mapping: remapping.Remap) -> list[str]:
+def _recutting(compared: Comparison, mapping: remapping.Remap) -> list[str]:
     """Why some text is no longer the same tokens, so that no order of rows gives the old model back."""
     causes = [f"{counted(len(mapping.dropped_ids), 'token')} dropped"] if mapping.dropped_ids else []
-    rules = dict.fromkeys(finding.rule for finding in api.compare(old, new).findings)
+    rules = dict.fromkeys(finding.rule for finding in compared.findings)
     return causes + [rule for rule in rules if RULES[rule].reports & (Cause.CUTTING | Cause.FLAGS)]
 
 

@@ -79,6 +79,8 @@ class Outcome(NamedTuple):
     # The findings that stop the change, and those of them whose waiver would have to be merged first.
     blocking: tuple[Finding, ...] = ()
     awaiting_merge: tuple[Finding, ...] = ()
+    # Whether its files have just arrived, and so were linted.
+    is_new: bool = False
 
     @property
     def is_template(self) -> bool:

@@ -13,6 +13,8 @@ from tokcompat.core.json_types import Json, JsonObject
 
 # The name of a config among the files of the side that it makes. No library looks for it there.
 SETUP = "setup/config"
+# The name there of a template that overrides the tokenizer's own.
+OVERRIDE = "override/chat_template.jinja"
 # The usual names of the modules that token IDs index.
 INPUT_LAYER = "embed_tokens|wte|word_embeddings|shared|embed_in|tok_embeddings|token_embedding"
 OUTPUT_LAYER = "lm_head|embed_out"
@@ -106,6 +108,8 @@ class Setup:
     # Settings on the text's path whose effect is unknown, so that only their values can be compared.
     unmodelled: Mapping[str, Given]
     training: Training | None = None
+    # The file whose ConfigMap holds `template`.
+    config_map: str | None = None
 
     @property
     def effect(self) -> tuple[Json, ...]:
@@ -139,6 +143,8 @@ class Source:
     # Whether `path` is the address of a running server, which has no files.
     is_server: bool = False
     setup: Setup | None = None
+    # For a config that was named as a side: that name.
+    label: str | None = None
     # The tokenizer that a trainer copies a chat template and its tokens from.
     chat_tokenizer: Source | None = None
     # For an adapter: the tokens of its base model, if that is in reach.

@@ -16,13 +16,14 @@ from typing import IO, NamedTuple, cast
 
 from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile, Unavailable
-from tokcompat.core.json_types import Json
+from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.phrasing import quoted, shorten
 from tokcompat.core.source import File
 
 # The libraries are slow on very long inputs, or fail, so a longer text counts as several.
 _TEXT_CHARACTERS = 1 << 18
-_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "function_call": "assistant", "observation": "tool"}
+ANSWER_KEYS = ("completion", "chosen", "output", "response")
 _TEXT_KEYS = ("text", "content")
 _CONVERSATION_KEYS = ("messages", "conversations", "conversation")
 _TEMPLATE_KEYS = ("tool_calls", "function_call", "name", "reasoning_content", "reasoning", "thinking")
@@ -79,7 +80,7 @@ class Record(NamedTuple):
     line: int = 0
     # False for what a JSON line holds beside its main text or conversation.
     main: bool = True
-    # For the main content: the whole JSON value.
+    # For a line's first record: the whole JSON value.
     fields: Json = None
     # From `examples`, for a text that is a prompt and its completion.
     halves: tuple[str, str] | None = None
@@ -101,25 +102,39 @@ def records(file: File, field: str | None = None) -> Iterator[Record]:
 
 def examples(file: File, field: str | None = None) -> Iterator[Record]:
     """Each row once, as a trainer takes it. Of preference data that is the chosen answer."""
-    last = None
     # A corpus with no text at all is refused.
     next(records(file, field))
+    last = None
     for record in _records(file, field):
         fields = record.fields if isinstance(record.fields, dict) else {}
-        chosen = fields.get("chosen")
         prompt = fields.get("prompt") or "\n".join([*_strings([fields.get("instruction"), fields.get("input")]), ""])
-        answer = next((fields[key] for key in ("completion", "chosen", "output") if key in fields), None)
-        if isinstance(record.content, Conversation) and chosen:
-            said = _messages(chosen if isinstance(chosen, list) else [chosen]) or [
-                {"role": "assistant", "content": chosen}
-            ]
-            yield record._replace(content=record.content._replace(messages=record.content.messages + said[-1:]))
+        answer = next((fields[key] or "" for key in ANSWER_KEYS if key in fields), None)
+        # A long text, or a row with several conversations, comes in several records.
+        if fields is last:
+            yield from [record] if record.main and answer is None else ()
+        elif chat := _trained_on(record, fields):
+            yield record._replace(content=chat, main=True)
         elif prompt and isinstance(prompt, str) and isinstance(answer, str):
-            # A long text comes in several records.
-            yield from [record._replace(halves=(prompt, answer))] if fields is not last else ()
+            yield record._replace(halves=(prompt, answer))
         elif record.main:
             yield record
-        last = fields
+        last = fields or last
+
+
+def _trained_on(record: Record, fields: JsonObject) -> Conversation | None:
+    """A row's conversation, with its chosen answer and the system message that it may keep in a column."""
+    is_its_own = record.main or (fields and "chosen" not in fields)
+    chat = record.content if is_its_own and isinstance(record.content, Conversation) else Conversation([])
+    messages, chosen = chat.messages, fields.get("chosen")
+    said = _messages(chosen if isinstance(chosen, list) else [chosen])
+    if messages and chosen:
+        messages = messages + (said or [{"role": "assistant", "content": chosen}])[-1:]
+    elif said:
+        asked = [{"role": "user", "content": each} for each in _strings(fields.get("prompt"))]
+        messages = asked * (said[0]["role"] == "assistant") + said
+    if messages and messages[0]["role"] != "system":
+        messages = [{"role": "system", "content": each} for each in _strings(fields.get("system")) if each] + messages
+    return chat._replace(messages=messages) if messages else None
 
 
 def _records(file: File, field: str | None) -> Iterator[Record]:
@@ -222,7 +237,7 @@ def _contents(value: Json, line: int) -> list[Record]:
         if isinstance(each, str):
             texts.append(each)
         else:
-            found.append(Record(each, line, main=False))
+            found.append(Record(each, line, main=False, fields=None if found else value))
     for record in found:
         if isinstance(record.content, Conversation):
             texts += _unknown_to_templates(record.content)

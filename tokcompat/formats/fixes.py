@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tokcompat.core.contract import Spot
 from tokcompat.core.json_types import Json
-from tokcompat.core.source import File, Source
+from tokcompat.core.source import OVERRIDE, File, Source
 from tokcompat.formats.documents import read
 from tokcompat.formats.locate import value_span
 
@@ -63,12 +63,12 @@ Fix = tuple[Edit, ...]
 
 def edited(source: Source, edits: Iterable[Edit]) -> Source:
     """The source with the edits made in memory. A config that it lacks is made."""
-    files = dict(source.files)
+    files = {**source.files, OVERRIDE: source.chat_template} if source.chat_template else dict(source.files)
     for edit in edits:
         file = files.get(name := edit.spot.file)
         data = edit.applied(read(file) if file else EMPTY)
         files[name] = File(file.path if file else f"{source.path}/{name}", len(data), partial(BytesIO, data))
-    return replace(source, files=files)
+    return replace(source, files=files, chat_template=source.chat_template and files[OVERRIDE])
 
 
 def is_made(edit: Edit, source: Source) -> bool:

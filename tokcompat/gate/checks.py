@@ -74,6 +74,7 @@ class PairResult(NamedTuple):
     not_checked: Sequence[NotChecked] = ()
     # As in `Comparer`.
     is_fixed: bool = True
+    is_new: bool = False
 
 
 def check_pair(pair: Pair, children: Children, progress: Callable[[str], None] | None) -> PairResult:
@@ -111,7 +112,7 @@ def _check(pair: Pair, options: Options, children: Children) -> PairResult:
         notes += tuple(_once_merged(pair, facts, comparer)) if pair.kind in ("kept", "new") else ()
     except TokcompatError as error:
         return PairResult(facts, notes, error, comparer.not_checked)
-    return PairResult(facts, notes, None, comparer.not_checked, comparer.is_fixed)
+    return PairResult(facts, notes, None, comparer.not_checked, comparer.is_fixed, _arrives(pair))
 
 
 def _facts(pair: Pair, baseline: Reference | None, target: Reference | None) -> Facts:

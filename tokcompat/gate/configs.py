@@ -7,15 +7,18 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
 from tokcompat.core import limits
 from tokcompat.core.errors import BrokenFile, NoTokenizer
 from tokcompat.core.json_types import Json
+from tokcompat.core.names import is_vendored
 from tokcompat.core.source import Given, Setup
 from tokcompat.gate import serving_configs, training_configs
 from tokcompat.gate.deploy_files import ConfigFile, Section, by_keys, read_config, sections, selected
-from tokcompat.manifest.paths import REVISION, HubFrom, HubModel, flaw, normal, parse_model
+from tokcompat.manifest.contents import Manifest
+from tokcompat.manifest.paths import REVISION, HubFrom, HubModel, flaw, is_within, normal, parse_model
 from tokcompat.sources.git import decode
 from tokcompat.sources.members import followed
 from tokcompat.sources.snapshot import Disk, Snapshot, join, parent
@@ -77,16 +80,25 @@ def configured(snapshot: Snapshot, keys: HubFrom) -> Configured:
         raise unnamed.but(revision=snapshot.revision) from None
 
 
-def configs_in(snapshot: Snapshot) -> Iterator[tuple[HubFrom, Configured | BrokenFile]]:
-    """Each model that a config of the working tree sets up, or why it cannot be followed."""
+def unlisted_configs(snapshot: Snapshot, manifest: Manifest) -> dict[HubFrom, Configured | BrokenFile]:
+    """Each model that a config with no entry sets up in the working tree, or why it cannot be followed."""
+    known = {each.hub_from.file for each in manifest.entries.values() if each.hub_from} | {manifest.path}
+    skipped, unlisted = (*manifest.exclude, "**/.*/*"), {}
     for path in _mentioning(snapshot, f"{serving_configs.MARKS}|{training_configs.MARKS}", "--untracked"):
-        # A Helm template, or JSON with comments, is no config as it stands.
-        with suppress(BrokenFile):
-            config = read_config(snapshot, path) if path.endswith(_CONFIG_ENDINGS) else None
-            is_wanted = config and not training_configs.only_names_a_model(config)
-            found = _distinct(snapshot, config, config.roots) if config and is_wanted else {}
-            for select, result in found.items():
-                yield HubFrom(path, select=select if len(found) > 1 or select.startswith("services") else None), result
+        if path.endswith(_CONFIG_ENDINGS) and not (path in known or is_vendored(path) or is_within(path, skipped)):
+            for select, result in (found := set_up_in(snapshot, path)).items():
+                is_needed = len(found) > 1 or select.startswith("services")
+                unlisted[HubFrom(path, select=select if is_needed else None)] = result
+    return unlisted
+
+
+def set_up_in(snapshot: Snapshot, path: str) -> dict[str, Configured | BrokenFile]:
+    """Each model that a file sets up, by the `select` that picks it."""
+    # A Helm template, or JSON with comments, is no config as it stands.
+    with suppress(BrokenFile):
+        if not training_configs.only_names_a_model(config := read_config(snapshot, path)):
+            return _distinct(snapshot, config, config.roots)
+    return {}
 
 
 def names_server(snapshot: Snapshot, server: str) -> bool:
@@ -158,22 +170,27 @@ def _resolved(
     tokenizer = place("tokenizer" if "tokenizer" in settings else "model", revision)
     unmodelled = {name: each for name, each in settings.items() if name.startswith("--")}
     unmodelled |= {"chat template": settings["format"]} if "format" in settings else {}
-    path = text = None
+    path = text = config_map = None
+    variables, program, training = (settings.get(name, _UNSET).value for name in ("variables", "program", "training"))
     if section and (template := settings.get("chat_template")):
-        path = _in_repository(snapshot, config, section, template.value, by_name=True)
-        is_inline = re.search(r"{[{%]", template.value)
-        text = template.value if is_inline else None if path else _in_config_map(snapshot, config, template.value)
-        # One that the server or its image brings is known by its name alone.
-        unmodelled |= {} if path or text is not None else {"chat template": template}
+        if re.search(r"{[{%]", template.value):
+            text = template.value
+        elif held := _in_config_map(snapshot, config, section, template.value):
+            config_map, text = held
+        elif not (path := _in_repository(snapshot, config, section, template.value, by_name=True)):
+            if training and not template.value.startswith("/"):
+                cause = f"There is no chat template at `{template.value[:80]}`."
+                raise BrokenFile(cause, "Correct the path, or `git add` the file.", line=template.line)
+            # One that the server or its image brings is known by its name alone.
+            unmodelled["chat template"] = template
     if section and "--config" in unmodelled:
         # Its flags are not read, so any edit to it counts.
         named = unmodelled["--config"]
         if file := _in_repository(snapshot, config, section, named.value, by_name=True):
             unmodelled["--config"] = named._replace(value=_lines_of(snapshot, file))
-    variables, program, training = (settings.get(name, _UNSET).value for name in ("variables", "program", "training"))
     if training:
         unmodelled = {name.removeprefix("--"): each for name, each in unmodelled.items()}
-    setup = Setup(config.path, program, text, variables or {}, unmodelled, training)
+    setup = Setup(config.path, program, text, variables or {}, unmodelled, training, config_map)
     copied = place("chat_tokenizer", None) if "chat_tokenizer" in settings else None
     return Configured(model, None if tokenizer == model else tokenizer, path, copied, setup, settings)
 
@@ -203,22 +220,36 @@ def _in_repository(snapshot: Snapshot, config: ConfigFile, section: Section, wri
 
 def _volumes(section: Section) -> Iterator[tuple[str, str]]:
     """The folder outside and the one inside, for each of a compose file's bind mounts."""
-    for volume in section.children["volumes"].items if "volumes" in section.children else ():
-        parts = (
-            volume.text.split(":")
-            if volume.text
-            else [getattr(volume.children.get(key), "text", None) for key in ("source", "target")]
-        )
+    for volume in section.items_at("volumes"):
+        parts = volume.text.split(":") if volume.text else [volume.text_at(key) for key in ("source", "target")]
         if len(parts) > 1 and parts[0] and parts[1]:
             yield re.sub(r"^\$\{?PWD}?", ".", parts[0]).rstrip("/"), parts[1].rstrip("/")
 
 
-def _in_config_map(snapshot: Snapshot, config: ConfigFile, path: str) -> str | None:
-    """The text that this config or one beside it holds under the file's name, as a Kubernetes ConfigMap does."""
-    name, roots = posixpath.basename(path), list(config.roots)
-    for other in snapshot.paths():
-        if parent(other) == parent(config.path) and other.endswith(_CONFIG_ENDINGS) and other != config.path:
+def _in_config_map(snapshot: Snapshot, config: ConfigFile, container: Section, path: str) -> tuple[str, str] | None:
+    """The file and the text of the Kubernetes ConfigMap that holds a path, in this config or in one beside it."""
+    name, key = _mounted_at(container, path)
+    # Where no volume says which ConfigMap it is, a file of that name comes first.
+    if name is None and _in_repository(snapshot, config, container, path, by_name=True):
+        return None
+    beside = (each for each in snapshot.paths() if parent(each) == parent(config.path))
+    for file in (config.path, *sorted(beside)):
+        if file.endswith(_CONFIG_ENDINGS) and key in str(_lines_of(snapshot, file)):
             with suppress(BrokenFile):
-                roots += read_config(snapshot, other).roots if f"{name}:" in str(_lines_of(snapshot, other)) else ()
-    holders = (each.children.get(name) for root in roots for each in sections(root))
-    return next((each.text for each in holders if each and each.text is not None), None)
+                every = (each for root in read_config(snapshot, file).roots for each in sections(root))
+                for each in (each for each in every if name in (None, each.name)):
+                    if (text := each.text_at("data", key) if name else each.text_at(key)) is not None:
+                        return file, text
+    return None
+
+
+def _mounted_at(container: Section, path: str) -> tuple[str | None, str]:
+    """The name of the ConfigMap that a volume mounts over the path, if one does, and the path's key in it."""
+    volumes = [volume for each in container.path for volume in each.items_at("volumes")]
+    for mount, volume in product(container.items_at("volumeMounts"), volumes):
+        place, name = (mount.text_at("mountPath") or "").rstrip("/"), volume.text_at("configMap", "name")
+        if name and mount.name == volume.name and f"{path}/".startswith(f"{place}/"):
+            file = normal(f"./{mount.text_at('subPath') or ''}{path.removeprefix(place)}")
+            items = volume.children["configMap"].items_at("items")
+            return name, next((str(each.text_at("key")) for each in items if each.text_at("path") == file), file)
+    return None, posixpath.basename(path)

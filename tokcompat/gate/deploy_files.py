@@ -67,6 +67,13 @@ class Section:
             return None
         return json.dumps(self.value) if isinstance(self.value, bool) else str(self.value)
 
+    def items_at(self, key: str) -> list[Section]:
+        return self.children[key].items if key in self.children else []
+
+    def text_at(self, key: str, *further: str) -> str | None:
+        child = self.children.get(key, Section(None))
+        return child.text_at(*further) if further else child.text
+
     @property
     def is_list_or_text(self) -> bool:
         return self.text is not None or bool(self.items and all(each.text is not None for each in self.items))

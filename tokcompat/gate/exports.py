@@ -13,7 +13,7 @@ from pathlib import PurePosixPath
 from tokcompat.core import limits
 from tokcompat.core.contract import Bundle
 from tokcompat.core.errors import TokcompatError
-from tokcompat.core.names import GENAI_CONFIG, is_template_name
+from tokcompat.core.names import GENAI_CONFIG, is_modelfile, is_template_name
 from tokcompat.core.processes import find_program
 from tokcompat.gate.files import files_at
 from tokcompat.runtimes.load import load
@@ -44,11 +44,18 @@ def originals_of(snapshot: Snapshot, found: Sequence[str], listed: Sequence[str]
         likeness = {each: _likeness(one, other) for each in others if (one := opened(each)) and (other := opened(path))}
         if related := [each for each in likeness if any(likeness[each][:2]) or is_the_only_one]:
             pairs[path] = max(related, key=lambda each: (len(_words(each) & _words(path)), likeness[each]))
+    for path in filter(is_modelfile, sorted(snapshot.paths())) if find_program("ollama", os.environ) else ():
+        ggufs = files_at(snapshot, path).real_paths - {path}
+        holders = (each for each in (*pairs, *sources) if ggufs & files_at(snapshot, each).real_paths)
+        if holder := next(holders, None):
+            pairs[path] = pairs.get(holder, holder)
     return pairs
 
 
 def runtime_of_export(snapshot: Snapshot, path: str) -> str | None:
     """The program that the export was made for, if this machine can run it."""
+    if is_modelfile(path):
+        return "ollama"
     if _is_gguf(snapshot, path):
         return "llama.cpp" if find_program("llama-server", os.environ) else None
     return "transformers.js" if _is_for_the_browser(snapshot, path) and find_program("npm", os.environ) else None

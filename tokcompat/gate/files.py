@@ -248,7 +248,8 @@ def folder_in(snapshot: Snapshot, path: str) -> Source | None:
 def config_source(spec: str, offline: bool) -> Source:
     """The tokenizer that a config on the command line makes. The paths in it are read as its program would."""
     snapshot, path = in_repository(spec) if spec.startswith("git:") else (Disk(Path(spec).parent), normal(spec))
-    return _deployed_files(snapshot, HubFrom(path), RankSettings(), offline).source
+    source = _deployed_files(snapshot, HubFrom(path), RankSettings(), offline).source
+    return replace(source, label=f"{path} at {snapshot.revision}" if snapshot.revision else path)
 
 
 def pinned_files(pin: Pin, entry: TokenizerFiles, holder: Snapshot, offline: bool = False) -> TokenizerFiles:

@@ -15,6 +15,7 @@ from tokcompat.core.options import Options
 from tokcompat.core.source import Source
 from tokcompat.gate.change import Change
 from tokcompat.gate.comparer import Comparer, with_findings
+from tokcompat.gate.configs import unlisted_configs
 from tokcompat.gate.copies import copy_files
 from tokcompat.gate.files import TokenizerFiles
 from tokcompat.gate.manifests import Manifests
@@ -35,13 +36,18 @@ class Subject(NamedTuple):
     name: str
     # For an entry: where its copies disagree with it.
     compare_copies: Callable[[Options, Children | None], Iterable[Finding]] = lambda *_: ()
+    # A config that nobody listed may name a model that is out of reach, which is then no error.
+    is_optional: bool = False
 
 
 def every_subject(change: Change, manifest: Manifest) -> Iterator[Subject]:
-    """The candidate's entries, their copies, and the tokenizers and templates that no entry covers."""
+    """The candidate's entries, their copies, and the tokenizers, templates and configs that no entry covers."""
     unlisted = map(manifest.default_entry, unlisted_paths(change.candidate, manifest))
     for entry in (*manifest.entries.values(), *unlisted):
         yield from subjects_of(change, manifest, entry)
+    for keys in unlisted_configs(change.candidate, manifest):
+        entry = replace(manifest.default_entry(str(keys)), hub_from=keys)
+        yield from (each._replace(is_optional=True) for each in subjects_of(change, manifest, entry))
 
 
 def subjects_of(change: Change, manifest: Manifest, entry: Entry) -> Iterator[Subject]:

@@ -9,15 +9,16 @@ from functools import cache, partial
 
 from tokcompat.core import limits
 from tokcompat.core.decision import Compared, Note, Outcome, Report, Step
-from tokcompat.core.errors import NotChecked, TokcompatError
+from tokcompat.core.errors import BrokenFile, NotChecked, TokcompatError
 from tokcompat.core.findings import Finding, Location
 from tokcompat.core.names import is_modelfile, is_side_file, why_unread
 from tokcompat.gate.checks import PairResult
+from tokcompat.gate.configs import Configured, set_up_in
 from tokcompat.gate.files import files_of
 from tokcompat.gate.linting import standing_findings
 from tokcompat.gate.manifests import read_at
 from tokcompat.gate.not_checked import unfollowed_pointer
-from tokcompat.gate.pairing import Pairing, gaps
+from tokcompat.gate.pairing import Pairing, gaps, paths_in
 from tokcompat.gate.pairs import Pair
 from tokcompat.gate.quick import changed_pointers, no_manifest_note, unjudged_files
 from tokcompat.manifest.contents import Manifest
@@ -68,10 +69,14 @@ def _not_checked(pairing: Pairing, results: Iterable[PairResult]) -> Iterator[No
     yield from (each for result in results for each in result.not_checked)
     yield from (each for pair in pairing.pairs for each in _moved_image(pair))
     yield from pairing.manifests.moves(change).not_checked if pairing.pairs else ()
+    sides = [side for pair in pairing.affected if not pair.keeps_files for side in (pair.old, pair.new)]
+    config_maps = {side.config.setup.config_map for side in sides if side.config}
     for path, reason in unjudged_files(change).items():
-        if (path not in pairing.guarded or (why_unread(path) and not is_modelfile(path))) and not is_within(
-            path, manifest.exclude
-        ):
+        if why_unread(path):
+            is_judged = is_modelfile(path) and path in paths_in(manifest) | paths_in(pairing.manifests.after)
+        else:
+            is_judged = (path in pairing.guarded or path in config_maps) and not _has_more_servers(pairing, path)
+        if not (is_judged or is_within(path, manifest.exclude)):
             yield NotChecked(path, reason)
     for path in filter(partial(_is_beside_an_entry, pairing), change.candidate.changes):
         yield NotChecked(
@@ -82,6 +87,20 @@ def _not_checked(pairing: Pairing, results: Iterable[PairResult]) -> Iterator[No
             yield from unfollowed_pointer(change, path, item, manifest.lists_tokenizers)
     if change.lost:
         yield NotChecked(".", f"The commits of this branch were not compared with their target. {change.lost}")
+
+
+def _has_more_servers(pairing: Pairing, path: str) -> bool:
+    """Whether the change sets up a server in this file that none of its entries selects."""
+    own = [pair for pair in pairing.pairs if pair.after.hub_from and pair.after.hub_from.file == path]
+    if not any(pair.after.hub_from and pair.after.hub_from.select for pair in own):
+        return False
+    old, new = (set_up_in(side, path).values() for side in (pairing.change.target, pairing.change.candidate))
+    known = [_server(each) for each in (*old, *(pair.new.config for pair in own)) if each]
+    return any(_server(each) not in known for each in new)
+
+
+def _server(config: Configured | BrokenFile) -> object:
+    return config.cause if isinstance(config, BrokenFile) else (config.effect, config.value("image"))
 
 
 def _moved_image(pair: Pair) -> Iterator[NotChecked]:
@@ -114,6 +133,7 @@ def _outcome(pair: Pair, result: PairResult) -> Outcome:
         policy=pair.before.policy.as_data(),
         policy_source="target" if pair.is_on_target else "default",
         error=result.error,
+        is_new=result.is_new,
     )
     if result.facts is None:
         return outcome

@@ -67,6 +67,7 @@ def servers_in(
 
 def _settings(config: ConfigFile, section: Section, beside: Mapping[str, Given]) -> dict[str, Given] | None:
     children, image = dict(section.children), _image(config, section)
+    image = image and image._replace(value=_expanded(image.value, beside))
     # vLLM's Helm chart keeps some of a model's settings one level down.
     children |= children["vllmConfig"].children if "vllmConfig" in children else {}
     commands = [children[key] for key in _COMMAND_KEYS if key in children]

@@ -19,7 +19,7 @@ MARKS = "base_model|model_name_or_path"
 _TRAINS = re.compile(r"datasets?(_name|_mixer|_mixture)?|pretraining_dataset|learning_rate|stage|adapter|sequence_len")
 _ON_THE_TEXTS_PATH = re.compile(
     r"token|templat|chat|prompt|system|special|think|train_on|mask|only_loss|role|field|format|truncat|excess_length"
-    r"|processor_|^type$|^(sequence_len|cutoff_len|max_length|max_seq_length)$"
+    r"|processor_|dataset_kwargs|^type$|^(sequence_len|cutoff_len|max_(seq_|completion_)?length)$"
 )
 # Credentials, counters, caches and sampling, though their names have those words.
 _OFF_THE_PATH = re.compile(r"(hub|auth|hf)_token|per_second|_seen$|^total_|new_tokens|across_devices|tokenized_|_lr$")
@@ -135,7 +135,10 @@ def _axolotls_template(keys: _Keys) -> dict[str, Given | None]:
         return {} if name.value == "tokenizer_default" else {"--chat_template": name}
     types = _of_datasets(keys).get("type")
     # A format such as alpaca has no use for the model's template.
-    return {"format": name or (types if types and "chat" not in str(types.value) else None)}
+    return {
+        "format": name
+        or (types if types and not any("chat" in each.partition(" for ")[0] for each in types.value) else None)
+    }
 
 
 def _trl(keys: _Keys) -> _Understood:
@@ -221,15 +224,16 @@ def _settings(keys: _Keys, read: _Understood) -> dict[str, Given]:
 
 
 def _of_datasets(keys: _Keys) -> dict[str, Given]:
-    """The distinct values of each key that bears on the text, so that one more dataset of a known kind is no change."""
+    """The values of each key that bears on the text. One more dataset is no change if all have the same."""
     datasets = [each.children for name in _DATASET_LISTS if name in keys.stated for each in keys.stated[name].items]
     first = {name: section for each in reversed(datasets) for name, section in each.items() if _bears_on_text(name)}
-    return {
-        name: keys.config.given(section)._replace(
-            value=sorted({str(_plain(each[name])) if name in each else "unset" for each in datasets})
-        )
-        for name, section in first.items()
-    }
+
+    def values(name: str) -> list[str]:
+        found = [str(_plain(each[name])) if name in each else "unset" for each in datasets]
+        paths = (each["path"].text if "path" in each else "" for each in datasets)
+        return found[:1] if len(set(found)) == 1 else sorted(map("{} for {}".format, found, paths))
+
+    return {name: keys.config.given(section)._replace(value=values(name)) for name, section in first.items()}
 
 
 def _bears_on_text(key: str) -> bool:

@@ -63,7 +63,7 @@ def way_through(
         text = f"To declare the change, list {name} in {manifest.path} at version {decision.required_version}, or run:"
         yield Step(text, f"tokcompat init{' --add' if manifest.tree else ''}\ntokcompat bump")
     if (changes or decision.defects) and versioning == "unlisted":
-        yield Step(f"If {name} needs no guard, as a test fixture does not, first merge an `exclude` for it.")
+        yield Step(f"If {name} is only a test fixture, add it to `exclude` in the manifest, and merge that first.")
     if changes and versioning == "none":
         yield Step("No version speaks for these files any more. Restore them, delete them, or give them an entry.")
     if changes:

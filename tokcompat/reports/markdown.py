@@ -110,7 +110,7 @@ def _parts(report: Report) -> Iterator[_Part]:
         subject = f" ({outcome.name} against {wording.reference(compared)})" if len(with_findings) > 1 else ""
         yield from (
             (_Need.DETAIL, part)
-            for part in _background(compared, text(subject), listing.repeats_impact(compared, outcome), report.passed)
+            for part in _background(compared, text(subject), listing.repeats_impact(compared, outcome), report)
         )
     yield from ((_Need.DETAIL, prose(caveat)) for caveat in wording.caveats(report))
 
@@ -212,7 +212,7 @@ def _token(token: Token) -> str:
     return f"<b>{drawn}</b>" if token.changed else drawn
 
 
-def _background(compared: Compared, subject: str, impact_shown: bool, passed: bool) -> Iterator[str]:
+def _background(compared: Compared, subject: str, impact_shown: bool, report: Report) -> Iterator[str]:
     comparison = compared.comparison
     if comparison.conversations:
         outcomes = comparison.conversations.items()
@@ -233,8 +233,9 @@ def _background(compared: Compared, subject: str, impact_shown: bool, passed: bo
         yield prose(comparison.swept)
     if comparison.emep:
         role = "which decides here" if listing.flow_decides(comparison) else "for reference only"
-        # A diagram that ends in green would contradict the block.
-        diagram = [mermaid(comparison.emep)] if passed or comparison.emep.verdict else []
+        # A diagram that ends in green would contradict a block, or a release's list of changes.
+        may_be_green = report.passed and not wording.is_release_note(report)
+        diagram = [mermaid(comparison.emep)] if may_be_green or comparison.emep.verdict else []
         yield folded(f"The EMEP flow, {role}{subject}", [*_flow(comparison.emep), *diagram])
     if comparison.not_compared:
         items = "\n".join(f"- {prose(each)}" for each in comparison.not_compared)

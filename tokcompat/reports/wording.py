@@ -72,6 +72,8 @@ def _reason(report: Report) -> str:
     if earlier := [each for each in compared if each.verdict]:
         grounds = " and ".join(_grounds(earlier, listing.findings))
         return f"this change does not affect {_some(earlier)}. The earlier changes are {grounds}."
+    if new := [each for each in compared if each.is_new and not each.comparisons]:
+        return f"{_some(new)} {_verb(new, 'is new, and has', 'are new, and have')} no defect."
     if alike := [each for each in compared if each.comparisons]:
         return f"{_some(alike)} {_verb(alike, 'is', 'are')} unchanged for the model (COMPATIBLE)."
     return "nothing that could be checked has changed." if report.not_checked else "no tokenizer changed (COMPATIBLE)."

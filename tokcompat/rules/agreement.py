@@ -129,6 +129,7 @@ def _files_apart(case: Case, view: View, earlier: View | None, causes: list[Draf
         witness = search.find(search.decoding(case, view), _lone_ids(odd, sorted(_newly(odd, known))))
     if witness:
         main, other = view.old.file, view.new.file
+        is_left_behind = earlier and earlier.new.data == view.new.data and earlier.old.data != view.old.data
         named = [Named(draft.rule.id, draft.evidence) for draft in causes]
         yield Draft(
             FILES_DISAGREE,
@@ -137,6 +138,7 @@ def _files_apart(case: Case, view: View, earlier: View | None, causes: list[Draf
             Spot(other),
             replace(witness, labels=(main, other)),
             aside=f"{data(other)} and {data(main)} now disagree.",
+            action=f"Regenerate {data(other)} from {data(main)}, or delete it." if is_left_behind else None,
         )
 
 
@@ -388,8 +390,11 @@ def of_settings(found: Sequence[Draft], known: Sequence[Draft] = ()) -> Draft | 
 
 
 def stops_worse(case: Case, earlier: Bundle) -> bool:
-    """Whether a GGUF has gained a stop token that its entry lacks, or lost one that the entry has."""
+    """Whether an export has gained a stop that its entry lacks, or lost one that the entry has."""
     wanted, old, new = set(stop_tokens(case.old)), stated_stop_tokens(earlier.own), stated_stop_tokens(case.new.own)
+    # A Modelfile often stops at the other markers too, which no answer holds.
+    new |= {each.value for each in case.new.stop_strings} - case.old.effective.added_by_text.keys()
+    old |= {each.value for each in earlier.stop_strings} & new
     return bool(new - old - wanted or (old - new) & wanted)
 
 

@@ -23,10 +23,10 @@ from tokcompat.formats import ranks
 from tokcompat.formats.canonical import pipeline
 from tokcompat.formats.canonical.model_options import effective_options
 from tokcompat.formats.canonical.pipeline import Step
-from tokcompat.rules import model
+from tokcompat.rules import model, prompt_flaws
 from tokcompat.rules.framing import FRAMING_CHANGED
 from tokcompat.rules.prompt_flaws import TEMPLATE_FAILS, naming_constructs
-from tokcompat.rules.rule import Cause, Draft, Rule, Swept, changes, data, reporting
+from tokcompat.rules.rule import Cause, Draft, Rule, Swept, changes, data, new_flaws, reporting
 from tokcompat.rules.stages import DECODER_CHANGED, step_changes
 from tokcompat.rules.templates import CHAT_TEMPLATE_CHANGED
 from tokcompat.rules.vocabulary import is_retrained
@@ -115,6 +115,9 @@ def across_programs(case: Case, found: Sequence[Draft]) -> Iterator[Draft | Swep
     drafts = list(_of_text(case, view, found, swept)) if view.shows_unstated and not is_same_input else []
     if not any(draft.witness and draft.witness.kind == "chat" for draft in found):
         drafts += islice(chain(_of_prompts(case, swept), _of_modelfiles(case)), 1)
+    if drafts and portability.only_prompts(case) and not any(each.text for each in (case.new.templates or {}).values()):
+        had, has = (prompt_flaws.flaws(side, case.pool) for side in (case.old, case.new))
+        drafts += prompt_flaws.drafts(case.new, (each for each in new_flaws(had, has) if each.is_defect))
     yield from drafts
     if swept and not any(draft.witness for draft in (*found, *drafts)):
         inputs = " and ".join(counted(count, noun) for noun, count in swept.items())
@@ -240,7 +243,10 @@ def _of_prompts(case: Case, swept: Counter[str]) -> Iterator[Draft]:
     for name in sorted(old.keys() & new.keys()) if case.old.rendered_by or case.new.rendered_by else ():
         tried = _counting(portability.for_programs(case), swept, "conversation")
         # Today's date, since llama.cpp takes no other.
-        found = search.disagreements(rendering(case, name, datetime.now()), tried)
+        question = rendering(case, name, datetime.now())
+        if portability.only_prompts(case):
+            question = replace(question, differ=portability.is_mismatch)
+        found = search.disagreements(question, tried)
         # A failure comes before another prompt.
         if witness := min(found, key=lambda each: isinstance(each.new, str), default=None):
             effect = "can no longer be rendered" if isinstance(witness.new, dict) else "is rendered as another prompt"

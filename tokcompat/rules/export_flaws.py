@@ -24,7 +24,7 @@ from tokcompat.witness.sweep import comparable
 CLASS_IGNORES_FILE = Rule(
     "class-ignores-file",
     Verdict.CONDITIONALLY_COMPATIBLE,
-    summary="A flaw that only `lint` reports: the folder's class builds another pipeline than tokenizer.json holds.",
+    summary="A flaw that only `lint` reports: the folder's class does not run the steps in tokenizer.json.",
     why="transformers 5 then gives other IDs than transformers 4, tokenizers and most servers do.",
     before='"tokenizer_class": "PreTrainedTokenizerFast" runs the file as it is',
     after='"GPT2Tokenizer" leaves out the file\'s step that splits digits',
@@ -113,7 +113,7 @@ def _ignored_file(side: Bundle, pool: Pool) -> Iterator[Flaw]:
     tried = filter(comparable(view), chain(texts.PROBES, texts.for_steps(*steps)))
     if witness := search.find_cut(Case(side, side, Options(), pool), view, tried):
         words = (
-            f"In {view.new.reader_label}, {side.tokenizer_class} builds another pipeline than {view.old.file} holds: "
+            f"In {view.new.reader_label}, {side.tokenizer_class} does not run the steps in {view.old.file}: "
             f"{data(witness.input)} is {data(witness.new)}, not {data(witness.old)}."
         )
         spot = setting_spot(side, "tokenizer_class")

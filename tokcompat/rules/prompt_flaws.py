@@ -20,7 +20,7 @@ from tokcompat.rules.roles import stop_tokens
 from tokcompat.rules.rule import OR_DECLARE, SAMPLES, Cause, Draft, Flaw, Rule, data, grouped, new_flaws
 from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.pool import Pool
-from tokcompat.templates.conversations import KINDS, SYSTEM, WELL_FORMED, Audience, Realism, kinds_of
+from tokcompat.templates.conversations import KINDS, SERVED, SYSTEM, WELL_FORMED, Audience, Realism, kinds_of
 from tokcompat.templates.difference import TemplateDifference, TemplatePair
 from tokcompat.templates.outcomes import Divergence, KindOutcome, Parsed, Raised, common_length, prompt_hunks
 from tokcompat.templates.portability import lacking_construct
@@ -133,6 +133,7 @@ _ALWAYS_GIVEN = (
     "strftime_now",
     "namespace",
 )
+_IN_GO = "Have the Modelfile's TEMPLATE print each message once."
 _PHRASES = {
     PROMPT_DROPS_CONTENT: "leaves out {}",
     PROMPT_REPEATS_CONTENT: "writes {} twice",
@@ -164,11 +165,16 @@ def flaws(side: Bundle, pool: Pool) -> Iterator[Flaw]:
 def of_template(template: ChatTemplate, name: str, audience: Audience) -> Iterator[Flaw]:
     """The flaws of one template, on the requests that it was written for."""
     parsed = read_template(template.pool, template.bundle, template.template, {}, strict=False)
-    if template.bundle.rendered_by and not template.template.text:
-        # The program builds the prompts itself, and turns away what it does not support.
-        return
     if not parsed:
         yield Flaw(TEMPLATE_FAILS, "", f"{label(name)} does not compile.", template.template.spot, name)
+        return
+    if (program := template.bundle.rendered_by) and not template.template.text:
+        # The program builds the prompts itself, and turns away what it does not support. Ollama runs the user's code.
+        asked = [
+            Sample(kind, SERVED[kind]) for kind in ("plain", "system", "multi-turn") if program.traits.only_prompts
+        ]
+        found = _flaws(template, parsed, name, asked)
+        yield from (each for each in found if each.rule in (PROMPT_DROPS_CONTENT, PROMPT_REPEATS_CONTENT))
         return
     tried = samples_for(template, parsed, parsed.variables, audience)
     tried = [each for each in tried if is_claimed(each, parsed)]
@@ -192,13 +198,13 @@ def drafts(side: Bundle, found: Iterable[Flaw]) -> Iterator[Draft]:
         evidence = KeyChanged(first.part, None, text if is_of_text else sorted({str(each.identity) for each in group}))
         draft = Draft(first.rule, first.words, evidence, first.spot, may_be_meant=first.may_be_meant)
         if isinstance(first, PromptFlaw):
-            line = _line(first) or _line_about(first.seen, text)
+            line = (_line(first) or _line_about(first.seen, text)) if text else None
             draft = replace(
                 draft,
                 message=f"{label(first.part)} {_in_words(group)}",
-                spot=first.spot._replace(line=line) if first.spot.line else first.spot,
+                spot=first.spot._replace(line=line) if first.spot.line and line else first.spot,
                 witness=_witness(first, line),
-                action=_advice(first.template, first.seen.subject) if is_of_text else None,
+                action=_advice(first.template, first.seen.subject) if is_of_text else None if text else _IN_GO,
             )
             draft = naming_constructs(draft, first.template)
         yield draft
@@ -405,7 +411,7 @@ def _witness(flaw: PromptFlaw, line: int | None) -> Witness:
     if seen.earlier:
         first, labels = counted(len(seen.earlier["messages"]), "message"), ("earlier", "later")
         asking = " and add_generation_prompt" * seen.earlier["add_generation_prompt"]
-        cause = f"The later text does not start with the earlier prompt, which had {first}{asking}. {cause or ''}"
+        cause = f"The earlier prompt, for {first}{asking}, is not the start of the later text. {cause or ''}"
         passage = Hunk(seen.offset, len(str(before)), seen.offset, min(len(after), len(str(before))))
     witness = replace(witness, labels=labels, cause=cause and cause.strip(), passages=(passage,))
     # Where the texts agree, only their tokens show the difference.

@@ -9,6 +9,7 @@ from dataclasses import replace
 from tokcompat.core.contract import GENERIC_CLASS, Bundle, Spot
 from tokcompat.core.fingerprints import Changed, KeyChanged, Named
 from tokcompat.core.json_types import Json
+from tokcompat.core.runtime_spec import LAST_TRANSFORMERS_4
 from tokcompat.core.source import SETUP
 from tokcompat.core.verdict import Verdict
 from tokcompat.formats.inventory import is_conventional
@@ -33,6 +34,10 @@ CLASS_CHANGED = Rule(
     action="Restore tokenizer_class, or check the code that loads the folder and declare it (tokcompat bump).",
     reports=Cause.CLASS,
     folds_into=Cause.RETRAINING,
+)
+_IF_TRAINED_WITH_4 = (
+    f"{CLASS_CHANGED.action} If the model was trained with transformers 4, this edit may be its fix. Then compare with "
+    f"--old-runtime transformers=={LAST_TRANSFORMERS_4}, or first merge that release as the manifest's `runtime`."
 )
 FILE_RENAMED = Rule(
     "file-renamed",
@@ -155,7 +160,10 @@ def _tokenizer_class(case: Case) -> Iterator[Draft]:
         message = (
             f"transformers loads the folder as {data(new)}, not {data(old)}, with that class's defaults and pipeline."
         )
-        yield Draft(CLASS_CHANGED, message, Changed(old, new), spot)
+        may_be_a_fix = case.new.loader.is_generic and not case.has_one_reader
+        yield Draft(
+            CLASS_CHANGED, message, Changed(old, new), spot, action=_IF_TRAINED_WITH_4 if may_be_a_fix else None
+        )
 
 
 def _unknown_rows(case: Case) -> tuple[list[KeyChanged], list[KeyChanged]]:

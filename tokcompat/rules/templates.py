@@ -20,6 +20,7 @@ from tokcompat.runtimes.case import Case
 from tokcompat.templates.conversations import KINDS, Audience, Conversation
 from tokcompat.templates.difference import TemplateDifference, TemplatePair, difference, on_kinds
 from tokcompat.templates.outcomes import KindOutcome, Searched, gravest
+from tokcompat.templates.portability import only_prompts
 from tokcompat.templates.prompts import contents_in
 from tokcompat.templates.rendering import ChatTemplate, read_template
 from tokcompat.templates.witnesses import replayed, witnesses
@@ -135,6 +136,9 @@ def _compare(
     changed_variables = {key for key, _ in old_variables.items() ^ new_variables.items()}
     changed_variables |= {each.key for each in case.changed_variables}
     if old and new and old.text == new.text and not any(key in new.text for key in changed_variables):
+        return
+    if old and new and not (old.text and new.text) and only_prompts(case):
+        # A Go template can only be asked for prompts, which the sweep across programs does.
         return
     # A stand-in's text says nothing of the real token's, or of whether there is one.
     real = {} if case.new.own.roles is lone_template.STAND_INS else new_variables

@@ -13,7 +13,7 @@ from tokcompat.core.errors import TokcompatError
 from tokcompat.core.options import Options
 from tokcompat.core.phrasing import counted, quoted
 from tokcompat.core.verdict import Verdict
-from tokcompat.formats.corpus import Conversation, Record, examples
+from tokcompat.formats.corpus import ANSWER_KEYS, Conversation, Record, examples
 from tokcompat.impact.metering import in_batches, max_length, rendered
 from tokcompat.rules.roles import stop_ids
 from tokcompat.rules.rule import SAMPLES, Draft, Flaw, Rule, by_count, draft_of, grouped, new_flaws, table, token
@@ -28,7 +28,8 @@ ROWS_UNTRAINED = Rule(
     why="The rows keep their random start, so the model can neither read nor write those tokens.",
     before='tokens: ["<tool>"], and lora_modules_to_save: [embed_tokens, lm_head]',
     after='tokens: ["<tool>"], and no modules to save',
-    action="Train the embedding and the output layer too, with modules_to_save or your trainer's key for that.",
+    action="Train the embedding and the output layer too. List them under modules_to_save in PEFT, "
+    "lora_modules_to_save in axolotl, or additional_target in LLaMA-Factory.",
     defect=True,
 )
 DATA_TRAINS_BADLY = Rule(
@@ -125,7 +126,7 @@ def of_corpus(side: Bundle, options: Options, pool: Pool) -> Iterator[tuple[Draf
 def _is_only_a_prompt(record: Record) -> bool:
     """As in reinforcement learning, where the model writes the answers."""
     fields = record.fields if isinstance(record.fields, dict) else {}
-    return "prompt" in fields and fields.keys().isdisjoint(("completion", "chosen", "output", "messages", "text"))
+    return "prompt" in fields and fields.keys().isdisjoint((*ANSWER_KEYS, "messages", "text"))
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,7 @@ class _Rows:
         ids = dict(zip(wanted, self.pool.engine(self.side.effective).encode(wanted), strict=True))
         found = []
         for record, each, is_masked in zip(batch, texts, self._masked_out(batch), strict=True):
-            faults = list(self._typed(record.content)) if isinstance(record.content, Conversation) else []
+            faults = list(self._typed(record))
             if _is_only_a_prompt(record):
                 pass
             elif is_masked or (isinstance(each, tuple) and each[0] == each[1]):
@@ -207,10 +208,16 @@ class _Rows:
             else:
                 yield not chat.answers
 
-    def _typed(self, chat: Conversation) -> Iterator[Fault]:
-        said = Conversation([each for each in chat.messages if each["role"] == "user"]).as_text()
-        if match := self.control.search(said):
-            yield "typed", quoted(match[0])
+    def _typed(self, record: Record) -> Iterator[Fault]:
+        if isinstance(chat := record.content, Conversation):
+            found = self.control.search(
+                Conversation([each for each in chat.messages if each["role"] == "user"]).as_text()
+            )
+        else:
+            # A prompt that is laid out already has its markers on purpose, but none in the middle of a sentence.
+            found = re.search(rf"(?<=\w )({self.control.pattern})(?= \w)", record.halves[0] if record.halves else "")
+        if found:
+            yield "typed", quoted(found[0])
 
     def _end(self, prompt: str) -> str:
         return prompt[max((match.start() for match in self.control.finditer(prompt)), default=0) :]

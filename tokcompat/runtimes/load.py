@@ -10,7 +10,7 @@ from tokcompat.core import limits
 from tokcompat.core.contract import GENERIC_CLASS, Bundle, Contract, Stated
 from tokcompat.core.errors import BrokenFile, NoTokenizer, TokcompatError
 from tokcompat.core.names import SIDE_FILES, is_modelfile, other_half
-from tokcompat.core.source import SETUP, File, RankSettings, Source
+from tokcompat.core.source import OVERRIDE, SETUP, File, RankSettings, Source
 from tokcompat.formats import (
     gguf,
     inventory,
@@ -35,7 +35,6 @@ HeadStart = Callable[[str, bytes], None]
 
 
 # The name of an overriding template among the source's files. No library looks for it there.
-_OVERRIDE = "override/chat_template.jinja"
 
 
 @dataclass(frozen=True)
@@ -223,12 +222,12 @@ def with_override(bundle: Bundle, source: Source) -> Bundle:
         files = {**bundle.source.files, SETUP: File.holding(setup.path, b"")}
         bundle = replace(bundle, source=replace(bundle.source, files=files))
         if setup.template is not None and not override:
-            override = File.holding(f"{setup.path}#template", setup.template.encode())
+            override = File.holding(f"{setup.config_map or setup.path}#template", setup.template.encode())
         if "chat template" in setup.unmodelled and not override:
             return replace(bundle, templates=None)
     if override:
-        whole = replace(bundle.source, files={**bundle.source.files, _OVERRIDE: override})
-        return replace(bundle, source=whole, templates={"default": template_file(whole, _OVERRIDE)})
+        whole = replace(bundle.source, files={**bundle.source.files, OVERRIDE: override})
+        return replace(bundle, source=whole, templates={"default": template_file(whole, OVERRIDE)})
     if source.takes_override and bundle.templates is None:
         return replace(bundle, templates={})
     return bundle

@@ -31,7 +31,7 @@ from tokcompat.core.errors import BrokenFile, CannotLoad, MissingPackage, Tokcom
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.names import SIDE_FILES, suggests_tokenizer
 from tokcompat.core.runtime_spec import RuntimeSpec
-from tokcompat.core.source import Source
+from tokcompat.core.source import OVERRIDE, Source
 from tokcompat.formats import inventory, side_files, tokenizer_json
 from tokcompat.formats.canonical import tables
 from tokcompat.formats.documents import read
@@ -79,7 +79,7 @@ class Real:
     ) -> list[Text]:
         if not side.rendered_by:
             return self._builtin.render(side, template, conversations, now)
-        is_in_the_folder = not template.spot.file.startswith("override/")
+        is_in_the_folder = template.spot.file != OVERRIDE
         is_own = template in (side.templates or {}).values() and is_in_the_folder
         text = None if is_own and self.program.traits.only_prompts else template.text
         outputs = self._engines[side].ask("render", conversations, text, side.template_variables, now or FROZEN_NOW)

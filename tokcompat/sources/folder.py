@@ -32,7 +32,11 @@ def from_path(path: Path) -> Source:
             files = {name: disk_file(each) for name, each in named.items() if may_matter(name) and not each.is_dir()}
             return Source(path.as_posix(), files)
         if not path.exists():
-            raise TokcompatError("There is no such file or folder.", "Check the path.", path.as_posix())
+            raise TokcompatError(
+                "There is no such file or folder.",
+                "Check the path, or write hf:ORG/NAME for the Hub and http://HOST:PORT for a server.",
+                path.as_posix(),
+            )
         files = {path.name: disk_file(path)}
         half = other_half(path.name)
         if half and path.with_name(half).is_file():

@@ -20,7 +20,7 @@ from tokcompat.templates.rendering import ChatTemplate, has_other_engine
 _ROLES = ("system", "user", "assistant", "tool")
 _MESSAGE_KEYS = {"role", "content", "name", "reasoning_content", "tool_calls", "tool_call_id"}
 # Comments, text outside the tags, and literals.
-_NO_CODE = re.compile(r"""\{#.*?#}|(^|(?<=[%}]})).*?(?=\{[{%#]|\Z)|'(\\.|[^'\\])*'|"(\\.|[^"\\])*\"""", re.S)
+_NO_CODE = re.compile(r"""\{#.*?#}|(^|(?<=[%}#]}))((?!\{[{%#]).)+|'(\\.|[^'\\])*'|"(\\.|[^"\\])*\"""", re.S)
 # An engine's error seldom names these, so each has a template that shows whether the engine has it.
 _CONSTRUCTS = {
     "an index after a dot": (r"\b[A-Za-z_]\w*]?\.\d+\b|]\.\d+\b", "{{ messages.0.role }}"),
@@ -37,7 +37,9 @@ _NAMED = {"filter": r"\|\s*(\w+)", "method": r"\.(\w+)\(", "test": r"\bis\s+(?:n
 def for_programs(case: Case) -> Sequence[Conversation]:
     """Two programs differ by design on some kinds of conversation, such as images. Two releases of one should not."""
     old, new = (side.rendered_by.name if side.rendered_by else "transformers" for side in (case.old, case.new))
-    return REQUESTS if _only_prompts(case) else list(chain(*KINDS.values())) if old == new else WELL_FORMED
+    if only_prompts(case):
+        return [each for each in REQUESTS if _is_for(case, each)]
+    return list(chain(*KINDS.values())) if old == new else WELL_FORMED
 
 
 def for_copies(case: Case, further: Sequence[Conversation], now: datetime) -> list[tuple[str, Conversation]]:
@@ -47,7 +49,7 @@ def for_copies(case: Case, further: Sequence[Conversation], now: datetime) -> li
         return []
     tried = [(kind, each) for kind in KINDS for each in KINDS[kind]]
     tried += [(kinds_of(each)[-1], each) for each in further]
-    if _only_prompts(case):
+    if only_prompts(case):
         asked = [*REQUESTS, *filter(None, map(up_to_the_last_answer, further))]
         return [(kinds_of({**each, "add_generation_prompt": False})[-1], each) for each in asked if _is_for(case, each)]
     if any(side.rendered_by and side.rendered_by.traits.rewrites_requests for side in (case.old, copy)):
@@ -57,13 +59,14 @@ def for_copies(case: Case, further: Sequence[Conversation], now: datetime) -> li
     return tried
 
 
-def _only_prompts(case: Case) -> bool:
+def only_prompts(case: Case) -> bool:
     return any(side.rendered_by and side.rendered_by.traits.only_prompts for side in (case.old, case.new))
 
 
 def _is_for(case: Case, request: Conversation) -> bool:
     """A server turns tools away if the template has no place for them, where transformers leaves them out."""
-    return not request.get("tools") or any("tools" in each.text for each in (case.old.templates or {}).values())
+    texts = (each.text for each in (case.old.templates or {}).values())
+    return not request.get("tools") or any("tools" in text or not text for text in texts)
 
 
 def up_to_the_last_answer(conversation: Conversation) -> Conversation | None:
