@@ -138,7 +138,7 @@ def test_each_of_the_readmes_figures_is_that_of_its_own_row():
         f"{changes} of them change something, and tokcompat blocked "
         f"{'all' if misses == '0' else f'all but {misses}'} of",
         f"Another {harmless} were harmless by construction, and it blocked {'none' if alarms == '0' else alarms} of",
-        f"the remaining {others} matter, and it blocked {blocked} of",
+        f"the other {others} matter, and it blocked {blocked} of",
     ]
     assert "| Commit | `check --staged` | `import yaml` | Ratio |" in page("speed.md")
     times = round(float(row("speed.md", "Nothing guarded |")[-1].strip("*")))

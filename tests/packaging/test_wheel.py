@@ -58,20 +58,11 @@ def test_the_actions_installer_takes_either_release_of_tokenizers(project, tmp_p
 def test_in_the_actions_environment_every_module_finds_its_imports(project, tmp_path):
     """Each starts with no package on its path, so one that the groups leave out would fail."""
     python = run(sys.executable, project / "action" / "install.py", tmp_path / "environment").stdout.strip()
-    imports = (
-        re.findall(r"(?m)^ *(?:from|import) (\w+)", path.read_text()) for path in project.glob("tokcompat/**/*.py")
-    )
-    of_runtimes = {
-        "minijinja",
-        "mistral_common",
-        "pyarrow",
-        "tokcompat",
-        "tomli",
-        "tomllib",
-        "transformers",
-        "_typeshed",
-    }
-    names = set().union(*imports) - of_runtimes - sys.stdlib_module_names
+    statement = re.compile(r"(?m)^ *(?:import|from(?= [\w.]+ import )) (\w+)")
+    imports = (statement.findall(path.read_text()) for path in project.glob("tokcompat/**/*.py"))
+    of_runtimes = {"minijinja", "mistral_common", "pyarrow", "torch", "transformers"}
+    names = set().union(*imports) - of_runtimes - {"tokcompat", "tomli", "tomllib", "_typeshed"}
+    names -= sys.stdlib_module_names
     assert len(names) > 12
     for name in names:
         run(python, "-I", "-c", f"import {name}")
