@@ -276,7 +276,7 @@ def test_smollm2_from_4_to_5_on_the_command_line():
     (finding,) = json.loads(done.stdout)["tokenizers"][0]["comparisons"][0]["findings"]
     assert done.returncode == 1
     assert [finding["witness"][key] for key in ("input", "old", "new")] == ["  1", [256, 33], [216, 216, 33]]
-    assert finding["action"].startswith(f'Set "tokenizer_class": "{GENERIC}" in {CONFIG}: tried')
+    assert finding["action"].startswith(f'Set "tokenizer_class": "{GENERIC}" in {CONFIG}. That was tried')
 
 
 def test_remap_warns_when_it_cannot_ask_about_a_class(without_transformers, tmp_path, monkeypatch, capsys):
