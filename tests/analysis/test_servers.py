@@ -121,6 +121,42 @@ def test_the_corpus_is_sent_too(folder, tmp_path):
         assert "sesame" in str(only(tokcompat.compare(folder, server.address, corpus=corpus)).witness.input)
 
 
+def test_a_gateway_may_forbid_the_routes_that_it_does_not_pass_on(folder):
+    def gateway(handler):
+        return handler.path not in ("/v1/models", "/v1/chat/completions") and (403, b"", {})
+
+    with stand_in(TWO_BOS, "a company", intercept=gateway) as server:
+        assert "a second BOS" in only(tokcompat.compare(folder, server.address)).witness.cause
+
+
+def test_what_was_not_sent_is_listed(tmp_path):
+    files = {JSON: BPE, "rows.txt": "a\n" * 25}
+    with stand_in(model()) as server:
+        found = tokcompat.compare(tiny.write(tmp_path, files), server.address, corpus=tmp_path / "rows.txt")
+    assert "no chat template" in str(found.not_compared) and "after its first 24 rows" in str(found.not_compared)
+
+
+@pytest.mark.programs
+@pytest.mark.parametrize("server", [llama_server, vllm])
+def test_thinking_is_switched_on_and_off(server, tmp_path):
+    def switched(text):
+        return model(RICH + "{{ '" + text + "' if enable_thinking is false }}")
+
+    with server(tmp_path / "served", switched("cat")) as address:
+        assert tokcompat.compare(tiny.write(tmp_path / "same", switched("cat")), address).findings == ()
+        witness = only(tokcompat.compare(tiny.write(tmp_path / "other", switched("dog")), address)).witness
+    assert witness.input["enable_thinking"] is False
+
+
+@pytest.mark.programs
+def test_arguments_that_vllm_quotes_are_no_rewrite(tmp_path):
+    template = RICH + "{% for call in messages[1].tool_calls if messages[1] %}{{ ARGUMENTS | tojson }}{% endfor %}"
+    template = template.replace("messages[1].tool_calls if messages[1]", "(messages[1] or {}).get('tool_calls', [])")
+    once, twice = (template.replace("ARGUMENTS", f"call.function.arguments{each}") for each in ("", " | tojson"))
+    with vllm(tmp_path / "served", model(twice)) as address:
+        assert rules(tokcompat.compare(tiny.write(tmp_path / "model", model(once)), address)) == ["server-disagrees"]
+
+
 def drip(handler):
     handler.send_response(200)
     handler.end_headers()
@@ -133,6 +169,7 @@ def drip(handler):
 KEY = "sk-very-secret"
 FAILURES = {
     "a wrong key": (lambda _: (401, {"error": f"{KEY} is wrong"}, {}), "refuses the key (HTTP 401)"),
+    "a key for chat alone": (lambda handler: handler.command == "POST" and (401, b"", {}), "refuses the key"),
     "a page": (lambda _: (200, b"<html>Sign in</html>", {}), "an HTML page"),
     "a key that is echoed": (lambda _: (400, {"error": {"message": f"Bad: {KEY}"}}, {}), "Bad: ***"),
     "a redirect elsewhere": (

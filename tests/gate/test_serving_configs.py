@@ -16,6 +16,7 @@ from tokcompat.sources.git import Repository
 from tokcompat.sources.snapshot import working_tree
 
 FILE = "deploy/compose.yaml"
+TGI = "ghcr.io/huggingface/text-generation-inference"
 REWORDED = TEMPLATE.replace(": ", " says ")
 
 
@@ -54,10 +55,23 @@ LAYOUTS = {
     "SkyPilot": ("envs: {MODEL: org/name}\nrun: vllm serve $MODEL --revision abc", 2),
     "an anchor": ("x-all: &all {image: vllm, command: --model org/name --revision abc}\nservices: {a: *all}", 1),
     "SGLang": (compose("python3 -m sglang.launch_server --model-path org/name --revision abc", image="x"), 4),
-    "TGI": (compose("--model-id org/name --revision abc", image="ghcr.io/huggingface/text-generation-inference"), 4),
+    "TGI": (compose("--model-id org/name --revision abc", image=TGI), 4),
     "Kubernetes": (f"kind: Service\n---\n{pod('--port', '80', '--model', 'org/name', '--revision', 'abc')}", 18),
     "Helm": ("image: {repository: vllm/vllm-openai, tag: v1}\ncommand: [vllm, serve, org/name, --revision, abc]", 2),
     "KServe": ("kind: InferenceService\nspec:\n  predictor:\n    model:\n      storageUri: hf://org/name:abc", 5),
+    "a comment": (compose("|\n      vllm serve org/name --revision abc  # Don't use --revision def"), 5),
+    "an address": (compose("--otlp-traces-endpoint http://traces/v1 org/name --revision abc"), 4),
+    "TGI's variables": (compose("[]", TGI, "    environment: {MODEL_ID: org/name, REVISION: abc}\n"), 5),
+    "envFrom": (
+        "kind: ConfigMap\nmetadata: {name: env}\ndata: {MODEL_ID: org/name, REVISION: abc}\n---\n"
+        + pod(image=TGI, envFrom=[{"configMapRef": {"name": "env"}}]),
+        3,
+    ),
+    "a download first": (
+        "initContainers: [{image: vllm, command: [hf, download, org/draft]}]\n"
+        "containers: [{image: vllm, args: [org/name, --revision, abc]}, {image: proxy, args: [--model, our/chat]}]",
+        2,
+    ),
     "Windows": (compose("--model org/name --revision abc").replace("\n", "\r\n").encode("utf-8-sig"), 4),
 }
 
@@ -224,6 +238,77 @@ def test_a_server_that_no_entry_selects_is_listed_when_it_changes(serving):
     assert [each.path for each in expect(serving.check(), 0).not_checked] == [FILE]
 
 
+def test_a_replica_that_moves_alone_is_listed(serving):
+    def write(tag):
+        serving.write(FILE, served() + served(image=f"vllm/vllm-openai:{tag}").replace("services:\n  chat", "  canary"))
+
+    write("v0.36.0")
+    serving.squash_into_main()
+    write("v0.37.0")
+    assert [each.path for each in expect(serving.check(), 0).not_checked] == [FILE]
+
+
+def held_by_helm(template):
+    spec = {"modelURL": CHAT, "chatTemplate": "own.jinja", "chatTemplateConfigMap": template}
+    return yaml.safe_dump({"modelSpec": [spec | {"repository": "vllm/vllm-openai", "tag": "v1"}]})
+
+
+def held_by_compose(**definition):
+    service = served("--chat-template=/own") + "    configs: [own]\n"
+    return service + yaml.safe_dump({"configs": {"own": definition}})
+
+
+HOLDERS = {
+    "Helm": (held_by_helm(TEMPLATE), held_by_helm(REWORDED)),
+    "compose": (held_by_compose(content=TEMPLATE), held_by_compose(content=REWORDED)),
+    "compose's file": (held_by_compose(file="../prompts/a.jinja"), held_by_compose(file="../prompts/b.jinja")),
+}
+
+
+@pytest.mark.parametrize(("old", "new"), HOLDERS.values(), ids=HOLDERS)
+def test_a_template_that_the_config_holds_is_compared(serving, old, new):
+    serving.write(FILE, old)
+    serving.squash_into_main()
+    serving.write(FILE, new)
+    assert expect(serving.check(), 1, "chat-template-changed").not_checked == ()
+
+
+def test_a_template_that_no_flag_leads_to_is_listed(serving):
+    serving.write(FILE, served("--chat-template=/etc/prompts/a.jinja") + yaml.safe_dump({"files": {"a": REWORDED}}))
+    assert [each.path for each in expect(serving.check(), 0).not_checked] == [FILE]
+
+
+def test_flags_that_hub_from_does_not_read_are_listed(serving):
+    serving.write(FILE, compose("[--model, org/name]"))
+    serving.set(config=None, hub_from={"file": FILE, "name": "services.chat.command[1]"})
+    serving.squash_into_main()
+    serving.write(FILE, compose("[--model, org/name, --tokenizer, org/other]"))
+    assert [each.path for each in expect(serving.check(), 0).not_checked] == [FILE]
+
+
+def test_a_mount_counts_in_a_file_that_has_no_entry(repo):
+    repo.write(FILE, served("--chat-template=/etc/prompts/a.jinja").replace("prompts", "templates"))
+    repo.squash_into_main()
+    repo.write(FILE, repo.read(FILE).replace("../templates", "../drafts"))
+    assert [each.path for each in expect(repo.check(), 0).not_checked] == [FILE]
+
+
+def test_an_env_file_is_followed(serving):
+    serving.write(FILE, served("--chat-template=/etc/prompts/$$NAME.jinja") + "    env_file: [../chat.env]\n")
+    serving.write("chat.env", "NAME=a")
+    serving.squash_into_main()
+    serving.write("chat.env", "NAME=b")
+    expect(serving.check(), 1, "chat-template-changed")
+
+
+@pytest.mark.parametrize(("flags", "status"), [((), 1), (("--chat-template-content-format=string",), 0)])
+def test_a_flag_can_make_vllms_choice_for_it(serving, flags, status):
+    serving.write(FILE, served("--chat-template=/etc/prompts/a.jinja", *flags))
+    serving.squash_into_main()
+    serving.write("prompts/a.jinja", "{% if false %}{% for part in content %}{% endfor %}{% endif %}" + TEMPLATE)
+    expect(serving.check(), status, "server-reads-otherwise")
+
+
 def test_an_image_tag_is_followed_into_the_env_file(serving):
     serving.write(FILE, served(image="vllm/vllm-openai:${TAG}"))
     serving.write("deploy/.env", "TAG=v1")
@@ -260,10 +345,17 @@ def test_other_flags_change_nothing_and_a_new_image_is_not_checked(serving):
     expect(serving.check(), 0, "moves to the image vllm/vllm-openai:v0.37.0", f"tokcompat diff {CHAT} http://HOST:PORT")
 
 
-@pytest.mark.parametrize(("server", "status"), [("sglang==1.0.1", 1), ("vllm==0.36.0", 0)])
-def test_a_word_that_a_server_looks_for_counts_where_the_repository_names_that_server(repo, server, status):
+@pytest.mark.parametrize(
+    ("file", "server", "status"),
+    [
+        ("requirements.txt", "sglang==1.0.1", 1),
+        ("serve.py", "import sglang", 1),
+        ("requirements.txt", "vllm==0.36.0", 0),
+    ],
+)
+def test_a_word_that_a_server_looks_for_counts_where_the_repository_names_that_server(repo, file, server, status):
     repo.write("chat.jinja", TEMPLATE)
-    repo.write("requirements.txt", server)
+    repo.write(file, server)
     repo.set("lone", path="chat.jinja")
     repo.squash_into_main()
     repo.write("chat.jinja", "{# no vision #}" + TEMPLATE)

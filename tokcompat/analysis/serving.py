@@ -300,6 +300,8 @@ class _Asking:
             yield REQUESTS[0]
             return
         templates = (self.files.side.templates or {}).values() if self.files else ()
+        if self.files and not templates:
+            self.gaps.append("prompts: the files have no chat template to hold the server's to")
         parsed = [
             read_template(self.files.pool, self.files.side, each, {}, strict=False) for each in templates if self.files
         ]
@@ -308,6 +310,8 @@ class _Asking:
                 each and is_claimed(Sample("", request), each) for each in parsed
             ):
                 yield request
+        if any(each and "enable_thinking" in each.variables for each in parsed) and self.cuts_text:
+            yield from ({**REQUESTS[0], "enable_thinking": each} for each in (True, False))
         real = (each.content.as_arguments() for each in self._corpus() if isinstance(each.content, corpus.Conversation))
         further = [*filter(None, map(portability.up_to_the_last_answer, real))]
         if not self.cuts_text:
@@ -320,7 +324,9 @@ class _Asking:
 
     def _corpus(self) -> Iterator[corpus.Record]:
         files = (corpus.records(file, self.options.corpus_field) for file in self.options.corpus)
-        return islice(chain.from_iterable(files), _FROM_THE_CORPUS)
+        rows = chain.from_iterable(files)
+        yield from islice(rows, _FROM_THE_CORPUS)
+        self.gaps.extend(f"the corpus after its first {_FROM_THE_CORPUS} rows" for _ in islice(rows, 1))
 
     def _listed_apart(self) -> Witness | None:
         """An ordinary token's ID for which Ollama lists another text."""

@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -28,11 +28,11 @@ from tokcompat.sources.tracked import head_at
 Place = HubModel | str
 _UNSET = Given(None, None)
 _CONFIG_ENDINGS = (".yaml", ".yml", ".json", ".toml")
-_SEARCHED = (
-    *(f"*{ending}" for ending in (*_CONFIG_ENDINGS, ".sh", ".lock", ".in", "equirements*.txt", "ockerfile*")),
-    # A vocabulary holds any word.
-    *(":!*token*.json", ":!*vocab*.json"),
-)
+_CONFIGS = tuple(f"*{ending}" for ending in _CONFIG_ENDINGS)
+_SCRIPTS = ("*.sh", "*.py", "*.slurm", "*.sbatch", "*.service", "*.tf", "*akefile", "*ockerfile*", "*ontainerfile*")
+_DEPENDENCY_FILES = ("*.lock", "*.in", "*equirements*.txt")
+# A vocabulary holds any word.
+_NO_VOCABULARY = (":!*token*.json", ":!*vocab*.json")
 
 
 class Configured(NamedTuple):
@@ -64,7 +64,7 @@ def configured(snapshot: Snapshot, keys: HubFrom) -> Configured:
         config = read_config(snapshot, keys.file)
         if keys.name is not None:
             return _resolved(snapshot, config, None, by_keys(config, keys.name, keys.revision))
-        found = _distinct(snapshot, config, selected(config, keys.select) if keys.select else config.roots)
+        found = _distinct(_set_up(snapshot, config, selected(config, keys.select) if keys.select else config.roots))
         if not found:
             cause = "It names no model for vLLM, SGLang, TGI, KServe, axolotl, TRL or LLaMA-Factory."
             raise BrokenFile(cause, "Check `config` and `select`, or describe the file's layout with `hub_from`.")
@@ -84,30 +84,38 @@ def unlisted_configs(snapshot: Snapshot, manifest: Manifest) -> dict[HubFrom, Co
     """Each model that a config with no entry sets up in the working tree, or why it cannot be followed."""
     known = {each.hub_from.file for each in manifest.entries.values() if each.hub_from} | {manifest.path}
     skipped, unlisted = (*manifest.exclude, "**/.*/*"), {}
-    for path in _mentioning(snapshot, f"{serving_configs.MARKS}|{training_configs.MARKS}", "--untracked"):
-        if path.endswith(_CONFIG_ENDINGS) and not (path in known or is_vendored(path) or is_within(path, skipped)):
-            for select, result in (found := set_up_in(snapshot, path)).items():
+    for path in _mentioning(snapshot, f"{serving_configs.MARKS}|{training_configs.MARKS}", "--untracked", _CONFIGS):
+        if not (path in known or is_vendored(path) or is_within(path, skipped)):
+            for select, result in (found := _distinct(set_up_in(snapshot, path))).items():
                 is_needed = len(found) > 1 or select.startswith("services")
                 unlisted[HubFrom(path, select=select if is_needed else None)] = result
     return unlisted
 
 
 def set_up_in(snapshot: Snapshot, path: str) -> dict[str, Configured | BrokenFile]:
-    """Each model that a file sets up, by the `select` that picks it."""
+    """Each server or training run that a file sets up, by the `select` that picks it."""
     # A Helm template, or JSON with comments, is no config as it stands.
     with suppress(BrokenFile):
         if not training_configs.only_names_a_model(config := read_config(snapshot, path)):
-            return _distinct(snapshot, config, config.roots)
+            return _set_up(snapshot, config, config.roots)
     return {}
+
+
+def templates_written_in(snapshot: Snapshot, path: str) -> set[str | None]:
+    with suppress(BrokenFile):
+        texts = (each.text or "" for root in read_config(snapshot, path).roots for each in sections(root))
+        return {text for text in texts if "{%" in text and "messages" in text}
+    return set()
 
 
 def names_server(snapshot: Snapshot, server: str) -> bool:
     """Whether the commit's configs, scripts or dependency files mention the server."""
-    return bool(snapshot.commit and _mentioning(snapshot, server, snapshot.commit))
+    searched = (*_CONFIGS, *_SCRIPTS, *_DEPENDENCY_FILES)
+    return bool(snapshot.commit and _mentioning(snapshot, server, snapshot.commit, searched))
 
 
-def _mentioning(snapshot: Snapshot, pattern: str, where: str) -> list[str]:
-    search = ("--no-literal-pathspecs", "grep", "-lzIiE", "-e", pattern, where, "--", *_SEARCHED)
+def _mentioning(snapshot: Snapshot, pattern: str, where: str, files: Sequence[str]) -> list[str]:
+    search = ("--no-literal-pathspecs", "grep", "-lzIiE", "-e", pattern, where, "--", *files, *_NO_VOCABULARY)
     return [path.removeprefix(f"{where}:") for path in decode(snapshot.repository.run(*search).stdout).split("\0")[:-1]]
 
 
@@ -116,29 +124,35 @@ def _lines_of(snapshot: Snapshot, path: str) -> list[str]:
     return [line.strip() for line in lines if line.strip() and not line.lstrip().startswith("#")]
 
 
-def _dot_env(snapshot: Snapshot, config: ConfigFile) -> dict[str, Given]:
-    """Compose takes variables from the .env file beside it."""
-    pairs = (
-        line.removeprefix("export ").partition("=") for line in _lines_of(snapshot, join(parent(config.path), ".env"))
-    )
+def _env_file(snapshot: Snapshot, config: ConfigFile, written: str) -> dict[str, Given]:
+    path = normal(join(parent(config.path), written))
+    pairs = (line.removeprefix("export ").partition("=") for line in ([] if flaw(path) else _lines_of(snapshot, path)))
     return {name.strip(): Given(value.split(" #")[0].strip().strip("\"'"), None) for name, _, value in pairs}
 
 
-def _distinct(snapshot: Snapshot, config: ConfigFile, within: Sequence[Section]) -> dict[str, Configured | BrokenFile]:
-    """By the `select` that picks each. Replicas that are set up alike count once."""
+def _distinct(found: Mapping[str, Configured | BrokenFile]) -> dict[str, Configured | BrokenFile]:
+    """Replicas that are set up alike count once. Beside a known server, a program with `--model` is a client."""
+    has_a_server = any(isinstance(each, Configured) and each.setup.program for each in found.values())
+    kept: dict[str, Configured | BrokenFile] = {}
+    for select, each in found.items():
+        effects = [other.effect for other in kept.values() if isinstance(other, Configured)]
+        if isinstance(each, BrokenFile) or ((each.setup.program or not has_a_server) and each.effect not in effects):
+            kept[select] = each
+    return kept
+
+
+def _set_up(snapshot: Snapshot, config: ConfigFile, within: Sequence[Section]) -> dict[str, Configured | BrokenFile]:
     found: dict[str, Configured | BrokenFile] = {}
 
     def read_file(path: Given) -> Section:
         return next(iter(read_config(snapshot, normal(path.value)).roots), Section(None))
 
     servers = list(training_configs.trainers_in(config, within, read_file))
-    servers = servers or list(serving_configs.servers_in(config, within, _dot_env(snapshot, config)))
+    servers = servers or list(serving_configs.servers_in(config, within, cache(partial(_env_file, snapshot, config))))
     for section, settings in servers:
         select = section.shortest_key([each for each, _ in servers])
         try:
-            result = _resolved(snapshot, config, section, settings)
-            if all(isinstance(each, BrokenFile) or each.effect != result.effect for each in found.values()):
-                found[select] = result
+            found[select] = _resolved(snapshot, config, section, settings)
         except BrokenFile as error:
             found[select] = error.but(path=config.path)
     return found
@@ -219,15 +233,26 @@ def _in_repository(snapshot: Snapshot, config: ConfigFile, section: Section, wri
 
 
 def _volumes(section: Section) -> Iterator[tuple[str, str]]:
-    """The folder outside and the one inside, for each of a compose file's bind mounts."""
+    """The folder outside and the one inside, for each of a compose file's bind mounts and `configs`."""
+    yield from ((file, target) for target, each in _compose_configs(section) if (file := each.text_at("file")))
     for volume in section.items_at("volumes"):
         parts = volume.text.split(":") if volume.text else [volume.text_at(key) for key in ("source", "target")]
         if len(parts) > 1 and parts[0] and parts[1]:
             yield re.sub(r"^\$\{?PWD}?", ".", parts[0]).rstrip("/"), parts[1].rstrip("/")
 
 
+def _compose_configs(service: Section) -> Iterator[tuple[str, Section]]:
+    """Where each of its `configs` is mounted, and its definition."""
+    defined = service.path[0].children.get("configs", Section(None)).children
+    for item in service.items_at("configs"):
+        if (name := item.text or item.text_at("source") or "") in defined:
+            yield item.text_at("target") or f"/{name}", defined[name]
+
+
 def _in_config_map(snapshot: Snapshot, config: ConfigFile, container: Section, path: str) -> tuple[str, str] | None:
-    """The file and the text of the Kubernetes ConfigMap that holds a path, in this config or in one beside it."""
+    """The file and the text of the ConfigMap or compose config that holds a path, in this file or one beside it."""
+    if content := dict(_compose_configs(container)).get(path, Section(None)).text_at("content"):
+        return config.path, content
     name, key = _mounted_at(container, path)
     # Where no volume says which ConfigMap it is, a file of that name comes first.
     if name is None and _in_repository(snapshot, config, container, path, by_name=True):

@@ -24,6 +24,10 @@ _SETTING = re.compile(
     rb"|--(chat-template|tokenizer|model|revision)\b|vllm serve|vllm[-/]openai|lmsysorg/sglang"
     rb"|text-generation-inference|ollama/ollama|ggml-org/llama"
 )
+# Helm's values give an image's tag on a line of its own, and a mount decides which files a flag's path names.
+_OF_A_SERVER = re.compile(
+    rb"(?m)^ *(?:tag|runtimeVersion):.*|^[^#\n]*(?:\.jinja|:/(?!/)\S{0,200}(?:model|templ|token)).*"
+)
 _TOKEN_FILES = ("added_tokens.json", "special_tokens_map.json", "tokenizer_config.json")
 
 
@@ -60,12 +64,7 @@ def unfollowed_pointer(change: Change, path: str, item: Item, lists_tokenizers: 
 def _settings(content: bytes) -> list[bytes]:
     """Each line that has such a setting, with the lines that are indented or listed under it."""
     depth = None
-    # Helm's values give an image's tag on a line of its own.
-    found = (
-        re.findall(rb"(?m)^ *tag:.*", content)
-        if re.search(rb"repository:.*(vllm|sglang|text-gen|ollama)", content)
-        else []
-    )
+    found = _OF_A_SERVER.findall(content) if re.search(rb"vllm|sglang|text-generation-|ollama", content) else []
     for line in content.splitlines() if _SETTING.search(content) else ():
         text = line.lstrip()
         indent = len(line) - len(text)

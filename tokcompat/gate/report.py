@@ -13,7 +13,7 @@ from tokcompat.core.errors import BrokenFile, NotChecked, TokcompatError
 from tokcompat.core.findings import Finding, Location
 from tokcompat.core.names import is_modelfile, is_side_file, why_unread
 from tokcompat.gate.checks import PairResult
-from tokcompat.gate.configs import Configured, set_up_in
+from tokcompat.gate.configs import Configured, set_up_in, templates_written_in
 from tokcompat.gate.files import files_of
 from tokcompat.gate.linting import standing_findings
 from tokcompat.gate.manifests import read_at
@@ -75,7 +75,7 @@ def _not_checked(pairing: Pairing, results: Iterable[PairResult]) -> Iterator[No
         if why_unread(path):
             is_judged = is_modelfile(path) and path in paths_in(manifest) | paths_in(pairing.manifests.after)
         else:
-            is_judged = (path in pairing.guarded or path in config_maps) and not _has_more_servers(pairing, path)
+            is_judged = (path in pairing.guarded or path in config_maps) and not _sets_up_more(pairing, path)
         if not (is_judged or is_within(path, manifest.exclude)):
             yield NotChecked(path, reason)
     for path in filter(partial(_is_beside_an_entry, pairing), change.candidate.changes):
@@ -89,14 +89,24 @@ def _not_checked(pairing: Pairing, results: Iterable[PairResult]) -> Iterator[No
         yield NotChecked(".", f"The commits of this branch were not compared with their target. {change.lost}")
 
 
-def _has_more_servers(pairing: Pairing, path: str) -> bool:
-    """Whether the change sets up a server in this file that none of its entries selects."""
-    own = [pair for pair in pairing.pairs if pair.after.hub_from and pair.after.hub_from.file == path]
-    if not any(pair.after.hub_from and pair.after.hub_from.select for pair in own):
+def _sets_up_more(pairing: Pairing, path: str) -> bool:
+    """Whether the change to a config has a server or a template that none of its entries reads."""
+    sides = pairing.change.target, pairing.change.candidate
+    read = [(pair.old.config, new) for pair in pairing.pairs if (new := pair.new.config)]
+    own = [(old, new) for old, new in read if path in (new.setup.path, new.setup.config_map)]
+    if not own:
         return False
-    old, new = (set_up_in(side, path).values() for side in (pairing.change.target, pairing.change.candidate))
-    known = [_server(each) for each in (*old, *(pair.new.config for pair in own)) if each]
-    return any(_server(each) not in known for each in new)
+    before, after = (list(set_up_in(side, path).values()) for side in sides)
+    # An entry with `hub_from` reads the model alone.
+    moved = {old.model: new.model for old, new in own if old and "program" not in new.settings}
+    before += [
+        each._replace(model=moved[each.model])
+        for each in before
+        if isinstance(each, Configured) and each.model in moved
+    ]
+    known = [_server(each) for each in (*before, *(new for _, new in own))]
+    had, has = (templates_written_in(side, path) for side in sides)
+    return any(_server(each) not in known for each in after) or bool(has - had - {new.setup.template for _, new in own})
 
 
 def _server(config: Configured | BrokenFile) -> object:

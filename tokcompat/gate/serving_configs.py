@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from tokcompat.core.errors import BrokenFile
@@ -23,14 +23,20 @@ _LAUNCHERS = {
 _IMAGES = {"vLLM": "vllm", "SGLang": "sglang", "TGI": "text-generation-inference"}
 # In the order in which a container joins them.
 _COMMAND_KEYS = ("entrypoint", "command", "cmd", "args", "extraArgs", "extra_args")
-# Each setting, with its flags and then the keys and variables that stand for them.
+# Each setting, with its flags and then the keys that stand for them.
 _FLAGS = {
-    "model": ("--model", "--model-path", "--model-id", "storageUri", "modelURL", "MODEL_ID"),
-    "revision": ("--revision", "REVISION"),
+    "model": ("--model", "--model-path", "--model-id", "storageUri", "modelURL"),
+    "revision": ("--revision",),
     "tokenizer": ("--tokenizer", "--tokenizer-path"),
     "tokenizer_revision": ("--tokenizer-revision",),
-    "chat_template": ("--chat-template", "chatTemplate"),
+    "chat_template": ("--chat-template", "chatTemplateConfigMap", "chatTemplate"),
     "variables": ("--default-chat-template-kwargs",),
+}
+_KEYS = [key for known in _FLAGS.values() for key in known if not key.startswith("--")]
+_TGI_VARIABLES = {
+    "MODEL_ID": "--model-id",
+    "REVISION": "--revision",
+    "TOKENIZER_CONFIG_PATH": "--tokenizer-config-path",
 }
 # These bear on the text too, in ways that only the server knows. Each has the value that it has when it is left out.
 _UNMODELLED = {
@@ -45,13 +51,18 @@ _UNMODELLED = {
 _NAMES_TOKENS = re.compile(r"^--(override-generation-config|hf-overrides|json-model-override-args).*(token_id|stop)")
 # A word with a slash after one of these is that flag's value, and not the model.
 _TAKES_A_PATH = re.compile(r"(name|path|dir|template|tokenizer|config|model|modules|plugin|revision|file|certs)$")
+# A server's image also runs downloads, probes and benchmarks.
+_OTHER_PROGRAM = re.compile(r"(\S*/)?((ba)?sh|python[\d.]*|hf|huggingface-cli|curl|wget|cp|sleep|vllm(?= bench))( |$)")
+_QUOTED_OR_COMMENT = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*")| #[^\n]*""")
 _VARIABLE = re.compile(r"\$\$?(?:\{(\w+)(?::?-([^}]*))?\}|\((\w+)\)|(\w+))")
+# The variables of a file such as .env, by its path from the config's folder.
+EnvFiles = Callable[[str], Mapping[str, Given]]
 
 
 def servers_in(
-    config: ConfigFile, within: Sequence[Section], beside: Mapping[str, Given]
+    config: ConfigFile, within: Sequence[Section], env_files: EnvFiles
 ) -> Iterator[tuple[Section, dict[str, Given]]]:
-    """Each section that starts a server, with its settings. `beside` holds the variables of a .env file."""
+    """Each section that starts a server, with its settings."""
     found: list[Section] = []
     for section in (each for root in within for each in sections(root)):
         if (
@@ -59,15 +70,15 @@ def servers_in(
             # Compose keeps blocks for reuse under such keys.
             and not any(str(each.key).startswith("x-") and each not in within for each in section.path[1:2])
             and not any(each in found for each in section.path)
-            and (settings := _settings(config, section, beside))
+            and (settings := _settings(config, section, env_files))
         ):
             found.append(section)
             yield section, settings
 
 
-def _settings(config: ConfigFile, section: Section, beside: Mapping[str, Given]) -> dict[str, Given] | None:
+def _settings(config: ConfigFile, section: Section, env_files: EnvFiles) -> dict[str, Given] | None:
     children, image = dict(section.children), _image(config, section)
-    image = image and image._replace(value=_expanded(image.value, beside))
+    image = image and image._replace(value=_expanded(image.value, env_files(".env")))
     # vLLM's Helm chart keeps some of a model's settings one level down.
     children |= children["vllmConfig"].children if "vllmConfig" in children else {}
     commands = [children[key] for key in _COMMAND_KEYS if key in children]
@@ -77,19 +88,19 @@ def _settings(config: ConfigFile, section: Section, beside: Mapping[str, Given])
         for each in children.values()
         if each.is_list_or_text and re.search(MARKS, f"{each.text} {[item.text for item in each.items]}")
     )
-    variables = _variables(config, section, beside)
+    variables = _variables(config, section, env_files)
     for words in (_words(config, each) for each in (commands, *others)):
         program, start = _launch(words)
         if program or commands:
             break
     else:
         words, program, start = [], None, 0
-    program = program or next((name for name, word in _IMAGES.items() if image and word in image.value), None)
-    flags: dict[str, Given] = {
-        name: config.given(children[name]) for name in ("storageUri", "modelURL", "chatTemplate") if name in children
-    }
-    flags |= variables if program == "TGI" else {}
-    flags |= _flags([part for word in words[start:] for part in _as_words(word, variables)], program == "vLLM")
+    if not (program or _OTHER_PROGRAM.match(" ".join(each.value for each in words[:2]))):
+        program = next((name for name, word in _IMAGES.items() if image and word in image.value), None)
+    flags = {key: config.given(children[key]) for key in _KEYS if key in children and children[key].text}
+    flags |= {flag: variables[name] for name, flag in _TGI_VARIABLES.items() if program == "TGI" and name in variables}
+    arguments = [part for word in words[start:] for part in _as_words(word, variables)]
+    flags |= _flags(arguments, program == "vLLM" and flags.keys().isdisjoint(_FLAGS["model"]))
     settings = {name: flags[flag] for name, known in _FLAGS.items() for flag in reversed(known) if flag in flags}
     if "model" not in settings:
         return None
@@ -122,10 +133,9 @@ def _words(config: ConfigFile, commands: Sequence[Section]) -> list[Given]:
 
 
 def _split(script: str, line: int | None) -> list[str]:
+    joined = _QUOTED_OR_COMMENT.sub(r"\1", re.sub(r"(?m)^\s*#.*\n|\\\n", " ", script.strip()))
     # A line that starts with a flag goes on with the one before it, as it does where no shell reads the text.
-    lexer = shlex.shlex(
-        re.sub(r"\n(?!\s*(-|$))", "\n;\n", re.sub(r"(?m)^\s*#.*\n|\\\n", " ", script.strip())), posix=True
-    )
+    lexer = shlex.shlex(re.sub(r"\n(?!\s*(-|$))", "\n;\n", joined), posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     try:
         words = list(lexer)
@@ -161,16 +171,23 @@ def _flags(words: Sequence[Given], takes_a_positional: bool) -> dict[str, Given]
             flags[name], flag = Given(value, line), None if has_value else name
             continue
         if at == 0 or (at == 1 and words[0].value == "serve") or ("/" in word and not _TAKES_A_PATH.search(flag or "")):
-            positional += [words[at]] * (word != "serve" and not word.startswith(("-", "{")))
+            positional += [words[at]] * (
+                word != "serve" and not word.startswith(("-", "{", "http:", "https:", "grpc:", "tcp:"))
+            )
         if flag and not flags[flag].value:
             flags[flag] = Given(word, line)
     return {"--model": positional[0], **flags} if positional and takes_a_positional else flags
 
 
-def _variables(config: ConfigFile, section: Section, beside: Mapping[str, Given]) -> dict[str, Given]:
-    """A container's environment, as a mapping, a list of NAME=VALUE or a list of names and values."""
+def _variables(config: ConfigFile, section: Section, env_files: EnvFiles) -> dict[str, Given]:
+    """A container's environment: its files and ConfigMaps, then a mapping, or a list of either form of pair."""
     found: dict[str, Given] = {}
-    for holder in (section.children[key] for key in ("env", "envs", "environment") if key in section.children):
+    for file in filter(None, (section.children.get("env_file"), *section.items_at("env_file"))):
+        found |= env_files(path) if (path := file.text or file.text_at("path")) else {}
+    maps = [each.text_at("configMapRef", "name") for each in section.items_at("envFrom")]
+    holders = [root.children["data"] for root in config.roots if root.name in maps and "data" in root.children]
+    holders += [section.children[key] for key in ("env", "envs", "environment") if key in section.children]
+    for holder in holders:
         for name, each in [] if holder.items else holder.children.items():
             found |= {name: config.given(each)} if each.text is not None else {}
         for item in holder.items:
@@ -179,6 +196,7 @@ def _variables(config: ConfigFile, section: Section, beside: Mapping[str, Given]
                 found[name] = config.given(item)._replace(value=value)
             elif item.children.keys() >= {"name", "value"} and item.children["value"].text is not None:
                 found[str(item.children["name"].text)] = config.given(item.children["value"])
+    beside = env_files(".env")
     return {**beside, **{name: each._replace(value=_expanded(each.value, beside)) for name, each in found.items()}}
 
 
@@ -198,8 +216,10 @@ def _expanded(word: str, variables: Mapping[str, Given]) -> str:
 
 
 def _image(config: ConfigFile, section: Section | None) -> Given | None:
-    """That of the nearest section which has one. Helm's values give its name and its tag apart."""
+    """That of the nearest section which has one. Helm's values give its name and its tag apart, and KServe its tag."""
     while section:
+        if "runtimeVersion" in section.children:
+            return config.given(section.children["runtimeVersion"])
         for holder in filter(None, (section.children.get("image"), section)):
             if holder.text and holder is not section:
                 return config.given(holder)

@@ -207,13 +207,17 @@ def _read_otherwise(pair: TemplatePair) -> Iterator[Draft]:
         if pair.before and pair.before.choices.get((server, choice), now) != now:
             message = f"{server} reads the template's source, and will now {_CHOICES[choice][now]}."
             evidence = KeyChanged(f"{pair.name} {server} {choice}", not now, now)
-            verdict = Verdict.CONDITIONALLY_COMPATIBLE if _is_served_by(pair.case, server) else None
+            verdict = Verdict.CONDITIONALLY_COMPATIBLE if _is_left_to(pair.case, server, choice) else None
             how = (_CHOICES[choice][2].format(server),)
             yield Draft(SERVER_READS_OTHERWISE, message, evidence, pair.spot(None), at_worst=verdict, samples=how)
 
 
-def _is_served_by(case: Case, server: str) -> bool:
-    program = case.new.source.setup.program if case.new.source.setup else None
+def _is_left_to(case: Case, server: str, choice: str) -> bool:
+    """Whether that server is in use, and no flag makes the choice for it."""
+    setup = case.new.source.setup
+    if choice == "loop" and setup and "--chat-template-content-format" in setup.unmodelled:
+        return False
+    program = setup.program if setup else None
     return server == program or server.lower() == case.options.new_runtime.name or case.options.names_server(server)
 
 

@@ -11,6 +11,7 @@ from tokcompat.core.json_types import Json, JsonObject
 Rewrite = Callable[[JsonObject], JsonObject]
 # How llama-server spells the variable date_string.
 DATE_STRING = "%d %b %Y"
+_KNOWN = ("vllm", "sglang", "ollama")
 
 
 def as_request(conversation: JsonObject) -> JsonObject:
@@ -26,11 +27,13 @@ def as_rewritten(conversation: JsonObject, server: str) -> list[JsonObject]:
     """The conversation, and each form in which a faithful server may hand it to the template."""
     rewrites = [in_parts, _with_results_as_text, _with_text_for_parts]
     if conversation.get("tools"):
-        rewrites += [_with_tools_rebuilt, _with_arguments_as_text, _without("name")]
+        rewrites += [_with_tools_rebuilt, _without("name")]
+        # These always parse a call's arguments, so a prompt that quotes them comes from another template.
+        rewrites += [] if server.lower() in _KNOWN else [_with_arguments_as_text]
     if server == "llama.cpp":
         defaults = {"enable_thinking": True, "date_string": datetime.now().strftime(DATE_STRING)}
         rewrites.append(lambda each: {**defaults, **each})
-    elif server.lower() not in ("vllm", "sglang", "ollama"):
+    elif server.lower() not in _KNOWN:
         rewrites.append(_without("reasoning_content"))
     forms = {repr(conversation): conversation}
     for rewrite in rewrites:

@@ -13,7 +13,7 @@ from tokcompat.core.errors import TokcompatError, Unavailable
 from tokcompat.core.json_types import Json, JsonObject
 from tokcompat.core.phrasing import in_words, quoted
 from tokcompat.runtimes.rewrites import as_request
-from tokcompat.sources.endpoint import Declined, Endpoint
+from tokcompat.sources.endpoint import Declined, Endpoint, Forbidden
 
 Answer = TypeVar("Answer")
 # What an answer of another shape raises as it is read.
@@ -91,6 +91,10 @@ class Server:
             try:
                 route(self, *example)
                 return route
+            except Forbidden:
+                # A gateway forbids the routes that it does not pass on. It passes chat on to whoever has the key.
+                if route in (_counted, _debugged):
+                    raise
             except _UNEXPECTED as error:
                 self.refusals.extend([error] if isinstance(error, Declined) else [])
         return None

@@ -33,6 +33,10 @@ class Declined(Exception):
         self.status = status
 
 
+class Forbidden(Unavailable):
+    """HTTP 401 or 403."""
+
+
 class _SameHost(HTTPRedirectHandler):
     def redirect_request(
         self, req: Request, fp: IO[bytes], code: int, msg: str, headers: Message, newurl: str
@@ -94,7 +98,7 @@ class Endpoint:
     def _of_status(self, error: HTTPError) -> Exception:
         if error.code in (401, 403):
             cause = f"It {'refuses the key' if self.key else 'asks for a key'} (HTTP {error.code})."
-            return Unavailable(cause, f"Put a valid bearer token in {KEY_VARIABLE}.", self.address)
+            return Forbidden(cause, f"Put a valid bearer token in {KEY_VARIABLE}.", self.address)
         if error.code in (429, 502, 503, 504):
             return Unavailable(f"It is busy or not ready (HTTP {error.code}).", "Run this again later.", self.address)
         said: Json = f"HTTP {error.code}"
