@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -49,6 +48,7 @@ class Numbering:
         self.ids = ids
         self._extended: dict[tuple[tuple[str, int], ...], Numbering] = {}
         self._changes: dict[Numbering, IdChanges] = {}
+        self._rescored: dict[tuple[Numbering, int, int], tuple[list[int], object]] = {}
 
     @cached_property
     def tokens(self) -> Mapping[int, str]:
@@ -69,6 +69,21 @@ class Numbering:
             self._changes[other] = id_changes(self.ids, other.ids)
         return self._changes[other]
 
+    def rescored(self, other: Numbering, before: Sequence[object], after: Sequence[object]) -> list[int]:
+        """Our IDs whose score is another in `after`, wherever their token has moved to."""
+        if not self.changes_to(other).moved and before == after:
+            return []
+        if (key := (other, id(before), id(after))) not in self._rescored:
+            ids = range(len(before))
+            new_ids = map(self.changes_to(other).new_id_of.get, ids, ids)
+            padded = [*after, *repeat(None, len(before) - len(after))]
+            # The scores are kept, so that no other list gets their id().
+            self._rescored[key] = (
+                list(compress(ids, map(ne, before, map(padded.__getitem__, new_ids)))),
+                (before, after),
+            )
+        return self._rescored[key][0]
+
 
 def id_changes(before: Mapping[str, int], after: Mapping[str, int]) -> IdChanges:
     """The tokens that moved, went or came. It has no loops, because a large vocabulary spends most time here."""
@@ -83,16 +98,6 @@ def id_changes(before: Mapping[str, int], after: Mapping[str, int]) -> IdChanges
     all_kept = len(before) - len(gone) == len(after)
     suspects = () if all_kept else _out_of_step(after, before)[0]
     return IdChanges(moved, gone, {token: after[token] for token in suspects if token not in before})
-
-
-def scores_follow(before: Sequence[float], after: Sequence[float], changes: IdChanges) -> bool:
-    """Whether two lists of scores are exactly the same, but for the IDs that moved."""
-    if not changes.moved or len(before) != len(after):
-        return before == after
-    ids = range(len(before))
-    new_ids = map(changes.new_id_of.get, ids, ids)
-    # An array is faster than a list to read out of order.
-    return all(map(eq, before, map(array("d", after).__getitem__, new_ids)))
 
 
 def _out_of_step(ours: Mapping[str, int], theirs: Mapping[str, int]) -> tuple[list[str], list[int]]:
@@ -326,7 +331,9 @@ class Contract:
     def is_renumbering_of(self, other: Contract) -> bool:
         """Whether the two vocabularies hold the same tokens with the same scores, whatever their IDs."""
         changes = self.numbering.changes_to(other.numbering)
-        return not (changes.gone or changes.fresh) and scores_follow(self.scores or (), other.scores or (), changes)
+        before, after = self.scores or (), other.scores or ()
+        is_same_size = not (changes.gone or changes.fresh) and len(before) == len(after)
+        return is_same_size and not (before and self.numbering.rescored(other.numbering, before, after))
 
     def stage(self, name: str) -> JsonObject:
         """Empty if the stage is absent or malformed."""

@@ -202,7 +202,9 @@ def is_vendored(path: str) -> bool:
 def could_hold_settings(path: str) -> bool:
     """Whether a file is of a kind in which trainers and servers are set up."""
     name = posixpath.basename(path)
-    is_named_so = name.endswith((".json", ".yaml", ".yml", ".toml", ".sh", ".env", ".tmpl", ".tpl"))
+    is_named_so = name != "tokenizer.json" and name.endswith(
+        (".json", ".yaml", ".yml", ".toml", ".sh", ".env", ".tmpl", ".tpl")
+    )
     return is_named_so or is_dockerfile(name) or (name.endswith(".txt") and "template" in name)
 
 

@@ -38,6 +38,9 @@ class Forbidden(Unavailable):
 
 
 class _SameHost(HTTPRedirectHandler):
+    # Python 3.10 lacks this one.
+    http_error_308 = HTTPRedirectHandler.http_error_307
+
     def redirect_request(
         self, req: Request, fp: IO[bytes], code: int, msg: str, headers: Message, newurl: str
     ) -> Request:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import compress, count, filterfalse
-from operator import ne
 
 from tokcompat.core.contract import Added, Contract, Pair, Spot
 from tokcompat.core.json_types import JsonObject
@@ -73,12 +71,9 @@ def loaded_apart(old: Contract, new: Contract) -> dict[str, tuple[float, float]]
     if old.scores is new.scores and old.score_digits is new.score_digits:
         return {}
     before, after = (side.score_digits() or side.scores or () for side in (old, new))
-    # Most pieces have kept their digits, which this finds without a loop.
-    changes, texts = old.numbering.changes_to(new.numbering), old.numbering.tokens
-    moves = changes.new_id_of
-    unequal = map(ne, map(before.__getitem__, moves), map(after.__getitem__, moves.values()))
-    ids = {*filterfalse(moves.__contains__, compress(count(), map(ne, before, after))), *compress(moves, unequal)}
-    suspects = (id for id in sorted(ids) if id in texts and texts[id] not in changes.gone)
+    gone, texts = old.numbering.changes_to(new.numbering).gone, old.numbering.tokens
+    ids = old.numbering.rescored(new.numbering, before, after)
+    suspects = (id for id in ids if id in texts and texts[id] not in gone)
     pairs = ((texts[id], before[id], after[new.vocab[texts[id]]]) for id in suspects)
     loaded = ((text, _parsed(one), _parsed(other)) for text, one, other in pairs if one != other)
     return {text: (one, other) for text, one, other in loaded if one != other}
