@@ -154,6 +154,24 @@ def test_a_generation_config_that_names_no_stop_id_warns_and_is_mended(bare, com
     assert json.loads((folder / "generation_config.json").read_text()) == {"top_k": 5, "eos_token_id": [STOPS[1]]}
 
 
+def test_fix_adds_no_stop_id_that_would_end_a_thought(bare, command):
+    thought = "{% if message.thinking %}{{ message.thinking }}<|end|>{% endif %}"
+    template = tiny.CHAT_TEMPLATE.replace("in messages %}", "in messages %}" + thought)
+    written(bare, NEVER_STOPS | {"chat_template.jinja": template})
+    printed = command(bare, "lint", "--fix", status=1)
+    assert "also ends a thought" in printed and "Wrote" not in printed
+
+
+def test_fix_respells_a_marker_that_json_has_escaped(bare, command):
+    def config(marker):
+        return json.dumps(SOUND[CONFIG] | {"chat_template": tiny.CHAT_TEMPLATE.replace("<|start|>ass", f"{marker}ass")})
+
+    files = {name: each for name, each in SOUND.items() if name != "chat_template.jinja"}
+    folder = written(bare, files | {CONFIG: config("<\uff5cstart\uff5c>")})
+    command(bare, "lint", "--fix")
+    assert (folder / CONFIG).read_text() == config("<|start|>")
+
+
 def test_fix_makes_a_class_run_its_file(bare, command):
     steps = sequence("pretokenizers", {"type": "Digits", "individual_digits": True}, tiny.BYTE_LEVEL)
     folder = written(bare, edited(tiny.chat_folder(tokenizer_class="GPT2Tokenizer"), (JSON, "pre_tokenizer", steps)))

@@ -166,3 +166,24 @@ def test_init_finds_training_configs_and_lists_their_defects(training):
     entries = [each for each in yaml.safe_load(repo.read())["tokenizers"].values() if "config" in each]
     assert {each["config"] for each in entries} == {FILE, "trl/sft.yaml", "factory.yaml"}
     assert all(each["policy"] == {"allow": "CONDITIONALLY_COMPATIBLE"} for each in entries)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [FACTORY.replace("sft", "pt"), AXOLOTL.replace("type: chat_template", "type: chat_template, chat_template: phi_3")],
+)
+def test_lint_says_that_it_cannot_see_a_named_format(training, text):
+    repo = training(text)
+    repo.write("rows.jsonl", json.dumps({"messages": [{"role": "user", "content": "Hi"}]}))
+    assert "the config only names it" in tokcompat("lint", FILE, cwd=repo.root).stdout
+    assert (
+        "only names its chat format" in tokcompat("lint", FILE, "--corpus=rows.jsonl", cwd=repo.root, status=2).stderr
+    )
+
+
+@pytest.mark.parametrize(("more", "limit"), [("", "1,024"), ("max_length: null", "512"), ("max_length: 9", "9")])
+def test_a_config_with_no_length_limit_has_its_trainers(training, more, limit):
+    """With none at all, the tokenizer's applies."""
+    repo = training(TRL + more)
+    repo.write("rows.jsonl", json.dumps({"text": " cat" * 1100}))
+    assert f"limit is {limit}" in tokcompat("lint", FILE, "--corpus=rows.jsonl", cwd=repo.root, status=1).stdout

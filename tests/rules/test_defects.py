@@ -40,6 +40,11 @@ def prompting(ending):
 DEFECTS = {
     "a space for a newline": (prompting(" "), "prompt-prefix-broken"),
     "a space before a thought": (prompting(" <think>"), "prompt-prefix-broken"),
+    "a misspelt switch": (PLAIN.replace("generation_prompt", "generation_promt"), "prompt-prefix-broken"),
+    "a role in the wrong case": (
+        PLAIN.replace("in messages", "in messages if message.role in ('System', 'user', 'assistant')"),
+        "prompt-drops-content",
+    ),
     "the system message skipped": (
         PLAIN.replace("in messages", "in messages if message.role != 'system'"),
         "prompt-drops-content",
@@ -264,3 +269,19 @@ def test_the_construct_that_an_engine_lacks_is_named(engine, construct, words):
     assert linted(template).passed
     finding = linted(template, runtime=engine).defects[0]
     assert (words in finding.samples[0], finding.location.line) == (True, 2), finding
+
+
+def test_a_template_with_no_generation_prompt_warns():
+    found = linted(PLAIN.partition("{% if add_generation_prompt")[0])
+    assert found.passed and 'The prompt lacks "<|start|>assistant\\n"' in only(found).message
+
+
+def test_a_marker_beside_eos_is_misspelt_if_its_twin_goes_unused():
+    def with_tokens(*texts):
+        added = [tiny.added(text, len(IDS) + at) for at, text in enumerate(texts)]
+        template = PLAIN.replace("<|start|>", "<|im_begin|>").replace("<|end|>", "<|im_end|>")
+        files = {JSON: BPE | {"added_tokens": BPE["added_tokens"] + added}, "chat_template.jinja": template}
+        return files | {CONFIG: CHAT[CONFIG] | {"eos_token": "<|im_end|>"}}
+
+    assert defects(linted(with_tokens("<|im_end|>", "<|im_start|>"))) == ["marker-not-a-token"]
+    assert defects(linted(with_tokens("<|im_end|>"))) == []

@@ -126,7 +126,9 @@ OTHER_SHAPES = [
     {"conversations": [{"from": "human", "value": "Hi"}, {"from": "function_call", "value": "{}"}]},
     {"prompt": "<|start|>user\nHi<|end|>\n<|start|>assistant\n", "completion": "Yes<|end|>"},
     {"instruction": "Add", "input": "2 + 2", "output": "4"},
+    {"instruction": "the ", "input": "", "output": "\n\ncat"},
 ]
+CALLING = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "look_up", "arguments": {}}}]}
 BAD_ROWS = {
     "Nothing is under the loss mask": [row("Hi", ""), {"messages": ASKED}, {"instruction": "Add", "output": ""}],
     "under the loss mask": [{"source": "web", "messages": []}, {"text": ""}],
@@ -138,11 +140,13 @@ BAD_ROWS = {
         {"prompt": "Hi", "chosen": LONG, "rejected": ASKED + ANSWERED},
         {"prompt": "Hi", "chosen": LONG[1:], "rejected": ANSWERED},
         {"prompt": "the", "response": " cat" * 80},
+        {"instruction": "Sum up", "context": "the cat " * 40, "response": "cat"},
         {"system": "the cat " * 40, **row("Hi", "the cat")},
     ],
     "holds a control token": [row("say <|end|>", "no"), {"instruction": "say <|end|> now", "output": "no"}],
     "not the start of the row's": [{"prompt": "the ", "completion": "cat"}],
-    "refuses": [row(7, "no")],
+    "leaves out a tool call": [{"messages": [*ASKED, CALLING, *ANSWERED]}],
+    "refuses": [row(7, "no"), {"messages": [{"rol": "user", "content": "Hi"}, *ANSWERED]}],
 }
 
 
@@ -166,6 +170,19 @@ def test_a_template_can_spoil_every_row(old, new, words, tmp_path):
 
 def test_preference_rows_and_bare_prompts_are_sound(tmp_path):
     assert linted(tmp_path, OTHER_SHAPES) == []
+
+
+def test_what_follows_the_last_answer_may_be_cut(tmp_path):
+    assert (
+        linted(tmp_path, [{"messages": [*ASKED, *ANSWERED, row("the cat " * 40, "")["messages"][0]]}], max_length=40)
+        == []
+    )
+
+
+def test_a_table_is_refused(tmp_path):
+    tiny.write(tmp_path, BASE | {"rows.csv": 'prompt,completion\nHi,"the\ncat"'})
+    with pytest.raises(tokcompat.TokcompatError, match="JSON Lines"):
+        tokcompat.lint(tmp_path, corpus=tmp_path / "rows.csv")
 
 
 def test_a_prompt_that_merges_with_its_answer_is_found_by_its_ids(tmp_path):

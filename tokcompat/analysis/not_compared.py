@@ -28,6 +28,7 @@ _RULE_OF = {
     "templates": "chat-template-changed",
     "rows": "ids-exceed-embedding",
 }
+_NAMED_FORMAT = "the chat format, and any tokens that it sets: the config only names it"
 _NO_TOKENIZER = (
     "token IDs, stop IDs and whether markers are tokens: there is no tokenizer",
     "roles: stand-ins such as <BOS> and <EOS> take their place",
@@ -42,6 +43,7 @@ def not_linted(side: Bundle) -> tuple[str, ...]:
             side.embedding.rows or side.embedding.adapter
         ),
         "whether the adapter trains its new tokens: its base model is out of reach": _lacks_base(side),
+        _NAMED_FORMAT: side.source.names_its_format,
         "what the tokenizer's own code does: it is never run": side.loader.is_custom,
     }
     return (*(gap for gap, is_there in gaps.items() if is_there), *_uncached(side))
@@ -131,8 +133,8 @@ def _gaps(case: Case, seen: set[str], found: set[str]) -> Iterator[str]:
             yield f"{subject}: {'only one side has' if described else 'neither side has'} a config"
     if _lacks_base(case.new):
         yield "rows for the adapter's earlier tokens: its base model is out of reach"
-    if case.new.source.setup and "chat template" in case.new.source.setup.unmodelled:
-        yield "the chat format, and any tokens that it sets: the config only names it"
+    if case.new.source.names_its_format:
+        yield _NAMED_FORMAT
     elif (case.old.templates is None) != (case.new.templates is None) and "templates" not in seen:
         yield "chat templates: one side has nowhere to keep them"
     for bundle in (case.old, case.new) if case.resolved else ():

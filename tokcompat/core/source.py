@@ -151,5 +151,10 @@ class Source:
     base_vocabulary: Callable[[], Mapping[str, int]] | None = None
 
     @property
+    def names_its_format(self) -> bool:
+        """Whether its config chooses a chat format that only a trainer or a server holds."""
+        return bool(self.setup and "chat template" in self.setup.unmodelled)
+
+    @property
     def training(self) -> Training | None:
         return self.setup.training if self.setup else None

@@ -24,6 +24,7 @@ from tokcompat.core.source import File
 _TEXT_CHARACTERS = 1 << 18
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "function_call": "assistant", "observation": "tool"}
 ANSWER_KEYS = ("completion", "chosen", "output", "response")
+_ASKING_KEYS = ("instruction", "context", "input")
 _TEXT_KEYS = ("text", "content")
 _CONVERSATION_KEYS = ("messages", "conversations", "conversation")
 _TEMPLATE_KEYS = ("tool_calls", "function_call", "name", "reasoning_content", "reasoning", "thinking")
@@ -61,6 +62,15 @@ class Conversation(NamedTuple):
         )
         return [at for at, each in enumerate(is_said) if each]
 
+    @property
+    def called(self) -> list[str]:
+        """The name of each tool that is called."""
+        calls = (
+            call for each in self.messages if isinstance(each.get("tool_calls"), list) for call in each["tool_calls"]
+        )
+        functions = (call.get("function", call) for call in calls if isinstance(call, dict))
+        return [str(each["name"]) for each in functions if isinstance(each, dict) and "name" in each]
+
     def before(self, at: int) -> dict[str, Json]:
         """The arguments that give the prompt for the message at this place."""
         return {**self.as_arguments(), "messages": self.messages[:at], "add_generation_prompt": True}
@@ -88,6 +98,12 @@ class Record(NamedTuple):
     def as_text(self) -> str:
         return self.content if isinstance(self.content, str) else self.content.as_text()
 
+    @property
+    def lacks_a_role(self) -> bool:
+        """Whether the row lists messages, and yet is no conversation."""
+        listed = (self.fields.get(key) for key in _CONVERSATION_KEYS if isinstance(self.fields, dict))
+        return isinstance(self.content, str) and any(isinstance(each, list) and each for each in listed)
+
 
 def records(file: File, field: str | None = None) -> Iterator[Record]:
     """All the text of each line that is not blank, or of one field of it. A plain text has no fields to choose from."""
@@ -102,12 +118,18 @@ def records(file: File, field: str | None = None) -> Iterator[Record]:
 
 def examples(file: File, field: str | None = None) -> Iterator[Record]:
     """Each row once, as a trainer takes it. Of preference data that is the chosen answer."""
+    if file.path.lower().removesuffix(".gz").endswith((".csv", ".tsv")):
+        raise BrokenFile(
+            "The rows of a table cannot be told from its lines.", f"Save it as JSON Lines. {_SHAPES}", file.path
+        )
     # A corpus with no text at all is refused.
     next(records(file, field))
     last = None
     for record in _records(file, field):
         fields = record.fields if isinstance(record.fields, dict) else {}
-        prompt = fields.get("prompt") or "\n".join([*_strings([fields.get("instruction"), fields.get("input")]), ""])
+        prompt = fields.get("prompt") or "".join(
+            f"{each}\n" for each in _strings([*map(fields.get, _ASKING_KEYS)]) if each
+        )
         answer = next((fields[key] or "" for key in ANSWER_KEYS if key in fields), None)
         # A long text, or a row with several conversations, comes in several records.
         if fields is last:
@@ -116,7 +138,7 @@ def examples(file: File, field: str | None = None) -> Iterator[Record]:
             yield record._replace(content=chat, main=True)
         elif prompt and isinstance(prompt, str) and isinstance(answer, str):
             yield record._replace(halves=(prompt, answer))
-        elif record.main:
+        elif record.main or record.lacks_a_role:
             yield record
         last = fields or last
 
@@ -242,7 +264,7 @@ def _contents(value: Json, line: int) -> list[Record]:
         if isinstance(record.content, Conversation):
             texts += _unknown_to_templates(record.content)
     if texts:
-        found.append(Record("\n".join(texts), line, main=False))
+        found.append(Record("\n".join(texts), line, main=False, fields=None if found else value))
     return found
 
 

@@ -51,9 +51,12 @@ class Respell(NamedTuple):
 
     def applied(self, data: bytes) -> bytes:
         start, end = value_span(data, self.spot.keys) or (0, 0) if self.spot.keys else (0, len(data))
+        # JSON may escape what is not ASCII.
+        is_escaped = self.spot.keys and self.old.encode() not in data[start:end]
+        old, new = ((json.dumps(each)[1:-1] if is_escaped else each).encode() for each in (self.old, self.new))
         # The wrong spelling may be a part of the right one.
-        either = re.compile(f"{re.escape(self.new)}|{re.escape(self.old)}".encode())
-        return data[:start] + either.sub(lambda _: self.new.encode(), data[start:end]) + data[end:]
+        either = re.compile(re.escape(new) + b"|" + re.escape(old))
+        return data[:start] + either.sub(lambda _: new, data[start:end]) + data[end:]
 
 
 Edit = SetKey | Respell

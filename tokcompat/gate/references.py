@@ -102,7 +102,8 @@ def left_out(pair: Pair, code: str, what: str, error: TokcompatError, key: str) 
 
 
 def _target(pair: Pair, comparison: Comparison) -> Reference:
-    return Reference("target", pair.old.label, pair.before.version if pair.is_on_target else None, comparison)
+    label = pair.old.label if pair.change.target.commit else "(no commit yet)"
+    return Reference("target", label, pair.before.version if pair.is_on_target else None, comparison)
 
 
 def _of_the_pin(pair: Pair, pin: Pin, error: TokcompatError) -> TokcompatError:

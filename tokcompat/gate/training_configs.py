@@ -25,6 +25,8 @@ _ON_THE_TEXTS_PATH = re.compile(
 _OFF_THE_PATH = re.compile(r"(hub|auth|hf)_token|per_second|_seen$|^total_|new_tokens|across_devices|tokenized_|_lr$")
 _OFF_BY_DEFAULT = ("assistant_only_loss", "mask_history", "train_on_inputs", "train_on_prompt")
 _DATASET_LISTS = ("datasets", "test_datasets", "pretraining_dataset")
+# Each trainer's key for the most tokens in a row, and its default.
+_LIMITS = {"axolotl": ("sequence_len", "512"), "LLaMA-Factory": ("cutoff_len", "2048"), "TRL": ("max_length", "1024")}
 _ROLES = ("bos_token", "eos_token", "pad_token", "unk_token")
 
 
@@ -34,6 +36,7 @@ class _Keys:
     def __init__(self, config: ConfigFile, root: Section, read_file: Callable[[Given], Section]) -> None:
         self.config, self.read_file = config, read_file
         self.stated = {name: each for name, each in root.children.items() if each.text or each.children}
+        self.nulls = root.children.keys() - self.stated.keys()
         self.read: set[str] = set()
         self.lines: dict[str, int | None] = {}
 
@@ -129,6 +132,8 @@ def _axolotls_template(keys: _Keys) -> dict[str, Given | None]:
     # A template that every dataset names is the one that is trained on.
     if (shared := _of_datasets(keys).get("chat_template_jinja")) and len(shared.value) == 1:
         name, own = None, shared._replace(value=shared.value[0])
+    elif not (name or own) and (shared := _of_datasets(keys).get("chat_template")) and len(shared.value) == 1:
+        name = shared._replace(value=shared.value[0])
     if own and (name is None or name.value == "jinja"):
         return {"chat_template": own}
     if name and name.value.startswith("tokenizer_default"):
@@ -175,7 +180,8 @@ def _llama_factory(keys: _Keys) -> _Understood:
     trains_all = method == "full" or (method != "freeze" and extra not in keys.stated)
     keys.lines["adapter"] = getattr(keys.given(extra, "finetuning_type"), "line", None)
     adapter = None if trains_all else Adapter.of(keys.words(extra, "lora_target"), None)
-    return _Understood(settings | {"format": keys.given("template")}, steps, adapter)
+    format = keys.given("stage" if keys.text("stage") == "pt" else "template")
+    return _Understood(settings | {"format": format}, steps, adapter)
 
 
 # Each trainer, with the key for its model and the keys that tell its configs from those of the trainers after it.
@@ -200,11 +206,11 @@ def trainers_in(
         keys = _Keys(config, root, read_file)
         for name, read_keys, model, telling in _TRAINERS:
             if model in keys.stated and keys.stated[model].text and not keys.stated.keys().isdisjoint(telling):
-                yield root, {"program": Given(name, None), **_settings(keys, read_keys(keys))}
+                yield root, {"program": Given(name, None), **_settings(keys, read_keys(keys), *_LIMITS[name])}
                 break
 
 
-def _settings(keys: _Keys, read: _Understood) -> dict[str, Given]:
+def _settings(keys: _Keys, read: _Understood, limit: str, default: str) -> dict[str, Given]:
     settings = {name: given for name, given in read.settings.items() if given}
     others = {
         name: keys.config.given(each)._replace(value=_plain(each))
@@ -217,7 +223,7 @@ def _settings(keys: _Keys, read: _Understood) -> dict[str, Given]:
     others |= {f"datasets[].{name}": given for name, given in _of_datasets(keys).items()}
     settings |= {f"--{name}": given for name, given in others.items()}
     if steps := tuple((name, value) for name, value in read.steps if value):
-        length = getattr(keys.given("sequence_len", "cutoff_len", "max_length"), "value", "")
+        length = keys.text(limit) or ("" if limit in keys.nulls else default)
         training = Training(steps, read.adapter, int(length) if length.isdecimal() else None, keys.lines)
         settings["training"] = Given(training, next((line for line in keys.lines.values() if line), None))
     return settings

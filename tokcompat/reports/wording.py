@@ -133,7 +133,8 @@ def changed_kinds(outcome: Outcome) -> str:
 
 
 def also_in(others: Sequence[Outcome]) -> str:
-    return f"The same edit is in {in_words(each.name for each in others)}."
+    what = "flaw" if all(each.is_linted for each in others) else "edit"
+    return f"The same {what} is in {in_words(each.name for each in others)}."
 
 
 def blocking_defects(outcome: Outcome) -> list[str]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from difflib import get_close_matches
 from typing import cast
 
 from tokcompat.core.contract import Bundle
@@ -20,7 +21,17 @@ from tokcompat.rules.roles import stop_tokens
 from tokcompat.rules.rule import OR_DECLARE, SAMPLES, Cause, Draft, Flaw, Rule, data, grouped, new_flaws
 from tokcompat.runtimes.case import Case
 from tokcompat.runtimes.pool import Pool
-from tokcompat.templates.conversations import KINDS, SERVED, SYSTEM, WELL_FORMED, Audience, Realism, kinds_of
+from tokcompat.templates.conversations import (
+    ASSISTANT,
+    KINDS,
+    SERVED,
+    SYSTEM,
+    USER,
+    WELL_FORMED,
+    Audience,
+    Realism,
+    kinds_of,
+)
 from tokcompat.templates.difference import TemplateDifference, TemplatePair
 from tokcompat.templates.outcomes import Divergence, KindOutcome, Parsed, Raised, common_length, prompt_hunks
 from tokcompat.templates.portability import lacking_construct
@@ -133,6 +144,7 @@ _ALWAYS_GIVEN = (
     "strftime_now",
     "namespace",
 )
+_HEADER, _NAMES_THE_ASSISTANT = "header", re.compile("(?i)assistant|model")
 _IN_GO = "Have the Modelfile's TEMPLATE print each message once."
 _PHRASES = {
     PROMPT_DROPS_CONTENT: "leaves out {}",
@@ -186,6 +198,7 @@ def of_template(template: ChatTemplate, name: str, audience: Audience) -> Iterat
         found = [
             _flaw(TEMPLATE_FAILS, replace(refusal, words="refuses every usual conversation"), template, parsed, name)
         ]
+    yield from _without_header(template, parsed, name, audience)
     yield from found
 
 
@@ -309,7 +322,7 @@ def _flaw(rule: Rule, seen: Sighting, template: ChatTemplate, parsed: Parsed, na
     # A renamed marker that is still left open is the flaw that it was, and so is a reworded error.
     subject = "" if rule in (MARKERS_UNBALANCED, TEMPLATE_FAILS, CALL_NOT_JSON) else seen.subject
     claimed = is_claimed(seen.sample, parsed)
-    knows_no_system = seen.lost == SYSTEM["content"] and "system" not in parsed.literals
+    knows_no_system = seen.lost == SYSTEM["content"] and "system" not in map(str.lower, parsed.literals)
     flaw = PromptFlaw(
         rule,
         (subject, seen.sample.kind, seen.sample.thinks),
@@ -324,16 +337,33 @@ def _flaw(rule: Rule, seen: Sighting, template: ChatTemplate, parsed: Parsed, na
     return replace(flaw, words=f"{label(name)} {_in_words([flaw])}")
 
 
+def _prompt_and_turn(template: ChatTemplate, audience: Audience) -> tuple[Sample, str, str]:
+    """The prompt for a first answer, and the text that holds that answer. Each is empty if it does not render."""
+    asking, answered = (audience.sends(KINDS[kind][0]) or {} for kind in ("generation-prompt", "plain"))
+    prompt, turn = (each if isinstance(each, str) else "" for each in template.render([asking, answered]))
+    return Sample("generation-prompt", asking), prompt, turn
+
+
+def _lacking(sample: Sample, header: str) -> Sighting:
+    words = f"The prompt lacks {data(header)}, which training puts before every answer."
+    return Sighting(Symptom.NO_PREFIX, sample, _HEADER, words=words)
+
+
 def _cut_short(pair: TemplatePair) -> Iterator[PromptFlaw]:
     """A shorter generation prompt is still the start of an answer's turn, but leaves the model to write the rest."""
-    asking, answered = (pair.audience.sends(KINDS[kind][0]) or {} for kind in ("generation-prompt", "plain"))
-    (old, turn), (new, same_turn) = (side.render([asking, answered]) for side in (pair.old, pair.new))
-    if not (isinstance(old, str) and isinstance(new, str) and turn == same_turn and str(turn).startswith(old)):
-        return
-    if old.startswith(new) and without_reasoning(old[len(new) :]).strip(" "):
-        words = f"The prompt lacks {data(old[len(new) :])}, which training puts before every answer."
-        seen = Sighting(Symptom.NO_PREFIX, Sample("generation-prompt", asking), "header", words=words)
-        yield _flaw(PROMPT_PREFIX_BROKEN, seen, pair.new, pair.after, pair.name)
+    (sample, old, turn), (_, new, same_turn) = (_prompt_and_turn(side, pair.audience) for side in (pair.old, pair.new))
+    is_shorter = new and turn == same_turn and turn.startswith(old) and old.startswith(new)
+    if is_shorter and without_reasoning(old[len(new) :]).strip(" "):
+        yield _flaw(PROMPT_PREFIX_BROKEN, _lacking(sample, old[len(new) :]), pair.new, pair.after, pair.name)
+
+
+def _without_header(template: ChatTemplate, parsed: Parsed, name: str, audience: Audience) -> Iterator[PromptFlaw]:
+    """A template that is only for training may have no generation prompt. One that misspells its switch meant to."""
+    sample, prompt, turn = _prompt_and_turn(template, audience)
+    header = turn[len(prompt) :].rpartition(ASSISTANT["content"])[0] if prompt and turn.startswith(prompt) else ""
+    if _NAMES_THE_ASSISTANT.search(header) and not _NAMES_THE_ASSISTANT.search(prompt.partition(USER["content"])[2]):
+        is_meant = not get_close_matches("add_generation_prompt", parsed.variables, cutoff=0.8)
+        yield _flaw(PROMPT_PREFIX_BROKEN, replace(_lacking(sample, header), is_usual=is_meant), template, parsed, name)
 
 
 def _in_words(group: Sequence[Flaw]) -> str:
@@ -343,7 +373,7 @@ def _in_words(group: Sequence[Flaw]) -> str:
     rule, subjects = group[0].rule, list(dict.fromkeys(each.subject for each in seen))
     if rule is TEMPLATE_FAILS:
         return f"{seen[0].words or f'raises an error on some conversations ({kinds})'}: {data(subjects[0])}."
-    if rule is PROMPT_PREFIX_BROKEN and group[0].may_be_meant:
+    if rule is PROMPT_PREFIX_BROKEN and group[0].may_be_meant and subjects[0] != _HEADER:
         return f"rewrites a turn once more text follows it, so a prefix cache misses ({kinds})."
     if rule is PROMPT_PREFIX_BROKEN:
         return f"starts an answer one way at inference and another in training ({kinds}). {seen[0].words}"

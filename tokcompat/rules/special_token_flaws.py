@@ -36,6 +36,8 @@ from tokcompat.templates.conversations import (
     ASSISTANT,
     FOLLOW_UP,
     SYSTEM,
+    THINKING,
+    THOUGHT,
     USER,
     WEATHER_CALL,
     WEATHER_RESULT,
@@ -123,9 +125,11 @@ _ANY_MARKER = re.compile(
 )
 _ENDS_A_CHAT_TURN = re.compile(r"im_end|eot|end_of_turn|<\|end\|>")
 _NAMES_A_ROLE = re.compile(r"(?i)user|human")
+_STEM = re.compile(r"<\|[a-z]+_")
 _MOST_MARKERS = 100
-_UNENDED, _IN_TRAINING = "no stop token", "training"
+_UNENDED, _IN_TRAINING, _ENDS_A_THOUGHT = "no stop token", "training", "ends a thought"
 _ACTIONS = {
+    _ENDS_A_THOUGHT: "That token also ends a thought, so it cannot be a stop ID. End the last turn with one that is.",
     _UNENDED: "End the turn with a token that stops generation.",
     _IN_TRAINING: "Make that token the config's EOS, or with axolotl list it under eot_tokens.",
 }
@@ -273,10 +277,17 @@ def _misfits(side: Bundle, pool: Pool, old: Bundle | None = None) -> Iterator[Fl
         )
         if name == ("default" if "default" in templates else PROCESSOR_TEMPLATE):
             others += _double_bos(side, template, last) if contract.ids else ()
-            missed = list(_missed_stop(side, template, _ANSWER, prompts))
+            missed = [_safely(each, side, pool, template) for each in _missed_stop(side, template, _ANSWER, prompts)]
             others += missed or _missed_stop(side, template, _CALL, _prompts(side, pool, template, _CALL))
     yield from distinct(sorted(stray, key=lambda flaw: flaw.is_defect))
     yield from others
+
+
+def _safely(flaw: Flaw, side: Bundle, pool: Pool, template: Template) -> Flaw:
+    """A token that also ends a thought must not become a stop ID, or no answer would follow one."""
+    (prompt,) = pool.render(side, template, [chat(USER, {**THINKING, "thinking": THOUGHT})])
+    between = str(prompt).partition(THOUGHT)[2].rpartition(ASSISTANT["content"])[0]
+    return replace(flaw, fixes=(), part=_ENDS_A_THOUGHT) if flaw.fixes and str(flaw.identity) in between else flaw
 
 
 def _prompts(side: Bundle, pool: Pool, template: Template, turn: _Turn) -> list[str]:
@@ -309,6 +320,9 @@ def _stray_markers(
     everyday = {*_ANY_MARKER.findall(usual or "")} - {side.effective.roles.get("bos")}
     held = everyday & ids.keys()
     is_odd_one_out = len(held - {side.effective.roles.get("eos")}) >= len(everyday - held)
+    # But <|im_begin|> beside <|im_end|> was meant to be the <|im_start|> that the template leaves unused.
+    stems = {match[0] for each in tokens if each not in written and (match := _STEM.match(each))}
+    is_odd_one_out |= any(all(each.startswith(stem) for each in everyday) for stem in stems if held)
     for marker in islice(dict.fromkeys([*stray, *_ANY_MARKER.findall(written)]), 10 * _MOST_MARKERS):
         meant = (
             None

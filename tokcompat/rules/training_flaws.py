@@ -49,6 +49,10 @@ RULES = (ROWS_UNTRAINED,)
 _FAULTS = {
     "refused": ("The template or the tokenizer refuses {}.", "Correct these rows, or leave them out."),
     "no answer": ("Nothing is under the loss mask in {}.", "Give these rows an answer, or leave them out."),
+    "lost call": (
+        "The template leaves out a tool call in {}.",
+        "Use a template that writes calls, or drop these rows.",
+    ),
     "cut": ("The length limit cuts the answer in {}.", "Raise the limit, or shorten these rows."),
     "no stop": ("No stop token follows the answer in {}.", "End each answer with a token that stops generation."),
     "typed": ("A user's text holds a control token in {}.", "Remove it, since the model reads it as the real token."),
@@ -156,7 +160,9 @@ class _Rows:
         found = []
         for record, each, is_masked in zip(batch, texts, self._masked_out(batch), strict=True):
             faults = list(self._typed(record))
-            if _is_only_a_prompt(record):
+            if record.lacks_a_role:
+                faults.append(("refused", "a message has no role"))
+            elif _is_only_a_prompt(record):
                 pass
             elif is_masked or (isinstance(each, tuple) and each[0] == each[1]):
                 faults.append(("no answer", ""))
@@ -172,6 +178,9 @@ class _Rows:
     def _texts(self, batch: Sequence[Record]) -> list[tuple[str, str] | str]:
         """Each row's prompt and its whole text, or else the template's error."""
         chats = [each.content for each in batch if isinstance(each.content, Conversation)]
+        if chats and self.side.templates is None and self.side.source.names_its_format:
+            cause = "The config only names its chat format, so the corpus's conversations cannot be laid out."
+            raise TokcompatError(cause, "Lint the model's folder, and give --max-length.", self.side.source.path)
         if chats and "default" not in (self.side.templates or {}):
             cause = "The corpus holds conversations, and there is no chat template to lay them out."
             raise TokcompatError(cause, "Lint a folder that has the template.", self.side.source.path)
@@ -228,10 +237,13 @@ class _Rows:
             id = self.side.effective.ids[last[0]]
             start = next(iter([at for at, each in enumerate(ids) if each == id][prompt.count(last[0]) - 1 :]), 0)
         is_prefix = whole.startswith(prompt) and ids[start : start + len(end)] == end
-        if not is_prefix:
+        # Where an instruction and its output meet is up to the trainer's format.
+        if not is_prefix and (is_chat or "prompt" in record.fields):
             yield "no prefix", f"the prompt ends with {quoted(prompt[-24:])}"
         stops = stop_ids(self.side)
-        stop = next((at for at in range(len(ids) - 1, start + len(end) - 1, -1) if ids[at] in stops), None)
+        # Turns of the user's may follow the answer. Without its prompt, only the row's end is known.
+        later = [at for at in range(start + len(end), len(ids)) if ids[at] in stops]
+        stop = later[0 if prompt and is_prefix else -1] if later else None
         if (
             isinstance(chat := record.content, Conversation)
             and is_prefix
@@ -239,6 +251,10 @@ class _Rows:
             and not chat.answers[1:]
         ):
             yield "no answer", "the template writes nothing of it"
+        elif isinstance(chat, Conversation) and (
+            lost := next((each for each in chat.called if each not in whole), None)
+        ):
+            yield "lost call", quoted(lost)
         # Trainers end plain text with EOS themselves, but text that is already laid out needs its own end.
         is_laid_out = not (is_chat or record.halves) and self.control.search(whole)
         if (is_chat and stop is None) or (

@@ -35,7 +35,11 @@ class Crashed(MemoryError):
 
 
 def _start(
-    program: str, command: Callable[[int], Sequence[str | Path]], folder: str, variables: Mapping[str, str]
+    program: str,
+    command: Callable[[int], Sequence[str | Path]],
+    folder: str,
+    variables: Mapping[str, str],
+    tries: int = 4,
 ) -> Server:
     """`command` is given the port. A variable's `{port}` and `{key}` are filled in."""
     with socket.create_server((_HOST, 0)) as free:
@@ -58,6 +62,9 @@ def _start(
             return Server(endpoint, Program(program), _MODEL)
         time.sleep(0.02)
     complaint = _COMPLAINT.search(log.read_text(errors="replace"))
+    if not complaint and tries > 1:
+        # Another process may have taken the port, and llama-server can exit before its log is written.
+        return _start(program, command, folder, variables, tries - 1)
     raise Declined(500, complaint[1] if complaint else f"{program} stopped as it started")
 
 
