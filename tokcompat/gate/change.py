@@ -51,7 +51,7 @@ def _against(checkout: Checkout, target: Target) -> Change:
     # With the target lost, a file that an earlier step rewrote must not pass for the change.
     edits_count = not target.scheduled and (checkout.staged or not target.lost)
     is_proposed = edits_count and len(candidate.changes) > len(untracked)
-    return Change(checkout, Snapshot(repository, target.commit), candidate, description, is_proposed, target.lost)
+    return Change(checkout, candidate.without_changes(), candidate, description, is_proposed, target.lost)
 
 
 def _find_target(checkout: Checkout, named: str | None) -> Target:

@@ -82,9 +82,11 @@ class Child:
         memory = limits.CHILD_MEMORY_BYTES + limits.CHILD_MEMORY_PER_FILE_BYTE * (size or 0)
         seconds = limits.LOAD_SECONDS + limits.LOAD_SECONDS_PER_MIB * (size or 0) / limits.MIB
         is_free = self._leads_group or size is None
-        self._send(
-            limits.MODEL_SECONDS if size is None else seconds, 0, "load", (runner, None if is_free else memory, setup)
-        )
+        seconds = limits.MODEL_SECONDS if size is None else seconds
+        request = self._request(seconds, 0, "load", (runner, None if is_free else memory, setup))
+        # A file is larger than the pipe, and the caller has better things to do than wait for Python to start.
+        self._first_write = threading.Thread(target=self._write, args=[request], daemon=True)
+        self._first_write.start()
 
     @property
     def has_failed(self) -> bool:
@@ -113,7 +115,7 @@ class Child:
                 self._loading = False
             if variant not in self._refusals:
                 setup, seconds = self._variants[variant - 1]
-                self._send(seconds, variant, "variant", [setup])
+                self._write(self._request(seconds, variant, "variant", [setup]))
                 self._refusals[variant] = self._receive()
             if refusal := self._refusals[variant]:
                 raise ChildFailed(self, variant, True, refusal)
@@ -124,7 +126,7 @@ class Child:
         seconds = seconds or limits.CALL_SECONDS + limits.CALL_SECONDS_PER_MIB * sum(map(len, inputs)) / limits.MIB
         with self._turn:
             self.wait_until_loaded(variant)
-            self._send(seconds, variant, method, arguments)
+            self._write(self._request(seconds, variant, method, arguments))
             return self._receive()
 
     def kill(self) -> None:
@@ -135,19 +137,24 @@ class Child:
     def close(self) -> None:
         self.kill()
         self._process.wait()
+        self._first_write.join()
         for pipe in (self._process.stdin, self._process.stdout):
             with suppress(OSError):
                 assert pipe
                 pipe.close()
 
-    def _send(self, seconds: float, variant: int, method: str, arguments: Sequence[object]) -> None:
+    def _request(self, seconds: float, variant: int, method: str, arguments: Sequence[object]) -> bytes:
         """`seconds` is CPU time, so that a busy machine does not turn a sound file into a refused one."""
-        assert self._process.stdin
         self._seconds, self._variant = seconds, variant
+        return pickle.dumps((seconds, variant, method, arguments), pickle.HIGHEST_PROTOCOL)
+
+    def _write(self, request: bytes) -> None:
+        assert self._process.stdin
+        rest = memoryview(request)
         # If the child has died, `_receive` says so.
         with suppress(OSError):
-            pickle.dump((seconds, variant, method, arguments), self._process.stdin, pickle.HIGHEST_PROTOCOL)
-            self._process.stdin.flush()
+            while rest:
+                rest = rest[os.write(self._process.stdin.fileno(), rest) :]
 
     def _receive(self) -> Json:
         assert self._process.stdout

@@ -60,13 +60,17 @@ class Snapshot:
         """Follows no link."""
         folder, name = parent(path), posixpath.basename(path)
         edits = self._edits.get(folder, {})
-        return edits[name] if name in edits else self._committed(folder).get(name)
+        # Git has told what a changed path held, which spares listing its folder.
+        return edits[name] if name in edits else self._replaced.get(path) or self._committed(folder).get(name)
 
     def replaced_at(self, path: str) -> Item | None:
-        """What the commit has at a changed path. Git has usually told already, which spares listing its folder."""
+        """What the commit has at a changed path."""
         if path in self._replaced:
             return self._replaced[path]
         return self._committed(parent(path)).get(posixpath.basename(path))
+
+    def without_changes(self) -> Snapshot:
+        return Snapshot(self.repository, self.commit, None, self._replaced)
 
     def with_only(self, paths: Iterable[str]) -> Snapshot:
         """The commit with only these of the changes."""

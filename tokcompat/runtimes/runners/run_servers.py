@@ -39,7 +39,7 @@ def _start(
     command: Callable[[int], Sequence[str | Path]],
     folder: str,
     variables: Mapping[str, str],
-    tries: int = 4,
+    tries: int = 8,
 ) -> Server:
     """`command` is given the port. A variable's `{port}` and `{key}` are filled in."""
     with socket.create_server((_HOST, 0)) as free:
