@@ -31,7 +31,7 @@ else
 	$(DEV)/python $(PYTEST) $(QUICK) $(ARGS)
 endif
 
-# Downloads real tokenizers, drives the real runtimes, pre-commit and Git LFS, and runs the random searches.
+# Downloads real tokenizers, drives the real runtimes, pre-commit and Git LFS, and runs the sweeps and random searches.
 test-real: .venv/ready .venv-servers/ready
 	PATH="$$PATH:$(CURDIR)/.venv-servers/vllm" $(DEV)/python $(PYTEST) -m '$(USUAL) and (real or programs or slow)' $(ARGS)
 

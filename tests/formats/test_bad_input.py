@@ -256,6 +256,7 @@ def test_a_bad_candidate_is_an_error_with_its_file_cause_and_fix(name, content, 
 
 
 @pytest.mark.parametrize(("name", "content"), [pytest.param(*row[1:], id=row[0]) for row in HANGS])
+@pytest.mark.slow
 def test_a_hang_is_cut_short(name, content, monkeypatch):
     if HAS_TOKENIZERS_1 and name == "tokenizer.json":
         pytest.skip("the regex engine of tokenizers 1 does not backtrack on this")

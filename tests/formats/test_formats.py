@@ -140,6 +140,7 @@ def test_reported_a_model_that_newly_disagrees_on_a_turn_marker(new_type):
 
 
 @pytest.mark.parametrize(("model_type", "options"), [("unigram", {}), ("bpe", LIKE_LLAMA)])
+@pytest.mark.slow
 def test_a_faithful_conversion_of_sentencepiece_passes_and_says_what_was_swept(model_type, options):
     model = tiny.sentencepiece(model_type, **options)
     comparison = compared({"a.model": model}, converted(model))
@@ -184,6 +185,7 @@ def test_gaps_and_the_empty_token():
 
 
 @pytest.mark.parametrize("name", list(stand_ins.ENCODINGS))
+@pytest.mark.slow
 def test_named_encodings_are_tiktokens_own(name, monkeypatch):
     import tiktoken
     from tiktoken_ext import openai_public
@@ -211,6 +213,7 @@ def test_named_encodings_are_tiktokens_own(name, monkeypatch):
     assert [*map(ours.encode_ordinary, texts)] == [*map(theirs.encode_ordinary, texts)]
 
 
+@pytest.mark.slow
 def test_ranks_against_byte_level_bpe():
     assert rules(compared(RANKS, BPE, (GPT2, None))) == []
     assert only(compared(RANKS, with_pattern(BPE, r"\w+|\W"), (GPT2, None))).rule == "conversion-differs"

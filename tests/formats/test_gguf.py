@@ -34,6 +34,7 @@ def test_nothing_past_the_header_is_read():
 
 
 @pytest.mark.parametrize("family", ["byte_bpe", "metaspace_bpe", "wordpiece", "unigram"])
+@pytest.mark.slow
 def test_a_faithful_conversion_passes_and_a_swap_does_not(family):
     document = tiny.FAMILIES[family]()
     keys = gguf_keys(document)
@@ -46,6 +47,7 @@ def test_a_faithful_conversion_passes_and_a_swap_does_not(family):
 
 
 @pytest.mark.parametrize(("name", "rest"), [("falcon", ""), ("gpt-2", ", so the usual pattern of that name stands in")])
+@pytest.mark.slow
 def test_a_pre_tokenizer_that_is_only_a_name_is_listed_as_not_compared(name, rest):
     gap = f'the pre-tokenizer (split pattern): the GGUF only names it, as "{name}"{rest}'
     assert gap in compared(BPE, named(name)).not_compared
@@ -69,16 +71,19 @@ def test_the_name_decides_whether_bos_is_added_when_the_file_does_not_say(name, 
 
 
 @pytest.mark.parametrize(("name", "expected"), [("llama-bpe", []), ("dbrx", []), ("gpt-2", ["conversion-differs"])])
+@pytest.mark.slow
 def test_a_conversion_under_the_name_of_another_pattern_differs(name, expected):
     assert rules(compared(with_pattern(BPE, stand_ins.LLAMA3), named(name))) == expected
 
 
 @pytest.mark.parametrize(("name", "pattern"), [("tekken", stand_ins.TEKKEN), ("gpt-4o", stand_ins.O200K)])
+@pytest.mark.slow
 def test_llama_cpps_own_approximation_is_no_fault_of_a_conversion(name, pattern):
     assert rules(compared(with_pattern(BPE, pattern), named(name))) == []
 
 
 @pytest.mark.parametrize(("ignore_merges", "expected"), [(True, []), (False, ["conversion-differs"])])
+@pytest.mark.slow
 def test_a_name_that_ignores_merges_reaches_a_token_that_no_merge_builds(ignore_merges, expected):
     document = edited(
         with_pattern(BPE, stand_ins.LLAMA3), ("model", "merges", -1, GONE), ("model", "ignore_merges", ignore_merges)
@@ -114,6 +119,7 @@ def test_rows_that_only_fill_the_embedding_are_no_tokens():
     assert rules(compared(gguf(KEYS), gguf(padded))) == []
 
 
+@pytest.mark.slow
 def test_the_chat_template_is_compared_with_the_folders():
     folder = edited(tiny.chat_folder(), ("tokenizer_config.json", "pad_token", GONE))
     keys = edited(KEYS, ("bos_token_id", GONE))

@@ -229,6 +229,7 @@ def test_faithful_copies_of_a_real_tokenizer_pass(bare, name):
     assert codes(expect(bare.check(), 0)) == ({"copy-disagrees"} if name == "bert" else set())
 
 
+@pytest.mark.slow
 def test_a_copy_that_stops_at_the_token_that_the_entry_gave_up(served):
     repo = served(GGUF)
     end = BPE["model"]["vocab"]["<|endoftext|>"]
@@ -365,6 +366,7 @@ def test_settings_that_differ_on_the_target_warn_and_can_be_repaired_one_at_a_ti
 
 
 @pytest.mark.parametrize("keys", [{"eot_token_id": 7}, {"pre": "novel"}, {"novel": 1}, {"padding_token_id": 7}])
+@pytest.mark.slow
 def test_a_gguf_is_held_to_keys_that_builtin_cannot_run(served, keys):
     repo = served(GGUF)
     export(repo, **keys)

@@ -95,6 +95,7 @@ def test_a_written_value_reads_back_the_same_in_plain_yaml(value):
     ),
     data=st.data(),
 )
+@pytest.mark.slow
 def test_edits_change_what_they_name_and_nothing_else_in_any_layout(entries, layout, data):
     content = yaml.safe_dump({"tokenizers": entries}, **layout).encode()
     edits = {}

@@ -49,6 +49,7 @@ def test_every_released_rule_is_recorded_and_still_exists(record):
 
 
 @pytest.mark.parametrize(("release", "name"), list(recorded("fingerprints")))
+@pytest.mark.slow
 def test_a_released_waiver_still_lets_its_change_through(release, name, tmp_path):
     for program in RECORDS[release].get("programs", {}).get(name, ()):
         runtime(program)

@@ -89,6 +89,7 @@ def test_each_edit_gets_its_rule(name):
 
 
 @needs_transformers
+@pytest.mark.slow
 def test_transformers_agrees_on_which_edits_matter(tmp_path):
     sides = [side for old, new, _ in CASES.values() for side in (old, new)]
     answers = ask(5, attempt=[tiny.write(tmp_path / str(index), side) for index, side in enumerate(sides)])
@@ -100,6 +101,7 @@ def test_transformers_agrees_on_which_edits_matter(tmp_path):
 
 @needs_transformers
 @pytest.mark.parametrize("folder", [T5, XLMR], ids=["T5", "XLM-R"])
+@pytest.mark.slow
 def test_saving_a_unigram_model_again_changes_no_setting(tmp_path, folder):
     old, new = tiny.write(tmp_path / "old", folder), tmp_path / "new"
     ask(5, resave=[(old, new)])

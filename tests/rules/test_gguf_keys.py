@@ -117,6 +117,7 @@ def test_the_architecture_can_strip_and_names_the_decoders_first_token():
         ("<|a|>", 3, []),
     ],
 )
+@pytest.mark.slow
 def test_an_added_word_that_is_typed_control_vanishes(word, kind, expected):
     document = tiny.byte_bpe()
     entry = document["added_tokens"][-1] | {"id": len(BPE["tokens"]), "content": word, "special": False}
@@ -135,11 +136,13 @@ def test_a_conversion_that_loses_the_space_prefix_differs(family, prefix):
     assert (finding.rule, finding.witness.old != finding.witness.new) == ("conversion-differs", True)
 
 
+@pytest.mark.slow
 def test_a_conversion_that_loses_eos_stops_at_the_default():
     folder = in_folder(tiny.byte_bpe(), eos_token="<|end|>", tokenizer_class="PreTrainedTokenizerFast")
     assert only(compared(folder, gguf(BPE))).rule == "role-changed"
 
 
+@pytest.mark.slow
 def test_bert_as_the_gguf_package_converts_it(tmp_path):
     document = tiny.FAMILIES["wordpiece"]()
     roles = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "cls", "sep", "pad", "mask")}

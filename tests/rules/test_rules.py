@@ -115,6 +115,7 @@ def test_each_of_two_changes_has_its_own_witness():
     )
 
 
+@pytest.mark.slow
 def test_a_change_that_nothing_shows_is_unproven_and_follows_its_rules_override():
     new = with_pattern(BPE, "qqq|" + stand_ins.GPT2)
     finding = only(compared(BPE, new))

@@ -224,6 +224,7 @@ def test_a_missing_program_is_named(monkeypatch, tmp_path, name, said):
         ("def Environment(**_):\n    while True: pass", "minijinja 9.2 gave up on the tokenizer: it did not finish"),
     ],
 )
+@pytest.mark.slow
 def test_a_library_that_crashes_or_hangs_is_an_error(index, monkeypatch, code, said):
     monkeypatch.setattr("tokcompat.core.limits.LOAD_SECONDS", 1)
     publish(index.folder, "9.2", code)

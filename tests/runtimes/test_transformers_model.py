@@ -49,6 +49,7 @@ def differences(folder, version, expected):
 
 
 @pytest.mark.parametrize("version", [5, 4])
+@pytest.mark.slow
 def test_small_folders_resolve_as_in_transformers(tmp_path, version):
     names = [name for name in FOLDERS if version == 5 or name not in NOT_IN_V4]
     folders = [tiny.write(tmp_path / str(index), FOLDERS[name]) for index, name in enumerate(names)]
@@ -128,6 +129,7 @@ def test_real_templates_render_as_in_transformers(tmp_path, monkeypatch):
     assert rendered > 1200
 
 
+@pytest.mark.slow
 def test_the_class_facts_are_those_of_the_installed_transformers():
     specification = importlib.util.spec_from_file_location(
         "facts", Path(__file__).parents[2] / "scripts" / "write_class_facts.py"

@@ -50,6 +50,7 @@ SEEDS = st.integers(0, 2**32)
 
 @settings(max_examples=100, deadline=None)
 @given(SEEDS)
+@pytest.mark.slow
 def test_the_canonical_tree_renders_as_the_template_does(seed):
     template, expected = working(random_template, random.Random(seed))
     tree = new_environment().parse(template)
@@ -73,6 +74,7 @@ def test_the_canonical_tree_renders_as_the_template_does(seed):
         (template_with_calls, rewrites.OF_CALLS, 100, 0.3),
     ],
 )
+@pytest.mark.slow
 def test_what_is_proven_renders_the_same(generate, kinds, count, least_proven):
     """The seeds are fixed, so that the share is too. PROOF_ROUNDS=100 tries a hundred times as many."""
     continued = [] if generate is random_template else [{**CONVERSATIONS[3], "continue_final_message": True}]
