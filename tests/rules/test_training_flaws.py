@@ -48,6 +48,17 @@ def test_an_adapter_must_train_the_rows_of_its_new_tokens(settings, tensors, is_
         assert found == ([] if is_defect is None else [is_defect])
 
 
+@pytest.mark.parametrize(
+    ("indices", "lacking"),
+    [([SIZE], ["output"]), ({"lm_head": [SIZE]}, ["input"]), ({"embed_tokens": [SIZE], "lm_head": [SIZE]}, [])],
+)
+def test_an_untied_model_needs_a_single_row_in_both_layers(indices, lacking, tmp_path):
+    base = tiny.write(tmp_path / "base", BASE | {"config.json": {"vocab_size": SIZE, "tie_word_embeddings": False}})
+    folder = adapter(tmp_path / "adapter", base, {"trainable_token_indices": indices}, SINGLE)
+    found = [each.message for each in tokcompat.lint(folder).findings if each.rule == "rows-untrained"]
+    assert found == [f"The adapter does not train the {each} rows of 1 new token." for each in lacking]
+
+
 def test_a_base_that_lacks_the_adapters_rows_is_named(tmp_path):
     base = tiny.write(tmp_path / "base", BASE | {"config.json": {"vocab_size": SIZE}})
     (finding,) = tokcompat.compare(base, adapter(tmp_path / "adapter", base, SAVED, ROWS)).findings

@@ -67,16 +67,20 @@ class Adapter(NamedTuple):
 
     trains_inputs: bool
     trains_outputs: bool
-    # Single rows, in both layers.
-    ids: frozenset[int]
+    # Single rows of the embedding, and of the output layer.
+    input_ids: frozenset[int]
+    output_ids: frozenset[int]
 
     @classmethod
     def of(cls, modules: Iterable[str], token_indices: Json) -> Adapter:
-        """`token_indices` is a list, or one for each of several modules."""
+        """`token_indices` is a list for the embedding, or one for each of several modules."""
         names = " ".join(modules)
-        lists = token_indices.values() if isinstance(token_indices, dict) else [token_indices]
-        ids = frozenset(int(id) for each in lists if isinstance(each, list) for id in each if str(id).isdecimal())
-        return cls(bool(re.search(rf"{INPUT_LAYER}|\bembeddings", names)), bool(re.search(OUTPUT_LAYER, names)), ids)
+        inputs, outputs = set[int](), set[int]()
+        for module, ids in (token_indices if isinstance(token_indices, dict) else {"": token_indices}).items():
+            rows = outputs if re.search(OUTPUT_LAYER, module) else inputs
+            rows.update(int(id) for id in (ids if isinstance(ids, list) else ()) if str(id).isdecimal())
+        whole = re.search(rf"{INPUT_LAYER}|\bembeddings", names), re.search(OUTPUT_LAYER, names)
+        return cls(bool(whole[0]), bool(whole[1]), frozenset(inputs), frozenset(outputs))
 
 
 @dataclass(frozen=True)

@@ -68,12 +68,12 @@ def _adapter(config: JsonObject, tensors: Collection[str] | None) -> Adapter:
         return Adapter.of((str(config.get(key)) for key in ("modules_to_save", "target_modules")), indices)
     saved = [each for each in tensors if re.search(_TRAINED_PARTS, each) is None]
     listed, held = Adapter.of([str(config.get("modules_to_save"))], None), Adapter.of(saved, None)
-    by_lora = Adapter.of((each for each in tensors if "lora_" in each), indices)
-    ids = by_lora.ids if any("trainable_tokens" in each for each in tensors) else frozenset()
+    has_single_rows = any("trainable_tokens" in each for each in tensors)
+    by_lora = Adapter.of((each for each in tensors if "lora_" in each), indices if has_single_rows else None)
     inputs, outputs = (
         lora or (said and has) for lora, said, has in zip(by_lora[:2], listed[:2], held[:2], strict=True)
     )
-    return Adapter(bool(inputs), bool(outputs), ids)
+    return by_lora._replace(trains_inputs=bool(inputs), trains_outputs=bool(outputs))
 
 
 def has_same_rows(old: Source, new: Source) -> bool:

@@ -78,7 +78,8 @@ def flaws(side: Bundle, pool: Pool) -> Iterator[Flaw]:
 
 
 def drafts(side: Bundle, found: Iterable[Flaw]) -> Iterator[Draft]:
-    for group in grouped(found):
+    # Tokens that lack different rows get a finding each.
+    for group in grouped(replace(flaw, part=flaw.words) for flaw in found):
         message = group[0].words.format(counted(len(group), "new token"))
         yield replace(draft_of(group), message=message, samples=table(flaw.row for flaw in group), apart=True)
 
@@ -88,19 +89,26 @@ def _untrained(side: Bundle, fallback: Mapping[str, int] | None = None) -> Itera
     if adapter is None or (adapter.trains_inputs and (adapter.trains_outputs or side.embedding.tied)):
         return
     base = side.source.base_vocabulary() if side.source.base_vocabulary else fallback
-    if adapter.trains_inputs or adapter.trains_outputs:
-        words = f"The adapter does not train the {'output' if adapter.trains_inputs else 'input'} rows of {{}}."
-    elif "weights" in side.embedding.rows:
-        words = "The adapter holds rows for {}, but its config does not train them."
-    else:
-        words = "Nothing trains the rows of {}, so they stay random."
-    is_unsure = adapter.trains_inputs or adapter.trains_outputs or "weights" in side.embedding.rows
+    if not base:
+        return
+    holds_rows = "weights" in side.embedding.rows
     # Padding is masked out, so its row is never read.
     roles = {text: role for role, text in sorted(contract.roles.items(), key=lambda each: each[0] != "pad")}
-    for text, id in contract.ids.items() if base is not None else ():
-        if base and base.get(text) != id and id not in adapter.ids and roles.get(text) != "pad":
-            row = token(contract, text), f"ID {id}"
-            yield Flaw(ROWS_UNTRAINED, text, words, side.embedding.adapter_spot, row=row, may_be_meant=is_unsure)
+    for text, id in contract.ids.items():
+        if base.get(text) == id or roles.get(text) == "pad":
+            continue
+        reads = adapter.trains_inputs or id in adapter.input_ids
+        writes = adapter.trains_outputs or id in adapter.output_ids or (reads and side.embedding.tied)
+        if reads and writes:
+            continue
+        if reads or writes:
+            words = f"The adapter does not train the {'output' if reads else 'input'} rows of {{}}."
+        elif holds_rows:
+            words = "The adapter holds rows for {}, but its config does not train them."
+        else:
+            words = "Nothing trains the rows of {}, so they stay random."
+        row, spot = (token(contract, text), f"ID {id}"), side.embedding.adapter_spot
+        yield Flaw(ROWS_UNTRAINED, text, words, spot, row=row, may_be_meant=bool(reads or writes or holds_rows))
 
 
 def of_corpus(side: Bundle, options: Options, pool: Pool) -> Iterator[tuple[Draft, str, int]]:
