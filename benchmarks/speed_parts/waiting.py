@@ -149,9 +149,9 @@ def _under_a_large_lock(count, folder, project):
     return partial(_tokcompat, project, folder, "check")
 
 
-def _among_many_files(folder, pin):
+def _among_many_files(folder, pin, count=100_000):
     endings = ("py", "json", "txt", "md")
-    files = {f"src/p{at // 100}/f{at}.{endings[at % 4]}": f'{{"number": {at}}}' for at in range(100_000)}
+    files = {f"src/p{at // 100}/f{at}.{endings[at % 4]}": f'{{"number": {at}}}' for at in range(count)}
     return _started(folder, files | _copies(1) | {"requirements.txt": pin})
 
 
@@ -165,8 +165,8 @@ def _init(folder, project):
     return init
 
 
-def _moved_pin(folder, project):
-    tiny.write(_among_many_files(folder, _OLD_PIN), {"requirements.txt": _NEW_PIN})
+def _moved_pin(count, folder, project):
+    tiny.write(_among_many_files(folder, _OLD_PIN, count), {"requirements.txt": _NEW_PIN})
     return partial(_tokcompat, project, folder, "check")
 
 
@@ -180,5 +180,6 @@ _WORK = {
     "A re-save under a 20 MB uv.lock, with 1 entry": partial(_under_a_large_lock, 1),
     "A re-save under a 20 MB uv.lock, with 50 entries": partial(_under_a_large_lock, 50),
     "`init` among 100,000 files": _init,
-    "A moved pin among 100,000 files, with no manifest": _moved_pin,
+    "A moved pin among 100,000 files, with no manifest": partial(_moved_pin, 100_000),
+    "A moved pin with no other files": partial(_moved_pin, 0),
 }

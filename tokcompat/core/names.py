@@ -104,7 +104,7 @@ def is_template_name(path: str) -> bool:
 
 
 def is_modelfile(name: str) -> bool:
-    return re.search(_MODELFILE, name) is not None
+    return "odelfile" in name and re.search(_MODELFILE, name) is not None
 
 
 def modelfile_commands(content: bytes) -> list[tuple[str, str, int]]:
@@ -157,8 +157,8 @@ def is_surely_read(name: str) -> bool:
 
 def could_be_tokenizer_file(path: str) -> bool:
     """Wider than `is_named_like_tokenizer_file`: a vocabulary can be told by its content, under almost any name."""
-    name = posixpath.basename(path)
-    return may_matter(name) and (not name.endswith(".py") or "tok" in name.lower())
+    name = path.rpartition("/")[2]
+    return (not name.endswith(".py") or "tok" in name.lower()) and may_matter(name)
 
 
 def is_dependency_file(path: str) -> bool:
@@ -196,7 +196,7 @@ def is_runtime_file(runtime: str) -> bool:
 
 def is_vendored(path: str) -> bool:
     """Whether a file is in a folder of other people's code."""
-    return any(name in ("node_modules", "site-packages") for name in path.split("/")[:-1])
+    return "/node_modules/" in f"/{path}" or "/site-packages/" in f"/{path}"
 
 
 def could_hold_settings(path: str) -> bool:

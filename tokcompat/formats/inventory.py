@@ -52,7 +52,7 @@ _CONFIG_ONLY = re.compile(rb'"(ByT5|Canine|Perceiver)Tokenizer"|"model_type"\s*:
 def sniff(name: str, head: bytes, *, chosen: bool = False) -> str | None:
     """A file's format. Any list of words or numbers could be a vocabulary, so those also need a fitting name,
     unless the user has `chosen` this very file."""
-    named = chosen or bool(re.search(r"vocab|encoder\.json", name, re.I))
+    named = chosen or "vocab" in name.lower() or "encoder.json" in name.lower()
     if head.startswith(b"GGUF"):
         return "gguf"
     if _starts_with_piece(head):

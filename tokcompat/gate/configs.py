@@ -222,7 +222,7 @@ def _in_repository(snapshot: Snapshot, config: ConfigFile, section: Section, wri
             return path
     name = posixpath.basename(written)
     alike = (
-        [path for path in snapshot.paths() if posixpath.basename(path) == name]
+        [path for path in snapshot.paths if posixpath.basename(path) == name]
         if by_name and "." in name and "{" not in written
         else []
     )
@@ -257,7 +257,7 @@ def _in_config_map(snapshot: Snapshot, config: ConfigFile, container: Section, p
     # Where no volume says which ConfigMap it is, a file of that name comes first.
     if name is None and _in_repository(snapshot, config, container, path, by_name=True):
         return None
-    beside = (each for each in snapshot.paths() if parent(each) == parent(config.path))
+    beside = (each for each in snapshot.paths if parent(each) == parent(config.path))
     for file in (config.path, *sorted(beside)):
         if file.endswith(_CONFIG_ENDINGS) and key in str(_lines_of(snapshot, file)):
             with suppress(BrokenFile):

@@ -226,7 +226,7 @@ def _last_readable(snapshot: Snapshot, path: str, installed: Installed) -> Insta
 @lru_cache(maxsize=16)
 def _files(dependencies: Dependencies) -> list[str]:
     snapshot, exclude, named = dependencies
-    found = {path for path in snapshot.paths() if is_dependency_file(path) and not is_vendored(path)}
+    found = {path for path in snapshot.paths if is_dependency_file(path) and not is_vendored(path)}
     # What an input asks for reaches an environment only through the file that includes it or is made from it.
     inputs = {join(parent(path), "pyproject.toml") for path in found if is_tool_lock(path)}
     inputs |= {f"{path.removesuffix('.txt')}.in" for path in found}

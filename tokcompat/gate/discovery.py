@@ -35,7 +35,7 @@ def tokenizers_among(snapshot: Snapshot, files: Iterable[str]) -> list[str]:
 
 def searched_paths(snapshot: Snapshot, exclude: Sequence[str], wanted: Callable[[str], bool]) -> list[str]:
     """Where tokenizers and templates that did not change are looked for."""
-    return [path for path in filter(wanted, snapshot.paths()) if not is_vendored(path) and not is_within(path, exclude)]
+    return [path for path in filter(wanted, snapshot.paths) if not is_vendored(path) and not is_within(path, exclude)]
 
 
 def every_tokenizer(snapshot: Snapshot, exclude: Sequence[str]) -> list[str]:

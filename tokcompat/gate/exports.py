@@ -44,7 +44,7 @@ def originals_of(snapshot: Snapshot, found: Sequence[str], listed: Sequence[str]
         likeness = {each: _likeness(one, other) for each in others if (one := opened(each)) and (other := opened(path))}
         if related := [each for each in likeness if any(likeness[each][:2]) or is_the_only_one]:
             pairs[path] = max(related, key=lambda each: (len(_words(each) & _words(path)), likeness[each]))
-    for path in filter(is_modelfile, sorted(snapshot.paths())) if find_program("ollama", os.environ) else ():
+    for path in sorted(filter(is_modelfile, snapshot.paths)) if find_program("ollama", os.environ) else ():
         ggufs = files_at(snapshot, path).real_paths - {path}
         holders = (each for each in (*pairs, *sources) if ggufs & files_at(snapshot, each).real_paths)
         if holder := next(holders, None):

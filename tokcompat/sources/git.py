@@ -131,14 +131,18 @@ class Repository:
         return decode(done.stdout)
 
     def small_blobs(self, oids: Iterable[str]) -> dict[str, bytes]:
-        """The content of those that are no larger than `_SMALL_BYTES`."""
-        rows = self.run("cat-file", "--batch-check", "--buffer", input="\n".join(oids).encode()).stdout.splitlines()
-        small = [each for each in map(bytes.split, rows) if each[2:] and int(each[2]) <= _SMALL_BYTES]
-        output = io.BytesIO(
-            self.run("cat-file", "--batch", "--buffer", input=b"\n".join(each[0] for each in small)).stdout
-        )
-        headers = iter(lambda: output.readline().split(), [])
-        return {oid.decode(): output.read(int(size) + 1)[:-1] for oid, _, size in headers}
+        """The content of those that are no larger than `_SMALL_BYTES`, or of none if git fails."""
+        from tempfile import TemporaryFile
+
+        sizes = self.run("cat-file", "--batch-check", "--buffer", input="\n".join(oids).encode()).stdout
+        small = (oid for oid, size in re.findall(rb"(\w+) blob (\d+)", sizes) if int(size) <= _SMALL_BYTES)
+        # Git writes each blob by itself, and a pipe would wake us for each.
+        with TemporaryFile() as output:
+            if self.run("cat-file", "--batch", "--buffer", input=b"\n".join(small), stdout=output).returncode:
+                return {}
+            output.seek(0)
+            headers = iter(lambda: output.readline().split(), [])
+            return {oid.decode(): output.read(int(size) + 1)[:-1] for oid, _, size in headers}
 
     @property
     def is_partial(self) -> bool:

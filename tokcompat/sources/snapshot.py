@@ -10,7 +10,8 @@ import posixpath
 import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import filterfalse
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -80,12 +81,13 @@ class Snapshot:
         """Every link in the commit."""
         return re.findall(r"\x00120000 blob \w+\t([^\x00]+)", f"\0{_whole_tree(self.repository, self.commit)}")
 
-    def paths(self) -> set[str]:
+    @cached_property
+    def paths(self) -> Sequence[str]:
         """Of every file and link. Git lists them many times faster than `walk` would."""
         committed = _blobs(self.repository, self.commit)
         edits = {join(folder, name): item for folder, items in self._edits.items() for name, item in items.items()}
         written = (path for path, item in edits.items() if item and item.kind not in ("folder", "submodule"))
-        return set(committed).difference(edits).union(written)
+        return [*filterfalse(edits.__contains__, committed), *written]
 
     def small_files(self, paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:
         """Those of the paths that are small files of the commit, with their content, read many at a time."""
@@ -180,8 +182,9 @@ class Disk(Snapshot):
     def listing(self, folder: str) -> Mapping[str, Item]:
         return {each.name: Item("folder" if each.is_dir() else "file") for each in Path(folder).iterdir()}
 
-    def paths(self) -> set[str]:
-        return {each.as_posix() for each in self.searched.rglob("*")}
+    @cached_property
+    def paths(self) -> Sequence[str]:
+        return [each.as_posix() for each in self.searched.rglob("*")]
 
     def resolve(self, path: str) -> tuple[str, Item] | None:
         return (path, Item("folder" if os.path.isdir(path) else "file")) if os.path.exists(path) else None
