@@ -156,7 +156,7 @@ clean:
 .venv-trainers/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/$(BIN)/python $(INSTALL) --editable '.[test]' torch==2.13.0 transformers==5.27.1 trl==1.20.0 peft==0.21.2 \
-		addict bitsandbytes colorama numba omegaconf pillow posthog pydantic
+		addict av bitsandbytes colorama numba omegaconf pillow posthog pydantic
 	$(@D)/$(BIN)/python $(INSTALL) --no-deps --ignore-requires-python axolotl==0.21.0 llamafactory==0.9.5 \
-		av torchaudio torchvision==0.28.0
+		torchaudio torchvision==0.28.0
 	touch $@
