@@ -157,6 +157,5 @@ clean:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/$(BIN)/python $(INSTALL) --editable '.[test]' torch==2.13.0 transformers==5.27.1 trl==1.20.0 peft==0.21.2 \
 		addict av bitsandbytes colorama numba omegaconf pillow posthog pydantic
-	$(@D)/$(BIN)/python $(INSTALL) --no-deps --ignore-requires-python axolotl==0.21.0 llamafactory==0.9.5 \
-		torchaudio torchvision==0.28.0
+	$(@D)/$(BIN)/python $(INSTALL) --no-deps --ignore-requires-python axolotl==0.21.0 llamafactory==0.9.5
 	touch $@

@@ -3,7 +3,10 @@
 import json
 import os
 import shutil
+import sys
 from importlib import import_module
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 
 import pytest
 import yaml
@@ -46,6 +49,8 @@ def by_llama_factory(config):
     os.environ["DISABLE_VERSION_CHECK"] = "1"
     # It imports a class for reward models that this TRL no longer has, and that plays no part here.
     vars(import_module("trl"))["AutoModelForCausalLMWithValueHead"] = object
+    # It imports torchaudio too, whose build would have to match torch's.
+    sys.modules.setdefault("torchaudio", module_from_spec(ModuleSpec("torchaudio", None)))
     from llamafactory.data import get_template_and_fix_tokenizer
     from llamafactory.hparams import DataArguments, ModelArguments
     from llamafactory.model import load_tokenizer
