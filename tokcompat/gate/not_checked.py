@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from tokcompat.core import limits
 from tokcompat.core.errors import NotChecked
-from tokcompat.core.names import is_named_like_tokenizer_file, is_vendored, suggests_tokenizer
+from tokcompat.core.names import is_named_like_tokenizer_file, suggests_tokenizer
 from tokcompat.gate.change import Change
 from tokcompat.gate.lone_templates import holds_chat_template
 from tokcompat.sources.git import decode
@@ -33,13 +33,10 @@ _TOKEN_FILES = ("added_tokens.json", "special_tokens_map.json", "tokenizer_confi
 
 def unjudged_content(change: Change, path: str) -> str | None:
     """Why a changed file of settings matters, if it does. It may yet turn out that an entry covers it."""
-    name = posixpath.basename(path)
-    if is_vendored(path) or "tokcompat" in name or path == change.checkout.manifest_path:
-        return None
     old, new = (settings_at(side, path) for side in (change.target, change.candidate))
     if old != new and any(holds_chat_template(side.replace(b'\\"', b'"')) for side in (old, new)):
         return "It holds a chat template, which is checked only in a .jinja file or in a tokenizer's folder."
-    if _settings(old) != _settings(new) or (name in _TOKEN_FILES and old != new):
+    if _settings(old) != _settings(new) or (posixpath.basename(path) in _TOKEN_FILES and old != new):
         return "It sets a model, a tokenizer or a chat template, and no entry covers it."
     return None
 

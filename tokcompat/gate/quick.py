@@ -26,6 +26,7 @@ from tokcompat.core.names import (
     is_named_like_tokenizer_file,
     is_template_name,
     is_usual_member,
+    is_vendored,
     why_unread,
 )
 from tokcompat.gate.change import Change
@@ -103,11 +104,16 @@ def changed_pointers(change: Change) -> dict[str, Item]:
 def unjudged_files(change: Change) -> dict[str, str]:
     """The changed files that matter and that cannot be judged as they are, each with the reason."""
     reasons = {path: why_unread(path) for path in change.candidate.changes}
-    if settings := [path for path, reason in reasons.items() if not reason and could_hold_settings(path)]:
+    if settings := [path for path, reason in reasons.items() if not reason and _could_set_up_a_model(change, path)]:
         from tokcompat.gate.not_checked import unjudged_content
 
         reasons |= {path: unjudged_content(change, path) for path in settings}
     return {path: reason for path, reason in reasons.items() if reason}
+
+
+def _could_set_up_a_model(change: Change, path: str) -> bool:
+    is_ours = "tokcompat" in posixpath.basename(path) or path == change.checkout.manifest_path
+    return could_hold_settings(path) and not is_ours and not is_vendored(path)
 
 
 def no_manifest_note(path: str) -> Note:
