@@ -2,7 +2,8 @@
 
     python -m benchmarks.speed [--runs N] [--only WORD...]
 
-Needs Linux, and tokendrift 1.3.0 in this environment. A whole run takes about a quarter of an hour on two cores.
+Needs Linux, act and the servers on PATH, and tokendrift 1.3.0 in this environment.
+A whole run with `--runs 3` takes about 35 minutes on two cores.
 """
 
 import argparse
