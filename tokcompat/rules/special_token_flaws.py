@@ -285,9 +285,11 @@ def _misfits(side: Bundle, pool: Pool, old: Bundle | None = None) -> Iterator[Fl
 
 def _safely(flaw: Flaw, side: Bundle, pool: Pool, template: Template) -> Flaw:
     """A token that also ends a thought must not become a stop ID, or no answer would follow one."""
+    if not flaw.fixes:
+        return flaw
     (prompt,) = pool.render(side, template, [chat(USER, {**THINKING, "thinking": THOUGHT})])
     between = str(prompt).partition(THOUGHT)[2].rpartition(ASSISTANT["content"])[0]
-    return replace(flaw, fixes=(), part=_ENDS_A_THOUGHT) if flaw.fixes and str(flaw.identity) in between else flaw
+    return replace(flaw, fixes=(), part=_ENDS_A_THOUGHT) if str(flaw.identity) in between else flaw
 
 
 def _prompts(side: Bundle, pool: Pool, template: Template, turn: _Turn) -> list[str]:
